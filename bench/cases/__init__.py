@@ -1,0 +1,1 @@
+"""One module a topic. Each has `cases(setting)`, which yields `bench.timing.Case` objects."""

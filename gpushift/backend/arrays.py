@@ -1,0 +1,101 @@
+"""Array calls that the array API standard lacks, the same on every library."""
+
+from typing import Any
+
+import array_api_compat
+import numpy as np
+
+from gpushift.backend.libraries import Array, Reduction, is_tensor, library
+from gpushift.backend.settings import kernel_policy
+
+
+def namespace(array: Array) -> Any:
+    return library(array).xp
+
+
+def device(array: Array) -> Any:
+    return "cpu" if type(array) is np.ndarray else array_api_compat.device(array)
+
+
+def dtype_name(array: Array) -> str:
+    """The element type without its library: "uint8", "float32", "bool"."""
+    return array.dtype.name if isinstance(array.dtype, np.dtype) else str(array.dtype).rpartition(".")[2]
+
+
+def is_floating(array: Array) -> bool:
+    return "float" in dtype_name(array)
+
+
+def widest_float(array: Array) -> Any:
+    """float64, or float32 on a device without it."""
+    xp = namespace(array)
+    return xp.float64 if library(array).has_float64(device(array)) else xp.float32
+
+
+def working_float(array: Array) -> Any:
+    """The narrowest of float32 and float64 that holds the array's values."""
+    wide = dtype_name(array) in ("float64", "int32", "uint32", "int64", "uint64")
+    return widest_float(array) if wide else namespace(array).float32
+
+
+def cast(array: Array, dtype: Any) -> Array:
+    """`astype` that copies only when the type changes."""
+    return array if array.dtype == dtype else namespace(array).astype(array, dtype)
+
+
+def contiguous(array: Array) -> Array:
+    return library(array).contiguous(array)
+
+
+def empty(shape: tuple[int, ...], dtype: Any, like: Array) -> Array:
+    return namespace(like).empty(shape, dtype=dtype, device=device(like))
+
+
+def zeros(shape: tuple[int, ...], dtype: Any, like: Array) -> Array:
+    return namespace(like).zeros(shape, dtype=dtype, device=device(like))
+
+
+def arange(count: int, like: Array) -> Array:
+    return namespace(like).arange(count, device=device(like))
+
+
+def scatter(target: Array, index: Array, values: Array, reduction: Reduction = "add") -> Array:
+    """Fold `values[i]` into `target[index[i]]`. Use the result: `target` may or may not change."""
+    return library(target).scatter(target, index, values, reduction) if index.shape[0] else target
+
+
+def to_host(array: Array) -> np.ndarray:
+    """The values as a NumPy array. On a GPU this waits for the device."""
+    return library(array).to_host(array)
+
+
+def moved_like(array: Array, like: Array) -> Array:
+    """`array` in the library and on the device of `like`, copied only if it must move."""
+    if library(array) is library(like) and device(array) == device(like):
+        return array
+    if is_tensor(array) and is_tensor(like):
+        return array.to(like.device)
+    if library(array).hardware(array) == library(like).hardware(like) == "cuda":
+        return namespace(like).from_dlpack(detached(array))
+    host = to_host(array)
+    if host.dtype == np.float64 and not library(like).has_float64(device(like)):
+        host = host.astype(np.float32)
+    return library(like).from_host(host, device(like))
+
+
+def needs_gradient(value: object) -> bool:
+    if not getattr(value, "requires_grad", False):
+        return False
+    import torch
+
+    return torch.is_grad_enabled()
+
+
+def detached(array: Array) -> Array:
+    return array.detach() if is_tensor(array) else array
+
+
+def unwrapped(array: Array) -> Array:
+    """A CPU tensor as a NumPy view, whose small operations cost less. `moved_like` undoes it."""
+    on_cpu = is_tensor(array) and library(array).hardware(array) == "cpu"
+    return to_host(array) if on_cpu and not needs_gradient(array) and kernel_policy() != "off" else array

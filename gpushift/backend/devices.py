@@ -1,0 +1,117 @@
+"""Finding the machine's devices, and moving arrays between them."""
+
+import platform
+import sys
+from importlib import import_module, metadata
+from importlib.util import find_spec
+from typing import Any, Literal
+
+import numpy as np
+
+from gpushift.backend import launcher
+from gpushift.backend.arrays import to_host
+from gpushift.backend.libraries import Array, is_tensor, library
+from gpushift.backend.settings import kernel_policy, worker_limit
+
+
+def _cupy_cards() -> tuple[list[dict[str, Any]], str | None]:
+    """The GPUs that CuPy can use, or the reason why there are none."""
+    try:
+        cupy = launcher.load_cupy()
+        if cupy is None:
+            return [], "CuPy is not installed: install gpushift's `cuda12` or `cuda13` extra"
+        runtime = cupy.cuda.runtime
+        found = [runtime.getDeviceProperties(card) for card in range(runtime.getDeviceCount())]
+    except (ImportError, RuntimeError) as error:  # CuPy imports without a driver, and fails here.
+        return [], f"CuPy cannot reach a GPU: {' '.join(str(error).split())}"
+    cards = [
+        {
+            "name": p["name"].decode(),
+            "memory": p["totalGlobalMem"],
+            "capability": f"{p['major']}.{p['minor']}",
+        }
+        for p in found
+    ]
+    return cards, None if cards else "CuPy finds no GPU"
+
+
+def to_device(array: Array, device: Literal["auto", "cpu", "cuda"] = "auto") -> Array:
+    """Move an array to the GPU or the CPU, copying only if it is not there.
+
+    Tensors stay tensors. Anything else becomes a CuPy array on the GPU and a NumPy array on the CPU.
+
+    Parameters
+    ----------
+    array
+        An array, a tensor, or anything that `numpy.asarray` takes.
+    device
+        ``"auto"`` is a working GPU if there is one, else the CPU. ``"cuda"`` raises if there is none.
+
+    Examples
+    --------
+    >>> import gpushift as gs
+    >>> gs.to_device([1, 2, 3], "cpu")
+    array([1, 2, 3])
+    """
+    if device not in ("auto", "cpu", "cuda"):
+        raise ValueError(f"device must be 'auto', 'cpu' or 'cuda', not {device!r}")
+    if np.ma.is_masked(array) and device == "cuda":
+        raise TypeError("the GPU has no masked arrays: move the data and the mask separately, and pass mask=")
+    if device == "cpu" or np.ma.is_masked(array):
+        return array.cpu() if is_tensor(array) else _on_host(array)
+    if is_tensor(array):
+        problem = None if sys.modules["torch"].cuda.is_available() else "torch finds no GPU"
+    else:
+        problem = _cupy_cards()[1]
+    if problem and device == "cuda":
+        raise RuntimeError(f"cannot move to CUDA. {problem}")
+    if problem:
+        return array if is_tensor(array) else _on_host(array)
+    if hasattr(array, "device") and library(array).hardware(array) == "cuda":
+        return array
+    if is_tensor(array):
+        return array.cuda()
+    host = _on_host(array)
+    return launcher.load_cupy().asarray(host.astype(host.dtype.newbyteorder("="), copy=False))
+
+
+def _on_host(array: Any) -> np.ndarray:
+    return to_host(array) if hasattr(array, "device") and not np.ma.isMA(array) else np.asanyarray(array)
+
+
+def info() -> dict[str, Any]:
+    """Report the libraries, the devices, and the path that each kind of array would take.
+
+    Returns
+    -------
+    dict
+        ``versions`` by library; ``workers``, the CPU threads; ``gpus``, each with its name, memory
+        and compute capability; ``gpu_problem``, why there is none; and ``paths``, which maps a kind of
+        array to ``"numba"``, ``"cuda"``, ``"portable"`` or ``"unavailable"``.
+
+    Examples
+    --------
+    >>> import gpushift as gs
+    >>> gs.info()["paths"]["numpy"]
+    'numba'
+    """
+    cards, problem = _cupy_cards()
+    torch = import_module("torch") if find_spec("torch") else None
+    cpu, cuda = ("portable", "portable") if kernel_policy() == "off" else ("numba", "cuda")
+    versions = {"gpushift": sys.modules["gpushift"].__version__, "python": platform.python_version()}
+    names = ("numpy", "scipy", "numba", "cupy", "cupy-cuda12x", "cupy-cuda13x", "torch", "dask")
+    versions |= {name: found.version for name in names for found in metadata.distributions(name=name)}
+    paths = {
+        "numpy": cpu,
+        "cupy": cards and cuda,
+        "torch cpu": torch and cpu,
+        "torch cuda": torch and torch.cuda.is_available() and (cuda if cards else "portable"),
+        "torch mps": torch and torch.backends.mps.is_available() and "portable",
+    }
+    return {
+        "versions": versions,
+        "workers": worker_limit(),
+        "gpus": cards,
+        "gpu_problem": problem,
+        "paths": {kind: path or "unavailable" for kind, path in paths.items()},
+    }

@@ -1,0 +1,91 @@
+"""From an array to the code that serves it."""
+
+import sys
+import warnings
+from collections.abc import Callable
+from functools import cache, wraps
+from importlib import import_module
+from typing import Any, Literal, ParamSpec, TypeVar
+
+import numpy as np
+
+from gpushift.backend import launcher
+from gpushift.backend.arrays import device, moved_like, to_host
+from gpushift.backend.libraries import Array, is_tensor, library
+from gpushift.backend.settings import kernel_policy
+
+Parameters = ParamSpec("Parameters")
+Result = TypeVar("Result")
+Path = Literal["cpu", "cuda", "portable"]
+
+_INSTALL_CUPY = "install gpushift's `cuda12` or `cuda13` extra, whichever matches the driver"
+
+
+def path_for(array: Array) -> Path:
+    """Which twin of an op serves this array."""
+    policy = kernel_policy()
+    if policy == "off":
+        return "portable"
+    hardware = library(array).hardware(array)
+    if hardware == "cpu" or (hardware == "cuda" and launcher.load_cupy()):
+        return hardware
+    if policy == "require":
+        reason = f"CuPy is missing: {_INSTALL_CUPY}" if hardware == "cuda" else "it has none"
+        raise RuntimeError(f"kernels are required for an array on {device(array)}, but {reason}")
+    if hardware == "cuda":
+        _warn_of_missing_cupy()
+    return "portable"
+
+
+@cache
+def _warn_of_missing_cupy() -> None:
+    warnings.warn(f"CUDA tensors take a slower path without CuPy: {_INSTALL_CUPY}", stacklevel=2)
+
+
+def op(portable: Callable[Parameters, Result]) -> Callable[Parameters, Result]:
+    """Route calls to the function of the same name in the cpu.py or cuda.py beside `portable`.
+
+    The first argument chooses. A twin that is absent, or returns NotImplemented, leaves the work to
+    `portable`. The CPU twin sees tensors as NumPy views, inside tuples too.
+    """
+    package = portable.__module__.rpartition(".")[0]
+
+    @cache
+    def twin(path: Path) -> Any:
+        return getattr(import_module(f"{package}.{path}"), portable.__name__, None)
+
+    @wraps(portable)
+    def dispatch(*args: Any, **kwargs: Any) -> Any:
+        path = path_for(args[0])
+        if path == "portable" or twin(path) is None:
+            return portable(*args, **kwargs)
+        if path == "cpu" and is_tensor(args[0]):
+            result = twin(path)(*_map_arrays(to_host, args), **_map_arrays(to_host, kwargs))
+            result = _map_arrays(lambda array: moved_like(array, args[0]), result)
+        else:
+            result = twin(path)(*args, **kwargs)
+        return portable(*args, **kwargs) if result is NotImplemented else result
+
+    return dispatch
+
+
+def _map_arrays(convert: Callable[[Array], Array], value: Any) -> Any:
+    if isinstance(value, dict):
+        return {key: _map_arrays(convert, item) for key, item in value.items()}
+    if isinstance(value, tuple):
+        return getattr(value, "_make", tuple)(_map_arrays(convert, item) for item in value)
+    return convert(value) if isinstance(value, np.ndarray) or is_tensor(value) else value
+
+
+def accepts_dask(function: Callable[Parameters, Result]) -> Callable[Parameters, Result]:
+    """Hand calls whose first argument is a Dask array to the namesake in `gpushift.distributed`."""
+    first = function.__code__.co_varnames[0]
+
+    @wraps(function)
+    def dispatch(*args: Any, **kwargs: Any) -> Any:
+        dask_array = getattr(sys.modules.get("dask.array"), "Array", ())
+        if isinstance(args[0] if args else kwargs.get(first), dask_array):
+            return getattr(import_module("gpushift.distributed"), function.__name__)(*args, **kwargs)
+        return function(*args, **kwargs)
+
+    return dispatch

@@ -1,0 +1,146 @@
+"""What differs between array libraries. Nothing else in the package asks which one it is given."""
+
+import sys
+from contextlib import AbstractContextManager, nullcontext
+from typing import Any, Literal, TypeAlias
+
+import array_api_compat
+import numpy as np
+
+Array: TypeAlias = Any
+Reduction = Literal["add", "minimum", "maximum"]
+
+
+class Library:
+    """Any library that follows the array API standard."""
+
+    def __init__(self, xp: Any) -> None:
+        self.xp = xp
+
+    def hardware(self, array: Array) -> Literal["cpu", "cuda", "other"]:
+        """Which kernels can reach the array's memory."""
+        return "other"
+
+    def contiguous(self, array: Array) -> Array:
+        return array
+
+    def to_host(self, array: Array) -> np.ndarray:
+        default = self.xp.__array_namespace_info__().default_device()
+        return np.asarray(array_api_compat.to_device(array, default))
+
+    def from_host(self, host: np.ndarray, device: Any) -> Array:
+        return self.xp.asarray(host, device=device)
+
+    def has_float64(self, device: Any) -> bool:
+        return "float64" in self.xp.__array_namespace_info__().dtypes(device=device)
+
+    def scatter(self, target: Array, index: Array, values: Array, reduction: Reduction) -> Array:
+        # The standard has no scatter: sort, reduce each run by doubling, and look up each run's end.
+        xp, combine = self.xp, getattr(self.xp, reduction)
+        order = xp.argsort(index)
+        index, values = xp.take(index, order), xp.take(values, order, axis=0)
+        column = (-1,) + (1,) * (values.ndim - 1)
+        step = 1
+        while step < index.shape[0]:
+            same = xp.reshape(index[step:] == index[:-step], column)
+            later = values[step:, ...]
+            values = xp.concat(
+                [values[:step, ...], xp.where(same, combine(later, values[:-step, ...]), later)]
+            )
+            step *= 2
+        slots = xp.arange(target.shape[0], dtype=index.dtype, device=array_api_compat.device(target))
+        last = xp.clip(xp.searchsorted(index, slots, side="right") - 1, 0, None)
+        hit = xp.reshape(xp.take(index, last) == slots, column)
+        return xp.where(hit, combine(target, xp.take(values, last, axis=0)), target)
+
+
+class NumPy(Library):
+    def hardware(self, array: Array) -> Literal["cpu", "cuda", "other"]:
+        return "cpu"
+
+    def contiguous(self, array: Array) -> Array:
+        return array if array.flags.c_contiguous else array.copy(order="C")
+
+    def to_host(self, array: Array) -> np.ndarray:
+        return np.asarray(array)
+
+    def has_float64(self, device: Any) -> bool:
+        return True
+
+    def scatter(self, target: Array, index: Array, values: Array, reduction: Reduction) -> Array:
+        getattr(self.xp, reduction).at(target, index, values)
+        return target
+
+
+class CuPy(NumPy):
+    def hardware(self, array: Array) -> Literal["cpu", "cuda", "other"]:
+        return "cuda"
+
+    def to_host(self, array: Array) -> np.ndarray:
+        return array.get()
+
+    def address(self, array: Array) -> int:
+        return array.data.ptr
+
+    def card(self, array: Array) -> int:
+        return array.device.id
+
+    def stream(self, array: Array, cupy: Any) -> AbstractContextManager[Any]:
+        return nullcontext()
+
+
+class Torch(Library):
+    def hardware(self, array: Array) -> Literal["cpu", "cuda", "other"]:
+        if array.is_cpu:
+            return "cpu"
+        # ROCm builds call their devices "cuda" too.
+        return "cuda" if array.is_cuda and not sys.modules["torch"].version.hip else "other"
+
+    def contiguous(self, array: Array) -> Array:
+        return array.contiguous()
+
+    def to_host(self, array: Array) -> np.ndarray:
+        if array.dtype == sys.modules["torch"].bfloat16:  # NumPy has no such type.
+            array = array.float()
+        return array.numpy(force=True)
+
+    def from_host(self, host: np.ndarray, device: Any) -> Array:
+        if not host.flags.writeable or min(host.strides, default=0) < 0:
+            host = host.copy()
+        return sys.modules["torch"].from_numpy(host).to(device)
+
+    def has_float64(self, device: Any) -> bool:
+        return device.type != "mps"
+
+    def scatter(self, target: Array, index: Array, values: Array, reduction: Reduction) -> Array:
+        if reduction == "add":
+            return target.index_add_(0, index, values)
+        spread = index.long().reshape((-1,) + (1,) * (values.ndim - 1)).expand_as(values)
+        return target.scatter_reduce_(0, spread, values, "amin" if reduction == "minimum" else "amax")
+
+    def address(self, array: Array) -> int:
+        return array.data_ptr()
+
+    def card(self, array: Array) -> int:
+        return array.device.index
+
+    def stream(self, array: Array, cupy: Any) -> AbstractContextManager[Any]:
+        return cupy.cuda.Stream.from_external(sys.modules["torch"].cuda.current_stream(array.device))
+
+
+# NumPy follows the standard by itself, and the wrappers would only slow small calls.
+known: dict[type, Library] = {np.ndarray: NumPy(np)}
+
+
+def library(array: Array) -> Any:
+    """The `Library` that an array belongs to."""
+    if type(array) not in known:
+        if isinstance(array, np.ndarray | np.generic):
+            return known[np.ndarray]
+        kind = Torch if is_tensor(array) else CuPy if array_api_compat.is_cupy_array(array) else Library
+        known[type(array)] = kind(array_api_compat.array_namespace(array))
+    return known[type(array)]
+
+
+def is_tensor(value: object) -> bool:
+    return "torch" in sys.modules and isinstance(value, sys.modules["torch"].Tensor)

@@ -1,0 +1,63 @@
+"""Settings that hold within a `with` block."""
+
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from numbers import Integral
+from typing import Literal, NamedTuple
+
+Kernels = Literal["auto", "require", "off"]
+
+
+class _Settings(NamedTuple):
+    workers: int | None = None
+    kernels: Kernels = "auto"
+
+
+_DEFAULTS = _Settings()
+_current = ContextVar("gpushift_settings", default=_DEFAULTS)
+
+
+@contextmanager
+def config(*, workers: int | None = None, kernels: Kernels | None = None) -> Iterator[None]:
+    """Change how gpushift computes inside a `with` block, for the calling thread.
+
+    Parameters
+    ----------
+    workers
+        The most CPU threads that a call may use. The default is the cores that the process may
+        use, or ``OMP_NUM_THREADS`` if that is fewer.
+    kernels
+        ``"auto"`` uses Numba or CUDA kernels where the array's device has them, ``"require"`` raises
+        where it has none, and ``"off"`` always runs the portable array code.
+
+    Examples
+    --------
+    >>> import gpushift as gs
+    >>> with gs.config(workers=1):
+    ...     gs.info()["workers"]
+    1
+    """
+    if workers is not None and (not isinstance(workers, Integral) or workers < 1):
+        raise ValueError(f"workers must be a whole number of 1 or more, not {workers!r}")
+    if kernels not in (None, "auto", "require", "off"):
+        raise ValueError(f"kernels must be 'auto', 'require' or 'off', not {kernels!r}")
+    outer = _current.get()
+    token = _current.set(_Settings(workers or outer.workers, kernels or outer.kernels))
+    try:
+        yield
+    finally:
+        _current.reset(token)
+
+
+def kernel_policy() -> Kernels:
+    return _current.get().kernels
+
+
+def worker_limit() -> int:
+    if chosen := _current.get().workers:
+        return int(chosen)
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    outermost = os.environ.get("OMP_NUM_THREADS", "").partition(",")[0].strip()
+    return min(cores, int(outermost) or cores) if outermost.isdecimal() else cores

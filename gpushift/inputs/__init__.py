@@ -1,0 +1,1 @@
+"""The rules for users' arguments that several features share."""

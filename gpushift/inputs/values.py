@@ -1,0 +1,90 @@
+"""Turning what users pass into arrays and numbers, or into an error that names the cause."""
+
+import math
+from collections.abc import Collection
+from typing import Any
+
+import numpy as np
+
+from gpushift.backend.arrays import dtype_name, moved_like
+from gpushift.backend.libraries import Array
+
+
+def as_array(value: Any, name: str) -> Array:
+    """A real array, left on its device. Lists and data frames become NumPy arrays.
+
+    A masked array gives its data: see `missing_in` for its mask.
+    """
+    if isinstance(value, np.ndarray | np.generic) or not hasattr(value, "device"):
+        value = _as_numpy(value, name)
+    if "complex" in dtype_name(value):
+        raise TypeError(f"{name} must hold real numbers, not {dtype_name(value)}")
+    return value
+
+
+def _as_numpy(value: Any, name: str) -> np.ndarray:
+    try:
+        array = np.asarray(value)
+        if array.dtype == object and array.ndim:  # Data frames of mixed or nullable columns.
+            array = array.astype(np.float64)
+    except (TypeError, ValueError) as error:
+        raise TypeError(f"{name} must be a rectangular array of numbers: {error}") from None
+    if array.dtype.kind not in "biufc":
+        found = array.dtype if array.ndim else type(value).__name__
+        raise TypeError(f"{name} must be an array of numbers, not {found}")
+    if array.dtype.kind == "f" and array.itemsize > 8:
+        return array.astype(np.float64)
+    return array if array.dtype.isnative else array.astype(array.dtype.newbyteorder("="))
+
+
+def as_array_like(value: Any, name: str, like: Array) -> Array:
+    """A companion of the main array, such as its weights or mask, on that array's device."""
+    return moved_like(as_array(value, name), like)
+
+
+def missing_in(value: Any) -> np.ndarray | None:
+    """Where a NumPy masked array is masked, or None for any other input."""
+    return np.ma.getmaskarray(value) if isinstance(value, np.ma.MaskedArray) else None
+
+
+def as_number(value: Any, name: str, low: float = -math.inf, high: float = math.inf) -> float:
+    """A finite number from `low` to `high`."""
+    try:
+        number = math.nan if isinstance(value, str | bytes) else float(value)
+    except (TypeError, ValueError):
+        number = math.nan
+    if not math.isfinite(number):
+        raise ValueError(f"{name} must be a finite number, not {value!r}")
+    if not low <= number <= high:
+        bound = f"at least {low:,}" if number < low else f"at most {high:,}"
+        raise ValueError(f"{name} must be {bound}, not {value}")
+    return number
+
+
+def as_positive(value: Any, name: str, high: float = math.inf) -> float:
+    number = as_number(value, name, high=high)
+    if number <= 0:
+        raise ValueError(f"{name} must be above 0, not {value}")
+    return number
+
+
+def as_whole(value: Any, name: str, low: float = 0, high: float = math.inf) -> int:
+    number = as_number(value, name, low, high)
+    if not number.is_integer():
+        raise ValueError(f"{name} must be a whole number, not {value}")
+    return int(number)
+
+
+def as_choice(value: Any, name: str, choices: Collection[str]) -> str:
+    if not isinstance(value, str) or value not in choices:
+        raise ValueError(f"{name} must be one of {', '.join(map(repr, choices))}, not {value!r}")
+    return value
+
+
+def per_axis(value: Any, name: str, count: int) -> list[Any]:
+    """One value for each of `count` axes, from a single value or a sequence."""
+    if not isinstance(value, list | tuple | range) and getattr(value, "ndim", 0) == 0:
+        return [value] * count
+    if len(value) != count:
+        raise ValueError(f"{name} must be one value, or one for each of the {count} axes, not {len(value)}")
+    return list(value)

@@ -1,0 +1,32 @@
+"""What lies beyond an image's edge, by SciPy's names. kernels/common.cuh has the device's twin."""
+
+from gpushift.backend.arrays import arange, namespace
+from gpushift.backend.libraries import Array
+
+MODES = ("reflect", "mirror", "nearest", "wrap", "constant")
+
+
+def source_index(position: Array, length: int, mode: str) -> Array:
+    """Which of `length` elements stands at each position. Outside, "constant" gives -1."""
+    xp = namespace(position)
+    if mode == "constant":
+        return xp.where((position >= 0) & (position < length), position, xp.full_like(position, -1))
+    if mode == "nearest" or length == 1:
+        return xp.clip(position, 0, length - 1)
+    if mode == "wrap":
+        return position % length
+    repeated = int(mode == "reflect")  # Whether the edge element appears twice.
+    period = 2 * (length - 1 + repeated)
+    phase = position % period
+    return xp.minimum(phase, period - repeated - phase)
+
+
+def extended(array: Array, axis: int, start: int, stop: int, mode: str) -> Array:
+    """Positions `start` to `stop` along an axis, which may lie beyond its ends. The constant is 0."""
+    xp = namespace(array)
+    index = source_index(arange(stop - start, array) + start, array.shape[axis], mode)
+    if mode != "constant":
+        return xp.take(array, index, axis=axis)
+    taken = xp.take(array, xp.clip(index, 0, None), axis=axis)
+    inside = xp.reshape(index >= 0, (-1,) + (1,) * (array.ndim - 1 - axis % array.ndim))
+    return xp.where(inside, taken, xp.zeros_like(taken))

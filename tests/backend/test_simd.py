@@ -1,0 +1,36 @@
+import numba
+import numpy as np
+
+from gpushift.backend import simd
+
+evens = simd.shuffler(range(0, 16, 2))
+
+
+def test_float_vectors(rng):
+    @numba.njit
+    def kernel(x, out):
+        a, b = simd.load(x, 0, 8), simd.load(x, 8, 8)
+        sums = simd.splat(np.float32(1), 8)
+        sums += a * 0.5 - b / 2
+        simd.store(out, 0, simd.where(a < b, sums, 0))
+        simd.store(out, 8, simd.multiply_add(simd.maximum(a, b), 2, simd.sqrt(simd.absolute(a))))
+        simd.store(out, 16, evens(a, b))
+        return simd.total(a), simd.lane(b, 3), simd.total(a > 100)
+
+    x, out = rng.normal(size=16).astype("f4"), np.zeros((3, 8), "f4")
+    a, b = x.reshape(2, 8)
+    np.testing.assert_allclose(kernel(x, out), [a.sum(), b[3], False], rtol=1e-5)
+    expected = [np.where(a < b, 1 + (a - b) / 2, 0), 2 * np.maximum(a, b) + abs(a) ** 0.5, x[::2]]
+    np.testing.assert_allclose(out, expected, rtol=1e-5)
+
+
+def test_bytes_stay_bytes(rng):
+    @numba.njit
+    def kernel(x, out):
+        a = simd.load(x, 0, 32)
+        simd.store(out, 0, ((a + 200) >> 1) + simd.convert(a > 128, out.dtype))
+        return simd.total(simd.convert(a, np.int32)), simd.lane(simd.reinterpret(a, np.uint32), 1)
+
+    x, out = rng.integers(256, size=32, dtype="u1"), np.zeros(32, "u1")
+    assert kernel(x, out) == (x.sum(), x.view("u4")[1])
+    np.testing.assert_array_equal(out, ((x + 200) >> 1) + (x > 128))

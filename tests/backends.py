@@ -1,0 +1,102 @@
+"""The kinds of array that one test body runs on."""
+
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import cache
+from typing import Any
+from unittest import mock
+
+import numpy as np
+import pytest
+
+import gpushift as gs
+from gpushift.backend import launcher, libraries
+from gpushift.backend.arrays import device, to_host
+from tests.emulator import memory
+from tests.emulator.driver import Driver
+
+ON_GPU = ("cupy", "torch-cuda") if gs.info()["gpus"] else ()
+# The two emulated kinds run threads in opposite orders. With a GPU, the real ones take their place.
+CUDA = ON_GPU or ("emulated-cupy", "emulated-torch")
+PORTABLE = ("strict", "torch-portable")
+ALL = ("numpy", "torch", *PORTABLE, *CUDA)
+ONE_PER_PATH = ("numpy", "torch-portable", CUDA[0])
+TORCH = tuple(name for name in ALL if "torch" in name)
+
+
+def on(*names):
+    """Run a test that takes the `backend` fixture on these kinds only."""
+    return pytest.mark.parametrize("backend", names, indirect=True)
+
+
+@dataclass
+class Backend:
+    name: str
+    sample: Any
+    driver: Driver | None = None  # The emulator, with its list of `launches`.
+
+    def array(self, values, dtype=None):
+        """Host values as an array of this kind."""
+        host = np.array(values, dtype=dtype, order="C")
+        return libraries.library(self.sample).from_host(host, device(self.sample))
+
+    def host(self, array):
+        """A result as a NumPy array, having checked that it stayed on this kind's device."""
+        assert type(array) is type(self.sample), f"{self.name} gave a {type(array)}"
+        assert device(array) == device(self.sample)
+        return to_host(array)
+
+
+@cache
+def _driver(reverse):
+    return Driver(reverse=reverse)
+
+
+@contextmanager
+def _emulated(kind, library, driver):
+    driver.launches.clear()
+    with (
+        mock.patch.dict(libraries.known, {kind: library(driver)}),
+        mock.patch.object(launcher, "load_cupy", return_value=driver),
+        gs.config(kernels="require"),
+    ):
+        yield
+
+
+@contextmanager
+def use(name):
+    """Set up one kind of array. Property-based tests call this in place of the fixture."""
+    if name == "numpy":
+        with gs.config(kernels="require"):
+            yield Backend(name, np.zeros(1))
+    elif name == "strict":
+        import array_api_strict as strict
+
+        with gs.config(kernels="auto"):
+            yield Backend(name, strict.zeros(1, device=strict.Device("device1")))
+    elif name == "emulated-cupy":
+        with _emulated(memory.DeviceArray, memory.EmulatedCuPy, _driver(False)):
+            yield Backend(name, np.zeros(1).view(memory.DeviceArray), _driver(False))
+    elif name == "cupy":
+        import cupy
+
+        with cupy.cuda.Stream(non_blocking=True), gs.config(kernels="require"):
+            yield Backend(name, cupy.zeros(1))
+    else:
+        with _use_torch(name) as backend:
+            yield backend
+
+
+@contextmanager
+def _use_torch(name):
+    import torch
+
+    if name == "emulated-torch":
+        with _emulated(torch.Tensor, memory.EmulatedTorch, _driver(True)):
+            yield Backend(name, torch.zeros(1), _driver(True))
+    elif name == "torch-cuda":
+        with torch.cuda.stream(torch.cuda.Stream()), gs.config(kernels="require"):
+            yield Backend(name, torch.zeros(1, device="cuda"))
+    else:
+        with gs.config(kernels={"torch": "require", "torch-portable": "off"}[name]):
+            yield Backend(name, torch.zeros(1))
