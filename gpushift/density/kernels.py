@@ -1,0 +1,100 @@
+"""The one table of kernels. Each is radial: K(x) = profile(|x|²) / mass."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cache
+from typing import Any
+
+import numpy as np
+
+from gpushift.backend.arrays import namespace
+from gpushift.backend.libraries import Array
+from gpushift.inputs.values import as_choice
+
+
+@dataclass(frozen=True)
+class Kernel:
+    """A kernel at bandwidth 1. Functions take squared distances, as arrays of any library."""
+
+    name: str
+    # The profile within the support, given the array namespace. It is 1 at the centre.
+    shape: Callable[[Any, Array], Array]
+    support: float  # The radius beyond which the profile is 0.
+    reach: float  # The radius beyond which it is below 2e-8.
+    # Mean shift's weight g = -k′, scaled to 1 at the centre, is the profile of this other kernel.
+    shadow_of: str | None = None
+
+    def profile(self, squared: Array) -> Array:
+        xp = namespace(squared)
+        if math.isinf(self.support):
+            return self.shape(xp, squared)
+        return xp.where(squared <= 1, self.shape(xp, xp.clip(squared, None, 1.0)), xp.zeros_like(squared))
+
+    def shift_weight(self, squared: Array) -> Array:
+        """The weight g = -k′ that mean shift gives to a point, scaled to 1 at the centre."""
+        assert self.shadow_of is not None
+        return KERNELS[self.shadow_of].profile(squared)
+
+    def log_mass(self, dimensions: int) -> float:
+        """The logarithm of the profile's integral over the whole space."""
+        return _log_sphere(dimensions) + _log_moment(self, dimensions, 1)
+
+    def variance(self, dimensions: int) -> float:
+        """The variance along any one axis."""
+        return math.exp(_log_moment(self, dimensions + 2, 1) - _log_moment(self, dimensions, 1)) / dimensions
+
+    def per_gaussian(self, dimensions: int) -> float:
+        """The bandwidth that is asymptotically best where a Gaussian's best is 1 (Marron and Nolan 1988)."""
+
+        def log_canonical(kernel: Kernel) -> float:
+            roughness = _log_sphere(dimensions) + _log_moment(kernel, dimensions, 2)
+            return roughness - 2 * kernel.log_mass(dimensions) - 2 * math.log(kernel.variance(dimensions))
+
+        return math.exp((log_canonical(self) - log_canonical(KERNELS["gaussian"])) / (dimensions + 4))
+
+
+def _root(xp: Any, squared: Array) -> Array:
+    # The floor keeps the gradient finite where a query sits on a point.
+    return xp.sqrt(xp.clip(squared, 1e-36, None))
+
+
+KERNELS = {
+    kernel.name: kernel
+    for kernel in (
+        Kernel("gaussian", lambda xp, u: xp.exp(-0.5 * u), math.inf, 6.0, shadow_of="gaussian"),
+        Kernel("epanechnikov", lambda xp, u: 1 - u, 1.0, 1.0, shadow_of="uniform"),
+        Kernel("biweight", lambda xp, u: (1 - u) ** 2, 1.0, 1.0, shadow_of="epanechnikov"),
+        Kernel("triweight", lambda xp, u: (1 - u) ** 3, 1.0, 1.0),
+        Kernel("triangular", lambda xp, u: 1 - _root(xp, u), 1.0, 1.0),
+        Kernel("uniform", lambda xp, u: 1 + 0 * u, 1.0, 1.0),
+        Kernel("cosine", lambda xp, u: xp.sin(math.pi / 2 * (1 - _root(xp, u))), 1.0, 1.0),
+        Kernel("exponential", lambda xp, u: xp.exp(-_root(xp, u)), math.inf, 18.0),
+    )
+}
+SHIFT_KERNELS = tuple(name for name, kernel in KERNELS.items() if kernel.shadow_of)
+
+
+def as_kernel(name: Any, choices: tuple[str, ...] = tuple(KERNELS)) -> Kernel:
+    return KERNELS[as_choice(name, "kernel", choices)]
+
+
+def _log_sphere(dimensions: int) -> float:
+    return math.log(2) + dimensions / 2 * math.log(math.pi) - math.lgamma(dimensions / 2)
+
+
+@cache
+def _log_moment(kernel: Kernel, order: int, power: int) -> float:
+    """log ∫ profile(r²)^power r^(order − 1) dr."""
+    if kernel.name == "gaussian":
+        return math.lgamma(order / 2) + order / 2 * math.log(2 / power) - math.log(2)
+    if kernel.name == "exponential":
+        return math.lgamma(order) - order * math.log(power)
+    # With r = exp(−s / order) the integrand is smooth in any dimension.
+    nodes, weights = _laguerre()
+    return math.log(weights @ kernel.profile(np.exp(-2 * nodes / order)) ** power / order)
+
+
+@cache
+def _laguerre() -> tuple[np.ndarray, np.ndarray]:
+    return np.polynomial.laguerre.laggauss(100)
