@@ -1,0 +1,142 @@
+"""What every tracker shares: its device, its frames, and the ids of its targets."""
+
+from abc import ABC, abstractmethod
+from typing import Any, Literal, NamedTuple, Self
+
+import numpy as np
+
+from gpushift.backend.arrays import dtype_name, is_floating, moved_like, namespace, to_host, unwrapped, zeros
+from gpushift.backend.devices import to_device
+from gpushift.backend.libraries import Array
+from gpushift.backend.upload import uploaded_like
+from gpushift.inputs.images import ChannelAxis
+from gpushift.inputs.values import as_array
+from gpushift.tracking.inputs import MOST_TARGETS, as_boxes, as_pixels, readable, rows_of
+
+
+class Tracks(NamedTuple):
+    """Where the targets are in one frame, as arrays on the tracker's device with a row a target.
+
+    Attributes
+    ----------
+    ids
+        int64, rising. An id is never given twice.
+    boxes
+        (n, 4) float32 of x, y, width and height. A lost target keeps its last box.
+    scores
+        float32 from 0 to 1: how well each box matches its target.
+    lost
+        True while a target is not in sight.
+    """
+
+    ids: Array
+    boxes: Array
+    scores: Array
+    lost: Array
+
+    def to_host(self) -> Self:
+        """The same as NumPy arrays. On a GPU this waits for the device."""
+        return self._make(map(to_host, self))  # synchronize
+
+
+class BaseTracker(ABC):
+    """A subclass keeps its state in a named tuple of arrays with a row a target."""
+
+    def __init__(
+        self,
+        frame: Any,
+        boxes: Any = (),
+        *,
+        device: Literal["auto", "cpu", "cuda"] | None = None,
+        channel_axis: ChannelAxis = "auto",
+    ) -> None:
+        frame = as_array(frame, "frame")
+        sample = zeros((1,), namespace(frame).float32, frame)
+        self._results_like = sample if device is None else to_device(sample, device)
+        self._state_like = unwrapped(self._results_like)
+        self._channel_axis = channel_axis
+        first = as_pixels(frame, channel_axis)
+        self._shape, self._dtype = tuple(first.shape), _kind(first)
+        self._state = self._started(frame, self._checked(boxes, 0))
+        self._next_id = self._state[0].shape[0]
+        self._set_ids(np.arange(self._next_id, dtype=np.int64))
+
+    def __len__(self) -> int:
+        return len(self._ids)
+
+    def update(self, frame: Any) -> Tracks:
+        """Find every target in the next frame, which has the first one's size, channels and type."""
+        pixels = self._pixels(frame)
+        self._state, *found = self._advance(pixels, self._state)
+        return Tracks(self._shown_ids, *(moved_like(array, self._results_like) for array in found))
+
+    def add(self, frame: Any, boxes: Any) -> Array:
+        """Start to follow these boxes of `frame`, and return their ids."""
+        boxes = self._checked(boxes, len(self))
+        ids = np.arange(self._next_id, self._next_id + len(boxes), dtype=np.int64)
+        self._state = self._joined(self._started(frame, boxes))
+        self._next_id += len(ids)
+        self._set_ids(np.concatenate([self._ids, ids]))
+        return moved_like(ids, self._results_like)
+
+    def remove(self, ids: Any) -> None:
+        """Stop following these targets. The others keep their ids."""
+        kept = np.delete(np.arange(len(self)), rows_of(ids, self._ids))
+        self._state = self._picked(self._state, kept)
+        self._set_ids(self._ids[kept])
+
+    def reset(self, frame: Any, ids: Any, boxes: Any) -> None:
+        """Start these targets afresh from boxes of `frame`, such as a detector's. They keep their ids."""
+        rows, boxes = rows_of(ids, self._ids), self._checked(boxes, 0)
+        if len(rows) != len(boxes) or len(set(rows.tolist())) != len(rows):
+            raise ValueError(f"give each id once, with one box: got {len(rows)} ids and {len(boxes)} boxes")
+        order = np.arange(len(self))
+        order[rows] = len(self) + np.arange(len(rows))
+        self._state = self._picked(self._joined(self._started(frame, boxes)), order)
+
+    @abstractmethod
+    def _start(self, pixels: Array, boxes: Array) -> Any:
+        """The state of new targets."""
+
+    @abstractmethod
+    def _advance(self, pixels: Array, state: Any) -> tuple[Any, Array, Array, Array]:
+        """The next state, the boxes, the scores and which targets are lost."""
+
+    def _checked(self, boxes: Any, besides: int) -> np.ndarray:
+        boxes = as_boxes(boxes, *self._shape[:2])
+        if len(boxes) + besides > MOST_TARGETS:
+            raise ValueError(
+                f"a tracker holds at most {MOST_TARGETS:,} targets, not {len(boxes) + besides:,}"
+            )
+        return boxes
+
+    def _started(self, frame: Any, boxes: np.ndarray) -> Any:
+        return self._start(self._pixels(frame), moved_like(boxes.astype(np.float32), self._state_like))
+
+    def _pixels(self, frame: Any) -> Array:
+        pixels = as_pixels(frame, self._channel_axis)
+        if pixels.shape != self._shape or _kind(pixels) != self._dtype:
+            raise ValueError(
+                f"this frame is {_described(pixels.shape, _kind(pixels))}, but the first was "
+                f"{_described(self._shape, self._dtype)}: convert it, or start a new tracker"
+            )
+        return readable(uploaded_like(pixels, self._state_like))
+
+    def _set_ids(self, ids: np.ndarray) -> None:
+        self._ids, self._shown_ids = ids, moved_like(ids.copy(), self._results_like)
+
+    def _joined(self, added: Any) -> Any:
+        xp = namespace(self._state_like)
+        return added._make(xp.concat(pair) for pair in zip(self._state, added, strict=True))
+
+    def _picked(self, state: Any, rows: np.ndarray) -> Any:
+        xp, index = namespace(self._state_like), moved_like(rows, self._state_like)
+        return state._make(xp.take(array, index, axis=0) for array in state)
+
+
+def _kind(pixels: Array) -> str:
+    return "float" if is_floating(pixels) else dtype_name(pixels)
+
+
+def _described(shape: tuple[int, ...], kind: str) -> str:
+    return f"{shape[1]}x{shape[0]} {'grey' if shape[2] == 1 else 'colour'} {kind}"

@@ -1,0 +1,68 @@
+"""What a tracker accepts as frames, boxes and ids."""
+
+from typing import Any
+
+import numpy as np
+
+from gpushift.backend.arrays import cast, detached, dtype_name, namespace, to_host, unwrapped
+from gpushift.backend.libraries import Array
+from gpushift.inputs.images import ChannelAxis, image_layout
+from gpushift.inputs.values import as_array
+
+MOST_TARGETS = 100_000
+_LARGEST_BOX = 16  # In frames' widths or heights.
+_READ_IN_PLACE = ("uint8", "uint16", "float32", "float64")
+
+
+def as_pixels(frame: Any, channel_axis: ChannelAxis, name: str = "frame") -> Array:
+    """One image as a (height, width, 1 or 3) view. An alpha channel is left out."""
+    frame = unwrapped(detached(as_array(frame, name)))
+    shape = tuple(frame.shape)
+    if len(shape) not in (2, 3) or 0 in shape:
+        raise ValueError(f"{name} must be one grey or colour image, not an array of shape {shape}")
+    if len(shape) == 2:
+        return frame[..., None]
+    unclear = channel_axis == "auto" and min(shape[0], shape[2]) > 4
+    axis = None if unclear else image_layout(shape, 2, channel_axis).channel_axis
+    if axis is None or shape[axis] > 4:
+        raise ValueError(f"{name} must be one image with 1 to 4 channels, not an array of shape {shape}")
+    pixels = frame if axis == 2 else namespace(frame).moveaxis(frame, axis, -1)
+    return pixels if shape[axis] % 2 else pixels[..., :-1]
+
+
+def readable(pixels: Array) -> Array:
+    """The pixels in a type that the kernels read."""
+    return pixels if dtype_name(pixels) in _READ_IN_PLACE else cast(pixels, namespace(pixels).float32)
+
+
+def as_boxes(boxes: Any, height: int, width: int) -> np.ndarray:
+    """Rows of x, y, width and height on the host, each reaching into the frame."""
+    rows = to_host(as_array(boxes, "boxes")).astype(np.float64)  # synchronize
+    if rows.shape in ((0,), (4,)):
+        rows = rows.reshape(-1, 4)
+    if rows.ndim != 2 or rows.shape[1] != 4:
+        raise ValueError(f"boxes must have shape (n, 4), as x, y, width, height, not {rows.shape}")
+    corners, sizes, frame_size = rows[:, :2], rows[:, 2:], np.array([width, height])
+    with np.errstate(all="ignore"):
+        faults = {
+            "is not finite": ~np.isfinite(rows),
+            "has no area: give x, y, width, height": sizes <= 0,
+            f"lies outside the {width}x{height} frame": (corners >= frame_size) | (corners + sizes <= 0),
+            f"is over {_LARGEST_BOX} times the {width}x{height} frame": sizes > _LARGEST_BOX * frame_size,
+        }
+    for fault, found in faults.items():
+        if found.any():
+            row = int(found.any(axis=1).argmax())
+            raise ValueError(f"box {row}, ({', '.join(f'{value:g}' for value in rows[row])}), {fault}")
+    return rows
+
+
+def rows_of(ids: Any, known: np.ndarray) -> np.ndarray:
+    """Where each id stands among the known ones, which are in rising order."""
+    listed = sorted(ids) if isinstance(ids, set | frozenset) else ids
+    wanted = to_host(as_array(listed, "ids")).reshape(-1)  # synchronize
+    if wanted.dtype == np.bool_:
+        raise TypeError("ids must be numbers, not a mask: pass tracks.ids[mask]")
+    if (unknown := wanted[~np.isin(wanted, known)]).size:
+        raise ValueError(f"no target has id {unknown[0]}")
+    return np.searchsorted(known, wanted)
