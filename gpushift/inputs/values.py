@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from gpushift.backend.arrays import dtype_name, moved_like
-from gpushift.backend.libraries import Array
+from gpushift.backend.libraries import Array, library
 
 
 def as_array(value: Any, name: str) -> Array:
@@ -15,7 +15,7 @@ def as_array(value: Any, name: str) -> Array:
 
     A masked array gives its data: see `missing_in` for its mask.
     """
-    if isinstance(value, np.ndarray | np.generic) or not hasattr(value, "device"):
+    if not hasattr(value, "device") or library(value).xp is np:
         value = _as_numpy(value, name)
     if "complex" in dtype_name(value):
         raise TypeError(f"{name} must hold real numbers, not {dtype_name(value)}")
