@@ -66,11 +66,17 @@ def for_cards(code, expression, options):
     """Compile for each architecture. Gives the parameters' widths, and the worst use of resources."""
 
     def build(out):
-        reports = [_nvrtc(code, expression, [*options, *CUPY_OPTIONS], target) for target in ARCHITECTURES]
+        try:
+            reports = [_nvrtc(code, expression, [*options, *CUPY_OPTIONS], card) for card in ARCHITECTURES]
+        except KernelFault as fault:  # Kept, so that each test that meets it need not compile again.
+            reports = [{"fault": str(fault)}]
         out.write_text(json.dumps({key: max(report[key] for report in reports) for key in reports[0]}))
 
     inputs = [code, expression, *options, Path(__file__).read_text()]
-    return json.loads(_cached(".json", inputs, build).read_text())
+    report = json.loads(_cached(".json", inputs, build).read_text())
+    if "fault" in report:
+        raise KernelFault(report["fault"])
+    return report
 
 
 def _nvrtc(code, expression, options, architecture):
