@@ -1,0 +1,164 @@
+"""Reading and writing an image, whatever its format."""
+
+import warnings
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from gpushift.backend.arrays import to_host
+from gpushift.inputs.images import ChannelAxis, image_layout
+from gpushift.inputs.values import as_array
+from gpushift.io.arrays import mapped_array
+from gpushift.io.files import NPY_SIGNATURE, FileError, PathLike, first_bytes, suffix_of
+from gpushift.io.image import Image, check_size, from_stack
+from gpushift.io.outputs import staged_file
+
+WRITTEN_FORMATS = {
+    ".tif": "TIFF",
+    ".tiff": "TIFF",
+    ".png": "PNG",
+    ".jpg": "JPEG",
+    ".jpeg": "JPEG",
+    ".webp": "WEBP",
+    ".npy": "NPY",
+}
+READ_SUFFIXES = (*WRITTEN_FORMATS, ".gif", ".bmp", ".avif", ".jp2")
+
+_GDAL_DRIVERS = {
+    b"II*\0": "GTiff",
+    b"MM\0*": "GTiff",
+    b"II+\0": "GTiff",
+    b"MM\0+": "GTiff",
+    b"\0\0\0\x0cjP  ": "JP2OpenJPEG",
+}
+_LONGEST_SIDES = {"JPEG": 65_500, "WEBP": 16_383}
+
+
+def read_image(path: PathLike, *, channel_axis: ChannelAxis = "auto") -> Image:
+    """Read an image upright, at full depth and with every band. Palettes and CMYK become colours.
+
+    Parameters
+    ----------
+    path
+        A local JPEG, PNG, WebP, GIF, BMP, AVIF, TIFF, GeoTIFF, JPEG 2000 or .npy file. Its contents
+        tell the format, not its name.
+    channel_axis
+        The axis of a .npy array's bands, or None for a stack of grey pages.
+
+    Raises
+    ------
+    FileError
+        If the file is missing, damaged, of another kind or too large.
+
+    Examples
+    --------
+    >>> import numpy as np, tempfile
+    >>> from gpushift import io
+    >>> with tempfile.TemporaryDirectory() as folder:
+    ...     io.write_image(f"{folder}/deep.png", np.full((4, 6, 3), 1000, np.uint16))
+    ...     image = io.read_image(f"{folder}/deep.png")
+    >>> image.pixels.shape, int(image.pixels.max())
+    ((4, 6, 3), 1000)
+    """
+    head = first_bytes(path, 8)
+    if head.startswith(NPY_SIGNATURE):
+        return _read_array(path, channel_axis)
+    if driver := _GDAL_DRIVERS.get(head[:4]) or _GDAL_DRIVERS.get(head):
+        from gpushift.io.rasters import read_raster
+
+        return read_raster(path, driver)
+    from gpushift.io.photos import read_photo
+
+    return read_photo(path)
+
+
+def _read_array(path: PathLike, channel_axis: ChannelAxis) -> Image:
+    array = mapped_array(path)
+    if array.ndim < 2 or array.dtype.names:
+        raise FileError(path, f"an array of {array.dtype} with shape {array.shape} is not an image")
+    try:
+        layout = image_layout(array.shape, 2, channel_axis)
+    except ValueError:
+        fix = "pass --channel-axis -1 (or its place) for bands, or --channel-axis none for a stack"
+        raise FileError(path, f"cannot tell the axes of shape {array.shape}: {fix}") from None
+    check_size(path, layout.pixel_shape, layout.channels)
+    return Image(np.array(as_array(array, "the array"), order="C"), layout.channel_axis)
+
+
+def write_image(path: PathLike, image: Image | Any, *, overwrite: bool = False) -> None:
+    """Write an image whole or not at all, in the format that the name's ending says.
+
+    Parameters
+    ----------
+    path
+        A name that ends in .tif, .png, .jpg, .webp or .npy. Only TIFF keeps map coordinates.
+    image
+        An `Image`, or an array of shape (H, W) or (H, W, bands). In PNG and WebP, an array's second
+        or fourth band is transparency.
+    overwrite
+        Whether to replace an existing file.
+
+    Raises
+    ------
+    FileError
+        If the format would lose depth, bands, pages or transparency.
+
+    Examples
+    --------
+    >>> import numpy as np, tempfile
+    >>> from gpushift import io
+    >>> with tempfile.TemporaryDirectory() as folder:
+    ...     io.write_image(f"{folder}/bands.tif", np.zeros((4, 6, 7), np.float32))
+    ...     io.read_image(f"{folder}/bands.tif").pixels.shape
+    (4, 6, 7)
+    """
+    if not isinstance(image, Image):
+        pixels = to_host(as_array(image, "image"))
+        if pixels.ndim not in (2, 3):
+            raise ValueError(f"image must have shape (H, W) or (H, W, bands), not {pixels.shape}")
+        has_alpha = pixels.shape[2:] in ((2,), (4,)) and suffix_of(path) in (".png", ".webp")
+        image = Image(pixels, -1 if pixels.ndim == 3 else None, has_alpha)
+    if loss := format_loss(suffix_of(path), image):
+        raise FileError(path, loss)
+    kind = WRITTEN_FORMATS[suffix_of(path)]
+    if kind != "TIFF" and image.geo:
+        warnings.warn("only a .tif keeps the map coordinates", stacklevel=2)
+    with staged_file(path, overwrite=overwrite) as draft:
+        if kind == "NPY":
+            with draft.open("wb") as file:
+                np.save(file, image.pixels)
+        elif kind == "TIFF" or image.pixels.dtype == np.uint16:
+            from gpushift.io.rasters import write_raster
+
+            write_raster(draft, *((image, "GTiff") if kind == "TIFF" else (_with_alpha(image), "PNG")))
+        else:
+            from gpushift.io.photos import write_photo
+
+            write_photo(draft, _with_alpha(image), kind)
+
+
+def format_loss(suffix: str, image: Image) -> str | None:
+    """Why the format with this ending cannot hold the image, or None if it can."""
+    if (kind := WRITTEN_FORMATS.get(suffix)) is None:
+        return f"an image's name must end in one of {', '.join(WRITTEN_FORMATS)}"
+    if kind in ("TIFF", "NPY"):
+        return None
+    pages, height, width, bands = image.colors.shape
+    depths = ("uint8", "uint16") if kind == "PNG" else ("uint8",)
+    losses = {
+        f"{image.pixels.dtype} values": image.pixels.dtype.name not in depths,
+        f"{bands} bands": bands not in (1, 3),
+        f"{pages} pages": pages > 1,
+        f"{width} x {height} pixels": max(height, width) > _LONGEST_SIDES.get(kind, 2**31),
+        "transparent or missing pixels": kind == "JPEG" and (image.has_alpha or image.valid is not None),
+    }
+    return next((f"{suffix} cannot hold {what}: write a .tif" for what, lost in losses.items() if lost), None)
+
+
+def _with_alpha(image: Image) -> Image:
+    """The image with its missing pixels transparent, for formats that have no other mask."""
+    if image.has_alpha or image.valid is None:
+        return replace(image, nodata=None, stored_mask=None)
+    alpha = image.valid[..., None].astype(image.pixels.dtype) * np.iinfo(image.pixels.dtype).max
+    return from_stack(np.concatenate([image.stack, alpha], axis=-1), has_alpha=True)

@@ -1,0 +1,85 @@
+"""Writing H.264 video with each frame's own time."""
+
+from contextlib import ExitStack
+from fractions import Fraction
+from typing import Any, Self
+
+import av
+import numpy as np
+from av.video.reformatter import ColorRange, Colorspace, VideoReformatter
+
+from gpushift.io.files import PathLike, blaming
+from gpushift.io.outputs import staged_file
+
+_TICK = Fraction(1, 90_000)
+_BT709 = 1
+
+
+class VideoWriter:
+    """Write an MP4 file inside a `with` block. It appears only if the block succeeds.
+
+    Parameters
+    ----------
+    path
+        The file's name.
+    rate
+        The nominal frames a second, which sets how long the last frame shows.
+    overwrite
+        Whether to replace an existing file.
+
+    Examples
+    --------
+    >>> import numpy as np, tempfile
+    >>> from gpushift import io
+    >>> with tempfile.TemporaryDirectory() as folder, io.VideoWriter(f"{folder}/clip.mp4") as clip:
+    ...     clip.write(np.zeros((32, 48, 3), np.uint8), time=0.0)
+    """
+
+    def __init__(self, path: PathLike, *, rate: float = 30, overwrite: bool = False) -> None:
+        self._path, self._rate, self._overwrite = path, Fraction(rate).limit_denominator(1001), overwrite
+        self._reformatter = VideoReformatter()
+        self._stream: Any = None
+        self._last_tick = -1
+
+    def __enter__(self) -> Self:
+        with ExitStack() as stack:
+            draft = stack.enter_context(staged_file(self._path, overwrite=self._overwrite))
+            stack.enter_context(blaming(self._path, "cannot be written", av.FFmpegError))
+            self._container = stack.enter_context(av.open(f"file:{draft}", "w", format="mp4"))
+            stack.push(self._finish)
+            self._exit = stack.pop_all()
+        return self
+
+    def __exit__(self, *error: Any) -> None:
+        self._exit.__exit__(*error)
+
+    def write(self, pixels: np.ndarray, time: float) -> None:
+        """Add an (H, W, 3) uint8 RGB frame that shows from `time`, in seconds."""
+        stream = self._stream = self._stream or self._add_stream(*pixels.shape[:2])
+        frame = self._reformatter.reformat(
+            av.VideoFrame.from_numpy_buffer(np.ascontiguousarray(pixels), "rgb24"),
+            format=stream.pix_fmt,
+            dst_colorspace=Colorspace.ITU709,
+            dst_color_range=ColorRange.MPEG,
+            threads=1,
+        )
+        self._last_tick = max(round(time / _TICK), self._last_tick + 1)  # MP4 needs rising times.
+        frame.pts, frame.time_base = self._last_tick, _TICK
+        self._container.mux(stream.encode(frame))
+
+    def _add_stream(self, height: int, width: int) -> Any:
+        # Encoding is most of the time of a tracking job, and slower presets only make the file smaller.
+        options = {"preset": "ultrafast", "crf": "23"}
+        stream = self._container.add_stream("libx264", self._rate, options, time_base=_TICK)
+        stream.width, stream.height = width, height
+        stream.pix_fmt = "yuv444p" if width % 2 or height % 2 else "yuv420p"  # 4:2:0 needs even sides.
+        codec = stream.codec_context
+        codec.time_base, codec.thread_type = _TICK, "FRAME"
+        codec.colorspace, codec.color_range = _BT709, ColorRange.MPEG
+        return stream
+
+    def _finish(self, failure: object, *_: object) -> None:
+        if failure is None and self._stream is None:
+            raise ValueError("a video needs at least one frame")
+        if failure is None:
+            self._container.mux(self._stream.encode())
