@@ -1,0 +1,33 @@
+"""Gradients of linear ops under torch, through the same fast paths as the ops."""
+
+from collections.abc import Callable
+from functools import cache
+from typing import Any
+
+from gpushift.backend.arrays import needs_gradient
+from gpushift.backend.libraries import Array
+
+Map = Callable[[Array], Array]
+
+
+def linear(array: Array, forward: Map, adjoint: Map) -> Array:
+    """`forward(array)`, recorded for autograd to any order if the array needs it."""
+    return _function().apply(array, forward, adjoint) if needs_gradient(array) else forward(array)
+
+
+@cache
+def _function() -> Any:
+    import torch
+
+    class Linear(torch.autograd.Function):
+        @staticmethod
+        def forward(context: Any, array: Array, forward: Map, adjoint: Map) -> Array:
+            context.maps = adjoint, forward
+            # Autograd forbids later edits in place to a view made in here.
+            return forward(array.detach()).detach()
+
+        @staticmethod
+        def backward(context: Any, gradient: Array) -> tuple[Array, None, None]:
+            return linear(gradient, *context.maps), None, None
+
+    return Linear

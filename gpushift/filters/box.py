@@ -1,0 +1,188 @@
+"""Box blur, and the Gaussian blur that iterated boxes approximate."""
+
+from collections.abc import Sequence
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from gpushift.backend.arrays import cast, dtype_name, moved_like, namespace, unwrapped, working_float
+from gpushift.backend.autograd import linear
+from gpushift.backend.dispatch import accepts_dask
+from gpushift.backend.libraries import Array
+from gpushift.filters.sweeps import Sweep, adjoint_sweeps, run_sweeps
+from gpushift.filters.widths import METHODS, gaussian_boxes, plain_boxes
+from gpushift.inputs.images import ChannelAxis, Layout, image_layout, valid_values
+from gpushift.inputs.values import as_array, as_choice, as_number, as_whole, missing_in, per_axis
+from gpushift.ops.borders import MODES
+from gpushift.ops.box import Box
+
+LARGEST_WIDTH = 100_000_000
+MOST_PASSES = 1000
+
+_SWEPT_AS_THEY_ARE = {"float32", "float64", "int8", "uint8", "int16", "uint16", "int32", "uint32"}
+
+
+@accepts_dask
+def box_blur(
+    image: Array,
+    radius: int | Sequence[int],
+    *,
+    passes: int = 1,
+    mode: str = "reflect",
+    mask: Array | None = None,
+    ndim: int = 2,
+    channel_axis: ChannelAxis = "auto",
+) -> Array:
+    """Replace each value by the mean of the box around it, at a cost that does not grow with the box.
+
+    Parameters
+    ----------
+    image
+        A signal, image or volume, with or without channels and batch axes.
+    radius
+        The box is ``2 * radius + 1`` wide. One whole number, or one for each spatial axis.
+    passes
+        How many times to apply the box.
+    mode
+        What lies beyond the edge at each pass, as in SciPy: ``"reflect"``, ``"mirror"``,
+        ``"nearest"``, ``"wrap"`` or ``"constant"`` (zeros).
+    mask
+        True where a pixel counts. The others carry no weight, and take the mean of the pixels that
+        count in their window, or keep their value if there are none.
+    ndim
+        The number of spatial axes: 3 for a volume, 1 for a batch of signals.
+    channel_axis
+        ``"auto"`` takes the last axis, else the one before the spatial axes, if it has at most 4
+        entries. None means that every axis before the spatial ones is a batch.
+
+    Returns
+    -------
+    array
+        The image's shape, type and device. Integers are rounded at the end; booleans give float32.
+
+    Examples
+    --------
+    >>> import gpushift as gs
+    >>> gs.box_blur([0.0, 0.0, 3.0, 0.0, 0.0], 1)
+    array([0., 1., 1., 1., 0.])
+    """
+    array = as_array(image, "image")
+    layout = image_layout(array.shape, ndim, channel_axis)
+    return _blurred(image, array, layout, boxes_for_radius(layout, radius, passes), mode, mask)
+
+
+@accepts_dask
+def blur(
+    image: Array,
+    sigma: float | Sequence[float],
+    *,
+    method: str = "extended",
+    passes: int = 3,
+    mode: str = "reflect",
+    mask: Array | None = None,
+    ndim: int = 2,
+    channel_axis: ChannelAxis = "auto",
+) -> Array:
+    """Approximate a Gaussian blur by iterated boxes, at a cost that does not grow with sigma.
+
+    Parameters
+    ----------
+    image
+        A signal, image or volume, with or without channels and batch axes.
+    sigma
+        The standard deviation in pixels. One number, or one for each spatial axis.
+    method
+        ``"extended"`` boxes have fractional end taps and give the variance exactly. ``"two-width"``
+        mixes two whole widths, and ``"equal"`` uses the nearest single one.
+    passes
+        More passes come closer to a Gaussian.
+    mode, mask, ndim, channel_axis
+        As in `box_blur`.
+
+    Returns
+    -------
+    array
+        The image's shape, type and device. Integers are rounded at the end; booleans give float32.
+
+    Examples
+    --------
+    >>> import numpy as np, gpushift as gs
+    >>> x = np.arange(-20, 21)
+    >>> response = gs.blur(np.where(x == 0, 1.0, 0.0), 2.5)
+    >>> print(f"{np.sqrt(response @ x**2):.6f}")
+    2.500000
+    """
+    array = as_array(image, "image")
+    layout = image_layout(array.shape, ndim, channel_axis)
+    return _blurred(image, array, layout, boxes_for_sigma(layout, sigma, passes, method), mode, mask)
+
+
+def boxes_for_radius(layout: Layout, radius: Any, passes: int) -> list[tuple[Box, ...]]:
+    """The boxes along each spatial axis."""
+    passes = as_whole(passes, "passes", 1, MOST_PASSES)
+    radii = per_axis(radius, "radius", len(layout.spatial_axes))
+    return [plain_boxes(as_whole(each, "radius", 0, LARGEST_WIDTH), passes) for each in radii]
+
+
+def boxes_for_sigma(layout: Layout, sigma: Any, passes: int, method: str) -> list[tuple[Box, ...]]:
+    """The boxes along each spatial axis."""
+    passes, method = as_whole(passes, "passes", 1, MOST_PASSES), as_choice(method, "method", METHODS)
+    sigmas = per_axis(sigma, "sigma", len(layout.spatial_axes))
+    return [gaussian_boxes(as_number(each, "sigma", 0, LARGEST_WIDTH), passes, method) for each in sigmas]
+
+
+def _blurred(
+    given: Any, array: Array, layout: Layout, boxes: list[tuple[Box, ...]], mode: str, mask: Any
+) -> Array:
+    mode = as_choice(mode, "mode", MODES)
+    # The last axis first: it reads and writes memory in order, which suits a fresh array.
+    sweeps = tuple(Sweep(*pair) for pair in zip(layout.spatial_axes, boxes, strict=True) if pair[1])[::-1]
+    image = unwrapped(array)
+    xp = namespace(image)
+    valid = valid_values(given, mask, layout, image)
+    if not sweeps or 0 in layout.shape:
+        result = xp.astype(image, xp.float32 if image.dtype == xp.bool else image.dtype)
+    elif valid is None and dtype_name(image) in _SWEPT_AS_THEY_ARE:
+        result = _swept(image, sweeps, mode)
+    else:
+        values = cast(image, working_float(image))
+        result = _swept(values, sweeps, mode) if valid is None else _masked(values, valid, sweeps, mode)
+        result = result if image.dtype == xp.bool else _restored(result, image)
+    if (missing := missing_in(given)) is not None:
+        return np.ma.masked_array(result, missing.copy(), fill_value=given.fill_value)
+    return result if image is array else cast(moved_like(result, array), _result_type(array))
+
+
+def _result_type(array: Array) -> Any:
+    xp = namespace(array)
+    return xp.float32 if array.dtype == xp.bool else array.dtype
+
+
+def _swept(image: Array, sweeps: tuple[Sweep, ...], mode: str) -> Array:
+    forward, adjoint = (partial(run, sweeps=sweeps, mode=mode) for run in (run_sweeps, adjoint_sweeps))
+    return linear(image, forward, adjoint)
+
+
+def _masked(values: Array, valid: Array, sweeps: tuple[Sweep, ...], mode: str) -> Array:
+    """The blur of the values that count, over the blur of their weights."""
+    xp = namespace(values)
+    swept_axes = {sweep.axis for sweep in sweeps}
+    shape = tuple(values.shape[axis] if axis in swept_axes else n for axis, n in enumerate(valid.shape))
+    counted = xp.broadcast_to(xp.astype(valid, values.dtype), shape)
+    weights = run_sweeps(counted, sweeps, mode)
+    reached = weights > 0
+    if mode == "constant":  # The zeros outside count too.
+        weights = weights + xp.clip(1 - run_sweeps(xp.ones_like(counted), sweeps, mode), 0, None)
+    sums = _swept(xp.where(valid, values, 0.0), sweeps, mode)
+    return xp.where(reached, sums / xp.where(reached, weights, 1.0), values)
+
+
+def _restored(result: Array, image: Array) -> Array:
+    xp = namespace(image)
+    if "int" not in dtype_name(image):
+        return cast(result, image.dtype)
+    limits = xp.iinfo(image.dtype)
+    # The largest 64-bit integers round up, out of range, as floats.
+    highest = float(limits.max) if limits.bits < 64 else float(np.nextafter(float(limits.max), 0))
+    return xp.astype(xp.clip(xp.round(result), float(limits.min), highest), image.dtype)

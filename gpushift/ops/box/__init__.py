@@ -1,0 +1,9 @@
+"""Iterated moving averages along one axis."""
+
+from gpushift.backend.dispatch import op
+from gpushift.ops.box import portable
+from gpushift.ops.box.portable import Arithmetic, Box, reach
+
+__all__ = ["Arithmetic", "Box", "box_lines", "reach"]
+
+box_lines = op(portable.box_lines)

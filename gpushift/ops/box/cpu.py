@@ -1,0 +1,189 @@
+"""Strips of lines are copied side by side into a buffer that stays in cache for all the passes."""
+
+from functools import lru_cache
+
+import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
+
+from gpushift.backend.jit import inline, jit, read_only
+from gpushift.backend.simd import load, multiply_add, rint, splat, store
+from gpushift.backend.threads import parallel
+from gpushift.ops.borders import source_index
+from gpushift.ops.box.portable import Arithmetic, Box, reach
+from gpushift.ops.box.strips import GROUPS, LANES, read_columns, read_rows, write_columns, write_rows
+
+_LONG_LINE = 1 << 14
+
+
+def box_lines(
+    lines: np.ndarray, boxes: tuple[Box, ...], mode: str, arithmetic: Arithmetic, overwrite: bool = False
+) -> np.ndarray:
+    outer, length, inner = lines.shape
+    if length > _LONG_LINE and outer < LANES and inner < LANES:
+        return _in_segments(lines, boxes, mode, arithmetic)
+    reusable = overwrite and lines.dtype == arithmetic.result and lines.flags.c_contiguous
+    out = lines if reusable else np.empty(lines.shape, arithmetic.result)
+    source = read_only(lines)
+    counts, weights, borders, room = _tables(boxes, length, mode, arithmetic)
+    rounds = out.dtype.kind != "f"
+    if inner < LANES:
+        kernel, strips, groups = _along_rows, -(-outer // LANES), inner
+    else:
+        kernel, strips, groups = _along_columns, outer * -(-inner // (GROUPS * LANES)), GROUPS
+
+    def run(first: int, last: int) -> None:
+        buffer = np.empty((room * groups + 1) * LANES, weights.dtype)
+        kernel(source, out, buffer, first, last, counts, weights, borders, arithmetic.whole, rounds)
+
+    parallel(run, strips, 0.7 * lines.size)
+    return out
+
+
+def _in_segments(lines: np.ndarray, boxes: tuple[Box, ...], mode: str, arithmetic: Arithmetic) -> np.ndarray:
+    """Too few lines to fill the lanes: cut them into many that overlap."""
+    (outer, length, inner), halo = lines.shape, reach(boxes)
+    step = 6 * halo + 1024
+    count = (length - 2 * halo) // step
+    if count < 4:
+        return NotImplemented
+    out = np.empty(lines.shape, arithmetic.result)
+    segments = np.moveaxis(sliding_window_view(lines, step + 2 * halo, axis=1)[:, ::step], 3, 2)
+    batch = max(2 * LANES, (1 << 20) // (step * inner))
+    for line in range(outer):
+        for first in range(0, count, batch):
+            done = box_lines(segments[line, first : first + batch].copy(), boxes, mode, arithmetic, True)
+            target = out[line, halo + first * step :][: len(done) * step]
+            target.reshape(-1, step, inner)[:] = done[:, halo : halo + step]
+    # Joined, the two ends meet the same borders as in the whole line.
+    ends = np.concatenate([lines[:, : 2 * halo], lines[:, count * step :]], axis=1)
+    ends = box_lines(ends, boxes, mode, arithmetic) if ends.shape[1] <= _LONG_LINE else ends
+    out[:, :halo], out[:, halo + count * step :] = ends[:, :halo], ends[:, 3 * halo :]
+    return out
+
+
+@lru_cache(maxsize=32)
+def _tables(
+    boxes: tuple[Box, ...], length: int, mode: str, arithmetic: Arithmetic
+) -> tuple[np.ndarray, np.ndarray, np.ndarray, int]:
+    """The passes as arrays, where border values come from, and the positions that a line needs."""
+    passes = [box for box in boxes for _ in range(box.repeats)]
+    radii = np.array([box.radius for box in passes])
+    weights = [(box.weight, box.edge_weight) for box in passes] + [
+        (arithmetic.scale_in, arithmetic.scale_out)
+    ]
+    beyond = np.arange(radii.max() + 1)
+    borders = source_index(np.stack([-1 - beyond, length + beyond]), length, mode)
+    return (
+        radii,
+        np.array(weights, arithmetic.work),
+        borders,
+        int((radii + 1).sum()) + length + 3 * len(beyond),
+    )
+
+
+@inline
+def _aligned(buffer: np.ndarray) -> np.ndarray:
+    return buffer[-np.intp(buffer.ctypes.data) % 64 // buffer.itemsize :]
+
+
+@inline
+def _lead(radii: np.ndarray) -> int:
+    """Each pass moves a line toward the buffer's start, so it begins this many positions in."""
+    lead = 0
+    for radius in radii:
+        lead += radius + 1
+    return lead
+
+
+@jit
+def _along_rows(
+    source: np.ndarray,
+    out: np.ndarray,
+    buffer: np.ndarray,
+    first: int,
+    last: int,
+    radii: np.ndarray,
+    weights: np.ndarray,
+    borders: np.ndarray,
+    whole: bool,
+    rounds: bool,
+) -> None:
+    _, length, inner = source.shape
+    buffer, stride = _aligned(buffer), inner * LANES
+    start = _lead(radii) * stride
+    for strip in range(first, last):
+        read_rows(source, strip * LANES, buffer, start, weights[-1, 0])
+        for channel in range(inner):
+            _passes(buffer, start + channel * LANES, stride, length, radii, weights, borders, whole)
+        write_rows(out, strip * LANES, buffer, weights[-1, 1], rounds)
+
+
+@jit
+def _along_columns(
+    source: np.ndarray,
+    out: np.ndarray,
+    buffer: np.ndarray,
+    first: int,
+    last: int,
+    radii: np.ndarray,
+    weights: np.ndarray,
+    borders: np.ndarray,
+    whole: bool,
+    rounds: bool,
+) -> None:
+    _, length, inner = source.shape
+    spacing = (len(buffer) - LANES) // GROUPS
+    buffer, start = _aligned(buffer), _lead(radii) * LANES
+    per_plane = -(-inner // (GROUPS * LANES))
+    for strip in range(first, last):
+        plane, column = strip // per_plane, strip % per_plane * GROUPS * LANES
+        width = min(GROUPS * LANES, inner - column)
+        read_columns(source, plane, column, width, buffer, start, spacing, weights[-1, 0])
+        for group in range(-(-width // LANES)):
+            _passes(buffer, start + group * spacing, LANES, length, radii, weights, borders, whole)
+        write_columns(out, plane, column, width, buffer, spacing, weights[-1, 1], rounds)
+
+
+@jit
+def _passes(
+    buffer: np.ndarray,
+    start: int,
+    stride: int,
+    length: int,
+    radii: np.ndarray,
+    weights: np.ndarray,
+    borders: np.ndarray,
+    whole: bool,
+) -> None:
+    """All passes, in place, on the LANES lines whose position i is at `start + i * stride`.
+
+    The line is cut into blocks of one window's width. A window is a suffix of one block plus a
+    prefix of the next.
+    """
+    zero = splat(buffer.dtype.type(0), LANES)
+    suffixes = start + (length + borders.shape[1]) * stride
+    for index in range(len(radii)):
+        radius, weight, edge_weight = radii[index], weights[index, 0], weights[index, 1]
+        width = 2 * radius + 1
+        for step in range(radius + 1):
+            for side, target in ((0, -1 - step), (1, length + step)):
+                origin = borders[side, step]
+                value = zero if origin < 0 else load(buffer, start + origin * stride, LANES)
+                store(buffer, start + target * stride, value)
+        start -= (radius + 1) * stride
+        for block in range(0, length, width):
+            here = start + block * stride
+            suffix = zero
+            for step in range(width, 0, -1):
+                suffix += load(buffer, here + step * stride, LANES)
+                store(buffer, suffixes + (step - 1) * stride, suffix)
+            prefix = zero
+            for step in range(min(width, length - block)):
+                ahead = load(buffer, here + (width + 1) * stride, LANES)
+                value = (load(buffer, suffixes + step * stride, LANES) + prefix) * weight
+                if edge_weight:
+                    edges = load(buffer, here, LANES) + ahead
+                    value = value + edges * edge_weight if whole else multiply_add(edges, edge_weight, value)
+                store(buffer, here, rint(value) if whole else value)
+                prefix += ahead
+                here += stride

@@ -1,0 +1,130 @@
+"""Copying strips of an (outer, length, inner) array to and from a buffer of LANES lines side by side."""
+
+from typing import Any
+
+import numpy as np
+
+from gpushift.backend.jit import inline, jit
+from gpushift.backend.simd import convert, load, rint, shuffler, store
+
+LANES = 16
+GROUPS = 2  # Columns are copied this many times LANES at once, to use whole cache lines.
+
+_low_singles = shuffler([0, 8, 1, 9, 4, 12, 5, 13])
+_high_singles = shuffler([2, 10, 3, 11, 6, 14, 7, 15])
+_low_pairs = shuffler([0, 1, 8, 9, 4, 5, 12, 13])
+_high_pairs = shuffler([2, 3, 10, 11, 6, 7, 14, 15])
+_low_halves = shuffler([0, 1, 2, 3, 8, 9, 10, 11])
+_high_halves = shuffler([4, 5, 6, 7, 12, 13, 14, 15])
+
+
+@inline
+def _four_transposed(array: np.ndarray, index: int, stride: int, like: np.ndarray) -> tuple[Any, ...]:
+    a = convert(load(array, index, 8), like.dtype)
+    b = convert(load(array, index + stride, 8), like.dtype)
+    c = convert(load(array, index + 2 * stride, 8), like.dtype)
+    d = convert(load(array, index + 3 * stride, 8), like.dtype)
+    a, b, c, d = _low_singles(a, b), _high_singles(a, b), _low_singles(c, d), _high_singles(c, d)
+    return _low_pairs(a, c), _high_pairs(a, c), _low_pairs(b, d), _high_pairs(b, d)
+
+
+@inline
+def _put(array: np.ndarray, index: int, vector: Any, rounds: bool) -> None:
+    store(array, index, convert(rint(vector) if rounds else vector, array.dtype))
+
+
+@inline
+def _transpose(
+    source: np.ndarray,
+    index: int,
+    stride: int,
+    target: np.ndarray,
+    place: int,
+    spacing: int,
+    buffer: np.ndarray,
+    scale: float,
+    rounds: bool,
+) -> None:
+    """Eight by eight values, through the buffer's type."""
+    top = _four_transposed(source, index, stride, buffer)
+    bottom = _four_transposed(source, index + 4 * stride, stride, buffer)
+    for k in range(4):
+        _put(target, place + k * spacing, _low_halves(top[k], bottom[k]) * scale, rounds)
+        _put(target, place + (k + 4) * spacing, _high_halves(top[k], bottom[k]) * scale, rounds)
+
+
+@jit
+def read_rows(source: np.ndarray, row: int, buffer: np.ndarray, start: int, scale: float) -> None:
+    size, rows = source.shape[1] * source.shape[2], min(LANES, source.shape[0] - row)
+    flat = source.reshape(-1)
+    tiled = size // 8 * 8
+    for lane in range(0, LANES, 8):
+        full = lane + 8 <= rows
+        for x in range(0, tiled if full else 0, 8):
+            index = (row + lane) * size + x
+            _transpose(flat, index, size, buffer, start + x * LANES + lane, LANES, buffer, scale, False)
+        for x in range(tiled if full else 0, size):
+            for k in range(lane, lane + 8):
+                buffer[start + x * LANES + k] = flat[(row + k) * size + x] * scale if k < rows else 0
+
+
+@jit
+def write_rows(out: np.ndarray, row: int, buffer: np.ndarray, scale: float, rounds: bool) -> None:
+    size, rows = out.shape[1] * out.shape[2], min(LANES, out.shape[0] - row)
+    flat = out.reshape(-1)
+    tiled = size // 8 * 8
+    for lane in range(0, rows, 8):
+        full = lane + 8 <= rows
+        for x in range(0, tiled if full else 0, 8):
+            _transpose(
+                buffer, x * LANES + lane, LANES, flat, (row + lane) * size + x, size, buffer, scale, rounds
+            )
+        for x in range(tiled if full else 0, size):
+            for k in range(lane, min(rows, lane + 8)):
+                value = buffer[x * LANES + k] * scale
+                flat[(row + k) * size + x] = np.rint(value) if rounds else value
+
+
+@jit
+def read_columns(
+    source: np.ndarray,
+    plane: int,
+    column: int,
+    width: int,
+    buffer: np.ndarray,
+    start: int,
+    spacing: int,
+    scale: float,
+) -> None:
+    _, length, inner = source.shape
+    groups, rest = divmod(width, LANES)
+    for y in range(length):
+        index, place = (plane * length + y) * inner + column, start + y * LANES
+        for group in range(groups):
+            value = convert(load(source, index + group * LANES, LANES), buffer.dtype)
+            store(buffer, place + group * spacing, value * scale)
+        for k in range(LANES if rest else 0):
+            x = column + groups * LANES + k
+            buffer[place + groups * spacing + k] = source[plane, y, x] * scale if k < rest else 0
+
+
+@jit
+def write_columns(
+    out: np.ndarray,
+    plane: int,
+    column: int,
+    width: int,
+    buffer: np.ndarray,
+    spacing: int,
+    scale: float,
+    rounds: bool,
+) -> None:
+    _, length, inner = out.shape
+    groups, rest = divmod(width, LANES)
+    for y in range(length):
+        index = (plane * length + y) * inner + column
+        for group in range(groups):
+            _put(out, index + group * LANES, load(buffer, y * LANES + group * spacing, LANES) * scale, rounds)
+        for k in range(rest):
+            value = buffer[y * LANES + groups * spacing + k] * scale
+            out[plane, y, column + groups * LANES + k] = np.rint(value) if rounds else value
