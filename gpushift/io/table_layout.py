@@ -1,6 +1,7 @@
 """Finding a text table's header, data and decimal mark, or saying why they are in doubt."""
 
 import itertools
+import re
 import unicodedata
 from collections import Counter
 from collections.abc import Collection
@@ -8,6 +9,8 @@ from collections.abc import Collection
 from gpushift.io.cells import is_number, is_text, proven_mark
 from gpushift.io.files import FileError, PathLike
 from gpushift.io.table_text import Row, Sample
+
+_LOOSE_NUMBER = re.compile(r"(?:^|\s)-?\d+(?:[\s.,]|$)")  # In "about 12" or "12 kg", but not "m2" or "1/s".
 
 
 def plain_name(name: str) -> str:
@@ -65,6 +68,8 @@ class TableLayout:
         numbers, texts = self._count(cells)
         if len(cells) != self.width:
             return not (below_header and numbers)
+        if below_header and any(_LOOSE_NUMBER.search(cells[column]) for column in self.numeric):
+            return False
         return texts > numbers
 
     def _find_header(self, rows: list[Row], wanted: set[str]) -> Row | None:
@@ -72,8 +77,8 @@ class TableLayout:
             return {plain_name(cell) for cell in row.cells if cell and not is_number(cell)}
 
         def merit(row: Row) -> tuple[int, int]:
-            units = sum(cell.startswith(("(", "[")) for cell in row.cells)
-            return len(names(row)) - units, row.line
+            odd = sum(cell.startswith(("(", "[")) or bool(_LOOSE_NUMBER.search(cell)) for cell in row.cells)
+            return len(names(row)) - odd, row.line
 
         candidates = []
         fitting = [r for r in rows if _filled_length(r.cells) <= self.width and len(r.cells) >= self._filled]

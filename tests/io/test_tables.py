@@ -125,6 +125,7 @@ def test_an_ambiguous_file_names_the_option_that_settles_it(read, content, optio
         (CLEAN + "1.5,12 kg,3\n", (), "'12 kg' in column 'y', row 10"),
         ("x,y,w\n1.5,abc,3\n" + body(), (), "'abc' in column 'y', row 1 "),
         ("x;y\n" + "1;2\n" * 400 + "1.5;2\n", (), "'1.5' in column 'x', row 401.*--decimal"),
+        ("x\nabout 67\n1.5\n2.5\n", (), "'about 67' in column 'x', row 1 "),
         (CLEAN, ("z",), "no column 'z': its columns are 'x', 'y', 'w'"),
         (CLEAN, ("x", "X"), "twice"),
         (body(), ("x",), "no header, so choose columns by number, 1 to 3"),
