@@ -93,6 +93,20 @@ def store(typer: Any, array: Any, index: Any, vector: Any) -> Any:
     return (types.void(array, index, vector), emit) if array.dtype == vector.dtype else None
 
 
+@intrinsic
+def prefetch(typer: Any, array: Any, index: Any) -> Any:
+    """Start loading the cache line at a flat index, which may be out of range."""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> None:
+        data = context.make_array(array)(context, builder, args[0]).data
+        address = builder.bitcast(builder.gep(data, [args[1]]), cgutils.voidptr_t)
+        kind = ir.FunctionType(ir.VoidType(), [address.type, _I32, _I32, _I32])
+        hint = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
+        builder.call(hint, [address, _I32(0), _I32(3), _I32(1)])  # To read, kept close, as data.
+
+    return types.void(array, types.intp), emit
+
+
 @intrinsic(prefer_literal=True)
 def splat(typer: Any, value: Any, lanes: Any) -> Any:
     """A vector of the scalar's type, with the scalar in every lane."""
