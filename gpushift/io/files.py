@@ -1,4 +1,4 @@
-"""What every reader shares: local paths, and errors that name the file."""
+"""What the readers and writers share: local paths, and errors that name the file."""
 
 import os
 from collections.abc import Iterator
@@ -9,6 +9,7 @@ from typing import TypeAlias
 PathLike: TypeAlias = str | os.PathLike[str]
 
 NPY_SIGNATURE = b"\x93NUMPY"
+IMAGE_SUFFIXES = (".tif", ".tiff", ".png", ".jpg", ".jpeg", ".webp", ".npy", ".gif", ".bmp", ".avif", ".jp2")
 
 
 class FileError(ValueError):
@@ -49,3 +50,8 @@ def blaming(path: PathLike, what: str, *kinds: type[Exception]) -> Iterator[None
 
 def suffix_of(path: PathLike) -> str:
     return Path(path).suffix.lower()
+
+
+def as_text(name: str) -> str:
+    """A user's text, marked where a spreadsheet would run it as a formula."""
+    return f"'{name}" if name.lstrip().startswith(("=", "+", "-", "@")) or name[:1] in ("\t", "\r") else name

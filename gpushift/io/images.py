@@ -23,7 +23,6 @@ WRITTEN_FORMATS = {
     ".webp": "WEBP",
     ".npy": "NPY",
 }
-READ_SUFFIXES = (*WRITTEN_FORMATS, ".gif", ".bmp", ".avif", ".jp2")
 
 _GDAL_DRIVERS = {
     b"II*\0": "GTiff",

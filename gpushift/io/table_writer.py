@@ -10,13 +10,8 @@ import pyarrow.csv
 
 from gpushift.backend.arrays import to_host
 from gpushift.inputs.values import as_array
-from gpushift.io.files import PathLike
+from gpushift.io.files import PathLike, as_text
 from gpushift.io.outputs import staged_file
-
-
-def as_text(name: str) -> str:
-    """A user's text, marked where a spreadsheet would run it as a formula."""
-    return f"'{name}" if name.lstrip().startswith(("=", "+", "-", "@")) or name[:1] in ("\t", "\r") else name
 
 
 def write_table(

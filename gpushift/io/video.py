@@ -15,9 +15,9 @@ import numpy as np
 from av.video.reformatter import VideoReformatter
 
 from gpushift.inputs.values import as_positive, as_whole
-from gpushift.io.files import FileError, PathLike, blaming, first_bytes
+from gpushift.io.files import IMAGE_SUFFIXES, FileError, PathLike, blaming, first_bytes
 from gpushift.io.image import check_size
-from gpushift.io.images import READ_SUFFIXES, read_image
+from gpushift.io.images import read_image
 
 _USUAL_RATE = 30.0
 _NOT_VIDEO = ("tty", "image2", "jpeg_pipe", "png_pipe", "tiff_pipe", "webp_pipe", "bmp_pipe")
@@ -68,7 +68,7 @@ class Video(ABC):
         self.close()
 
 
-def open_video(source: PathLike, *, fps: float | None = None) -> Video:
+def open_video(source: PathLike, *, fps: float | None = None, full_depth: bool = True) -> Video:
     """Open a video, to read its frames one at a time.
 
     Parameters
@@ -78,6 +78,8 @@ def open_video(source: PathLike, *, fps: float | None = None) -> Video:
         ``"camera"``, ``"camera:1"`` and so on (``"camera:NAME"`` on Windows).
     fps
         The frames a second of a folder (default 30), or to ask of a camera. A file has its own times.
+    full_depth
+        False gives 10- and 12-bit colour video as uint8, which is quicker.
 
     Raises
     ------
@@ -103,7 +105,7 @@ def open_video(source: PathLike, *, fps: float | None = None) -> Video:
         with blaming(source, "cannot open the camera", av.FFmpegError, ValueError):
             device, driver = _camera_input(camera)
             options = {"framerate": f"{fps or _USUAL_RATE:g}"} if fps or driver == "avfoundation" else {}
-            return _Decoded(source, av.open(device, format=driver, options=options), live=True)
+            return _Decoded(source, av.open(device, format=driver, options=options), full_depth, live=True)
     first_bytes(source, 1)
     with blaming(source, "is not a video, or is cut short", av.FFmpegError):
         # Neither the name nor a playlist inside the file may lead FFmpeg to the network.
@@ -111,7 +113,7 @@ def open_video(source: PathLike, *, fps: float | None = None) -> Video:
         container = av.open(
             f"file:{os.path.abspath(source)}", container_options=local, metadata_errors="replace"
         )
-    return _Decoded(source, container, live=False)
+    return _Decoded(source, container, full_depth, live=False)
 
 
 def camera_name(source: PathLike) -> str | None:
@@ -155,13 +157,13 @@ def frame_files(folder: Path) -> list[Path]:
     def natural(path: Path) -> list[Any]:
         return [int(part) if part.isdecimal() else part.casefold() for part in re.split(r"(\d+)", path.name)]
 
-    images = (path for path in folder.iterdir() if path.suffix.lower() in READ_SUFFIXES)
+    images = (path for path in folder.iterdir() if path.suffix.lower() in IMAGE_SUFFIXES)
     return sorted((path for path in images if not path.name.startswith(".")), key=natural)
 
 
 class _Decoded(Video):
-    def __init__(self, source: PathLike, container: Any, live: bool) -> None:
-        self.source, self.container, self.live = source, container, live
+    def __init__(self, source: PathLike, container: Any, full_depth: bool, live: bool) -> None:
+        self.source, self.container, self.full_depth, self.live = source, container, full_depth, live
         stream = container.streams.best("video")
         try:
             if stream is None or container.format.name in _NOT_VIDEO:
@@ -192,7 +194,7 @@ class _Decoded(Video):
             else:
                 origin = frame.time if origin is None else origin
                 time = round(frame.time - origin, 6) + 0.0
-            convert = convert or _Converter(frame)
+            convert = convert or _Converter(frame, self.full_depth)
             if number >= start:
                 yield Frame(number, time, convert(frame))
 
@@ -227,10 +229,10 @@ class _Decoded(Video):
 class _Converter:
     """Turns decoded frames into upright arrays with the first one's size and depth."""
 
-    def __init__(self, first: Any) -> None:
+    def __init__(self, first: Any, full_depth: bool) -> None:
         components = first.format.components
         grey = len(components) <= 2 and not first.format.has_palette
-        deep = components[0].bits > 8
+        deep = components[0].bits > (8 if grey or full_depth else 12)
         self.format = (("rgb24", "rgb48le"), ("gray", "gray16le"))[grey][deep]
         self.stored = first.width, first.height, first.format.name
         self.resizer, self.reformatter = VideoReformatter(), VideoReformatter()

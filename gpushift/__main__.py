@@ -1,0 +1,35 @@
+"""The `gpushift` command."""
+
+import gc
+import signal
+import sys
+from importlib.util import find_spec
+
+from gpushift.cli.errors import INSTALL_THE_EXTRA, complain
+
+
+def main() -> None:
+    # Imports make half a million lasting objects, which the collector would scan again and again.
+    gc.set_threshold(100_000)
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # Clean up as after Ctrl-C.
+    status = _run(sys.argv[1:])
+    gc.freeze()
+    sys.exit(status)
+
+
+def _run(arguments: list[str]) -> int:
+    if find_spec("typer"):
+        from gpushift.cli.app import run
+
+        return run(arguments)
+    if arguments in (["info"], ["info", "--json"]):
+        from gpushift.cli.machine import print_info
+
+        print_info(as_json="--json" in arguments)
+        return 0
+    complain(f"only `gpushift info` works without the cli extra: {INSTALL_THE_EXTRA}")
+    return 1
+
+
+if __name__ == "__main__":
+    main()

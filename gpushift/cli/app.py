@@ -1,0 +1,64 @@
+"""The commands, gathered into one program."""
+
+from typing import Annotated
+
+import typer
+
+import gpushift as gs
+from gpushift.cli import blur, track
+from gpushift.cli.errors import complain, explain
+from gpushift.cli.machine import print_info
+from gpushift.cli.options import AsJson
+
+# Plain help: Rich's would take longer to import than all the rest.
+app = typer.Typer(
+    rich_markup_mode=None,
+    add_completion=False,
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
+)
+
+
+@app.callback(invoke_without_command=True)
+def gpushift(
+    context: typer.Context,
+    version: Annotated[bool, typer.Option("--version", help="Show the version and exit.")] = False,
+) -> None:
+    """Mean shift, kernel density, blur and ranklets: from a file to a picture and a table.
+
+    \b
+    Examples:
+      gpushift segment scene.tif -o regions
+      gpushift track clip.mp4 --box dog=120,80,60,40 -o tracks
+      gpushift density sightings.csv --columns x,y -o map
+    """
+    if version or context.invoked_subcommand is None:
+        print(f"gpushift {gs.__version__}" if version else context.get_help())
+        raise typer.Exit
+
+
+def info(as_json: AsJson = False) -> None:
+    """Show the libraries and devices that gpushift finds.
+
+    \b
+    Example:
+      gpushift info --json
+    """
+    print_info(as_json=as_json)
+
+
+for command in (track.track, blur.blur, info):
+    app.command()(command)
+
+
+def run(arguments: list[str]) -> int:
+    """Run one command line, and return the exit status."""
+    try:
+        return typer.main.get_command(app).main(arguments, "gpushift", standalone_mode=False) or 0
+    except Exception as error:
+        if not hasattr(error, "format_message"):  # Typer exports no common class for its usage errors.
+            complain(explain(error))
+            return 1
+        context = getattr(error, "ctx", None)
+        message = " ".join(error.format_message().split())
+        complain(f"{message} (see {context.command_path if context else 'gpushift'} --help)")
+        return 2

@@ -1,0 +1,130 @@
+import csv
+import signal
+import tracemalloc
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import gpushift as gs
+from gpushift import io
+from gpushift.io import video as video_module
+from tests.io.clips import write_clip
+
+MILLISECONDS = [0, 30, 60, 200, 230, 260, 300, 500, 530, 560]
+
+
+def scene(number):
+    """A red square moves right, and a green one moves down."""
+    frame = np.random.default_rng(0).integers(60, 120, (81, 121, 3), np.uint8)
+    frame[20:36, 10 + 2 * number : 26 + 2 * number] = 230, 20, 20
+    frame[30 + number : 46 + number, 90:106] = 20, 230, 20
+    return frame
+
+
+@pytest.fixture(autouse=True)
+def clip(tmp_path):
+    return write_clip(tmp_path / "clip.mp4", [scene(number) for number in range(10)], MILLISECONDS)
+
+
+def rows(folder="out"):
+    with open(f"{folder}/tracks.csv", encoding="utf-8") as file:
+        return list(csv.DictReader(file))
+
+
+def frames(path):
+    with io.open_video(path) as video:
+        return list(video)
+
+
+def box(row):
+    return [float(row[name]) for name in ("x", "y", "width", "height")]
+
+
+def test_tracks_are_the_librarys_with_real_times_and_safe_names(gpushift):
+    gpushift("track clip.mp4 --box red=10,20,16,16 --box '=Zoë, 2=90,30,16,16' -o out --device cpu")
+    first, *rest = frames("clip.mp4")
+    tracker = gs.Tracker(first.pixels, boxes := [[10, 20, 16, 16], [90, 30, 16, 16]])
+    expected = np.vstack([boxes, *(tracker.update(frame.pixels).boxes for frame in rest)])
+    table = rows()
+    np.testing.assert_allclose([box(row) for row in table], expected, atol=0.006)
+    np.testing.assert_allclose([box(row)[:2] for row in table[-2:]], [[28, 20], [90, 39]], atol=4)
+    assert [(row["id"], row["name"], row["lost"]) for row in table[-2:]] == [
+        ("0", "red", "0"),
+        ("1", "'=Zoë, 2", "0"),
+    ]
+    assert [float(row["time"]) for row in table[::2]] == [time / 1000 for time in MILLISECONDS]
+
+    drawn = frames("out/tracks.mp4")
+    assert [frame.time for frame in drawn] == [time / 1000 for time in MILLISECONDS]
+    assert drawn[0].pixels.shape == (81, 121, 3)
+    np.testing.assert_allclose(drawn[0].pixels[36:38, 12:24].mean((0, 1)), (255, 214, 0), atol=40)
+
+
+def test_start_end_and_late_targets(gpushift):
+    gpushift("track clip.mp4 --box 90,35,16,16@5 --box 16,20,16,16 --start 3 --end 6 --no-video -o out")
+    assert [row["frame"] + row["name"][-1] for row in rows()] == ["30", "40", "50", "51", "60", "61"]
+    assert [path.name for path in Path("out").iterdir()] == ["tracks.csv"]
+
+
+def test_a_folder_of_deep_grey_frames(gpushift):
+    for number in range(4):
+        io.write_image(f"frames/{number}.tif", scene(number)[..., 0].astype(np.uint16) + 3000)
+    gpushift("track frames --box 10,20,16,16 --fps 2 -o out")
+    assert [float(row["time"]) for row in rows()] == [0, 0.5, 1, 1.5]
+    stretched = frames("out/tracks.mp4")[0].pixels
+    assert stretched[28, 18, 0] > 200 > 100 > stretched[70, 60, 0]
+
+
+def test_preview_needs_no_box(gpushift):
+    assert gpushift("track clip.mp4 --preview --start 2 -o out --json").results[0]["outputs"] == [
+        "out/preview-2.png"
+    ]
+    pixels = io.read_image("out/preview-2.png").colors.astype(int)
+    assert (pixels[..., 0] - pixels[..., 1] > 150).mean() > 0.01  # The red square.
+
+
+@pytest.mark.parametrize("kind", [signal.SIGINT, signal.SIGTERM])
+@pytest.mark.parametrize(("source", "status"), [("clip.mp4", 130), ("camera", 0)])
+def test_ctrl_c_keeps_all_that_was_tracked(gpushift, monkeypatch, kind, source, status):
+    update, calls = gs.Tracker.update, iter(range(100))
+
+    def interrupted(self, frame):
+        if next(calls) == 3:
+            signal.raise_signal(kind)
+        return update(self, frame)
+
+    monkeypatch.setattr(gs.Tracker, "update", interrupted)
+    monkeypatch.setattr(video_module, "_camera_input", lambda _: ("testsrc=size=64x48", "lavfi"))
+    before = signal.getsignal(kind)
+    gpushift(f"track {source} --box 10,20,16,16 -o out", status)
+    assert len(rows()) == len(frames("out/tracks.mp4")) == 5
+    assert signal.getsignal(kind) is before
+
+
+def test_memory_does_not_grow_with_the_length(gpushift, monkeypatch):
+    monkeypatch.setattr(video_module, "_camera_input", lambda _: ("testsrc=size=161x121", "lavfi"))
+    peaks = []
+    for end in (2, 20, 200):
+        tracemalloc.start()
+        gpushift(f"track camera --box 10,20,16,16 --end {end} -o out --overwrite")
+        peaks.append(tracemalloc.get_traced_memory()[1])
+        tracemalloc.stop()
+    assert peaks[2] - peaks[1] < 15 * 161 * 121 * 3
+
+
+@pytest.mark.parametrize(
+    ("options", "cause"),
+    [
+        ("", "--preview"),
+        ("--box 1,2,3", "give 4 numbers"),
+        ("--box 1,2,nan,4", "give 4 numbers"),
+        ("--box 500,2,3,4", "outside the 121x81 frame"),
+        ("--box 1,2,0,4", "no area"),
+        ("--box 1,2,3,4 --start 10", "ends before --start 10"),
+        ("--box 1,2,3,4@1 --start 2", "not between"),
+    ],
+)
+def test_bad_options_leave_nothing(gpushift, options, cause):
+    assert gpushift(f"track clip.mp4 {options} -o out", None).refused(cause)
+    assert not Path("out").exists()
