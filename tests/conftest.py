@@ -1,13 +1,37 @@
+import re
+
 import numpy as np
 import pytest
 from hypothesis import HealthCheck, settings
 
+from gpushift.backend.launcher import source_folder
 from tests import backends
+from tests.emulator.driver import executed
 
 settings.register_profile(
     "quick", max_examples=20, derandomize=True, deadline=None, suppress_health_check=list(HealthCheck)
 )
 settings.load_profile("quick")
+
+
+def pytest_addoption(parser):
+    parser.addoption("--every-kernel", action="store_true", help="fail if a CUDA kernel was never executed")
+
+
+@pytest.hookimpl(optionalhook=True)
+def pytest_testnodedown(node, error):
+    executed.update(getattr(node, "workeroutput", {}).get("executed", ()))
+
+
+def pytest_sessionfinish(session):
+    if hasattr(session.config, "workeroutput"):  # One of pytest-xdist's workers.
+        session.config.workeroutput["executed"] = sorted(executed)
+    elif session.config.getoption("every_kernel") and not backends.ON_GPU:
+        text = "".join(path.read_text() for path in source_folder().glob("*.cu*"))
+        text = re.sub(r"__launch_bounds__\((?:[^()]|\([^()]*\))*\)", "", text)
+        if idle := set(re.findall(r"__global__\s+void\s+(\w+)", text)) - executed:
+            print(f"\nNo test executed these kernels: {', '.join(sorted(idle))}")
+            session.exitstatus = pytest.ExitCode.TESTS_FAILED
 
 
 def pytest_generate_tests(metafunc):

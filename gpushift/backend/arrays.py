@@ -1,5 +1,6 @@
 """Array calls that the array API standard lacks, the same on every library."""
 
+from functools import cache
 from typing import Any
 
 import array_api_compat
@@ -19,7 +20,13 @@ def device(array: Array) -> Any:
 
 def dtype_name(array: Array) -> str:
     """The element type without its library: "uint8", "float32", "bool"."""
-    return array.dtype.name if isinstance(array.dtype, np.dtype) else str(array.dtype).rpartition(".")[2]
+    return _name_of(type(array), array.dtype)
+
+
+@cache
+def _name_of(array_type: type, dtype: Any) -> str:
+    # The array's type is in the key because libraries' dtypes must not be compared with each other.
+    return dtype.name if isinstance(dtype, np.dtype) else str(dtype).rpartition(".")[2]
 
 
 def is_floating(array: Array) -> bool:

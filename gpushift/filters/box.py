@@ -1,12 +1,19 @@
 """Box blur, and the Gaussian blur that iterated boxes approximate."""
 
 from collections.abc import Sequence
-from functools import partial
 from typing import Any
 
 import numpy as np
 
-from gpushift.backend.arrays import cast, dtype_name, moved_like, namespace, unwrapped, working_float
+from gpushift.backend.arrays import (
+    cast,
+    dtype_name,
+    moved_like,
+    namespace,
+    unwrapped,
+    widest_float,
+    working_float,
+)
 from gpushift.backend.autograd import linear
 from gpushift.backend.dispatch import accepts_dask
 from gpushift.backend.libraries import Array
@@ -146,7 +153,7 @@ def _blurred(
     elif valid is None and dtype_name(image) in _SWEPT_AS_THEY_ARE:
         result = _swept(image, sweeps, mode)
     else:
-        values = cast(image, working_float(image))
+        values = cast(image, widest_float(image) if "int" in dtype_name(image) else working_float(image))
         result = _swept(values, sweeps, mode) if valid is None else _masked(values, valid, sweeps, mode)
         result = result if image.dtype == xp.bool else _restored(result, image)
     if (missing := missing_in(given)) is not None:
@@ -160,8 +167,7 @@ def _result_type(array: Array) -> Any:
 
 
 def _swept(image: Array, sweeps: tuple[Sweep, ...], mode: str) -> Array:
-    forward, adjoint = (partial(run, sweeps=sweeps, mode=mode) for run in (run_sweeps, adjoint_sweeps))
-    return linear(image, forward, adjoint)
+    return linear(image, lambda x: run_sweeps(x, sweeps, mode), lambda x: adjoint_sweeps(x, sweeps, mode))
 
 
 def _masked(values: Array, valid: Array, sweeps: tuple[Sweep, ...], mode: str) -> Array:
@@ -182,6 +188,8 @@ def _restored(result: Array, image: Array) -> Array:
     xp = namespace(image)
     if "int" not in dtype_name(image):
         return cast(result, image.dtype)
+    # Devices add in different orders. Dropping the last bits first makes them round ties alike.
+    result = xp.round(result * 65536) / 65536
     limits = xp.iinfo(image.dtype)
     # The largest 64-bit integers round up, out of range, as floats.
     highest = float(limits.max) if limits.bits < 64 else float(np.nextafter(float(limits.max), 0))

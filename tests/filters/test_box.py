@@ -180,6 +180,13 @@ def test_masked_pixels_carry_no_weight(backend, rng, mode):
     np.testing.assert_allclose(result, ndimage.generic_filter(image, mean, (3, 3, 1), mode=mode), atol=1e-6)
 
 
+def test_masked_integers_round_ties_alike(backend, rng):
+    image, mask = rng.integers(0, 1 << 16, (30, 40), dtype=np.uint16), rng.random((30, 40)) < 0.6
+    sums, counts = (ndimage.correlate(x.astype(int), np.ones((5, 5), int)) for x in (image * mask, mask))
+    result = gs.box_blur(backend.array(image), 2, mask=backend.array(mask))
+    np.testing.assert_array_equal(backend.host(result), np.rint(sums / counts))
+
+
 def test_a_masked_array_keeps_its_mask():
     image = np.ma.masked_equal(np.array([[7, 7, 0, 7], [7, 0, 7, 7]], np.uint16), 0)
     result = gs.blur(image, 2)

@@ -21,10 +21,17 @@ def box_lines(
     outer, length, inner = lines.shape
     if length > _LONG_LINE and outer < LANES and inner < LANES:
         return _in_segments(lines, boxes, mode, arithmetic)
+    return _in_strips(lines, boxes, mode, arithmetic, overwrite)
+
+
+def _in_strips(
+    lines: np.ndarray, boxes: tuple[Box, ...], mode: str, arithmetic: Arithmetic, overwrite: bool
+) -> np.ndarray:
+    outer, length, inner = lines.shape
     reusable = overwrite and lines.dtype == arithmetic.result and lines.flags.c_contiguous
     out = lines if reusable else np.empty(lines.shape, arithmetic.result)
     source = read_only(lines)
-    counts, weights, borders, room = _tables(boxes, length, mode, arithmetic)
+    radii, weights, borders, room = _tables(boxes, length, mode, arithmetic)
     rounds = out.dtype.kind != "f"
     if inner < LANES:
         kernel, strips, groups = _along_rows, -(-outer // LANES), inner
@@ -33,9 +40,9 @@ def box_lines(
 
     def run(first: int, last: int) -> None:
         buffer = np.empty((room * groups + 1) * LANES, weights.dtype)
-        kernel(source, out, buffer, first, last, counts, weights, borders, arithmetic.whole, rounds)
+        kernel(source, out, buffer, first, last, radii, weights, borders, arithmetic.whole, rounds)
 
-    parallel(run, strips, 0.7 * lines.size)
+    parallel(run, strips, 0.7 * lines.size, pieces_per_worker=1 + min(lines.size >> 21, 3))
     return out
 
 
@@ -51,12 +58,12 @@ def _in_segments(lines: np.ndarray, boxes: tuple[Box, ...], mode: str, arithmeti
     batch = max(2 * LANES, (1 << 20) // (step * inner))
     for line in range(outer):
         for first in range(0, count, batch):
-            done = box_lines(segments[line, first : first + batch].copy(), boxes, mode, arithmetic, True)
+            done = _in_strips(segments[line, first : first + batch].copy(), boxes, mode, arithmetic, True)
             target = out[line, halo + first * step :][: len(done) * step]
             target.reshape(-1, step, inner)[:] = done[:, halo : halo + step]
     # Joined, the two ends meet the same borders as in the whole line.
     ends = np.concatenate([lines[:, : 2 * halo], lines[:, count * step :]], axis=1)
-    ends = box_lines(ends, boxes, mode, arithmetic) if ends.shape[1] <= _LONG_LINE else ends
+    ends = _in_strips(ends, boxes, mode, arithmetic, True)
     out[:, :halo], out[:, halo + count * step :] = ends[:, :halo], ends[:, 3 * halo :]
     return out
 
@@ -155,35 +162,63 @@ def _passes(
     borders: np.ndarray,
     whole: bool,
 ) -> None:
-    """All passes, in place, on the LANES lines whose position i is at `start + i * stride`.
-
-    The line is cut into blocks of one window's width. A window is a suffix of one block plus a
-    prefix of the next.
-    """
+    """All passes, in place, on the LANES lines whose position i is at `start + i * stride`."""
     zero = splat(buffer.dtype.type(0), LANES)
-    suffixes = start + (length + borders.shape[1]) * stride
+    spare = start + (length + borders.shape[1]) * stride
     for index in range(len(radii)):
         radius, weight, edge_weight = radii[index], weights[index, 0], weights[index, 1]
-        width = 2 * radius + 1
         for step in range(radius + 1):
             for side, target in ((0, -1 - step), (1, length + step)):
                 origin = borders[side, step]
                 value = zero if origin < 0 else load(buffer, start + origin * stride, LANES)
                 store(buffer, start + target * stride, value)
         start -= (radius + 1) * stride
-        for block in range(0, length, width):
-            here = start + block * stride
-            suffix = zero
-            for step in range(width, 0, -1):
-                suffix += load(buffer, here + step * stride, LANES)
-                store(buffer, suffixes + (step - 1) * stride, suffix)
-            prefix = zero
-            for step in range(min(width, length - block)):
-                ahead = load(buffer, here + (width + 1) * stride, LANES)
-                value = (load(buffer, suffixes + step * stride, LANES) + prefix) * weight
-                if edge_weight:
-                    edges = load(buffer, here, LANES) + ahead
-                    value = value + edges * edge_weight if whole else multiply_add(edges, edge_weight, value)
-                store(buffer, here, rint(value) if whole else value)
-                prefix += ahead
-                here += stride
+        if whole:
+            _running_pass(buffer, start, stride, length, 2 * radius + 1, weight, edge_weight)
+        else:
+            _block_pass(buffer, start, stride, length, 2 * radius + 1, weight, edge_weight, spare)
+
+
+@inline
+def _running_pass(
+    buffer: np.ndarray, here: int, stride: int, length: int, width: int, weight: float, edge_weight: float
+) -> None:
+    """Sums of whole numbers are exact, so what leaves the window can be subtracted."""
+    total = splat(buffer.dtype.type(0), LANES)
+    for step in range(1, width + 1):
+        total += load(buffer, here + step * stride, LANES)
+    behind = load(buffer, here, LANES)
+    for _ in range(length):
+        ahead = load(buffer, here + (width + 1) * stride, LANES)
+        store(buffer, here, rint(total * weight + (behind + ahead) * edge_weight))
+        here += stride
+        behind = load(buffer, here, LANES)
+        total += ahead - behind
+
+
+@inline
+def _block_pass(
+    buffer: np.ndarray,
+    here: int,
+    stride: int,
+    length: int,
+    width: int,
+    weight: float,
+    edge_weight: float,
+    spare: int,
+) -> None:
+    """In blocks of one window's width, a window is a suffix of one block plus a prefix of the next."""
+    zero = splat(buffer.dtype.type(0), LANES)
+    for block in range(0, length, width):
+        suffix = prefix = zero
+        for step in range(width, 0, -1):
+            suffix += load(buffer, here + step * stride, LANES)
+            store(buffer, spare + (step - 1) * stride, suffix)
+        for step in range(min(width, length - block)):
+            ahead = load(buffer, here + (width + 1) * stride, LANES)
+            value = (load(buffer, spare + step * stride, LANES) + prefix) * weight
+            if edge_weight:
+                value = multiply_add(load(buffer, here, LANES) + ahead, edge_weight, value)
+            store(buffer, here, value)
+            prefix += ahead
+            here += stride

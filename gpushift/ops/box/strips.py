@@ -5,10 +5,11 @@ from typing import Any
 import numpy as np
 
 from gpushift.backend.jit import inline, jit
-from gpushift.backend.simd import convert, load, rint, shuffler, store
+from gpushift.backend.simd import convert, load, prefetch, rint, shuffler, store
 
 LANES = 16
-GROUPS = 2  # Columns are copied this many times LANES at once, to use whole cache lines.
+GROUPS = 4  # Columns are copied this many times LANES at once, to use whole cache lines.
+_ROWS_AHEAD = 16  # The CPU cannot foresee a walk down columns.
 
 _low_singles = shuffler([0, 8, 1, 9, 4, 12, 5, 13])
 _high_singles = shuffler([2, 10, 3, 11, 6, 14, 7, 15])
@@ -100,7 +101,9 @@ def read_columns(
     groups, rest = divmod(width, LANES)
     for y in range(length):
         index, place = (plane * length + y) * inner + column, start + y * LANES
+        prefetch(source, index + _ROWS_AHEAD * inner + width - 1)
         for group in range(groups):
+            prefetch(source, index + _ROWS_AHEAD * inner + group * LANES)
             value = convert(load(source, index + group * LANES, LANES), buffer.dtype)
             store(buffer, place + group * spacing, value * scale)
         for k in range(LANES if rest else 0):
@@ -123,7 +126,9 @@ def write_columns(
     groups, rest = divmod(width, LANES)
     for y in range(length):
         index = (plane * length + y) * inner + column
+        prefetch(out, index + _ROWS_AHEAD * inner + width - 1)
         for group in range(groups):
+            prefetch(out, index + _ROWS_AHEAD * inner + group * LANES)
             _put(out, index + group * LANES, load(buffer, y * LANES + group * spacing, LANES) * scale, rounds)
         for k in range(rest):
             value = buffer[y * LANES + groups * spacing + k] * scale
