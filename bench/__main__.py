@@ -1,19 +1,17 @@
 """Time gpushift beside its peers, and save the figures in bench/results/."""
 
 import argparse
-import pkgutil
 from importlib import import_module
 from pathlib import Path
 
 import gpushift as gs
 from bench import cases, results, tables
-from bench.timing import Setting, measure
+from bench.timing import Setting, bandwidth, measure
 
 
 def main() -> None:
-    known = [module.name for module in pkgutil.iter_modules(cases.__path__)]
     parser = argparse.ArgumentParser(prog="python -m bench", description=__doc__)
-    parser.add_argument("topics", nargs="*", help=f"any of {', '.join(known)} (default: all)")
+    parser.add_argument("topics", nargs="*", help=f"any of {', '.join(cases.topics())} (default: all)")
     parser.add_argument("--device", choices=["auto", "cpu", "cuda"], default="auto")
     parser.add_argument("--library", choices=["torch", "portable"], help="default: NumPy or CuPy")
     parser.add_argument("--data", type=Path, help="the folder of real photos and videos")
@@ -28,18 +26,20 @@ def main() -> None:
     on_gpu = options.device == "cuda" or (options.device == "auto" and gs.info()["gpus"])
     library = options.library or ("cupy" if on_gpu else "numpy")
     setting = Setting("cuda" if on_gpu else "cpu", library, options.quick, options.data)
-    for topic in options.topics or known:
+    copy_rate = bandwidth(setting)
+    for topic in options.topics or cases.topics(on_gpu):
         print(f"\n{topic}\n\n{tables.HEADER}")
         measured = []
         with gs.config(kernels="off" if library == "portable" else "require"):
             for case in import_module(f"bench.cases.{topic}").cases(setting):
                 if options.only in case.name:
                     measured.append(measure(case, setting, 0.001 if options.quick else options.seconds))
+                    measured[-1]["floor_ms"] = case.floor_bytes and round(case.floor_bytes / copy_rate, 4)
                     print(tables.row(measured[-1]), flush=True)
-        if not (options.quick or options.only):
+        if measured and not (options.quick or options.only):
             one_thread = "1thread" if gs.info()["workers"] == 1 else None
             parts = [topic, "gpu" if on_gpu else "cpu", options.library, one_thread]
-            results.save("-".join(filter(None, parts)), {"cases": measured})
+            results.save("-".join(filter(None, parts)), {"copy_bytes_per_ms": copy_rate, "cases": measured})
     return None
 
 

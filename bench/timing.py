@@ -77,8 +77,15 @@ def measure(case: Case, setting: Setting, seconds: float) -> dict[str, Any]:
         "ratio": fastest and round(fastest / ours["median_ms"], 2),
         "target_ratio": case.target_ratio,
         "target_ms": case.target_ms,
-        "floor_bytes": case.floor_bytes,
     }
+
+
+def bandwidth(setting: Setting) -> int:
+    """Bytes read and written in a millisecond by a plain copy, from which each job's floor follows."""
+    host = np.ones(1 << 16 if setting.quick else 1 << 26, np.float32)
+    source, target = setting.array(host), setting.array(host.copy())
+    copy = measure(Case("copy", lambda: target.__setitem__(..., source)), setting, 0.05)
+    return round(2 * host.nbytes / copy["gpushift"]["median_ms"])
 
 
 def _summary(seconds: list[float], scale: float) -> dict[str, Any]:

@@ -1,5 +1,6 @@
 """The kinds of array that one test body runs on."""
 
+import os
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cache
@@ -80,6 +81,8 @@ def use(name):
     elif name == "cupy":
         import cupy
 
+        if os.environ.get("GPUSHIFT_TEST_POOL") == "0":
+            cupy.cuda.set_allocator(None)
         with cupy.cuda.Stream(non_blocking=True), gs.config(kernels="require"):
             yield Backend(name, cupy.zeros(1))
     else:
@@ -95,7 +98,13 @@ def _use_torch(name):
         with _emulated(torch.Tensor, memory.EmulatedTorch, _driver(True)):
             yield Backend(name, torch.zeros(1), _driver(True))
     elif name == "torch-cuda":
-        with torch.cuda.stream(torch.cuda.Stream()), gs.config(kernels="require"):
+        # Held to an older card's shared memory, while the CuPy tests use all that this one has.
+        older = launcher._limits(launcher.load_cupy(), 0)._replace(shared_bytes=64 * 1024)
+        with (
+            torch.cuda.stream(torch.cuda.Stream()),
+            mock.patch.object(launcher, "_limits", return_value=older),
+            gs.config(kernels="require"),
+        ):
             yield Backend(name, torch.zeros(1, device="cuda"))
     else:
         with gs.config(kernels={"torch": "require", "torch-portable": "off"}[name]):
