@@ -1,0 +1,179 @@
+"""The mean-shift filter on the CPU: sixteen columns of a window at a time, in the planes' own type."""
+
+import math
+from typing import Any
+
+import numpy as np
+from numba import carray, types
+from numba.core import cgutils
+from numba.extending import intrinsic
+
+from gpushift.backend import simd
+from gpushift.backend.jit import inline, jit
+from gpushift.backend.threads import parallel
+from gpushift.ops.joint_shift.portable import MISSING_CODE, Window
+
+_LANES = 16
+_MOST_UNROLLED = 4  # Channels whose sums stay in registers.
+_REGISTER_VALUES = 2 * _MOST_UNROLLED * _LANES
+_MOST_ROWS = 63  # Past this, the lanes' sum of row numbers would overflow int16.
+_RUN = 256  # Pixels that take a step in turn, so that one's division overlaps the next one's window.
+
+
+def joint_shift(planes: np.ndarray, window: Window, with_positions: bool) -> tuple[Any, Any]:
+    batch, channels, *shape = planes.shape
+    number = planes.dtype.type
+    values = np.concatenate([planes.reshape(-1), np.zeros(_LANES, number)])  # The last load overhangs.
+    colors = planes.copy()
+    positions = np.empty((batch, 3, *shape) if with_positions else 0, np.int32)
+    rows = min(_MOST_ROWS, 2**15 // (_LANES * window.too_far + 1)) if number is np.int16 else _MOST_ROWS
+    missing = MISSING_CODE if number is np.int16 else math.nan
+    unrolled = (0,) * channels if channels <= _MOST_UNROLLED else ()
+    rule = (
+        number(window.limit),
+        number(window.too_far),
+        number(missing),
+        rows,
+        window.max_iter,
+        window.whole,
+    )
+    geometry = (planes.shape, np.array(window.reach), window.origin)
+    runs = batch * shape[0] * shape[1] * -(-shape[2] // _RUN)
+    taps = math.prod(2 * max(pair) + 1 for pair in window.reach)
+
+    def shift(start: int, stop: int) -> None:
+        _shift(values, unrolled, geometry, rule, colors.reshape(-1), positions.reshape(-1), start, stop)
+
+    parallel(shift, runs, planes.size * (20 + taps / 5), pieces_per_worker=8)
+    return colors, positions if with_positions else None
+
+
+@intrinsic
+def _on_stack(typer: Any, like: Any) -> Any:
+    """Room that LLVM can turn into registers, which it never does with an allocated array."""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return cgutils.alloca_once(builder, context.get_data_type(like.dtype), size=_REGISTER_VALUES)
+
+    return types.CPointer(like.dtype)(like), emit
+
+
+@inline
+def _add_strip(values, corner, strides, channels, rows, limits, too_far, vectors):  # type: ignore[no-untyped-def]
+    """Go down a strip of the window. `vectors` has each channel's centre, then gets its summed differences.
+
+    Returns each lane's count, and the sum of those counts after each row.
+    """
+    plane, width = strides
+    counts = running = zero = limits - limits
+    for channel in range(channels):
+        simd.store(vectors, (2 * channel + 1) * _LANES, zero)
+    for row in range(rows):
+        at = corner + row * width
+        distance = zero
+        for channel in range(channels):
+            difference = _difference(values, at + channel * plane, vectors, channel, too_far)
+            distance += difference * difference
+        near = distance <= limits
+        for channel in range(channels):
+            difference = _difference(values, at + channel * plane, vectors, channel, too_far)
+            slot = (2 * channel + 1) * _LANES
+            simd.store(vectors, slot, simd.load(vectors, slot, _LANES) + simd.where(near, difference, zero))
+        counts += simd.where(near, zero + 1, zero)
+        running += counts
+    return counts, running
+
+
+@inline
+def _difference(values, at, vectors, channel, too_far):  # type: ignore[no-untyped-def]
+    """Clamped, so that its square fits. NaN becomes `too_far`."""
+    difference = simd.load(values, at, _LANES) - simd.load(vectors, 2 * channel * _LANES, _LANES)
+    return simd.maximum(simd.minimum(difference, too_far), -too_far)
+
+
+@inline
+def _span(place, axis, reach, origin, length):  # type: ignore[no-untyped-def]
+    radius = reach[axis, np.uintp((place + origin[axis]) & 1)]
+    return max(place - radius, 0), min(place + radius + 1, length)
+
+
+@inline
+def _mean_place(total, count, share, origin):  # type: ignore[no-untyped-def]
+    return int(np.rint((total + count * origin) * share)) - origin
+
+
+@jit
+def _shift(values, unrolled, geometry, rule, colors, positions, start, stop):  # type: ignore[no-untyped-def]
+    (_, channels, depth, height, width), reach, origin = geometry
+    limit, too_far, missing, most_rows, max_iter, whole = rule
+    spacious = np.empty(2 * channels * _LANES, values.dtype)
+    vectors = carray(_on_stack(values), _REGISTER_VALUES) if len(unrolled) else spacious
+    channels = len(unrolled) if len(unrolled) else channels
+    plane, runs_in_row = depth * height * width, -(-width // _RUN)
+    for lane in range(_LANES):
+        spacious[lane] = lane
+    lanes = simd.load(spacious, 0, _LANES)
+    sums, moving, places = np.empty(channels), np.empty(_RUN, np.uintp), np.empty((_RUN, 3), np.intp)
+    for run in range(start, stop):
+        line, first_x = run // runs_in_row, run % runs_in_row * _RUN
+        image, line = divmod(line, depth * height)
+        first, length = image * channels * plane, min(_RUN, width - first_x)
+        own = first + line * width + first_x
+        still_moving = 0
+        for i in range(length):
+            places[i, 0], places[i, 1], places[i, 2] = line // height, line % height, first_x + i
+            moving[still_moving] = i
+            still_moving += values[own + i] != missing
+        for _ in range(max_iter):
+            were_moving, still_moving = still_moving, 0
+            for turn in range(were_moving):
+                pixel = moving[turn]
+                z, y, x = places[pixel, 0], places[pixel, 1], places[pixel, 2]
+                front, back = _span(z, 0, reach, origin, depth)
+                top, bottom = _span(y, 1, reach, origin, height)
+                left, right = _span(x, 2, reach, origin, width)
+                for channel in range(channels):
+                    center = colors[np.uintp(own + channel * plane) + pixel]
+                    simd.store(vectors, 2 * channel * _LANES, simd.splat(center, _LANES))
+                    sums[channel] = 0
+                count = sum_z = sum_y = sum_x = 0
+                layer, row, column = front, top, left
+                while layer < back:
+                    rows = min(most_rows, bottom - row)
+                    limits = simd.where(lanes < right - column, simd.splat(limit, _LANES), -1)
+                    corner = first + (layer * height + row) * width + column
+                    counts, running = _add_strip(
+                        values, corner, (plane, width), channels, rows, limits, too_far, vectors
+                    )
+                    found = int(simd.total(counts))
+                    count += found
+                    sum_z += found * layer
+                    sum_y += found * (row + rows) - int(simd.total(running))
+                    sum_x += found * column + int(simd.total(counts * lanes))
+                    for channel in range(channels):
+                        sums[channel] += simd.total(simd.load(vectors, (2 * channel + 1) * _LANES, _LANES))
+                    column += _LANES
+                    if column >= right:
+                        column, row = left, row + rows
+                        if row == bottom:
+                            row, layer = top, layer + 1
+                if count == 0:
+                    continue
+                share, recolored = 1 / count, False
+                for channel in range(channels):
+                    at = np.uintp(own + channel * plane) + pixel
+                    old = colors[at]
+                    if whole:
+                        colors[at] = np.rint((np.float64(old) * count + sums[channel]) * share)
+                    else:
+                        colors[at] = old + sums[channel] * share
+                    recolored |= colors[at] != old
+                new_z = _mean_place(sum_z, count, share, origin[0])
+                new_y = _mean_place(sum_y, count, share, origin[1])
+                new_x = _mean_place(sum_x, count, share, origin[2])
+                places[pixel, 0], places[pixel, 1], places[pixel, 2] = new_z, new_y, new_x
+                moving[np.uintp(still_moving)] = pixel
+                still_moving += abs(new_z - z) + abs(new_y - y) + abs(new_x - x) + recolored > 1
+        for axis in range(3 if positions.size else 0):
+            for i in range(length):
+                positions[(image * 3 + axis) * plane + line * width + first_x + i] = places[i, axis]

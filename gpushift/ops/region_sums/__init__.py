@@ -1,0 +1,9 @@
+"""Sums over the regions of a label image, and along the borders between them."""
+
+from gpushift.backend.dispatch import op
+from gpushift.ops.region_sums import portable
+
+__all__ = ["border_sums", "region_sums"]
+
+border_sums = op(portable.border_sums)
+region_sums = op(portable.region_sums)

@@ -1,0 +1,201 @@
+"""From an image's own values to codes: whole numbers on the scale of an 8-bit photo.
+
+Everything after this step is integer arithmetic with fixed constants, which is why one set of defaults
+serves every kind of image, and why every device gives the same labels.
+"""
+
+import math
+from functools import cache
+from typing import NamedTuple
+
+import numpy as np
+
+from gpushift.backend.arrays import cast, dtype_name, moved_like, namespace, to_host, working_float
+from gpushift.backend.libraries import Array
+from gpushift.ops.joint_shift import LARGEST_CODE
+
+_SAMPLE_PIXELS = 2**13
+_SPREAD_CODES = 255  # What a band's bulk spans, unless it is noisy.
+_NOISE_CODES = 5  # The most that neighbours typically differ by.
+_GAP_CODES = 256  # What a wide empty range of values shrinks to.
+_TAIL_CODES = 512  # The room for rare values beyond the bulk.
+_MOST_GAPS = 7
+_QUANTILES = 256
+
+_SHADES = 255 * 16  # Of sRGB, so that 8-bit values fall on whole shades.
+_LINEAR_BITS = 16
+# sRGB's primaries in XYZ, each row divided by the D65 white's.
+_TO_XYZ = np.array([[0.4124, 0.3576, 0.1805], [0.2126, 0.7152, 0.0722], [0.0193, 0.1192, 0.9505]])
+_TO_XYZ /= _TO_XYZ.sum(axis=1, keepdims=True)
+
+
+class Band(NamedTuple):
+    """A code is the length of the `ranges` that lies below the value, in `step`s."""
+
+    step: float
+    ranges: tuple[tuple[float, float], ...]
+
+
+class Coding(NamedTuple):
+    white: float | None  # For RGB, the value of white. None for other data.
+    bands: tuple[Band, ...]  # For other data.
+    unit: float  # The distance in codes that matters as much as one level of a photo.
+
+
+class Survey(NamedTuple):
+    """What the choice of a coding needs to know of the whole image, as float64 on the host."""
+
+    pairs: np.ndarray  # (2, channels, n): pixels and their neighbours, none of them missing.
+    low: np.ndarray  # Of each channel.
+    high: np.ndarray
+
+
+def survey(planes: Array, present: Array | None) -> Survey:
+    """Sample (channels, z, y, x) planes on a lattice, and find their extremes."""
+    xp, (channels, *shape) = namespace(planes), planes.shape
+    values = xp.reshape(planes, (channels, -1))
+    pixels = moved_like(sample_pixels(tuple(shape)).reshape(-1), planes)
+    if dtype_name(planes) != "uint8":
+        values = cast(values, working_float(values))
+    sample = to_host(xp.take(values, pixels, axis=1)).astype(float)  # synchronize
+    pairs = sample.reshape(channels, 2, -1).swapaxes(0, 1)
+    if present is not None:
+        present = xp.reshape(present, (-1,))
+        pairs = pairs[..., to_host(xp.take(present, pixels)).reshape(2, -1).all(axis=0)]  # synchronize
+        values = values[:, present] if xp is np else xp.take(values, xp.nonzero(present)[0], axis=1)
+    bands = xp.unstack(values)
+    extremes = xp.stack([extreme(band) for extreme in (xp.min, xp.max) for band in bands])
+    low, high = to_host(extremes).astype(float).reshape(2, -1)  # synchronize
+    return Survey(pairs, low, high)
+
+
+def sample_pixels(shape: tuple[int, ...]) -> np.ndarray:
+    """Flat indices, (2, n): well-spread pixels, and a neighbour of each along the longest axis."""
+    size, axis = math.prod(shape), int(np.argmax(shape))
+    if size <= _SAMPLE_PIXELS:
+        first = np.arange(size)
+    else:  # A golden-ratio offset within each stretch cannot fall in step with rows or stripes.
+        turns = np.arange(_SAMPLE_PIXELS)
+        first = ((turns + turns * (math.sqrt(5) - 1) / 2 % 1) * (size / _SAMPLE_PIXELS)).astype(np.int64)
+    stride = math.prod(shape[axis + 1 :]) * (size > 1)
+    last = first // max(stride, 1) % shape[axis] == shape[axis] - 1
+    return np.stack([first, first + np.where(last, -stride, stride)])
+
+
+def choose_coding(found: Survey, dtype: str, color_space: str, finest: float) -> Coding:
+    """`finest` is the largest step that a band may have, where the user has set a colour radius."""
+    white = _white(found, dtype, color_space)
+    if white is not None:
+        lab = _lab_codes(np.moveaxis(found.pairs, 1, 0), white).astype(float)
+        steps = [_measure(pairs, pairs.min(), pairs.max()).step for pairs in lab if pairs.size]
+        return Coding(white, (), min(1.0, max(1 / 16, 2 * max(steps, default=1))))
+    bands = [_measure(found.pairs[:, k], found.low[k], found.high[k]) for k in range(len(found.low))]
+    if math.isfinite(finest):  # The radius is a distance in the image's units, so bands share one step.
+        widest = max(sum(high - low for low, high in band.ranges) for band in bands)
+        step = max(min(finest, max(band.step for band in bands) or finest), widest / LARGEST_CODE)
+        return Coding(None, tuple(band._replace(step=step) for band in bands), 1.0)
+    return Coding(None, tuple(bands), math.sqrt(max(1, sum(band.step > 0 for band in bands))))
+
+
+def _white(found: Survey, dtype: str, color_space: str) -> float | None:
+    """The value of white, if the image is to be taken as RGB."""
+    channels = len(found.low)
+    if color_space == "rgb" and channels not in (3, 4):
+        raise ValueError(f"color_space='rgb' needs 3 channels, or 4 with alpha, not {channels}")
+    if color_space == "bands" or channels not in (3, 4):
+        return None
+    if dtype == "uint8":
+        return 255.0
+    low, high = found.low[:3].min(), found.high[:3].max()
+    # Resampling overshoots a little.
+    white = next((top for top in (1.0, 255.0, 65535.0) if high <= 1.1 * top), high)
+    if color_space == "rgb":
+        return white
+    bulk = np.ptp(np.quantile(found.pairs[0, :3], [0.005, 0.995])) if found.pairs.size else 0
+    fills_its_range = high <= 1.1 * 65535 and low >= -0.1 * white and bulk > white / 3
+    return white if fills_its_range else None
+
+
+def _measure(pairs: np.ndarray, low: float, high: float) -> Band:
+    """Choose a band's step from its spread and its noise. A constant band's is 0."""
+    if low == high:
+        return Band(0.0, ())
+    levels, noise = np.array([low, high]), 0.0
+    if pairs.size:
+        values, differences = np.sort(pairs[0]), np.sort(np.abs(pairs[0] - pairs[1]))
+        noise = np.minimum(differences, differences[len(differences) * 9 // 10]).mean()
+        quantiles = values[np.arange(1, _QUANTILES) * len(values) // _QUANTILES]
+        levels = quantiles if quantiles[0] < quantiles[-1] else levels
+    # A jump that is wider than all the rest of the spread would hide every faint edge: leave it out.
+    widths = np.diff(levels)
+    order = np.argsort(-widths, kind="stable")
+    rest = np.cumsum(widths[order][::-1])[::-1]
+    rounding = 1e-7 * min(rest[0], abs(levels[len(levels) // 2]))
+    gaps = max(
+        k
+        for k in range(min(_MOST_GAPS + 1, len(rest)))
+        if k == 0 or widths[order[k - 1]] > rest[k] > rounding
+    )
+    step = max(rest[gaps] / _SPREAD_CODES, noise / _NOISE_CODES)
+    ends = [max(low, levels[0] - _TAIL_CODES * step)]
+    for gap in sorted(order[:gaps]):
+        if widths[gap] > _GAP_CODES * step:
+            ends += [levels[gap] + _GAP_CODES / 2 * step, levels[gap + 1] - _GAP_CODES / 2 * step]
+    ends.append(min(high, levels[-1] + _TAIL_CODES * step))
+    return Band(float(step), tuple(zip(map(float, ends[::2]), map(float, ends[1::2]), strict=True)))
+
+
+def encode(planes: Array, present: Array | None, coding: Coding) -> Array:
+    """(channels, z, y, x) planes as int16 codes. Those of missing pixels mean nothing."""
+    xp = namespace(planes)
+    if present is not None and dtype_name(planes) != "uint8":
+        planes = xp.where(present, cast(planes, working_float(planes)), 0.0)
+    if coding.white is not None:
+        return _lab_codes(planes, coding.white)
+    varying = [k for k, band in enumerate(coding.bands) if band.ranges]
+    codes = [_band_codes(planes[k, ...], coding.bands[k]) for k in varying]
+    return xp.stack(codes) if codes else xp.zeros_like(planes[:1, ...], dtype=xp.int16)
+
+
+def _band_codes(plane: Array, band: Band) -> Array:
+    xp = namespace(plane)
+    plane = cast(plane, working_float(plane))
+    # Rounded to the plane's type here, so that no library rounds them in a way of its own.
+    ranges = np.array(band.ranges, dtype_name(plane)).tolist()
+    length = sum(xp.clip(plane, low, high) - low for low, high in ranges)
+    step = moved_like(np.array([band.step], dtype_name(plane)), plane)
+    return cast(xp.clip(xp.round(length / step), 0, LARGEST_CODE), xp.int16)
+
+
+@cache
+def _lab_tables() -> tuple[np.ndarray, np.ndarray]:
+    """sRGB's shades in linear light, and CIELAB's cube root of that light, both in fixed point."""
+    shade, top = np.arange(_SHADES + 1) / _SHADES, 2**_LINEAR_BITS
+    linear = np.where(shade <= 0.04045, shade / 12.92, ((shade + 0.055) / 1.055) ** 2.4)
+    light = np.arange(top + 1) / top
+    root = np.where(light > (6 / 29) ** 3, np.cbrt(light), light * (29 / 6) ** 2 / 3 + 4 / 29)
+    return np.rint(linear * top).astype(np.int32), np.rint(root * top).astype(np.int32)
+
+
+def _lab_codes(planes: Array, white: float) -> Array:
+    """8-bit CIELAB: 2.55 L, a + 128 and b + 128. A fourth channel follows them, from 0 to 255."""
+    xp = namespace(planes)
+    linear, root = (moved_like(table, planes) for table in _lab_tables())
+
+    def shades(plane: Array) -> Array:
+        if dtype_name(plane) == "uint8":
+            return cast(xp.reshape(plane, (-1,)), xp.int32) * (_SHADES // 255)
+        scaled = xp.clip(cast(xp.reshape(plane, (-1,)), working_float(plane)), 0, white) * (_SHADES / white)
+        return cast(xp.round(scaled), xp.int32)
+
+    red, green, blue = (xp.take(linear, shades(planes[k, ...])) for k in range(3))
+    rows = np.diff(np.rint(np.cumsum(_TO_XYZ, axis=1) * 2**14), prepend=0).astype(int).tolist()
+    x, y, z = (xp.take(root, (red * r + green * g + blue * b) >> 14) for r, g, b in rows)
+    one = 2**_LINEAR_BITS
+    codes = [
+        cast((y * 2958 - 403 * one) // (10 * one), xp.int16),  # 2.55 (116 y − 16) + 0.5
+        cast(((x - y) * 500 + 257 * one // 2) >> _LINEAR_BITS, xp.int16),
+        cast(((y - z) * 200 + 257 * one // 2) >> _LINEAR_BITS, xp.int16),
+    ]
+    codes += [cast(shades(planes[k, ...]) // (_SHADES // 255), xp.int16) for k in range(3, planes.shape[0])]
+    return xp.reshape(xp.stack(codes), tuple(planes.shape))

@@ -1,0 +1,179 @@
+"""The merge rule. It sees the graph of fragments alone and runs on the host, whatever the device."""
+
+import math
+
+import numpy as np
+
+from gpushift.backend.jit import inline, jit
+
+# Columns of a region's sums. Its colours follow.
+_AREA, _PERIMETER, _SQUARES, _TEXTURE = range(4)
+# Columns of a border's sums.
+_LENGTH, _RELIEF, _STEP = range(3)
+
+_SHARE_A_ROUND = 0.25
+_MUCH_LARGER = 8
+P = np.array([18.0, 50.0, 1.3, 3.0, 1.0, 2.0, 0.5, 0.5, 0.0, 5.0, 0.0, 1.0])
+
+
+def merge(
+    sums: np.ndarray,
+    ends: np.ndarray,
+    borders: np.ndarray,
+    *,
+    threshold: float,
+    n_regions: int | None,
+    min_size: int,
+) -> tuple[np.ndarray, int]:
+    """Each fragment's region, numbered largest first and then by first fragment, and how many there are.
+
+    Borders go, cheapest first, up to the threshold or else down to `n_regions`. So do those of regions
+    below `min_size`. The arrays are as `in_levels` gives them.
+    """
+    forest = _Forest(sums, ends, borders)
+    if n_regions is None:
+        forest.merge(threshold=threshold)
+    forest.merge(below=min_size)
+    if n_regions is not None:
+        forest.merge(down_to=n_regions)
+    return forest.numbered()
+
+
+class _Forest:
+    """Regions as trees of fragments. A root holds its region's sums."""
+
+    def __init__(self, sums: np.ndarray, ends: np.ndarray, borders: np.ndarray) -> None:
+        self.count = len(sums)
+        self.parent = np.arange(self.count)
+        self.ends, self.borders = ends.copy(), borders.copy()
+        area, colors = sums[:, 0], sums[:, 2:]
+        perimeter = np.bincount(ends.reshape(-1), np.repeat(borders[:, _LENGTH], 2), self.count)
+        self.regions = np.column_stack([area, perimeter, (colors**2).sum(axis=1) / area, sums[:, 1:]])
+        self.traits = np.empty_like(self.regions)
+        _describe(self.regions, self.traits, self.parent)
+
+    def merge(self, *, threshold: float = math.inf, below: float = math.inf, down_to: int = 1) -> None:
+        """Take a share of the borders at a time: a priority queue would reprice a hub's at every merge."""
+        while self.count > down_to and len(self.ends):
+            costs = _price(self.traits, self.ends, self.borders, float(below), P)
+            allowed = int(np.count_nonzero(costs < threshold))
+            if not allowed:
+                return
+            rank = min(int(len(costs) * _SHARE_A_ROUND), allowed - 1)
+            cheap = np.flatnonzero(costs <= np.partition(costs, rank)[rank])
+            order = cheap[np.argsort(costs[cheap], kind="stable")]
+            grown = _unite(self.regions, self.parent, self.ends, order, self.count - down_to)
+            self.count -= len(grown)
+            kept = _contract(self.regions, self.parent, self.ends, self.borders)
+            _describe(self.regions, self.traits, grown)
+            self.ends, self.borders = self.ends[:kept], self.borders[:kept]
+
+    def numbered(self) -> tuple[np.ndarray, int]:
+        root = self.parent
+        while not np.array_equal(above := root[root], root):
+            root = above
+        roots = np.flatnonzero(root == np.arange(len(root)))  # Each is its region's first fragment.
+        number = np.empty(len(root), np.int32)
+        number[roots[np.argsort(-self.regions[roots, _AREA], kind="stable")]] = np.arange(len(roots))
+        return number[root], len(roots)
+
+
+@jit
+def _describe(regions, traits, changed):  # type: ignore[no-untyped-def]
+    """Turn sums into what the cost compares: the spread of the fragments' colours, texture, mean colour."""
+    for region in changed:
+        area = regions[region, _AREA]
+        variance = regions[region, _SQUARES] / area
+        for column in range(_TEXTURE + 1, regions.shape[1]):
+            traits[region, column] = regions[region, column] / area
+            variance -= traits[region, column] ** 2
+        traits[region, _AREA], traits[region, _PERIMETER] = area, regions[region, _PERIMETER]
+        traits[region, _SQUARES] = math.sqrt(max(variance, 0.0))
+        traits[region, _TEXTURE] = regions[region, _TEXTURE] / area
+
+
+@jit
+def _price(traits, ends, borders, below, p):  # type: ignore[no-untyped-def]
+    costs = np.empty(len(ends))
+    for border in range(len(ends)):
+        first, second = ends[border, 0], ends[border, 1]
+        a, b = traits[first, _AREA], traits[second, _AREA]
+        if min(a, b) >= below:
+            costs[border] = np.inf
+            continue
+        length = borders[border, _LENGTH]
+        distance = (
+            p[1] * math.log((traits[first, _TEXTURE] + p[2]) / (traits[second, _TEXTURE] + p[2]))
+        ) ** 2
+        for column in range(_TEXTURE + 1, traits.shape[1]):
+            distance += (traits[first, column] - traits[second, column]) ** 2
+        s = math.log(math.sqrt(distance) + p[0]) + p[3] * math.log(borders[border, _RELIEF] / length + 0.02)
+        s += p[4] * math.log(borders[border, _STEP] / length + p[5])
+        s += p[6] * math.log(min(traits[first, _PERIMETER], traits[second, _PERIMETER]) / length)
+        s += p[7] * math.log(a * b / (a + b))
+        s -= p[8] * math.log((traits[first, _SQUARES] * a + traits[second, _SQUARES] * b) / (a + b) + p[9])
+        s += p[10] * math.log(min(p[11], min(a, b) / length))
+        costs[border] = s
+    return costs
+
+
+@inline
+def _find(parent, region):  # type: ignore[no-untyped-def]
+    while parent[region] != region:
+        parent[region] = parent[parent[region]]
+        region = parent[region]
+    return region
+
+
+@jit
+def _unite(regions, parent, ends, order, most):  # type: ignore[no-untyped-def]
+    """Remove up to `most` of the borders in `order`, and return the regions that grew.
+
+    A merge makes its region's other costs stale, so that region waits for the next round, unless it is
+    so much larger than a neighbour that it has hardly changed.
+    """
+    changed, grown, merges = np.zeros(len(parent), np.bool_), np.empty(len(order), np.intp), 0
+    for border in order:
+        small, large = _find(parent, ends[border, 0]), _find(parent, ends[border, 1])
+        if regions[small, _AREA] > regions[large, _AREA]:
+            small, large = large, small
+        if changed[small] or (
+            changed[large] and regions[large, _AREA] < _MUCH_LARGER * regions[small, _AREA]
+        ):
+            continue
+        kept, gone = min(small, large), max(small, large)
+        for column in range(regions.shape[1]):
+            regions[kept, column] += regions[gone, column]
+        parent[gone], changed[kept], grown[merges] = kept, True, kept
+        merges += 1
+        if merges == most:
+            break
+    return grown[:merges]
+
+
+@jit
+def _contract(regions, parent, ends, borders):  # type: ignore[no-untyped-def]
+    """Drop the borders inside regions, add up those between the same two, and return how many are left."""
+    bits = 1
+    while 1 << bits < 2 * len(ends):
+        bits += 1
+    slots, kept = np.zeros(1 << bits, np.uint32), 0
+    for border in range(len(ends)):
+        first, second = _find(parent, ends[border, 0]), _find(parent, ends[border, 1])
+        first, second = min(first, second), max(first, second)
+        if first == second:
+            regions[first, _PERIMETER] -= 2 * borders[border, _LENGTH]
+            continue
+        slot = (first * 0x9E3779B1 + second) * 0x2545F4914F6CDD1D >> 64 - bits & len(slots) - 1
+        while slots[slot] and (ends[slots[slot] - 1, 0] != first or ends[slots[slot] - 1, 1] != second):
+            slot = slot + 1 & len(slots) - 1
+        if slots[slot]:
+            for column in range(3):
+                borders[slots[slot] - 1, column] += borders[border, column]
+        else:
+            ends[kept, 0], ends[kept, 1] = first, second
+            for column in range(3):
+                borders[kept, column] = borders[border, column]
+            kept += 1
+            slots[slot] = kept
+    return kept
