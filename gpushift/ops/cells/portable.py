@@ -1,0 +1,37 @@
+"""Cells as 64-bit keys, in any number of dimensions and over any extent."""
+
+from functools import cache
+
+import numpy as np
+
+from gpushift.backend.arrays import arange, cast, moved_like, namespace
+from gpushift.backend.libraries import Array
+
+# Past this cell floats skip whole numbers, so cells are numbered by logarithm, to fit in 64 bits.
+LAST_EVEN_CELL = 2.0**52
+
+
+@cache
+def key_steps(axes: int) -> np.ndarray:
+    """What one cell along each axis adds to a key. Two cells share a key with a chance of about 2⁻⁶⁴."""
+    return np.random.PCG64(0).random_raw(axes).view(np.int64) | 1
+
+
+def cell_keys(points: Array, side: float) -> Array:
+    """The key of the nearest multiple of `side`: Σ cell × step, wrapping around."""
+    xp = namespace(points)
+    cells = xp.round(points / side)
+    far = 2.0**50 * (xp.log2(xp.clip(xp.abs(cells), 1.0, xp.finfo(cells.dtype).max)) - 48)
+    cells = cast(xp.where(xp.abs(cells) > LAST_EVEN_CELL, xp.sign(cells) * far, cells), xp.int64)
+    return xp.sum(cells * moved_like(key_steps(points.shape[1]), points), axis=1)
+
+
+def distinct(keys: Array) -> tuple[Array, Array]:
+    """Where each different key first occurs, in rising order, and which of those each key equals."""
+    xp, order = namespace(keys), namespace(keys).argsort(keys, stable=True)
+    ordered = xp.take(keys, order)
+    starts = xp.concat([arange(1, keys) == 0, ordered[1:] != ordered[:-1]])
+    firsts = order[starts]  # synchronize
+    by_place = xp.argsort(firsts)
+    groups = xp.take(xp.argsort(by_place), xp.cumulative_sum(cast(starts, xp.int64)) - 1)
+    return xp.take(firsts, by_place), xp.take(groups, xp.argsort(order))

@@ -1,0 +1,123 @@
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from gpushift.density.kernels import KERNELS, SHIFT_KERNELS
+from gpushift.ops.cells import cell_keys, distinct
+from gpushift.ops.cloud import make_cloud, spatial_order
+from gpushift.ops.neighbors import nearest, radius_holding, thin
+from gpushift.ops.shift import climb, window_sums
+from gpushift.ops.shift.portable import Rule
+from tests import backends
+from tests.backends import ONE_PER_PATH, on
+from tests.clustering import oracles
+
+
+@pytest.mark.parametrize("kernel", SHIFT_KERNELS)
+def test_seeds_end_where_the_plain_iteration_ends(backend, kernel, rng):
+    points, _ = oracles.blobs([600, 500], [[0, 0], [5, 1]])
+    weights, seeds = rng.random(len(points)), points[:70]
+    cloud = make_cloud(backend.array(points), backend.array(weights))
+    ends = climb(backend.array(seeds), cloud, Rule(KERNELS[kernel], 2.0, max_steps=6))
+    positions, steps = oracles.climb(seeds, points, 2.0, kernel, weights, max_steps=6)
+    np.testing.assert_allclose(backend.host(ends.positions), positions, atol=1e-6)
+    np.testing.assert_array_equal(backend.host(ends.steps), steps)
+    assert backend.host(ends.settled)[steps < 6].all()
+
+
+@on(*ONE_PER_PATH)
+@pytest.mark.parametrize("kernel", ["epanechnikov", "gaussian"])
+def test_crowded_seeds_each_get_their_own_sums(backend, kernel, rng):
+    points, queries = rng.normal(size=(1100, 2)), rng.normal(size=(1030, 2)) * 0.1
+    points[200:] += 9
+    sums = window_sums(backend.array(queries), make_cloud(backend.array(points)), Rule(KERNELS[kernel], 1.0))
+    expected = oracles.window_weights(queries, points, 1.0, kernel) @ np.c_[points, np.ones(1100)]
+    np.testing.assert_allclose(backend.host(sums), expected, atol=1e-4 if kernel == "gaussian" else 1e-10)
+
+
+@on(*ONE_PER_PATH)
+def test_a_seed_with_an_empty_window_stays(backend):
+    cloud = make_cloud(backend.array([[0.0, 0], [1, 0]]))
+    ends = climb(backend.array([[9.0, 9], [-1, 0]]), cloud, Rule(KERNELS["epanechnikov"], 1.0))
+    np.testing.assert_array_equal(backend.host(ends.positions), [[9, 9], [0.5, 0]])
+    np.testing.assert_array_equal(backend.host(ends.mass), [0, 2])
+
+
+@pytest.mark.parametrize("name", ONE_PER_PATH)
+@given(
+    count=st.sampled_from([1, 2, 31, 32, 33, 200, 1025]),
+    shape=st.sampled_from([(2, 0), (3, 0), (3, -1), (20, 0), (20, -1)]),
+    kernel=st.sampled_from(SHIFT_KERNELS),
+    bandwidth=st.sampled_from([0.3, 1.0, 6.5, 50.0]),
+    seed=st.integers(0, 99),
+)
+def test_window_sums_and_neighbours_match_brute_force(name, count, shape, kernel, bandwidth, seed):
+    rng, (axes, curvature) = np.random.default_rng(seed), shape
+    both = rng.normal(size=(count + 9, axes))
+    if curvature:
+        both[:, -1] = np.sqrt(1 + (both[:, :-1] ** 2).sum(axis=1))
+    points, queries, weights, sharpness = both[9:], both[:9], rng.random(count), rng.uniform(0.5, 2, count)
+    squared = oracles.squared_distances(queries, points, curvature)
+    with backends.use(name) as backend:
+        cloud = make_cloud(
+            *map(backend.array, (points, weights)), curvature=curvature, sharpness=backend.array(sharpness)
+        )
+        sums = backend.host(window_sums(backend.array(queries), cloud, Rule(KERNELS[kernel], bandwidth)))
+        index, least = map(backend.host, nearest(backend.array(queries), cloud))
+    pulls = oracles.window_weights(queries, points, bandwidth, kernel, weights, sharpness, curvature)
+    np.testing.assert_allclose(sums, pulls @ np.c_[points, np.ones(count)], rtol=1e-5, atol=1e-5)
+    np.testing.assert_array_equal(index, squared.argmin(axis=1))
+    np.testing.assert_allclose(least, squared.min(axis=1))
+
+
+@on(*ONE_PER_PATH)
+def test_the_first_of_equally_near_points_wins(backend, rng):
+    points, queries = rng.integers(0, 6, (300, 2)).astype(float), rng.integers(0, 12, (40, 2)) / 2
+    index, _ = nearest(backend.array(queries), make_cloud(backend.array(points)))
+    np.testing.assert_array_equal(
+        backend.host(index), oracles.squared_distances(queries, points).argmin(axis=1)
+    )
+
+
+@on(*ONE_PER_PATH)
+@pytest.mark.parametrize(
+    ("axes", "rounded", "weighted"),
+    [(2, False, False), (2, True, True), (20, False, False), (20, True, True)],
+)
+def test_the_radius_that_holds_a_weight(backend, axes, rounded, weighted, rng):
+    points = rng.normal(size=(2000, axes)) * 3
+    points, repeats = points.round() if rounded else points, rng.integers(1, 4 if weighted else 2, 2000)
+    queries = points[: 2 if backend.driver else 200]
+    cloud = make_cloud(backend.array(points), backend.array(repeats, float) if weighted else None)
+    ordered = np.sort(oracles.squared_distances(queries, np.repeat(points, repeats, axis=0)), axis=1)
+    for rank in (1, 60, repeats.sum()):
+        radii = backend.host(radius_holding(backend.array(queries), cloud, rank))
+        np.testing.assert_allclose(radii, ordered[:, rank - 1], atol=1e-10)
+
+
+@on(*ONE_PER_PATH)
+@pytest.mark.parametrize(("axes", "radius"), [(2, 0.2), (20, 4.5)])
+def test_thinning_is_greedy(backend, axes, radius, rng):
+    points, kept = rng.normal(size=(700, axes)), []
+    for index, point in enumerate(points):
+        if (np.linalg.norm(points[kept] - point, axis=1) > radius).all():
+            kept.append(index)
+    np.testing.assert_array_equal(backend.host(thin(backend.array(points), radius, 0)), kept)
+
+
+@on("numpy", "strict")
+@pytest.mark.parametrize("kind", ["random", "sorted", "constant"])
+def test_spatial_order_makes_compact_runs(backend, kind, rng):
+    line = {"random": rng.permutation(1500), "sorted": np.arange(1500), "constant": np.zeros(1500)}[kind]
+    order = backend.host(spatial_order(backend.array(np.c_[np.ones(1500), line], float)))
+    assert sorted(order) == list(range(1500))
+    np.testing.assert_array_equal(line[order] // 32, np.sort(line) // 32)
+
+
+def test_cells_group_equal_cells_only(backend, rng):
+    points = np.r_[rng.normal(size=(300, 3)), [[1e30, 0, 0], [2e30, 0, 0], [0, 1e30, 0], [1e30, 0, 0]]]
+    firsts, groups = map(backend.host, distinct(cell_keys(backend.array(points), 0.7)))
+    _, first, inverse = np.unique(np.round(points / 0.7) + 0, axis=0, return_index=True, return_inverse=True)
+    np.testing.assert_array_equal(firsts, np.sort(first))
+    np.testing.assert_array_equal(firsts[groups], first[inverse])
