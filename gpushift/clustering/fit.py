@@ -1,0 +1,157 @@
+"""From any source of points to modes and a labeller.
+
+The steps read the data only through `Source`: a sample sets the bandwidth, one pass summarises, the
+summary's points climb, and the modes are refined on all the data by sums that add over chunks.
+"""
+
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any
+
+from gpushift.backend.arrays import arange, cast, moved_like, namespace
+from gpushift.backend.libraries import Array
+from gpushift.clustering.adaptive import adaptive_cloud
+from gpushift.clustering.bandwidth import choose_radius
+from gpushift.clustering.blurring import blurred_modes, grid_modes
+from gpushift.clustering.groups import descending, rows_of
+from gpushift.clustering.labels import Labeller
+from gpushift.clustering.modes import (
+    Modes,
+    climb_together,
+    find_modes,
+    flat_equivalent,
+    merged,
+    nearest_of,
+    refined,
+)
+from gpushift.clustering.settings import Settings, is_auto
+from gpushift.clustering.space import Space
+from gpushift.clustering.summary import Summary, most_exact, summarise
+from gpushift.clustering.table import Source, Table
+from gpushift.ops.cloud import make_cloud
+from gpushift.ops.cloud.portable import Cloud
+from gpushift.ops.shift import climb, window_sums
+from gpushift.ops.shift.portable import Climbed, Rule, iterate
+
+_POLISHED = 1e-6  # The tolerance to which a smooth kernel's modes go on.
+_MOST_SEPARATE_SEEDS = 2_000
+_MODES_WORTH_A_TREE = 200
+
+
+@dataclass(frozen=True)
+class Model:
+    """What a fit leaves. It can be pickled, and holds a summary of the points in place of them."""
+
+    space: Space
+    radius: float
+    kernel: str
+    modes: Array
+    labeller: Labeller
+    summary: Cloud
+    steps: int
+    unsettled: int
+
+    def ranked(self, sizes: Array, weights: Array, min_size: int) -> tuple["Model", Array]:
+        """Number the modes from the heaviest, without those of too few points.
+
+        Returns the new model, and the new label of each old one, which is −1 for those dropped.
+        """
+        xp = namespace(sizes)
+        # Coarse keys, so that rounding cannot order equal clusters differently on another device.
+        order = descending(
+            xp.round(weights / xp.max(weights) * 1e10), -xp.round(self.modes / self.radius * 8)
+        )
+        large = rows_of(sizes, order) >= max(min_size, 1)
+        numbers = xp.where(large, xp.cumulative_sum(cast(large, xp.int64)) - 1, xp.full_like(order, -1))
+        renamed = rows_of(numbers, xp.argsort(order))
+        labeller = replace(self.labeller, modes=rows_of(renamed, self.labeller.modes))
+        return replace(self, modes=rows_of(self.modes, order[large]), labeller=labeller), renamed
+
+
+def fit(source: Source, space: Space, bandwidth: Any, settings: Settings) -> Model:
+    space, radius = (space, None) if is_auto(bandwidth) else space.with_bandwidth(bandwidth)
+    if settings.adaptive:
+        cloud, radius = adaptive_cloud(source, space, radius, settings)
+        summary = Summary(cloud.points, cloud.weights, None, radius, exact=True)
+    else:
+        radius = radius or default_radius(source, space) / flat_equivalent(settings.kernel)
+        summary, cloud = summary_cloud(source, space, radius, settings)
+    rule = settings.rule(radius)
+    if settings.blurring:
+        modes = (grid_modes if settings.blurring == "grid" else blurred_modes)(cloud, rule)
+    else:
+        modes = _summary_modes(cloud, space, rule, settings, summary.exact)
+        modes = _finished(modes, source, space, cloud, rule, summary.exact)
+    if settings.labels == "nearest":
+        centres = make_cloud(modes.positions, scale=radius, curvature=space.curvature)
+        labeller = Labeller(centres, arange(modes.positions.shape[0], modes.positions))
+    else:
+        labeller = Labeller(cloud, modes.of_seed, summary.keys, summary.side)
+    return Model(
+        space, radius, settings.kernel.name, modes.positions, labeller, cloud, modes.steps, modes.unsettled
+    )
+
+
+def default_radius(source: Source, space: Space) -> float:
+    """The default radius of a flat window."""
+    most = most_exact(space.dimensions) // (1 if space.dimensions <= 3 else 3)
+    points, weights = source.sample(space, most)
+    return choose_radius(make_cloud(points, weights, curvature=space.curvature, rough=True), weights)
+
+
+def summary_cloud(source: Source, space: Space, radius: float, settings: Settings) -> tuple[Summary, Cloud]:
+    summary = summarise(source, space, radius * flat_equivalent(settings.kernel), settings.uses_every_point)
+    options: dict[str, Any] = {"scale": radius, "curvature": space.curvature, "rough": not summary.exact}
+    return summary, make_cloud(summary.points, summary.weights, **options)
+
+
+def _summary_modes(cloud: Cloud, space: Space, rule: Rule, settings: Settings, exact: bool) -> Modes:
+    """The modes, and which of them each of the cloud's points reaches."""
+    flat, few = rule.kernel.shadow_of == "uniform", cloud.points.shape[0] <= _MOST_SEPARATE_SEEDS
+    separate = exact and (flat or few or settings.uses_every_point)
+    if isinstance(settings.seeds, str):
+        return find_modes(cloud.points, cloud, rule, separate)
+    xp, seeds = namespace(cloud.points), Table.read(settings.seeds, name="seeds", dimensions=space.dimensions)
+    if not seeds.count:
+        raise ValueError("seeds is empty")
+    seeds.check(space, "seeds")
+    ends, _ = climb_together(space.embed(moved_like(seeds.points, cloud.points)), cloud, rule, exact=True)
+    found = xp.nonzero(ends.mass > 0)[0]  # synchronize
+    if not found.shape[0]:
+        raise ValueError("no point is within the bandwidth of any seed: widen it, or use seeds='auto'")
+    modes = merged(ends.rows(found), arange(found.shape[0], found), cloud, rule)
+    if settings.labels == "nearest":
+        return modes
+    ends, reached = climb_together(cloud.points, cloud, rule, separate)
+    owners = nearest_of(ends.positions, modes.positions, rule.bandwidth, space.curvature)[0]
+    return modes._replace(of_seed=rows_of(owners, reached))
+
+
+def _finished(modes: Modes, source: Source, space: Space, cloud: Cloud, rule: Rule, exact: bool) -> Modes:
+    if not exact:
+        return refined(modes, partial(climb_over, source, space, rule), cloud, rule)
+    if rule.kernel.shadow_of == "uniform":
+        return modes
+    fine = rule._replace(tolerance=min(rule.tolerance, _POLISHED))
+    return refined(modes, lambda positions: climb(positions, cloud, fine), cloud, rule)
+
+
+def climb_over(source: Source, space: Space, rule: Rule, seeds: Array) -> Climbed:
+    """Climb on all the points. Each step is a pass over the chunks, unless one tree of them all pays."""
+    if seeds.shape[0] >= _MODES_WORTH_A_TREE and source.fits_in_memory:
+        everything = source.sample(space, source.count)
+        return climb(seeds, make_cloud(*everything, scale=rule.bandwidth, curvature=space.curvature), rule)
+
+    def sums_at(positions: Array) -> Array:
+        return source.fold(
+            space, partial(chunk_sums, positions, space.curvature, rule), lambda parts: sum(parts)
+        )
+
+    return iterate(seeds, sums_at, space.curvature, rule)
+
+
+def chunk_sums(
+    positions: Array, curvature: int, rule: Rule, coordinates: Array, weights: Array | None
+) -> Array:
+    options: dict[str, Any] = {"scale": rule.bandwidth, "curvature": curvature, "queries": positions.shape[0]}
+    return window_sums(positions, make_cloud(coordinates, weights, **options), rule)

@@ -1,0 +1,100 @@
+"""scikit-learn's rules for the bandwidth, the seeds and the centres, on arrays of any library."""
+
+import warnings
+from typing import Any
+
+from gpushift.backend.arrays import cast, namespace
+from gpushift.backend.libraries import Array
+from gpushift.clustering.bandwidth import choose_radius
+from gpushift.clustering.groups import rows_of, totals, weights_or_ones
+from gpushift.clustering.modes import FLAT, climb_together, nearest_of, strongest
+from gpushift.clustering.space import Space
+from gpushift.ops.cells import cell_keys, distinct
+from gpushift.ops.cloud import make_cloud
+from gpushift.ops.cloud.portable import Cloud, middle, spread_rows, squared_norms
+from gpushift.ops.neighbors import radius_holding
+from gpushift.ops.shift.portable import Climbed, Rule
+
+_STRAY = 20  # Times the radius about the median that holds nine points in ten.
+_RUINED = 1.5  # How much strays must raise the bandwidth to be left out.
+
+
+def as_counts(points: Array, weights: Array | None) -> tuple[Array, Array | None]:
+    """The points that have weight. Whole weights are repeats, and others are scaled to a mean of 1."""
+    if weights is None:
+        return points, None
+    xp = namespace(points)
+    rows = xp.nonzero(weights > 0)[0]  # synchronize
+    weights = rows_of(weights, rows)
+    if not bool(xp.all((weights == xp.round(weights)) & (weights < 1e15))):  # synchronize
+        weights = weights / xp.max(weights)
+        weights = weights / xp.mean(weights)
+    return rows_of(points, rows), weights
+
+
+def mean_neighbor_distance(cloud: Cloud, quantile: float) -> float:
+    """The mean distance to neighbour number n × quantile, unless strays ruin it or it is 0."""
+    xp, weights = namespace(cloud.points), weights_or_ones(cloud.weights, cloud.points)
+    rank = max(1, int(float(xp.sum(weights)) * quantile))  # synchronize
+    firsts, groups = distinct(cell_keys(cloud.points, 1e-15))
+    if rank == 1 or float(xp.min(totals(groups, firsts.shape[0], weights))) >= rank:  # synchronize
+        return choose_radius(make_cloud(spread_rows(cloud.points, 2_000)), None)
+    radii = xp.sqrt(radius_holding(cloud.points, cloud, rank * (1 - 1e-10)))
+    offsets = xp.sort(squared_norms(cloud.points - middle(cloud.points)))
+    near = xp.nonzero(radii <= _STRAY * xp.sqrt(offsets[(offsets.shape[0] - 1) * 9 // 10]))[0]  # synchronize
+    everyone = float(xp.sum(radii * weights) / xp.sum(weights))
+    if not near.shape[0]:
+        return everyone
+    without_strays = float(xp.sum(rows_of(radii * weights, near)) / xp.sum(rows_of(weights, near)))
+    return without_strays if 0 < _RUINED * without_strays < everyone else everyone
+
+
+def bin_seeds(
+    points: Array, cloud: Cloud, space: Space, bandwidth: Any, min_bin_freq: int
+) -> tuple[Array, Array | None]:
+    """The multiples of the bandwidth that enough points round to, and one point of each one's bin."""
+    xp, wide = namespace(points), cloud.points.dtype
+    # Single precision, as scikit-learn has it, wherever that is still a thousandth of a bin.
+    small = max(float(xp.max(points)), -float(xp.min(points))) < 1e4 * bandwidth and 1e-30 < bandwidth < 1e30
+    single = small and type(bandwidth) is float  # NumPy would widen by any other kind of number.
+    cells = cast(points, xp.float32 if single and points.dtype == xp.float32 else wide) / float(bandwidth)
+    firsts, groups = distinct(cell_keys(cast(cells, wide), 1.0))
+    counts = totals(groups, firsts.shape[0], weights_or_ones(cloud.weights, cloud.points))
+    firsts = firsts[counts >= (min_bin_freq if min_bin_freq > 1 else 0)]  # synchronize
+    if firsts.shape[0] == points.shape[0] and (cloud.weights is None or float(xp.max(counts)) < 2):
+        message = f"Binning data failed with provided bin_size={bandwidth:f}, using data points as seeds."
+        warnings.warn(message, stacklevel=3)
+        return cloud.points, None
+    seeds = cast(xp.round(rows_of(cells, firsts)), xp.float32 if single else wide) * float(bandwidth)
+    return space.embed(seeds), rows_of(cloud.points, firsts)
+
+
+def find_centres(
+    seeds: Array, spares: Array | None, cloud: Cloud, radius: float, max_iter: int
+) -> tuple[Array, int]:
+    """The centres, fullest window first, and the most steps that a seed took. There may be no centre.
+
+    In many dimensions a bin's seed can be out of reach of all its points. Its spare then climbs, and
+    adds any cluster that the other seeds missed.
+    """
+    xp, rule = namespace(seeds), Rule(FLAT, radius, max_steps=min(max_iter + 1, 2**31 - 1))
+    if not seeds.shape[0]:
+        return seeds, 0
+    ends, reached = climb_together(seeds, cloud, rule, exact=True)
+    found, steps = _survivors(ends, ends.mass > 0, radius), int(xp.max(ends.steps))
+    stranded = xp.nonzero(rows_of(ends.mass, reached) == 0)[0]  # synchronize
+    if spares is None or not stranded.shape[0]:
+        return found.positions, steps
+    ends = climb_together(rows_of(spares, stranded), cloud, rule, exact=True)[0]
+    missed = ends.mass > 0
+    if found.mass.shape[0]:  # A lone point is no cluster to have missed.
+        missed = (ends.mass >= 2) & (nearest_of(ends.positions, found.positions, radius)[1] > radius**2)
+    if not bool(xp.any(missed)):  # synchronize
+        return found.positions, steps
+    both = Climbed.joined([found, _survivors(ends, missed, radius)])
+    return _survivors(both, both.mass > 0, radius).positions, int(xp.max(both.steps))
+
+
+def _survivors(ends: Climbed, eligible: Array, radius: float) -> Climbed:
+    ends = ends.rows(namespace(eligible).nonzero(eligible)[0])  # synchronize
+    return ends.rows(strongest(ends, radius)) if ends.mass.shape[0] else ends

@@ -1,0 +1,109 @@
+"""Reading a table of points, or an image whose pixels are the points."""
+
+import math
+from typing import Any, NamedTuple
+
+from gpushift.backend.arrays import cast, detached, moved_like, namespace, unwrapped
+from gpushift.backend.libraries import Array
+from gpushift.clustering.table import Table
+from gpushift.inputs.images import ChannelAxis, image_layout, valid_values
+from gpushift.inputs.values import as_array, as_array_like, missing_in
+
+
+class Given(NamedTuple):
+    table: Table  # Masked rows are copies of an unmasked one, with no weight.
+    valid: Array | None
+    shape: tuple[int, ...]  # Of the labels.
+    like: Array  # An empty array of the caller's library, on the caller's device.
+
+    def without_masked(self, labels: Array) -> Array:
+        if self.valid is None:
+            return labels
+        xp = namespace(labels)
+        return xp.where(moved_like(self.valid, labels), labels, xp.full_like(labels[:1], -1))
+
+    def returned(self, per_row: Array) -> Array:
+        """A value or a row for each point, in the caller's shape and library."""
+        return moved_like(namespace(per_row).reshape(per_row, (*self.shape, *per_row.shape[1:])), self.like)
+
+
+def read(
+    points: Any,
+    weights: Any = None,
+    mask: Any = None,
+    channel_axis: ChannelAxis = "auto",
+    ndim: int = 2,
+    dimensions: int | None = None,
+) -> Given:
+    """`dimensions` marks queries against points of that many dimensions."""
+    original = detached(as_array(points, "points"))
+    like = namespace(original).zeros(0, device=original.device)
+    array, xp = unwrapped(original), namespace(unwrapped(original))
+    if array.ndim > 2:
+        if channel_axis == "auto":
+            channel_axis = _channel_axis(tuple(array.shape), ndim, mask, dimensions)
+        layout = image_layout(array.shape, ndim, channel_axis)
+        if layout.batch_size > 1:
+            raise ValueError(
+                f"points of shape {layout.shape} are a batch of images: cluster each by itself, reshape "
+                "them to (n, d) to pool them, or pass ndim=3 for a volume"
+            )
+        shape, count = layout.pixel_shape, math.prod(layout.pixel_shape)
+        if (valid := valid_values(points, mask, layout, array)) is not None:
+            valid = xp.reshape(
+                xp.all(layout.stacked(xp.broadcast_to(valid, layout.shape)), axis=-1), (count,)
+            )
+        array = xp.reshape(layout.stacked(array), (count, layout.channels))
+        if weights is not None and tuple(as_array(weights, "weights").shape) == shape:
+            weights = xp.reshape(as_array_like(detached(weights), "weights", array), (count,))
+    else:
+        shape, valid = None, _valid_rows(array, points, mask)
+    if valid is not None and array.shape[0]:
+        array = _filled(array, valid)
+    table = Table.read(array, weights if valid is None else _masked(weights, valid), dimensions=dimensions)
+    return Given(table, valid, shape or (table.count,), like)
+
+
+def _channel_axis(shape: tuple[int, ...], ndim: int, mask: Any, dimensions: int | None) -> ChannelAxis:
+    """Embeddings have too many channels for the usual rule, but a mask or a fitted model tells."""
+    axes = [axis for axis in (len(shape) - 1, len(shape) - 1 - ndim) if axis >= 0]
+    if dimensions is not None:
+        axes = [axis for axis in axes if shape[axis] == dimensions]
+    if mask is not None:
+        space = tuple(as_array(mask, "mask").shape)[-ndim:]
+        axes = [axis for axis in axes if (shape[:axis] + shape[axis + 1 :])[-ndim:] == space]
+    return axes[0] if len(axes) == 1 and (mask is not None or dimensions is not None) else "auto"
+
+
+def _valid_rows(array: Array, points: Any, mask: Any) -> Array | None:
+    valid = None
+    if mask is not None:
+        valid = cast(as_array_like(mask, "mask", array), namespace(array).bool)
+        if tuple(valid.shape) != tuple(array.shape[:1]):
+            raise ValueError(
+                f"mask must have shape {tuple(array.shape[:1])}, one a row, not {tuple(valid.shape)}"
+            )
+    if (missing := missing_in(points)) is not None and missing.any():
+        present = ~missing.reshape(len(missing), -1).any(axis=1)
+        valid = present if valid is None else valid & present
+    return valid
+
+
+def _filled(array: Array, valid: Array) -> Array:
+    xp = namespace(array)
+    if not bool(xp.any(valid)):  # synchronize
+        raise ValueError("every point is masked")
+    first = int(xp.argmax(cast(valid, xp.uint8)))
+    return xp.where(valid if array.ndim == 1 else valid[:, None], array, array[first, ...])
+
+
+def _masked(weights: Any, valid: Array) -> Array:
+    xp = namespace(valid)
+    if weights is None:
+        return cast(valid, xp.float32)
+    given = as_array_like(detached(weights), "weights", valid)
+    if tuple(given.shape) != tuple(valid.shape):
+        raise ValueError(f"weights must be one number for each point, not shape {tuple(given.shape)}")
+    if (missing := missing_in(weights)) is not None:
+        valid = valid & as_array_like(~missing, "weights", valid)
+    return xp.where(valid, given, xp.zeros_like(given))

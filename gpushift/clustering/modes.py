@@ -1,0 +1,127 @@
+"""From seeds to modes: climb, and keep the strongest of the end points that lie together."""
+
+import warnings
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from gpushift.backend.arrays import arange, namespace, to_host
+from gpushift.backend.libraries import Array
+from gpushift.clustering.groups import descending, rows_of
+from gpushift.density.kernels import KERNELS
+from gpushift.ops.cells import cell_keys, distinct
+from gpushift.ops.cloud import make_cloud
+from gpushift.ops.cloud.portable import Cloud
+from gpushift.ops.neighbors import nearest, thin
+from gpushift.ops.shift import climb
+from gpushift.ops.shift.portable import Climbed, Rule
+
+FLAT = KERNELS["epanechnikov"]  # Its shift weight is a flat window.
+_SAME = 1e-9  # In bandwidths: what rounding alone can put between seeds with the same window.
+_NEARLY_SAME = 0.02
+_FEW_SEEDS = 64
+
+
+class Modes(NamedTuple):
+    positions: Array
+    of_seed: Array  # The mode that each seed reached.
+    steps: int  # The most that any seed took.
+    unsettled: int  # How many seeds were still moving then.
+
+
+def flat_equivalent(kernel: Any) -> float:
+    """The radius of the flat window that smooths about as much as this kernel at bandwidth 1."""
+    return FLAT.per_gaussian(2) / kernel.per_gaussian(2)
+
+
+def merge_radius(rule: Rule) -> float:
+    """A flat window stops at many places about a peak, and a smooth one only short of it."""
+    return rule.bandwidth * (1.0 if rule.kernel.shadow_of == "uniform" else 0.5)
+
+
+def climb_together(seeds: Array, cloud: Cloud, rule: Rule, exact: bool = False) -> tuple[Climbed, Array]:
+    """Climb in rounds, between which seeds that have met become one.
+
+    Returns the end points that remain, and which of them each seed reached. With `exact`, seeds meet
+    only if they would go on alike.
+    """
+    xp, met = namespace(seeds), rule.bandwidth * (_SAME if exact else _NEARLY_SAME)
+    if cloud.sharpness is not None:
+        met /= float(xp.max(cloud.sharpness)) ** 0.5  # synchronize
+    finished, routes, taken = [], [], 0
+    while seeds.shape[0]:
+        firsts, groups = distinct(cell_keys(seeds, met if taken else _SAME * met))
+        left = rule.max_steps - taken
+        steps = left if firsts.shape[0] <= _FEW_SEEDS else min(left, 2 + taken // 2)
+        ends = climb(rows_of(seeds, firsts), cloud, rule._replace(max_steps=steps))
+        ends, taken = ends._replace(steps=ends.steps + taken), taken + steps
+        stops = ends.settled if steps < left else xp.ones_like(ends.settled)
+        done, going = xp.nonzero(stops)[0], xp.nonzero(~stops)[0]  # synchronize
+        finished.append(ends.rows(done))
+        routes.append(rows_of(xp.argsort(xp.concat([done, going])), groups))
+        seeds = rows_of(ends.positions, going)
+    # From the last round back: a round's finished seeds come first, then those of the later rounds.
+    reached = routes.pop()
+    for route, ends_of_round in zip(reversed(routes), reversed(finished[:-1]), strict=True):
+        size = ends_of_round.mass.shape[0]
+        reached = rows_of(xp.concat([arange(size, route), reached + size]), route)
+    return Climbed.joined(finished), reached
+
+
+def strongest(ends: Climbed, radius: float, curvature: int = 0) -> Array:
+    """Indices of the end points that no stronger survivor is within `radius` of, strongest first."""
+    order = descending(ends.mass, ends.positions)
+    return rows_of(order, thin(rows_of(ends.positions, order), radius, curvature))
+
+
+def nearest_of(queries: Array, points: Array, scale: float, curvature: int = 0) -> tuple[Array, Array]:
+    """Each query's nearest point and squared distance, where the points are asked about only once."""
+    return nearest(queries, make_cloud(points, scale=scale, curvature=curvature, queries=queries.shape[0]))
+
+
+def find_modes(seeds: Array, cloud: Cloud, rule: Rule, exact: bool = False) -> Modes:
+    ends, reached = climb_together(seeds, cloud, rule, exact)
+    return merged(ends, reached, cloud, rule)
+
+
+def refined(modes: Modes, climber: Callable[[Array], Climbed], cloud: Cloud, rule: Rule) -> Modes:
+    """Let the modes climb on, over more points or to a finer tolerance, and merge those that meet."""
+    better = merged(climber(modes.positions), modes.of_seed, cloud, rule)
+    return better._replace(steps=modes.steps, unsettled=modes.unsettled)
+
+
+def merged(ends: Climbed, reached: Array, cloud: Cloud, rule: Rule) -> Modes:
+    xp, radius = namespace(reached), merge_radius(rule)
+    if cloud.sharpness is None:
+        positions = rows_of(ends.positions, strongest(ends, radius, cloud.curvature))
+    else:
+        positions = _strongest_by_own_widths(ends, cloud, radius)
+    owners = nearest_of(ends.positions, positions, radius, cloud.curvature)[0]
+    unsettled = int(xp.count_nonzero(~rows_of(ends.settled, reached)))  # synchronize
+    return Modes(positions, rows_of(owners, reached), int(xp.max(ends.steps)), unsettled)
+
+
+def _strongest_by_own_widths(ends: Climbed, cloud: Cloud, radius: float) -> Array:
+    """Merge within the bandwidth at each place: end points of like width together, the narrowest first."""
+    assert cloud.sharpness is not None
+    xp = namespace(ends.mass)
+    widths = radius / xp.sqrt(rows_of(cloud.sharpness, nearest(ends.positions, cloud)[0]))
+    bands, kept = xp.round(2 * xp.log2(widths / radius)), ends.positions[:0, :]
+    for band in np.unique(to_host(bands)):  # synchronize
+        rows = xp.nonzero(bands == float(band))[0]
+        some, width = ends.rows(rows), radius * 2 ** float(band / 2)
+        found = rows_of(some.positions, strongest(some, width, cloud.curvature))
+        if kept.shape[0]:
+            apart = nearest_of(found, kept, width, cloud.curvature)[1] > width**2
+            found = rows_of(found, xp.nonzero(apart)[0])
+        kept = xp.concat([kept, found])
+    return kept
+
+
+def warn_if_unsettled(unsettled: int, max_iter: int) -> None:
+    if unsettled:
+        message = (
+            f"mean shift did not converge: {unsettled:,} seeds still moved after max_iter={max_iter} steps"
+        )
+        warnings.warn(message, RuntimeWarning, stacklevel=4)

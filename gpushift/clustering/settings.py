@@ -1,0 +1,80 @@
+"""The options of `mean_shift`, checked."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from gpushift.clustering.space import CURVATURES
+from gpushift.density.kernels import SHIFT_KERNELS, Kernel, as_kernel
+from gpushift.inputs.values import as_choice, as_positive, as_whole
+from gpushift.ops.shift.portable import Rule
+
+
+@dataclass(frozen=True)
+class Settings:
+    kernel: Kernel
+    metric: str
+    adaptive: str | None  # "neighbors" or "pilot"
+    blurring: str | None  # "exact" or "grid"
+    seeds: Any  # "auto", "all" or points
+    labels: str
+    min_size: int
+    max_iter: int
+    tol: float
+
+    @classmethod
+    def checked(
+        cls,
+        kernel: Any = "epanechnikov",
+        metric: Any = "euclidean",
+        adaptive: Any = False,
+        blurring: Any = False,
+        seeds: Any = "auto",
+        labels: Any = "basin",
+        min_size: Any = 1,
+        max_iter: Any = 300,
+        tol: Any = 1e-3,
+    ) -> "Settings":
+        seeds = "auto" if seeds is None else seeds
+        settings = cls(
+            as_kernel(kernel, SHIFT_KERNELS),
+            as_choice(metric, "metric", CURVATURES),
+            _switch(adaptive, "adaptive", ("neighbors", "pilot")),
+            _switch(blurring, "blurring", ("exact", "grid")),
+            as_choice(seeds, "seeds", ("auto", "all")) if isinstance(seeds, str) else seeds,
+            as_choice(labels, "labels", ("basin", "nearest")),
+            as_whole(min_size, "min_size"),
+            as_whole(max_iter, "max_iter", 1, 10**9),
+            as_positive(tol, "tol", 1),
+        )
+        if settings.blurring and (settings.adaptive or not isinstance(seeds, str)):
+            raise ValueError("blurring moves the points themselves, so it takes neither seeds nor adaptive")
+        if metric != "euclidean" and (settings.blurring == "grid" or settings.adaptive == "pilot"):
+            raise ValueError(f"blurring='grid' and adaptive='pilot' need the euclidean metric, not {metric}")
+        return settings
+
+    @property
+    def uses_every_point(self) -> bool:
+        return isinstance(self.seeds, str) and self.seeds == "all"
+
+    def rule(self, radius: float) -> Rule:
+        return Rule(self.kernel, radius, self.tol, self.max_iter)
+
+
+def _switch(value: Any, name: str, kinds: tuple[str, str]) -> str | None:
+    """True stands for the first kind."""
+    if isinstance(value, bool | np.bool_):
+        return kinds[0] if value else None
+    if not isinstance(value, str) or value not in kinds:
+        raise ValueError(f"{name} must be True, False, {kinds[0]!r} or {kinds[1]!r}, not {value!r}")
+    return value
+
+
+def is_auto(bandwidth: Any) -> bool:
+    if isinstance(bandwidth, str) and bandwidth != "auto":
+        raise ValueError(
+            f"bandwidth must be 'auto', a number, one number an axis or a matrix, not {bandwidth!r}: "
+            "for a named rule, pass the result of select_bandwidth"
+        )
+    return bandwidth is None or isinstance(bandwidth, str)

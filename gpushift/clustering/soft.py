@@ -1,0 +1,80 @@
+"""Soft clustering by a random walk that the modes absorb (Chen, Genovese and Wasserman 2016)."""
+
+from dataclasses import dataclass
+
+from gpushift.backend.arrays import arange, cast, namespace
+from gpushift.backend.libraries import Array
+from gpushift.clustering.fit import Model
+from gpushift.clustering.groups import rows_of, totals, weights_or_ones
+from gpushift.clustering.modes import flat_equivalent, nearest_of
+from gpushift.clustering.summary import gather
+from gpushift.density.kernels import KERNELS
+from gpushift.ops.cloud.portable import Cloud, distance_tiles, prepare_products, spans, tile_shape
+from gpushift.ops.neighbors import nearest
+
+_MOST_STATES = 1_000
+_MOST_MODES = 10_000
+# A mode that counted as one point would, among many, let every walk forget where it began.
+_MODE_SHARE = 0.05
+_LEAK = 1e-6  # The chance a step of going straight to the nearest mode, which frees walks that are cut off.
+
+
+@dataclass(frozen=True)
+class Walk:
+    """Steps go to a state in proportion to its weight and a Gaussian of its distance."""
+
+    states: Cloud  # Points that stand for the data, then the modes. Weights are logarithms.
+    ends: Array  # (points, modes): the chance that a walk from each point ends at each mode.
+
+    @classmethod
+    def over(cls, model: Model) -> "Walk":
+        cloud, modes, xp = model.summary, model.modes, namespace(model.modes)
+        if not 0 < modes.shape[0] <= _MOST_MODES:
+            raise ValueError(f"memberships need from 1 to {_MOST_MODES:,} clusters, not {modes.shape[0]:,}")
+        width = model.radius * flat_equivalent(KERNELS[model.kernel]) / flat_equivalent(KERNELS["gaussian"])
+        points, weights, spacing = cloud.points, weights_or_ones(cloud.weights, cloud.points), width / 4
+        if cloud.sharpness is not None:
+            weights, spacing = xp.ones_like(weights), spacing / float(xp.max(cloud.sharpness)) ** 0.5
+        owners = model.labeller(points) + 1
+        shares = totals(owners, modes.shape[0] + 1, weights)[1:] * _MODE_SHARE + xp.min(weights)
+        while points.shape[0] > _MOST_STATES:
+            points, weights = gather(points, weights, spacing, cloud.curvature)
+            spacing *= 1.3
+        places = xp.concat([points, modes])
+        sharpness = xp.full_like(places[:, 0], width**-2)
+        logs = xp.log(xp.concat([weights, shares]))
+        if cloud.sharpness is not None:
+            own = rows_of(cloud.sharpness, nearest(places, cloud)[0])
+            sharpness, logs = sharpness * own, logs + model.space.dimensions / 2 * xp.log(own)
+        products = prepare_products(places, cloud.curvature, width, False)
+        states = Cloud(places, logs, sharpness, None, cloud.curvature, products, None)
+
+        count, steps = points.shape[0], (1 - _LEAK) * _step_chances(points, states)
+        closest = nearest_of(points, modes, width, cloud.curvature)[0]
+        leaks = _LEAK * cast(closest[:, None] == arange(modes.shape[0], modes), steps.dtype)
+        identity = xp.eye(count, dtype=steps.dtype, device=steps.device)
+        return cls(
+            states, xp.clip(xp.linalg.solve(identity - steps[:, :count], steps[:, count:] + leaks), 0.0, None)
+        )
+
+    def __call__(self, coordinates: Array) -> Array:
+        xp, count, parts = namespace(coordinates), self.ends.shape[0], []
+        for span in spans(
+            coordinates.shape[0], tile_shape(coordinates, self.states, whole_rows=True)[0] // 8 + 1
+        ):
+            steps = _step_chances(coordinates[span, :], self.states)
+            parts.append(steps[:, :count] @ self.ends + steps[:, count:])
+        shares = xp.concat(parts)
+        return shares / xp.sum(shares, axis=1, keepdims=True)
+
+
+def _step_chances(queries: Array, states: Cloud) -> Array:
+    xp, ((_, logs),) = namespace(queries), distance_tiles(queries, states, states.points.shape[0])
+    assert states.sharpness is not None
+    logs = xp.minimum(logs, xp.full_like(logs[:1, :1], 1e30 / float(xp.max(states.sharpness))))
+    logs *= -0.5 * states.sharpness
+    logs += states.weights
+    logs -= xp.max(logs, axis=1, keepdims=True)
+    chances = xp.exp(xp.maximum(logs, xp.full_like(logs[:1, :1], -60.0)))  # Denormal results are slow.
+    chances /= xp.sum(chances, axis=1, keepdims=True)
+    return chances

@@ -1,0 +1,128 @@
+"""From the user's points to the coordinates in which mean shift runs, under each metric, and back."""
+
+import math
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from gpushift.backend.arrays import cast, detached, moved_like, namespace, to_host, widest_float
+from gpushift.backend.libraries import Array
+from gpushift.density.bandwidth import Bandwidth, as_bandwidth
+from gpushift.inputs.values import as_positive
+from gpushift.ops.cloud.portable import middle, spread_rows, squared_norms
+
+CURVATURES = {"euclidean": 0, "cosine": 1, "haversine": 1, "poincare": -1}
+_ANGLE_SLACK = 1e-3  # Lets a half-precision π/2 through.
+_MOST_OFFSET = 1e3  # In spreads. Nearer data keeps its digits, so ties at a window's edge fall as written.
+
+
+@dataclass(frozen=True)
+class Space:
+    """Distances between coordinates are Euclidean, or chords of the unit sphere or hyperboloid."""
+
+    metric: str
+    dimensions: int
+    origin: np.ndarray | None = None
+    unit: float = 1.0  # A power of two that keeps squares within range.
+    shape: Bandwidth | None = None  # A per-axis or matrix bandwidth, which becomes the unit ball.
+
+    @classmethod
+    def around(cls, points: Array, metric: str = "euclidean") -> "Space":
+        """The space for these points, of which it reads a few."""
+        if metric == "haversine" and points.shape[1] != 2:
+            raise ValueError(f"haversine points are (latitude, longitude), not {points.shape[1]} columns")
+        if metric != "euclidean":
+            return cls(metric, points.shape[1])
+        few = to_host(spread_rows(points, 255)).astype(np.float64)  # synchronize
+        origin = middle(few)
+        spreads = middle(abs(few - origin))
+        spread = spreads.max() or abs(few - origin).max() or 1.0
+        unit = 1.0 if 1e-6 < spread < 1e6 else 2.0 ** math.floor(math.log2(spread))
+        far = abs(origin) > _MOST_OFFSET * np.where(spreads > 0, spreads, spread)
+        return cls(metric, points.shape[1], origin * far if far.any() else None, unit)
+
+    @property
+    def curvature(self) -> int:
+        return CURVATURES[self.metric]
+
+    def with_bandwidth(self, bandwidth: Any) -> tuple["Space", float]:
+        """The space in which the user's bandwidth is a plain radius, and that radius."""
+        if self.curvature and getattr(bandwidth, "ndim", isinstance(bandwidth, list | tuple)):
+            raise ValueError(f"under the {self.metric} metric the bandwidth is one number, a distance")
+        shape = as_bandwidth(detached(bandwidth), self.dimensions)
+        if isinstance(shape.value, np.ndarray):
+            return replace(self, unit=1.0, shape=shape), 1.0
+        if self.curvature > 0 and shape.value > math.pi:
+            raise ValueError(
+                f"under the {self.metric} metric the bandwidth is an angle in radians, at most π, "
+                f"not {shape.value:g}"
+                + (": divide kilometres by 6,371" if self.metric == "haversine" else "")
+            )
+        if self.curvature < 0:
+            return self, 2 * math.sinh(as_positive(shape.value, "bandwidth", 100) / 2)
+        radius = 2 * math.sin(shape.value / 2) if self.curvature else shape.value / self.unit
+        return self, min(max(radius, 1e-100), 1e100)
+
+    def bandwidth(self, radius: float) -> float | np.ndarray:
+        """A radius in the user's terms."""
+        if self.shape is not None:
+            return self.shape.scaled(radius).value
+        if self.curvature:
+            return 2 * (math.asin(min(radius / 2, 1)) if self.curvature > 0 else math.asinh(radius / 2))
+        return radius * self.unit
+
+    def check(self, points: Array, name: str = "points", first_row: int = 0) -> None:
+        """Raise for the first finite point that is not in the space."""
+        xp = namespace(points)
+        if not self.curvature:
+            return
+        points = cast(points, widest_float(points))
+        if self.metric == "cosine":
+            bad, why = (
+                xp.all(points == 0, axis=1),
+                "has no direction under the cosine metric: drop or mask it",
+            )
+        elif self.metric == "haversine":
+            bad = (xp.abs(points[:, 0]) > math.pi / 2 + _ANGLE_SLACK) | (
+                xp.abs(points[:, 1]) > 2 * math.pi + _ANGLE_SLACK
+            )
+            why = "is not (latitude, longitude) in radians: convert degrees with numpy.radians"
+        else:
+            bad, why = squared_norms(points) >= 1, "is not inside the Poincaré ball: its norm must be below 1"
+        if bool(xp.any(bad)):  # synchronize
+            row = int(np.argmax(to_host(bad)))
+            values = np.array2string(to_host(points[row, :]), separator=", ", threshold=8)
+            raise ValueError(f"row {first_row + row} of {name}, {values}, {why}")
+
+    def embed(self, points: Array) -> Array:
+        xp, points = namespace(points), cast(points, widest_float(points))
+        if self.metric == "cosine":
+            points = points / xp.max(xp.abs(points), axis=-1, keepdims=True)  # Squares then fit any scale.
+            return points / xp.sqrt(squared_norms(points))[..., None]
+        if self.metric == "haversine":
+            latitude, longitude = points[..., 0], points[..., 1]
+            ring = xp.cos(latitude)
+            return xp.stack([ring * xp.cos(longitude), ring * xp.sin(longitude), xp.sin(latitude)], axis=-1)
+        if self.metric == "poincare":
+            squared = squared_norms(points)[..., None]
+            return xp.concat([2 * points, 1 + squared], axis=-1) / (1 - squared)
+        if self.origin is not None:
+            points = points - moved_like(self.origin, points)
+        if self.shape is not None:
+            points = self.shape.whiten(points)
+        elif self.unit != 1:
+            points = points / self.unit
+        farthest = float(xp.finfo(points.dtype).max) ** 0.8  # So that sums of no-data values stay finite.
+        return xp.clip(points, -farthest, farthest)
+
+    def restore(self, coordinates: Array) -> Array:
+        """The inverse of `embed`. Directions come back as unit vectors."""
+        xp = namespace(coordinates)
+        if self.metric == "haversine":
+            x, y, z = (coordinates[..., axis] for axis in range(3))
+            return xp.stack([xp.atan2(z, xp.hypot(x, y)), xp.atan2(y, x)], axis=-1)
+        if self.metric == "poincare":
+            return coordinates[..., :-1] / (1 + coordinates[..., -1:])
+        points = coordinates * self.unit if self.shape is None else self.shape.unwhiten(coordinates)
+        return points if self.origin is None else points + moved_like(self.origin, points)

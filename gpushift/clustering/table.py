@@ -1,0 +1,154 @@
+"""The passes that clustering makes over all the points, a chunk at a time."""
+
+from collections.abc import Callable, Iterator
+from contextvars import copy_context
+from dataclasses import dataclass
+from typing import Any, Protocol, TypeVar
+
+import numpy as np
+
+from gpushift.backend.arrays import cast, detached, empty, moved_like, namespace, widest_float, working_float
+from gpushift.backend.blas import one_blas_thread
+from gpushift.backend.dispatch import path_for
+from gpushift.backend.libraries import Array, library
+from gpushift.backend.settings import config, worker_limit
+from gpushift.backend.threads import parallel
+from gpushift.clustering.space import Space
+from gpushift.inputs.points import as_table, check_values
+from gpushift.ops.cloud.portable import spans
+
+Result = TypeVar("Result")
+_CHUNKS_A_WORKER = 4
+
+
+class Source(Protocol):
+    """All that `fit` asks of the data. Weights are positive, at most 1, and None where all are equal."""
+
+    @property
+    def count(self) -> int: ...
+
+    @property
+    def fits_in_memory(self) -> bool: ...
+
+    def sample(self, space: Space, most: int) -> tuple[Array, Array | None]:
+        """Coordinates and weights of at most `most` points that stand for all: all of them, if they fit."""
+
+    def fold(
+        self,
+        space: Space,
+        block: Callable[[Array, Array | None], Result],
+        combine: Callable[[list[Result]], Result],
+    ) -> Result:
+        """`block(coordinates, weights)` of every chunk, combined in order and in any grouping."""
+
+
+@dataclass(frozen=True)
+class Table:
+    """Points in memory, in the user's type. No pass copies more than a chunk a thread."""
+
+    points: Array
+    weights: Array | None = None
+    fits_in_memory = True
+
+    @classmethod
+    def read(
+        cls, points: Any, weights: Any = None, name: str = "points", dimensions: int | None = None
+    ) -> "Table":
+        points, weights = as_table(detached(points), detached(weights), name=name, dimensions=dimensions)
+        check_values(points, weights, name)
+        return cls(points, None if weights is None else cast(weights, working_float(weights)))
+
+    @property
+    def count(self) -> int:
+        return self.points.shape[0]
+
+    def check(self, space: Space, name: str = "points") -> None:
+        for span in self._spans():
+            space.check(self.points[span, :], name, span.start)
+
+    def counting(self) -> "Table":
+        """The points that have weight, with weights scaled by a power of two to at most 1."""
+        if self.weights is None:
+            return self
+        xp, points = namespace(self.points), self.points
+        exponent = int(np.frexp(float(xp.max(self.weights)))[1])  # synchronize
+        weights = self.weights * 2.0 ** -(exponent // 2) * 2.0 ** (exponent // 2 - exponent)
+        if not bool(xp.all(weights > 0)):  # synchronize
+            rows = xp.nonzero(weights > 0)[0]
+            points, weights = xp.take(points, rows, axis=0), xp.take(weights, rows)
+        return Table(points, None if bool(xp.min(weights) == xp.max(weights)) else weights)  # synchronize
+
+    def sample(self, space: Space, most: int) -> tuple[Array, Array | None]:
+        if self.count <= most:
+            return self._chunk(space, slice(0, self.count))
+        xp, random = namespace(self.points), np.random.default_rng(0)
+        if self.weights is None:
+            rows = moved_like(np.sort(random.choice(self.count, most, replace=False)), self.points)
+            return space.embed(xp.take(self.points, rows, axis=0)), None
+        # One draw from each equal slice of the weight, so that no heavy point is missed.
+        running = xp.cumulative_sum(cast(self.weights, widest_float(self.weights)))
+        draws = moved_like((np.arange(most) + random.random(most)) / most, running) * running[-1]
+        rows, times = xp.unique_counts(xp.clip(xp.searchsorted(running, draws), None, self.count - 1))
+        return space.embed(xp.take(self.points, rows, axis=0)), cast(times, running.dtype) / most
+
+    def fold(
+        self,
+        space: Space,
+        block: Callable[[Array, Array | None], Result],
+        combine: Callable[[list[Result]], Result],
+    ) -> Result:
+        # Merging like a binary counter bounds both the results held and the times each is merged.
+        stack: list[tuple[int, Result]] = []
+        for results in self._batches(lambda span: block(*self._chunk(space, span))):
+            height, merged = 0, combine(results)
+            while stack and stack[-1][0] == height:
+                height, merged = height + 1, combine([stack.pop()[1], merged])
+            stack.append((height, merged))
+        return combine([result for _, result in stack]) if len(stack) > 1 else stack[0][1]
+
+    def map(
+        self,
+        space: Space,
+        block: Callable[[Array], Array],
+        shape: tuple[int, ...],
+        dtype: Any,
+        least_rows: int = 0,
+    ) -> Array:
+        """`block(coordinates)` of every chunk, which gives an array of `shape` for each point."""
+        out = empty((self.count, *shape), dtype, self.points)
+
+        def fill(span: slice) -> None:
+            out[span, ...] = cast(block(space.embed(self.points[span, :])), dtype)
+
+        for _ in self._batches(fill, least_rows) if self.count else ():
+            pass
+        return out
+
+    def _chunk(self, space: Space, span: slice) -> tuple[Array, Array | None]:
+        coordinates = space.embed(self.points[span, :])
+        return coordinates, None if self.weights is None else cast(self.weights[span], coordinates.dtype)
+
+    def _spans(self, least_rows: int = 0) -> list[slice]:
+        elements = 1 << 18 if library(self.points).hardware(self.points) == "cpu" else 1 << 25
+        return list(spans(self.count, max(elements // (self.points.shape[1] + 4), least_rows, 2048)))
+
+    def _batches(self, task: Callable[[slice], Result], least_rows: int = 0) -> Iterator[list[Result]]:
+        chunks, context = self._spans(least_rows), copy_context()
+
+        def alone(span: slice) -> Result:
+            with config(workers=1):
+                return task(span)
+
+        def run(batch: list[slice]) -> list[Result]:
+            if len(batch) < worker_limit() or path_for(self.points) != "cpu":
+                return [task(span) for span in batch]
+            parts = parallel(
+                lambda start, stop: [context.copy().run(alone, span) for span in batch[start:stop]],
+                len(batch),
+                1e6 * len(batch),
+                pieces_per_worker=_CHUNKS_A_WORKER,
+            )
+            return [result for part in parts for result in part]
+
+        with one_blas_thread():
+            yield from (run(chunks[span]) for span in spans(len(chunks), _CHUNKS_A_WORKER * worker_limit()))

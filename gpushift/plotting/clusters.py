@@ -1,0 +1,130 @@
+"""Pictures of clusters and of mode trees."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from matplotlib import colormaps
+
+_MOST_DRAWN = 30_000
+_LEAST_A_CLUSTER = 200
+_MOST_NUMBERED = 30
+_GREY = (0.75, 0.75, 0.75)
+# The strong colours first, and no grey, which is for unassigned points.
+_COLORS = np.array(colormaps["tab20"](np.r_[0:14:2, 16, 18, 1:14:2, 17, 19]))[:, :3]
+
+
+def plot_clusters(
+    points: np.ndarray,
+    labels: np.ndarray,
+    centers: np.ndarray,
+    ax: Any = None,
+    names: Sequence[str] | None = None,
+) -> Any:
+    """Draw points by cluster, and return the axes. `names` are those of the columns.
+
+    One column gives a histogram. More than two are projected on their two principal axes.
+    """
+    ax = _axes(ax)
+    points = points.reshape(len(labels), -1)
+    centers = centers.reshape(-1, points.shape[1]).astype(np.float64)
+    rows, stands_for = _sample(labels)
+    shown, labels = points[rows].astype(np.float64), labels[rows]
+    names = list(names) if names is not None else [f"axis {axis}" for axis in range(points.shape[1])]
+    if shown.shape[1] == 1:
+        _histogram(ax, shown[:, 0], labels, stands_for)
+        centers, names = np.c_[centers, np.zeros(len(centers))], [names[0], "points"]
+    else:
+        if shown.shape[1] > 2:
+            mean = shown.mean(axis=0)
+            axes = np.linalg.eigh((shown - mean).T @ (shown - mean))[1][:, :-3:-1]
+            shown, centers = (shown - mean) @ axes, (centers - mean) @ axes
+            names = ["first principal axis", "second principal axis"]
+        size = float(np.clip(12_000 / len(shown), 1.5, 20))
+        ax.scatter(*shown.T, c=_colors(labels), s=size, linewidths=0, rasterized=True)
+    ax.scatter(
+        *centers.T,
+        marker="X",
+        c="black",
+        edgecolors="white",
+        s=70 if len(centers) < 100 else 12,
+        clip_on=False,
+        zorder=3,
+    )
+    for number, center in enumerate(centers[:_MOST_NUMBERED]):
+        ax.annotate(str(number), center, xytext=(6, 6), textcoords="offset points", fontweight="bold")
+    ax.set_xlabel(names[0], parse_math=False)
+    ax.set_ylabel(names[1], parse_math=False)
+    return ax
+
+
+def _axes(ax: Any) -> Any:
+    if ax is not None:
+        return ax
+    from matplotlib import pyplot
+
+    return pyplot.subplots(layout="constrained")[1]
+
+
+def _colors(labels: np.ndarray) -> np.ndarray:
+    return np.where(labels[:, None] < 0, _GREY, _COLORS[labels % len(_COLORS)])
+
+
+def _sample(labels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Rows to draw, among which small clusters still show, and how many points each stands for."""
+    sizes = np.bincount(labels + 1)
+    least = min(_LEAST_A_CLUSTER, _MOST_DRAWN / len(sizes))
+    chances = np.clip(least / np.maximum(sizes, 1), _MOST_DRAWN / len(labels), 1).astype(np.float32)
+    rows = np.flatnonzero(np.random.default_rng(0).random(len(labels), np.float32) < chances[labels + 1])
+    return rows, 1 / chances[labels[rows] + 1]
+
+
+def _histogram(ax: Any, values: np.ndarray, labels: np.ndarray, weights: np.ndarray) -> None:
+    edges = np.histogram_bin_edges(values, int(np.clip(2 * len(values) ** 0.5, 10, 150)))
+    shades, below = np.where(labels < 0, -1, labels % len(_COLORS)), np.zeros(len(edges) - 1)
+    for shade in np.unique(shades):
+        above = below + np.histogram(values[shades == shade], edges, weights=weights[shades == shade])[0]
+        ax.stairs(above, edges, baseline=below, fill=True, color=_colors(np.array([shade]))[0])
+        below = above
+
+
+def plot_mode_tree(
+    bandwidths: np.ndarray, centers: list[np.ndarray], parents: list[np.ndarray], stable: int, ax: Any = None
+) -> Any:
+    """Draw each mode's path up through the bandwidths, in the colour of its cluster at level `stable`."""
+    from matplotlib.collections import LineCollection
+
+    ax = _axes(ax)
+    if centers[0].shape[1] == 1:
+        places = [level[:, 0] for level in centers]
+        ax.set_xlabel("mode")
+    else:
+        places = _dendrogram_places(parents, len(centers[-1]))
+        ax.set_xticks([])
+    clusters = np.arange(len(centers[stable]))
+    colors = {stable: _colors(clusters)}
+    for level in reversed(range(stable)):
+        clusters = clusters[parents[level]]
+        colors[level] = _colors(clusters)
+    for level, above in enumerate(parents):
+        heights = np.broadcast_to(bandwidths[level : level + 2], (len(above), 2))
+        lines = np.stack([np.c_[places[level], places[level + 1][above]], heights], axis=2)
+        ax.add_collection(LineCollection(list(lines), colors=colors.get(level, "black"), linewidths=1.2))
+    ax.scatter(places[stable], np.full(len(places[stable]), bandwidths[stable]), c=colors[stable], zorder=3)
+    ax.axhline(bandwidths[stable], color=_GREY, linestyle="--", linewidth=1, label="most stable", zorder=0)
+    ax.set_yscale("log")
+    ax.set_ylabel("bandwidth")
+    ax.autoscale_view()
+    ax.legend(frameon=False, loc="upper right")
+    return ax
+
+
+def _dendrogram_places(parents: list[np.ndarray], roots: int) -> list[np.ndarray]:
+    """Places along an axis at which no two branches cross: each mode is at the mean of its children."""
+    ranks = np.arange(roots)
+    for above in reversed(parents):
+        ranks = np.argsort(np.argsort(ranks[above], kind="stable"))
+    places = [ranks.astype(float)]
+    for above in parents:
+        places.append(np.bincount(above, places[-1]) / np.bincount(above))
+    return places
