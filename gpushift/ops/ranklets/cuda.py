@@ -1,0 +1,112 @@
+"""Chooses among kernels/ranklets_*.cu and sizes the launches. Nothing here waits for the device."""
+
+import numpy as np
+
+from gpushift.backend.arrays import cast, contiguous, dtype_name, empty, namespace, zeros
+from gpushift.backend.launcher import Kernel, blocks_for, c_type, limits
+from gpushift.backend.libraries import Array
+from gpushift.ops.borders import MODES
+
+_PLANES = np.dtype([(name, np.int32) for name in ("count", "height", "width", "mode")])
+_WARP, _THREADS = 32, 128
+_LARGEST_HALF_IN_REGISTERS, _ROWS_IN_REGISTERS = 8, 8
+_LARGEST_HALF_IN_BYTES = 127
+_COLUMN_BYTES, _MOST_WARPS = 512, 16
+_PADDED_PIXELS_AT_ONCE = 1 << 24
+_CAST_TO = {"bool": "uint8", "float16": "float32", "bfloat16": "float32"}
+
+
+def rank_windows(planes: Array, sizes: tuple[int, ...], mode: str) -> Array:
+    xp = namespace(planes)
+    if name := _CAST_TO.get(dtype_name(planes)):
+        planes = cast(planes, getattr(xp, name))
+    planes = contiguous(planes)
+    out = empty((len(sizes), 3, *planes.shape), xp.float32, planes)
+    for index, size in enumerate(sizes):
+        half = size // 2
+        if half <= _LARGEST_HALF_IN_REGISTERS:
+            _in_registers(planes, half, mode, out[index])
+        elif planes.itemsize == 1 and half <= _LARGEST_HALF_IN_BYTES and _most_columns(planes) >= size + 16:
+            _from_histograms(planes, half, mode, out[index])
+        else:
+            _from_changes(planes, half, mode, out[index])
+    return out
+
+
+def void_windows(ranklets: Array, missing: Array, sizes: tuple[int, ...], mode: str) -> Array:
+    count, height, width = missing.shape
+    missing, kernel = contiguous(missing), Kernel("ranklets_void.cu", "ranklets_void")
+    for index, size in enumerate(sizes):
+        threads = count * (height + size - 1) * (width + size - 1)
+        _launch(kernel, threads, missing, ranklets[index], _described(missing, mode), np.int32(size // 2))
+    return ranklets
+
+
+def _described(planes: Array, mode: str) -> np.void:
+    return np.array((*planes.shape, MODES.index(mode)), _PLANES)[()]  # type: ignore[return-value]
+
+
+def _launch(kernel: Kernel, threads: int, *args: Array) -> None:
+    kernel(blocks_for(threads, _THREADS), _THREADS, *args)
+
+
+def _in_registers(planes: Array, half: int, mode: str, out: Array) -> None:
+    count, height, width = planes.shape
+    warps = count * blocks_for(height, _ROWS_IN_REGISTERS) * blocks_for(width, _WARP + 1 - 2 * half)
+    kernel = Kernel("ranklets_pairs.cu", "ranklets_in_registers", c_type(planes), half, _ROWS_IN_REGISTERS)
+    _launch(kernel, warps * _WARP, planes, out, _described(planes, mode))
+
+
+def _most_columns(planes: Array) -> int:
+    return min(limits(planes).shared_bytes // _COLUMN_BYTES, _MOST_WARPS * _WARP)
+
+
+def _from_histograms(planes: Array, half: int, mode: str, out: Array) -> None:
+    count, height, width = planes.shape
+    halo = 2 * half - 1
+    strips = blocks_for(width, _most_columns(planes) - halo)
+    tile_width = blocks_for(width, strips)
+    # A block fills a multiprocessor. Take the bands that finish soonest, in whole waves of blocks.
+    at_once, columns_of_tiles = limits(planes).multiprocessors, count * strips
+    bands = min(
+        (min(height, max(1, waves * at_once // columns_of_tiles)) for waves in (1, 2, 4, 8)),
+        key=lambda bands: (
+            blocks_for(bands * columns_of_tiles, at_once) * (blocks_for(height, bands) + half / 4)
+        ),
+    )
+    tile_height = blocks_for(height, bands)
+    warps = min(_MOST_WARPS, blocks_for(tile_width + halo, 16))
+    numbers = np.array([half, 128 * (dtype_name(planes) == "int8"), tile_height, tile_width], np.int32)
+    Kernel("ranklets_histograms.cu", "ranklets_from_histograms")(
+        columns_of_tiles * blocks_for(height, tile_height),
+        warps * _WARP,
+        *(planes, out, _described(planes, mode), *numbers),
+        shared=(tile_width + halo) * _COLUMN_BYTES,
+    )
+
+
+def _from_changes(planes: Array, half: int, mode: str, out: Array) -> None:
+    xp = namespace(planes)
+    count, height, width = planes.shape
+    steps, wide = height + 2 * half - 1, width + 2 * half - 1
+    together = max(1, _PADDED_PIXELS_AT_ONCE // (steps * wide))
+    for first in range(0, count, together):
+        group = planes[first : first + together]
+        shape = _described(group, mode), np.int32(half)
+        keys = empty(
+            (len(group), steps + 2 * half, wide), xp.int64 if planes.itemsize == 8 else xp.int32, planes
+        )
+        changes = zeros((len(group), steps, 3, width), xp.int32, planes)
+        pad = Kernel("ranklets_pairs.cu", "ranklets_pad", c_type(group), c_type(keys))
+        _launch(pad, len(group) * (steps + 2 * half) * wide, group, keys, *shape)
+        compare = Kernel("ranklets_pairs.cu", "ranklets_changes", c_type(keys))
+        _launch(compare, len(group) * steps * wide, keys, changes, *shape)
+        place = np.int64(count * height * width), np.int64(first * height * width)
+        _launch(
+            Kernel("ranklets_pairs.cu", "ranklets_add_up"),
+            len(group) * 3 * width,
+            changes,
+            out,
+            *shape,
+            *place,
+        )
