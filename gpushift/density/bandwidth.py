@@ -33,6 +33,12 @@ class Bandwidth:
         return root if self.is_diagonal else np.linalg.norm(root, axis=1)
 
     @property
+    def widths(self) -> np.ndarray:
+        """How far the unit ball reaches on a line through its centre along each axis."""
+        root = to_host(self.root)
+        return root if self.is_diagonal else 1 / np.linalg.norm(np.linalg.inv(root), axis=0)
+
+    @property
     def log_volume(self) -> Array:
         """log det(root), the logarithm of hᵈ."""
         xp = namespace(self.root)
@@ -41,6 +47,20 @@ class Bandwidth:
     def scaled(self, factor: float) -> "Bandwidth":
         """The same shape, `factor` times as wide."""
         return Bandwidth(self.value * factor ** max(np.ndim(self.value), 1), self.root * factor)
+
+    def narrowed(self, variances: np.ndarray) -> "Bandwidth":
+        """With these taken off the diagonal of H."""
+        xp, less = namespace(self.root), _like(variances, self.root)
+        if self.is_diagonal:
+            return _from_root(xp.sqrt(self.root**2 - less))
+        return _from_root(xp.linalg.cholesky(self.root @ self.root.T - _like(np.diag(variances), self.root)))
+
+    def along(self, axes: list[int]) -> "Bandwidth":
+        """The bandwidth of the marginal over these axes."""
+        rows = self.root[axes]
+        if np.ndim(self.value) == 0:
+            return Bandwidth(self.value, rows)
+        return _from_root(rows if self.is_diagonal else namespace(rows).linalg.cholesky(rows @ rows.T))
 
     def whiten(self, offsets: Array) -> Array:
         """Offsets of shape (..., d) in units where the bandwidth is 1. Centre points first."""
@@ -51,6 +71,11 @@ class Bandwidth:
     def unwhiten(self, offsets: Array) -> Array:
         root = _like(self.root, offsets)
         return offsets * root if self.is_diagonal else offsets @ root.T
+
+
+def _from_root(root: Array) -> Bandwidth:
+    host = to_host(root)
+    return Bandwidth(host if host.ndim == 1 else host @ host.T, root)
 
 
 def _like(array: Array, like: Array) -> Array:

@@ -11,6 +11,7 @@ import numpy as np
 from gpushift.backend.arrays import namespace
 from gpushift.backend.libraries import Array
 from gpushift.inputs.values import as_choice
+from gpushift.ops.kernel_sum.portable import safe_log
 
 
 @dataclass(frozen=True)
@@ -31,10 +32,21 @@ class Kernel:
             return self.shape(xp, squared)
         return xp.where(squared <= 1, self.shape(xp, xp.clip(squared, None, 1.0)), xp.zeros_like(squared))
 
+    def log_profile(self, squared: Array) -> Array:
+        if self.is_gaussian:
+            return -0.5 * squared
+        if self.name == "exponential":
+            return -_root(namespace(squared), squared)
+        return safe_log(self.profile(squared))
+
     def shift_weight(self, squared: Array) -> Array:
         """The weight g = -k′ that mean shift gives to a point, scaled to 1 at the centre."""
         assert self.shadow_of is not None
         return KERNELS[self.shadow_of].profile(squared)
+
+    @property
+    def is_gaussian(self) -> bool:
+        return self.name == "gaussian"
 
     def log_mass(self, dimensions: int) -> float:
         """The logarithm of the profile's integral over the whole space."""
@@ -52,6 +64,64 @@ class Kernel:
             return roughness - 2 * kernel.log_mass(dimensions) - 2 * math.log(kernel.variance(dimensions))
 
         return math.exp((log_canonical(self) - log_canonical(KERNELS["gaussian"])) / (dimensions + 4))
+
+    def draw(self, rng: np.random.Generator, count: int, dimensions: int) -> np.ndarray:
+        """Random offsets of shape (count, dimensions)."""
+        normal = rng.standard_normal((count, dimensions))
+        if self.is_gaussian:
+            return normal
+        if self.name == "exponential":
+            radii = rng.gamma(dimensions, size=count)
+        else:
+            edges = np.linspace(0, 1, 8193) ** (1 / min(dimensions, 4))
+            shells = self.profile(((edges[1:] + edges[:-1]) / 2) ** 2) * np.diff(edges**dimensions)
+            radii = np.interp(rng.random(count) * shells.sum(), np.r_[0, shells.cumsum()], edges)
+        return normal * (radii / np.linalg.norm(normal, axis=1))[:, None]
+
+    def marginal(self, dropped: int) -> "Kernel":
+        """What is left of the kernel once some axes are integrated out. Only a Gaussian stays itself."""
+        if self.is_gaussian or not dropped:
+            return self
+        nodes, weights = np.polynomial.legendre.leggauss(48)
+        fractions = (nodes + 1) / 2
+        rule = list(
+            zip((fractions**2).tolist(), (weights * fractions ** (dropped - 1)).tolist(), strict=True)
+        )
+
+        def integral(xp: Any, squared: Array) -> Array:
+            # The square of the distance across the dropped axes at which the profile ends or fades.
+            fade = self.reach + 3 * dropped
+            end = 1 - squared if self.support == 1 else fade * (fade + 2 * _root(xp, squared))
+            return end ** (dropped / 2) * sum(w * self.shape(xp, squared + end * f) for f, w in rule)
+
+        centre = float(integral(np, np.zeros(())))
+        return _Marginal(
+            f"marginal {self.name}",
+            lambda xp, u: integral(xp, u) / centre,
+            self.support,
+            self.reach,
+            None,
+            self,
+            dropped,
+        )
+
+
+@dataclass(frozen=True)
+class _Marginal(Kernel):
+    whole: Any = None
+    dropped: int = 0
+
+    def log_mass(self, dimensions: int) -> float:
+        return self.whole.log_mass(dimensions + self.dropped) - self.whole.log_mass(self.dropped)
+
+    def variance(self, dimensions: int) -> float:
+        return self.whole.variance(dimensions + self.dropped)
+
+    def draw(self, rng: np.random.Generator, count: int, dimensions: int) -> np.ndarray:
+        return self.whole.draw(rng, count, dimensions + self.dropped)[:, :dimensions]
+
+    def marginal(self, dropped: int) -> Kernel:
+        return self.whole.marginal(self.dropped + dropped)
 
 
 def _root(xp: Any, squared: Array) -> Array:
@@ -86,7 +156,7 @@ def _log_sphere(dimensions: int) -> float:
 @cache
 def _log_moment(kernel: Kernel, order: int, power: int) -> float:
     """log ∫ profile(r²)^power r^(order − 1) dr."""
-    if kernel.name == "gaussian":
+    if kernel.is_gaussian:
         return math.lgamma(order / 2) + order / 2 * math.log(2 / power) - math.log(2)
     if kernel.name == "exponential":
         return math.lgamma(order) - order * math.log(power)

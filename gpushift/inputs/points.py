@@ -5,7 +5,17 @@ from typing import Any
 
 import numpy as np
 
-from gpushift.backend.arrays import cast, detached, is_floating, namespace, to_host, unwrapped, working_float
+from gpushift.backend.arrays import (
+    cast,
+    detached,
+    is_floating,
+    moved_like,
+    namespace,
+    needs_gradient,
+    to_host,
+    unwrapped,
+    working_float,
+)
 from gpushift.backend.libraries import Array
 from gpushift.inputs.values import as_array, as_array_like, missing_in
 
@@ -34,7 +44,8 @@ def as_table(
     points: Any, weights: Any = None, *, name: str = "points", dimensions: int | None = None
 ) -> tuple[Array, Array | None]:
     """`as_points` without reading or converting the values: `check_values` is left to the caller."""
-    table = unwrapped(as_array(points, name))
+    table = as_array(points, name)
+    table = moved_like(table, weights) if needs_gradient(weights) else unwrapped(table)
     xp, shape = namespace(table), tuple(table.shape)
     if table.ndim == 1 or (table.ndim == 0 and dimensions == 1):
         table = xp.reshape(table, (1, dimensions) if shape == (dimensions,) else (math.prod(shape), 1))

@@ -1,0 +1,176 @@
+"""The grid on which a density is reported, and the lattice on which it is computed."""
+
+import math
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from gpushift.density.domain import Domain
+from gpushift.density.mixture import Mixture
+from gpushift.density.source import Box
+from gpushift.inputs.values import as_whole, per_axis
+from gpushift.ops.binning.portable import Lattice
+
+MOST_NODES = 1 << 27
+# Resolutions are in nodes per standard deviation of the kernel.
+COARSEST = 0.75  # Below this, values at the nodes no longer add up to the mass.
+TOO_COARSE = "the grid is too coarse for the bandwidth"
+COARSE_ADVICE = "Pass a larger shape, tighter bounds or a wider bandwidth"
+RESOLVED = 2.0
+_GOOD = 4.0
+_COMFORTABLE_NODES = 1 << 21
+_MOST_AUTOMATIC_NODES = 1 << 24
+_MOST_EXACT_NODES = 1 << 16
+_LEAST_AUTOMATIC_LENGTH = {1: 512, 2: 128, 3: 32}
+_TRIMMED_TAILS = (0.001, 0.005, 0.02)
+# Binning more finely than this gains nothing. Kernels with kinks need more.
+_FINEST = {True: (32, 12, 8), False: (256, 24, 8)}
+MARGIN = 2  # Nodes beyond the outermost point, which its stencil may touch.
+
+
+@dataclass(frozen=True)
+class Grid:
+    """Evenly spaced nodes from `low` to `high`, both included."""
+
+    low: np.ndarray
+    high: np.ndarray
+    shape: tuple[int, ...]
+
+    @property
+    def step(self) -> np.ndarray:
+        return (self.high - self.low) / (np.array(self.shape) - 1)
+
+    @property
+    def axes(self) -> list[np.ndarray]:
+        return [np.linspace(*axis) for axis in zip(self.low, self.high, self.shape, strict=True)]
+
+    def along(self, axes: list[int]) -> "Grid":
+        return Grid(self.low[axes], self.high[axes], tuple(self.shape[axis] for axis in axes))
+
+    def resolution(self, mixture: Mixture) -> float:
+        return float(np.min(mixture.widths / self.step))
+
+
+def as_shape(shape: Any, dimensions: int) -> tuple[int, ...] | None:
+    if shape is None:
+        return None
+    lengths = tuple(as_whole(length, "shape", 2) for length in per_axis(shape, "shape", dimensions))
+    check_size(lengths)
+    return lengths
+
+
+def check_size(shape: tuple[int, ...], what: str = "a grid", limit: int = MOST_NODES) -> None:
+    if (nodes := math.prod(shape)) > limit:
+        size = (
+            f"{nodes:,} nodes and takes {nodes * 8 / 2**30:,.1f} GiB" if nodes < 1e30 else "over 10³⁰ nodes"
+        )
+        lengths = " × ".join(map(str, shape)) if len(shape) < 9 else f"{len(shape)} axes"
+        raise ValueError(
+            f"{what} of {lengths} has {size}, and the limit is {limit:,} nodes: "
+            "pass a smaller shape, or take a marginal or the values at chosen points"
+        )
+
+
+def choose_grid(mixture: Mixture, shape: tuple[int, ...] | None) -> Grid:
+    """Fill in the bounds and the shape that the user left open."""
+    domain, dimensions, widths = mixture.domain, mixture.dimensions, mixture.widths
+    is_bounded = bool(np.isfinite(domain.high - domain.low).all())
+    low, high = (domain.low, domain.high) if is_bounded else _around(mixture.source.box, mixture)
+    if shape is not None:
+        return Grid(low, high, shape)
+    if dimensions > 3:
+        return Grid(low, high, (max(int(_MOST_EXACT_NODES ** (1 / dimensions)), 8),) * dimensions)
+
+    def affordable(box: Box, nodes: int) -> float:
+        return math.exp((math.log(nodes) - np.log((box[1] - box[0]) / widths).sum()) / dimensions)
+
+    if not is_bounded and affordable((low, high), _MOST_AUTOMATIC_NODES) < RESOLVED:  # Long tails give way.
+        tails = (mixture.source.survey.quantiles([tail, 1 - tail]) for tail in _TRIMMED_TAILS)
+        boxes = (_around(tuple(ends), mixture) for ends in tails)
+        low, high = next(
+            (box for box in boxes if affordable(box, _MOST_AUTOMATIC_NODES) >= RESOLVED), (low, high)
+        )
+    resolution = min(_GOOD, max(RESOLVED, affordable((low, high), _COMFORTABLE_NODES)))
+    lengths = np.maximum(np.ceil((high - low) / widths * resolution) + 1, _LEAST_AUTOMATIC_LENGTH[dimensions])
+    if lengths.prod() > 1.5 * _MOST_AUTOMATIC_NODES:  # Too coarse in any case, so it need not be huge.
+        lengths = np.minimum(lengths, int(_COMFORTABLE_NODES ** (1 / dimensions)))
+    return Grid(low, high, tuple(map(int, lengths)))
+
+
+def _around(box: Any, mixture: Mixture) -> Box:
+    """The box with room for the kernel's tails, at the ends that the user left open."""
+    domain, room = mixture.domain, mixture.margins
+    low = np.where(np.isfinite(domain.low), domain.low, np.minimum(box[0], domain.high) - room)
+    high = np.where(np.isfinite(domain.high), domain.high, np.maximum(box[1], domain.low) + room)
+    if not (high > low).all() or not np.isfinite(high - low).all():
+        raise ValueError(
+            f"a bandwidth of {mixture.bandwidth.value} is lost in the rounding of values near {low}"
+        )
+    return low, high
+
+
+def grid_on(lattice: Lattice, mixture: Mixture) -> Grid | None:
+    """An automatic grid whose nodes are on a lattice that covers the data, if that is fine enough."""
+    origin, step, shape = map(np.array, lattice)
+    fineness = mixture.widths / step
+    if fineness.min() < (RESOLVED if mixture.dimensions == 3 else 3):
+        return None
+    least = _LEAST_AUTOMATIC_LENGTH[mixture.dimensions]
+    stride = np.maximum(np.minimum(fineness // _GOOD, shape // least), 1)
+    room = np.ceil(mixture.margins / step)
+    intervals = np.ceil((shape - 1 + 2 * room) / stride)
+    return Grid(
+        origin - room * step,
+        origin + (intervals * stride - room) * step,
+        tuple(int(n) + 1 for n in intervals),
+    )
+
+
+def lattice_for(grid: Grid, mixture: Mixture, refine: bool) -> Lattice:
+    """Where to bin: around every point that can reach the grid, as finely as the kernel needs.
+
+    That is on the grid's own nodes, on a subdivision of them, or under a wide kernel on fewer.
+    """
+    domain, source, widths = mixture.domain, mixture.source, mixture.widths
+    finest = _FINEST[mixture.kernel.is_gaussian][min(mixture.dimensions, 3) - 1]
+    fineness, walls = widths / grid.step, domain.walls_only()
+    step = grid.step / (_subdivision(grid, mixture, finest) if refine else 1)
+    step = np.where(fineness > 1.5 * finest, widths / finest, step)
+    span, is_closed = grid.high - grid.low, np.isfinite(walls.high - walls.low)
+    step = np.where(is_closed, span / np.maximum(np.ceil(span / step - 1e-6), 2 * MARGIN), step)
+
+    low, high = (
+        np.maximum(grid.low - mixture.reach, walls.low),
+        np.minimum(grid.high + mixture.reach, walls.high),
+    )
+    padding = np.prod((high - low) / step) - np.prod(span / step)
+    if padding > 1000 + source.count * source.dimensions / 8:  # Then a pass over the points costs less.
+        least, most = source.extent(low, high)
+        low, high = np.where(least <= most, least, low), np.where(least <= most, most, low)
+    return aligned_lattice((low, high), step, domain, grid.low)
+
+
+def _subdivision(grid: Grid, mixture: Mixture, wanted: float) -> np.ndarray:
+    fineness = mixture.widths / grid.step
+    while True:
+        parts = np.where(fineness < COARSEST, 1, np.ceil(wanted / fineness - 1e-6))
+        if not mixture.kernel.is_gaussian:
+            budget = 1 << 20
+        else:
+            budget = 1 << 18 if wanted <= _GOOD else min(mixture.source.count + (1 << 13), 1 << 18)
+        if (parts == 1).all() or np.prod(parts * grid.shape) <= budget:
+            return parts
+        wanted = _GOOD if _GOOD < wanted < 1.5 * _GOOD else wanted / 1.5
+
+
+def aligned_lattice(box: Box, step: np.ndarray, domain: Domain, anchor: np.ndarray) -> Lattice:
+    """A lattice around the box, with a node on each wall, or else on `anchor`."""
+    walls = domain.walls_only()
+    anchor = np.where(
+        np.isfinite(walls.low), walls.low, np.where(np.isfinite(walls.high), walls.high, anchor)
+    )
+    first, last = np.floor((box[0] - anchor) / step) - MARGIN, np.ceil((box[1] - anchor) / step) + MARGIN
+    shape = tuple(int(length) for length in last - first + 1)
+    check_size(shape, "with room for the kernel, a grid", 4 * MOST_NODES)
+    return Lattice(tuple((anchor + first * step).tolist()), tuple(step.tolist()), shape)

@@ -1,0 +1,165 @@
+"""The estimate itself, a weighted sum of kernels, and what can be had from it without a grid."""
+
+import itertools
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+
+from gpushift.backend.arrays import detached, moved_like, namespace, needs_gradient, to_host
+from gpushift.backend.libraries import Array
+from gpushift.density.bandwidth import Bandwidth
+from gpushift.density.domain import Domain
+from gpushift.density.kernels import Kernel
+from gpushift.density.source import Source
+from gpushift.ops import kernel_sum
+from gpushift.ops.kernel_sum.portable import log_sum_exp
+
+_MOST_IMAGES = 20_000
+_CDF_PAIRS = 1 << 20
+
+
+@dataclass(frozen=True)
+class Mixture:
+    source: Source
+    domain: Domain
+    kernel: Kernel
+    bandwidth: Bandwidth
+    factors: Array | None = None  # What each point's bandwidth is multiplied by.
+
+    @property
+    def dimensions(self) -> int:
+        return self.source.dimensions
+
+    @cached_property
+    def factor_range(self) -> tuple[float, float]:
+        if self.factors is None:
+            return 1.0, 1.0
+        xp, factors = namespace(self.factors), detached(self.factors)
+        return float(xp.min(factors)), float(xp.max(factors))  # synchronize
+
+    @cached_property
+    def widths(self) -> np.ndarray:
+        """The standard deviation of the narrowest kernel along each axis: the finest detail there is."""
+        return self.bandwidth.widths * math.sqrt(self.kernel.variance(self.dimensions)) * self.factor_range[0]
+
+    @cached_property
+    def reach(self) -> np.ndarray:
+        """How far along each axis any kernel matters."""
+        return self.bandwidth.scales * self.kernel.reach * self.factor_range[1]
+
+    @property
+    def margins(self) -> np.ndarray:
+        """How far beyond the data a picture of it should go."""
+        share = 1.0 if self.kernel.support == 1 else 2 / 3
+        return self.reach * share * min(1, 3 / self.factor_range[1])
+
+    @cached_property
+    def image_count(self) -> float:
+        """About how many copies of the data the walls make."""
+        walls = self.domain.walls_only()
+        copies = 1 + 2 * np.maximum(np.ceil(self.reach / (walls.high - walls.low)), 1)
+        return float(np.prod(copies, where=[bool(name) for name in self.domain.boundaries]))
+
+    def _images(self) -> list[tuple[tuple[float, float], ...]]:
+        if self.image_count > _MOST_IMAGES:
+            raise ValueError(
+                f"the kernel reaches {self.image_count:,.0f} copies of the data beyond the boundaries, "
+                "too many for an exact sum: use a narrower bandwidth or fewer boundaries"
+            )
+        return list(itertools.product(*self.domain.images(self.reach)))
+
+    def _shares(self, points: Array, weights: Array | None) -> Array:
+        xp = namespace(points)
+        return xp.ones_like(points[:, 0]) / points.shape[0] if weights is None else weights / xp.sum(weights)
+
+    def terms(self, like: Array) -> tuple[Array, Array]:
+        """Each kernel's height, relative to the narrowest's, and its factor to the power −2."""
+        shares = moved_like(self._shares(*self.source.rows()), like)
+        if self.factors is None:
+            return shares, namespace(like).ones_like(shares)
+        factors = moved_like(self.factors, like)
+        return shares * (factors / self.factor_range[0]) ** -self.dimensions, factors**-2
+
+    def whitened_copies(self, centre: Array) -> Iterator[Array]:
+        """The points and then each of their images, about a centre and in units of the bandwidth."""
+        points = moved_like(self.source.rows()[0], centre)
+        yield self.bandwidth.whiten(points - centre)
+        for image in self._images()[1:]:
+            signs, shifts = (moved_like(part, centre) for part in np.array(image).T.copy())
+            yield self.bandwidth.whiten(points * signs + shifts - centre)
+
+    def log(self, queries: Array) -> Array:
+        """The exact log density at queries of the widest float, which lie within the walls."""
+        xp, centre = namespace(queries), detached(moved_like(self.source.rows()[0][0, :], queries))
+        white, terms = self.bandwidth.whiten(queries - centre), self.terms(queries)
+        total: Array = None
+        for points in self.whitened_copies(centre):
+            tracked = any(map(needs_gradient, (white, points, *terms)))
+            logs = (kernel_sum.portable if tracked else kernel_sum).log_kernel_sum(
+                white, points, *terms, self.kernel
+            )
+            total = logs if total is None else log_sum_exp(xp.stack([total, logs], axis=1))
+        volume = self.bandwidth.log_volume
+        volume = moved_like(volume, queries) if needs_gradient(volume) else float(volume)
+        return (
+            total
+            - volume
+            - self.kernel.log_mass(self.dimensions)
+            - self.dimensions * math.log(self.factor_range[0])
+        )
+
+    def sample(self, count: int, rng: np.random.Generator) -> Array:
+        points, weights = self.source.rows()
+        xp = namespace(points)
+        if weights is None:
+            picks = moved_like(rng.integers(points.shape[0], size=count), points)
+        else:
+            running = xp.cumulative_sum(detached(weights))
+            picks = xp.searchsorted(running, moved_like(1 - rng.random(count), points) * running[-1])
+        offsets = self.bandwidth.unwhiten(moved_like(self.kernel.draw(rng, count, self.dimensions), points))
+        if self.factors is not None:
+            offsets = offsets * xp.take(self.factors, picks)[:, None]
+        return self.domain.folded(xp.take(points, picks, axis=0) + offsets)
+
+    def cdf(self, queries: np.ndarray) -> np.ndarray:
+        """In one dimension and on the host, the exact mass below each query."""
+        points, weights = self.source.rows()
+        x, shares = to_host(points[:, 0]), to_host(self._shares(points, weights))  # synchronize
+        scales = self.bandwidth.scales * (np.ones_like(x) if self.factors is None else to_host(self.factors))
+        low, high = self.domain.walls(0)
+        ends = np.r_[np.clip(queries, low, high), low]
+        below = sum(
+            self._mass_below(ends, sign * x + shift, shares, scales) for ((sign, shift),) in self._images()
+        )
+        return np.clip(np.asarray(below)[:-1] - np.asarray(below)[-1], 0, 1)
+
+    def _mass_below(
+        self, ends: np.ndarray, x: np.ndarray, shares: np.ndarray, scales: np.ndarray
+    ) -> np.ndarray:
+        edges = np.linspace(-self.kernel.reach, self.kernel.reach, 16385)
+        table = np.r_[0, self.kernel.profile(((edges[1:] + edges[:-1]) / 2) ** 2).cumsum()]
+        table /= table[-1]
+        order, result = np.argsort(ends), np.empty(len(ends))
+        size = max(_CDF_PAIRS // len(x), 16)
+        for block in np.array_split(order, -(-len(order) // size)):
+            # Only the points near this run of queries need the table.
+            passed = x < ends[block[0]] - self.reach[0]
+            near = np.flatnonzero(~passed & (x <= ends[block[-1]] + self.reach[0]))
+            result[block] = shares @ passed
+            for some in np.array_split(near, 1 + len(near) * len(block) // _CDF_PAIRS):
+                result[block] += (
+                    np.interp((ends[block, None] - x[some]) / scales[some], edges, table) @ shares[some]
+                )
+        return result
+
+    def marginal(self, axes: list[int]) -> "Mixture":
+        kernel = self.kernel.marginal(self.dimensions - len(axes))
+        source, domain, bandwidth = (
+            self.source.along(axes),
+            self.domain.along(axes),
+            self.bandwidth.along(axes),
+        )
+        return replace(self, source=source, domain=domain, kernel=kernel, bandwidth=bandwidth)

@@ -1,0 +1,224 @@
+"""The data as everything else sees it: pure steps on chunks, whose results combine.
+
+Data that is not one array in memory overrides `Source.fold`, `rows` and `mapped`, and inherits the rest.
+"""
+
+import copy
+import math
+import operator
+from collections.abc import Callable
+from dataclasses import replace
+from functools import cached_property, reduce
+from typing import Any, NamedTuple, TypeVar
+
+import numpy as np
+
+from gpushift.backend.arrays import (
+    cast,
+    detached,
+    is_floating,
+    moved_like,
+    namespace,
+    needs_gradient,
+    to_host,
+    widest_float,
+    working_float,
+)
+from gpushift.backend.libraries import Array
+from gpushift.density.domain import Domain
+from gpushift.density.survey import Survey, survey_of
+from gpushift.inputs.points import as_table, check_values
+from gpushift.ops import binning
+from gpushift.ops.binning.portable import Lattice, quadratic, spread
+
+Result = TypeVar("Result")
+Chunk = tuple[Array, Array | None]
+Box = tuple[np.ndarray, np.ndarray]
+
+_CHUNK_NUMBERS = 1 << 19
+_MOST_COPIED_NUMBERS = 1 << 17
+_MOST_QUADRATIC_ROWS = 4096
+
+
+class Bins(NamedTuple):
+    counts: Array
+    lattice: Lattice
+    variance: np.ndarray  # What binning added along each axis, in the data's units.
+    missed: int  # Rows that fell off the lattice.
+
+    def plus(self, other: "Bins") -> "Bins":
+        return self._replace(counts=self.counts + other.counts, missed=self.missed + other.missed)
+
+
+def bin_chunk(points: Array, weights: Array | None, lattice: Lattice) -> Bins:
+    if needs_gradient(points) or needs_gradient(weights):
+        from gpushift.ops.binning.gradient import LinearBinning
+
+        counts, missed = LinearBinning.apply(points, weights, lattice)
+    else:
+        counts, missed = binning.bin_linear(points, weights, lattice)
+    return Bins(counts, lattice, np.square(lattice.step) / 6, missed)
+
+
+class Source:
+    """Points of shape (n, d) with their weights, which are checked. The points are checked when needed."""
+
+    is_raw = True  # False where the rows are the nodes of a lattice that summarises the data.
+
+    def __init__(
+        self, points: Array, weights: Array | None, prepare: Callable[..., Chunk] | None = None
+    ) -> None:
+        self.points, self.weights, self._prepare = points, weights, prepare
+        self.count, self.dimensions = points.shape
+        self._checked = False
+        self._witnesses: list[tuple[Array, Array]] = []
+
+    def fold(
+        self, step: Callable[..., Result], combine: Callable[[Result, Result], Result], small: bool = False
+    ) -> Result:
+        """Combine `step(points, weights)` over the chunks, small ones if the step makes temporaries."""
+        rows = max(_CHUNK_NUMBERS // self.points.shape[1], 1) if small or self._prepare else self.count
+        parts = (slice(start, min(start + rows, self.count)) for start in range(0, self.count, rows))
+        return reduce(combine, (step(*self._chunk(part)) for part in parts))
+
+    def _chunk(self, part: slice) -> Chunk:
+        chunk = self.points[part, :], None if self.weights is None else self.weights[part]
+        return self._prepare(*chunk) if self._prepare else chunk
+
+    def rows(self) -> Chunk:
+        """All the points and weights in the widest float, for exact sums."""
+        self.check()
+        xp, wide = namespace(self.points), widest_float(self.points)
+        if not all(bool(xp.all(view == then)) for view, then in self._witnesses):  # synchronize
+            raise RuntimeError("the points or weights were overwritten after kde was called: pass it a copy")
+        points, weights = self._chunk(slice(None))
+        return cast(points, wide), None if weights is None else cast(weights, wide)
+
+    def mapped(self, move: Callable[[Array], Array], dimensions: int) -> "Source":
+        """The same data with `move` applied to each chunk of points."""
+        self.check()
+        earlier = self._prepare or (lambda *chunk: chunk)
+
+        def prepare(points: Array, weights: Array | None) -> Chunk:
+            points, weights = earlier(points, weights)
+            return move(points), weights
+
+        moved = copy.copy(self)
+        moved._prepare, moved.dimensions = prepare, dimensions
+        vars(moved).pop("box", None)
+        if known := vars(moved).pop("survey", None):
+            moved.survey = replace(known, rows=move(known.rows))
+        return moved
+
+    def along(self, axes: list[int]) -> "Source":
+        if axes == list(range(self.dimensions)):
+            return self
+        chosen = self.mapped(lambda x: namespace(x).stack([x[:, axis] for axis in axes], axis=1), len(axes))
+        chosen.survey = self.survey.along(axes)
+        return chosen
+
+    def within(self, domain: Domain) -> tuple["Source", Domain]:
+        """The data folded inside the walls, which are at its ends where an axis reflects with no bounds."""
+        if not domain.has_walls:
+            return self, domain
+        far = Domain.open(self.dimensions)
+        least, most = self.extent(far.low, far.high)
+        unbounded = (
+            np.array([bool(name) for name in domain.boundaries])
+            & np.isinf(domain.low)
+            & np.isinf(domain.high)
+        )
+        if unbounded.any():  # An end held by a stray stays open.
+            low = np.where(unbounded & (least == self.box[0]) & (least < most), least, domain.low)
+            high = np.where(unbounded & (most == self.box[1]) & (least < most), most, domain.high)
+            domain = replace(domain, low=low, high=high)
+        walls = domain.walls_only()
+        if (least >= walls.low).all() and (most <= walls.high).all():
+            return self, domain
+        return self.mapped(domain.folded, self.dimensions), domain
+
+    def check(self) -> None:
+        if not self._checked:
+            check_values(self.points)
+            self._checked = True
+
+    def keep(self) -> None:
+        """Prepare to outlive the call: copy small data, and note enough of large data to see it change."""
+        if math.prod(self.points.shape) <= _MOST_COPIED_NUMBERS:
+            self.points, self.weights = self.points * 1, None if self.weights is None else self.weights * 1
+            return
+        views = [
+            detached(a)[:: -(-self.count // 61), ...] for a in (self.points, self.weights) if a is not None
+        ]
+        self._witnesses = [(view, view * 1) for view in views]
+
+    @cached_property
+    def total(self) -> Array:
+        """The sum of the weights, with its gradient."""
+        if self.weights is None:
+            return float(self.count)
+        return self.fold(
+            lambda _, weights: namespace(weights).sum(weights, dtype=widest_float(weights)), operator.add
+        )
+
+    @cached_property
+    def survey(self) -> Survey:
+        def step(points: Array, weights: Array | None) -> Survey | None:
+            has_weight = weights is None or bool(namespace(weights).any(weights > 0))  # synchronize
+            return survey_of(points, weights) if has_weight else None
+
+        def merged(one: Survey | None, other: Survey | None) -> Survey | None:
+            return one.merged(other) if one and other else one or other
+
+        survey: Any = self.fold(step, merged)
+        if not np.isfinite(survey.rows).all():
+            self.check()
+        return survey
+
+    @cached_property
+    def box(self) -> Box:
+        """The extent of the data without its strays."""
+        return self.extent(*self.survey.fences)
+
+    def extent(self, low: np.ndarray, high: np.ndarray) -> Box:
+        """The least and greatest coordinates from `low` to `high`, among the points that have weight."""
+
+        def step(points: Array, weights: Array | None) -> Box:
+            xp = namespace(points)
+            if weights is not None and float(xp.min(detached(weights))) == 0:  # synchronize
+                points = detached(points)[weights > 0]
+            if not points.shape[0]:
+                return np.full(len(low), np.inf), np.full(len(low), -np.inf)
+            least, most = binning.extent(points, low.tolist(), high.tolist())
+            return np.array(least), np.array(most)
+
+        small = self.weights is not None
+        return self.fold(step, lambda a, b: (np.minimum(a[0], b[0]), np.maximum(a[1], b[1])), small)
+
+    def bins(self, lattice: Lattice, smoothly: bool = False) -> Bins:
+        """The data on a lattice.
+
+        With few points the errors of linear binning do not average out, so `smoothly` spreads them by the
+        quadratic B-spline, whose error is the same for each and can be taken off the kernel.
+        """
+        if smoothly and self.count <= _MOST_QUADRATIC_ROWS:
+            counts, missed = spread(*self.rows(), lattice, quadratic)
+            return Bins(counts, lattice, np.square(lattice.step) / 4, missed)
+        bins = self.fold(lambda points, weights: bin_chunk(points, weights, lattice), Bins.plus)
+        if bins.missed:
+            self.check()
+        return bins
+
+
+def as_source(points: Any, weights: Any, like: Array | None = None) -> Source:
+    """Check the user's data. It moves to `like` if that is a tensor whose gradient must reach the result."""
+    points, weights = as_table(points, weights)
+    if needs_gradient(like) and not needs_gradient(points) and not needs_gradient(weights):
+        points, weights = moved_like(points, like), None if weights is None else moved_like(weights, like)
+    if weights is not None:
+        weights = weights if is_floating(weights) else cast(weights, working_float(weights))
+        check_values(points[:0, :], weights)
+        most = float(to_host(namespace(weights).max(detached(weights))))  # synchronize
+        if not 1e-30 < most < 1e30:  # Likelihoods often are this extreme, and their products would not fit.
+            weights = cast(weights, widest_float(weights)) / most
+    return Source(points, weights)

@@ -1,0 +1,8 @@
+"""Between points and a regular lattice: their extent, binning them, and reading a lattice at them."""
+
+from gpushift.backend.dispatch import op
+from gpushift.ops.binning import portable
+
+extent = op(portable.extent)
+bin_linear = op(portable.bin_linear)
+interpolate_cubic = op(portable.interpolate_cubic)

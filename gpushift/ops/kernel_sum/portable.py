@@ -1,0 +1,70 @@
+import math
+from typing import Protocol
+
+from gpushift.backend.arrays import detached, namespace
+from gpushift.backend.libraries import Array
+
+# The profiles that the twins know, in the order of `Profile` in kernels/kernel_sum.cu.
+NATIVE = (
+    "gaussian",
+    "exponential",
+    "triangular",
+    "cosine",
+    "uniform",
+    "epanechnikov",
+    "biweight",
+    "triweight",
+)
+
+_PAIRS = 1 << 19
+_MOST_LOOPED_AXES = 8
+
+
+class Profile(Protocol):
+    @property
+    def name(self) -> str: ...
+
+    def log_profile(self, squared: Array) -> Array: ...
+
+
+def log_kernel_sum(
+    queries: Array, points: Array, weights: Array, sharpness: Array, profile: Profile
+) -> Array:
+    """log Σᵢ weights[i] · profile(sharpness[i] · |query − points[i]|²) for each query.
+
+    Queries are (m, d) and points (n, d), neither empty. All have the device's widest float.
+    """
+    xp, count = namespace(queries), points.shape[0]
+    columns = min(count, _PAIRS // 16)
+    rows, log_weights, results = _PAIRS // columns, safe_log(weights), []
+    for top in range(0, queries.shape[0], rows):
+        block, parts = queries[top : min(top + rows, queries.shape[0]), :], []
+        for left in range(0, count, columns):
+            some = slice(left, min(left + columns, count))
+            squared = squared_distances(block, points[some, :]) * sharpness[some]
+            parts.append(log_sum_exp(profile.log_profile(squared) + log_weights[some]))
+        results.append(log_sum_exp(xp.stack(parts, axis=1)))
+    return xp.concat(results)
+
+
+def squared_distances(queries: Array, points: Array) -> Array:
+    xp, dimensions = namespace(queries), queries.shape[1]
+    if dimensions <= _MOST_LOOPED_AXES:
+        return sum((queries[:, axis, None] - points[:, axis]) ** 2 for axis in range(dimensions))
+    lengths = xp.sum(queries**2, axis=1)[:, None] + xp.sum(points**2, axis=1)
+    return xp.clip(lengths - 2 * (queries @ points.T), 0.0, None)
+
+
+def safe_log(values: Array) -> Array:
+    """The logarithm, which is −inf from 0 down, with no warning and no NaN in its gradient."""
+    xp, positive = namespace(values), values > 0
+    logs = xp.log(xp.where(positive, values, xp.ones_like(values)))
+    return xp.where(positive, logs, xp.full_like(values, -math.inf))
+
+
+def log_sum_exp(terms: Array) -> Array:
+    """log Σ exp along the last axis."""
+    xp = namespace(terms)
+    top = xp.max(detached(terms), axis=-1)
+    top = xp.where(xp.isfinite(top), top, xp.zeros_like(top))
+    return top + safe_log(xp.sum(xp.exp(terms - top[..., None]), axis=-1))

@@ -1,0 +1,90 @@
+// Linear binning and extents of points in up to three dimensions. Structs hold three axes, and
+// points of fewer dimensions use the last of them. Sums are double, since a float stops counting at 2^24.
+#include "common.cuh"
+
+struct Lattice {
+    double origin[3], scale[3];
+    i64 shape[3];
+};
+
+struct Fences {
+    double low[3], high[3];
+};
+
+// A thread takes a point and adds to its 2^d nodes atomically. A small lattice, whose nodes all threads
+// would fight over, is first summed in each block's shared memory. The entry after the last node counts
+// the points that miss.
+template <typename T>
+__global__ void bin_linear(const T* __restrict__ points, const double* __restrict__ weights, i64 count,
+                           int dimensions, Lattice lattice, int shared_nodes, double* bins) {
+    double* own = dynamic_shared<double>();
+    for (int node = threadIdx.x; node < shared_nodes; node += blockDim.x) own[node] = 0;
+    __syncthreads();
+
+    const i64 line = lattice.shape[2], plane = lattice.shape[1] * line;
+    int missed = 0;
+    for (i64 row = global_thread(); row < count; row += global_threads()) {
+        double upper[3] = {0, 0, 0};
+        i64 first = 0;
+        bool inside = true;
+#pragma unroll
+        for (int axis = 0; axis < 3; axis++) {
+            if (axis < 3 - dimensions) continue;
+            const double coordinate = points[(row + 1) * dimensions + axis - 3];
+            const double position = (coordinate - lattice.origin[axis]) * lattice.scale[axis];
+            inside = inside && position >= 0 && position < lattice.shape[axis] - 1;
+            const int node = inside ? (int)position : 0;
+            upper[axis] = position - node;
+            first = first * lattice.shape[axis] + node;
+        }
+        if (!inside) {
+            missed++;
+            continue;
+        }
+        const double weight = weights ? weights[row] : 1;
+#pragma unroll
+        for (int corner = 0; corner < 8; corner++) {
+            if (corner >> dimensions) break;
+            const int i = corner >> 2, j = corner >> 1 & 1, k = corner & 1;
+            const double share = weight * (i ? upper[0] : 1 - upper[0]) * (j ? upper[1] : 1 - upper[1]) *
+                                 (k ? upper[2] : 1 - upper[2]);
+            const i64 node = first + i * plane + j * line + k;
+            if (shared_nodes) atomicAdd(own + node, share);
+            else atomicAdd(bins + node, share);
+        }
+    }
+    missed = warp_sum(missed);
+    if (missed && threadIdx.x % WARP == 0) atomicAdd(bins + lattice.shape[0] * plane, (double)missed);
+
+    __syncthreads();
+    for (int node = threadIdx.x; node < shared_nodes; node += blockDim.x)
+        if (own[node] != 0) atomicAdd(bins + node, own[node]);
+}
+
+// Threads stride over the flat coordinates. THREADS is 6 times a power of two, so each keeps to one axis,
+// through the halving too. `ends` is (2, blocks, dimensions): each block's least, then its greatest.
+template <typename T, int THREADS>
+__global__ void extent(const T* __restrict__ points, i64 count, int dimensions, Fences fences, double* ends) {
+    __shared__ double leasts[THREADS], mosts[THREADS];
+    const int thread = threadIdx.x, axis = 3 - dimensions + thread % dimensions;
+    const double low = axis == 0 ? fences.low[0] : axis == 1 ? fences.low[1] : fences.low[2];
+    const double high = axis == 0 ? fences.high[0] : axis == 1 ? fences.high[1] : fences.high[2];
+    double least = infinity(), most = -infinity();
+#pragma unroll 4
+    for (i64 at = global_thread(); at < count * dimensions; at += global_threads()) {
+        const double value = points[at];
+        if (value >= low && value <= high) least = fmin(least, value), most = fmax(most, value);
+    }
+    for (int half = THREADS / 2; half >= 6; half /= 2) {
+        if (thread >= half && thread < 2 * half) leasts[thread] = least, mosts[thread] = most;
+        __syncthreads();
+        if (thread < half) least = fmin(least, leasts[thread + half]), most = fmax(most, mosts[thread + half]);
+    }
+    if (thread < 6) leasts[thread] = least, mosts[thread] = most;
+    __syncthreads();
+    if (thread >= dimensions) return;
+    for (int other = thread; other < 6; other += dimensions)
+        least = fmin(least, leasts[other]), most = fmax(most, mosts[other]);
+    ends[blockIdx.x * dimensions + thread] = least;
+    ends[(gridDim.x + blockIdx.x) * dimensions + thread] = most;
+}
