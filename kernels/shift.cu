@@ -29,11 +29,10 @@ __device__ __forceinline__ double step_to_mean(double (&x)[D], const double (&su
 template <int D, int CARRIED>
 __global__ void __launch_bounds__(128, 1)
     climb(const double* seeds, const i64* order, i64 count, int per_warp, TREE_PARAMETERS, int shape,
-          double limit, double inverse_square, double least_step, int max_steps, int fixed,
-          double* positions, double* last_sums, i64* steps, bool* settled) {
+          double limit, double inverse_square, double group_limit, double least_step, int max_steps,
+          int fixed, double* positions, double* last_sums, i64* steps, bool* settled) {
     const Tree tree = TREE;
-    // A wide box costs a flat window its shortcuts, where a smooth one has none to lose.
-    const Window window = {shape, limit, inverse_square, limit / (shape == FLAT ? 16 : 4)};
+    const Window window = {shape, limit, inverse_square, group_limit};
     double x[D], sums[CARRIED + 1] = {};
     const i64 seed = load_query(seeds, order, count, per_warp, x);
     bool moving = seed >= 0;

@@ -114,7 +114,7 @@ def _stable_run(rungs: list[_Rung], covered: float, evidence: float) -> list[_Ru
             stop += 1
         run = rungs[start:stop]
         # Bumps of noise merge while the window is still narrower than they are.
-        if len(run) < _SHORT_RUN or run[-1].radius < 1.3 * run[-1].spread:
+        if len(run) < _SHORT_RUN or run[-1].radius < (1.3 if len(run) < _LONG_RUN else 1) * run[-1].spread:
             continue
         # A gap among few points is likely to be chance, unless it is very wide.
         if first.members * (RUNG ** len(run) - 1) < evidence:

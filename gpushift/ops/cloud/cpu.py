@@ -110,15 +110,22 @@ def plant(points: np.ndarray, cloud: Cloud, queries: float) -> Tree | None:
     firsts, columns = first_children(leaves), carried.shape[1]
     tree = Tree(
         order,
-        np.empty((leaves, columns + 2, FAN)),
-        np.zeros((len(firsts), columns + 1, FAN)),
-        np.full((len(firsts), axes + 1, FAN), np.inf),
-        np.full((len(firsts), axes + 1, FAN), -np.inf),
+        blocks(leaves, columns + 2),
+        blocks(len(firsts), columns + 1, 0.0),
+        blocks(len(firsts), axes + 1, np.inf),
+        blocks(len(firsts), axes + 1, -np.inf),
         firsts,
     )
     weights, sharpness = (_NONE if part is None else read_only(part) for part in cloud[1:3])
     _fill(tree, carried, weights, sharpness)
     return walkable(tree)
+
+
+def blocks(count: int, rows: int, fill: float | None = None) -> np.ndarray:
+    """An array (count, rows, FAN) that starts on a cache line. Vectors across lines would cost double."""
+    size = count * rows * FAN
+    room = np.empty(size + 8) if fill is None else np.full(size + 8, fill)
+    return room[-room.ctypes.data % 64 // 8 :][:size].reshape(count, rows, FAN)
 
 
 def walkable(tree: Tree) -> Tree:

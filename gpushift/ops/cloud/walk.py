@@ -58,26 +58,46 @@ def push_children(tree: Tree, node: int, lanes: int, stack: np.ndarray, top: int
 
 
 @inline
-def leaf_distances(tree: Tree, leaf: int, queries: np.ndarray, query: int, curvature: int) -> Any:
+def leaf_distances(leaves: np.ndarray, leaf: int, queries: np.ndarray, query: int, curvature: int) -> Any:
     """Squared distances, summed without fused operations so that ties fall as they do in array code."""
-    squared, last = simd.splat(0.0, FAN), queries.shape[1] - 1
-    for axis in range(last + 1):
-        gap = row(tree.leaves, leaf, axis) - queries[query, axis]
-        squared = squared - gap * gap if curvature < 0 and axis == last else squared + gap * gap
+    squared, spatial = simd.splat(0.0, FAN), queries.shape[1] - (curvature < 0)
+    for axis in range(spatial):
+        gap = row(leaves, leaf, axis) - queries[query, axis]
+        squared += gap * gap
+    if curvature < 0:
+        gap = row(leaves, leaf, spatial) - queries[query, spatial]
+        squared -= gap * gap
     return squared
 
 
 @inline
-def box_distances(tree: Tree, node: int, queries: np.ndarray, query: int, curvature: int) -> tuple[Any, Any]:
-    """Bounds on the squared distances to the points of each child. Unused children get inf or NaN."""
-    near = far = simd.splat(0.0, FAN)
-    last = queries.shape[1] - 1
-    for axis in range(last + 1):
-        below = row(tree.lows, node, axis) - queries[query, axis]
-        above = queries[query, axis] - row(tree.highs, node, axis)
-        inner, outer = simd.maximum(0.0, simd.maximum(below, above)), simd.minimum(below, above)
-        if curvature < 0 and axis == last:
-            near, far = near - outer * outer, far - inner * inner
-        else:
-            near, far = near + inner * inner, far + outer * outer
-    return near, far
+def _inner(lows: np.ndarray, highs: np.ndarray, block: int, box: np.ndarray, axis: int) -> Any:
+    below, above = row(lows, block, axis) - box[-1, axis], box[0, axis] - row(highs, block, axis)
+    gap = simd.maximum(0.0, simd.maximum(below, above))
+    return gap * gap
+
+
+@inline
+def _outer(lows: np.ndarray, highs: np.ndarray, block: int, box: np.ndarray, axis: int) -> Any:
+    gap = simd.maximum(row(highs, block, axis) - box[0, axis], box[-1, axis] - row(lows, block, axis))
+    return gap * gap
+
+
+@inline
+def least_distances(lows: np.ndarray, highs: np.ndarray, block: int, box: np.ndarray, curvature: int) -> Any:
+    """Lower bounds on the squared distances to each box of a block. Unused children get inf or NaN.
+
+    The rows of `box` are its two corners, or one point.
+    """
+    squared, spatial = simd.splat(0.0, FAN), box.shape[1] - (curvature < 0)
+    for axis in range(spatial):
+        squared += _inner(lows, highs, block, box, axis)
+    return squared - _outer(lows, highs, block, box, spatial) if curvature < 0 else squared
+
+
+@inline
+def most_distances(lows: np.ndarray, highs: np.ndarray, block: int, box: np.ndarray, curvature: int) -> Any:
+    squared, spatial = simd.splat(0.0, FAN), box.shape[1] - (curvature < 0)
+    for axis in range(spatial):
+        squared += _outer(lows, highs, block, box, axis)
+    return squared - _inner(lows, highs, block, box, spatial) if curvature < 0 else squared

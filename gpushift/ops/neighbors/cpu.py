@@ -9,16 +9,17 @@ from gpushift.backend import simd
 from gpushift.backend.jit import inline, jit, read_only
 from gpushift.backend.threads import parallel
 from gpushift.ops.cloud import make_cloud
-from gpushift.ops.cloud.cpu import MOST_AXES, by_products, spatial_order, walkable
+from gpushift.ops.cloud.cpu import MOST_AXES, blocks, by_products, spatial_order, walkable
 from gpushift.ops.cloud.portable import FAN, Cloud, Tree, distance_tiles, spans, tile_shape
 from gpushift.ops.cloud.walk import (
     STACK,
-    box_distances,
     first_lane,
     lanes_of,
     leaf_distances,
     least,
+    least_distances,
     most,
+    most_distances,
     push_children,
     row,
 )
@@ -61,7 +62,7 @@ def _nearest(
             if bounds[top] > best:
                 continue
             if node >= 0:
-                near = box_distances(tree, node, queries, query, curvature)[0]
+                near = least_distances(tree.lows, tree.highs, node, queries[query : query + 1], curvature)
                 near = simd.where(near <= best, near, np.inf)
                 lanes, closest = lanes_of(near < np.inf), lanes_of(near == least(near))
                 for group in (lanes & ~closest, lanes & closest):  # The closest go on top, to be seen first.
@@ -70,7 +71,7 @@ def _nearest(
                         bounds[top] = simd.lane(near, first_lane(group))
                         top, group = top + 1, group & (group - 1)
                 continue
-            squared = leaf_distances(tree, ~node, queries, query, curvature)
+            squared = leaf_distances(tree.leaves, ~node, queries, query, curvature)
             distance = least(squared)
             lanes = lanes_of(squared == distance) if distance <= best else 0
             while lanes:
@@ -88,7 +89,7 @@ def radius_holding(queries: np.ndarray, cloud: Cloud, weight: float) -> Any:
     ordered, radii = read_only(queries[order]), np.empty(len(queries))
 
     def task(start: int, stop: int) -> None:
-        shell = np.empty((len(tree.leaves), 2, FAN))
+        shell = blocks(len(tree.leaves), 2)
         found, stack = np.empty(stop - start), np.empty(STACK, np.int64)
         _radii(tree, ordered[start:stop], cloud.curvature, float(weight), found, shell, stack)
         radii[order[start:stop]] = found
@@ -129,8 +130,8 @@ def _radii(
             slack = math.sqrt(gap) * (1 + 1e-9) + 1e-9 * radius
             low = (radius - slack) ** 2 if radius > slack else -np.inf
             high = min((radius + slack) ** 2, high)
-        within, blocks = _gather_shell(tree, queries, query, curvature, low, high, shell, stack)
-        radii[query] = max(_select(shell, blocks, weight - within, low, high), 0.0)
+        within, filled = _gather_shell(tree, queries, query, curvature, low, high, shell, stack)
+        radii[query] = max(_select(shell, filled, weight - within, low, high), 0.0)
 
 
 @inline
@@ -145,35 +146,37 @@ def _gather_shell(
     stack: np.ndarray,
 ) -> tuple[float, int]:
     """The weight nearer than `low`, and the number of leaves of distances and weights put in `shell`."""
-    within, blocks, masses = simd.splat(0.0, FAN), 0, tree.sums.shape[1] - 1
+    within, filled, masses = simd.splat(0.0, FAN), 0, tree.sums.shape[1] - 1
     stack[0], top = len(tree.firsts) - 1, 1
     while top:
         top -= 1
         node = stack[top]
         if node >= 0:
-            near, far = box_distances(tree, node, queries, query, curvature)
+            box = queries[query : query + 1]
+            lanes = lanes_of(least_distances(tree.lows, tree.highs, node, box, curvature) <= high)
+            far = most_distances(tree.lows, tree.highs, node, box, curvature)
             within += simd.where(far < low, row(tree.sums, node, masses), 0.0)
-            top = push_children(tree, node, lanes_of(near <= high) & ~lanes_of(far < low), stack, top)
+            top = push_children(tree, node, lanes & ~lanes_of(far < low), stack, top)
             continue
         squared, weights = (
-            leaf_distances(tree, ~node, queries, query, curvature),
+            leaf_distances(tree.leaves, ~node, queries, query, curvature),
             row(tree.leaves, ~node, masses),
         )
         within += simd.where(squared < low, weights, 0.0)
-        simd.store(shell, blocks * 2 * FAN, squared)
-        simd.store(shell, (blocks * 2 + 1) * FAN, simd.where(squared < low, 0.0, weights))
-        blocks += lanes_of(squared >= low) & lanes_of(squared <= high) != 0
-    return simd.total(within), blocks
+        simd.store(shell, filled * 2 * FAN, squared)
+        simd.store(shell, (filled * 2 + 1) * FAN, simd.where(squared < low, 0.0, weights))
+        filled += lanes_of(squared >= low) & lanes_of(squared <= high) != 0
+    return simd.total(within), filled
 
 
 @inline
-def _select(shell: np.ndarray, blocks: int, weight: float, low: float, high: float) -> float:
+def _select(shell: np.ndarray, filled: int, weight: float, low: float, high: float) -> float:
     """Narrow [low, high] to the least distance that holds `weight`. Each end snaps to a real distance."""
     pivot, below, above, turn = high if low == -np.inf else (low + high) / 2, 0.0, np.inf, 0
     while low < high:
         held = simd.splat(0.0, FAN)
         under, over = held - np.inf, held + np.inf
-        for block in range(blocks):
+        for block in range(filled):
             squared = row(shell, block, 0)
             held += simd.where(squared <= pivot, row(shell, block, 1), 0.0)
             under = simd.where(squared <= pivot, simd.maximum(under, squared), under)
@@ -211,10 +214,10 @@ def _thin(
             top -= 1
             node = stack[top]
             if node >= 0:
-                near = box_distances(tree, node, points, point, curvature)[0]
+                near = least_distances(tree.lows, tree.highs, node, points[point : point + 1], curvature)
                 top = push_children(tree, node, lanes_of(near <= limit), stack, top)
                 continue
-            lanes = lanes_of(leaf_distances(tree, ~node, points, point, curvature) <= limit)
+            lanes = lanes_of(leaf_distances(tree.leaves, ~node, points, point, curvature) <= limit)
             while lanes:
                 other = tree.order[~node * FAN + first_lane(lanes)]
                 alive[other] &= other <= point

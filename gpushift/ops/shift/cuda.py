@@ -33,7 +33,7 @@ def _run(seeds: Array, cloud: Cloud, rule: Rule) -> tuple[Array, ...]:
         seeds,
         *tree_arguments(cloud),
         np.int32(SHAPES.index(rule.kernel.shadow_of)),
-        *map(np.float64, (rule.limit, rule.bandwidth**-2, rule.least_step)),
+        *map(np.float64, (rule.limit, rule.bandwidth**-2, rule.group_limit, rule.least_step)),
         *map(np.int32, (rule.max_steps, rule.fixed)),
         *out,
     )

@@ -37,6 +37,12 @@ class Rule(NamedTuple):
         return radius * radius
 
     @property
+    def group_limit(self) -> float:
+        """The squared distance within which the kernels let seeds walk a tree together."""
+        # A wide group costs a flat window its shortcuts, where a smooth one has none to lose.
+        return self.limit / (16 if self.kernel.shadow_of == "uniform" else 9)
+
+    @property
     def least_step(self) -> float:
         """The squared length of a step that stops a seed."""
         return float(self.tolerance * self.bandwidth) ** 2
