@@ -16,10 +16,11 @@ from gpushift.ops.joint_shift import LARGEST_CODE
 
 _SAMPLE_PIXELS = 2**13
 _SPREAD_CODES = 255  # What a band's bulk spans, unless it is noisy.
-_NOISE_CODES = 5  # The most that neighbours typically differ by.
+_NOISE_CODES = 10  # The most that neighbours typically differ by.
 _GAP_CODES = 256  # What a wide empty range of values shrinks to.
 _TAIL_CODES = 512  # The room for rare values beyond the bulk.
 _MOST_GAPS = 7
+_MOST_TAIL = 3  # How much finer a step may get by leaving out the tails.
 _QUANTILES = 256
 
 _SHADES = 255 * 16  # Of sRGB, so that 8-bit values fall on whole shades.
@@ -88,12 +89,13 @@ def choose_coding(found: Survey, dtype: str, color_space: str, finest: float) ->
     if white is not None:
         lab = _lab_codes(np.moveaxis(found.pairs, 1, 0), white).astype(float)
         steps = [_measure(pairs, pairs.min(), pairs.max()).step for pairs in lab if pairs.size]
-        return Coding(white, (), min(1.0, max(1 / 16, 2 * max(steps, default=1))))
+        return Coding(white, (), min(1.0, max(1 / 8, 2 * max(steps, default=1))))
     bands = [_measure(found.pairs[:, k], found.low[k], found.high[k]) for k in range(len(found.low))]
-    if math.isfinite(finest):  # The radius is a distance in the image's units, so bands share one step.
-        widest = max(sum(high - low for low, high in band.ranges) for band in bands)
-        step = max(min(finest, max(band.step for band in bands) or finest), widest / LARGEST_CODE)
-        return Coding(None, tuple(band._replace(step=step) for band in bands), 1.0)
+    if math.isfinite(finest):  # The radius is a distance in the image's units: one step, and no gaps.
+        spans = [(band.ranges[0][0], band.ranges[-1][1]) if band.ranges else (0, 0) for band in bands]
+        step = min(finest, max(band.step for band in bands) or finest)
+        step = max(step, *((high - low) / LARGEST_CODE for low, high in spans))
+        return Coding(None, tuple(Band(step, (span,)) for span in spans), 1.0)
     return Coding(None, tuple(bands), math.sqrt(max(1, sum(band.step > 0 for band in bands))))
 
 
@@ -136,7 +138,11 @@ def _measure(pairs: np.ndarray, low: float, high: float) -> Band:
         for k in range(min(_MOST_GAPS + 1, len(rest)))
         if k == 0 or widths[order[k - 1]] > rest[k] > rounding
     )
-    step = max(rest[gaps] / _SPREAD_CODES, noise / _NOISE_CODES)
+    # So would a long tail, such as that of clouds.
+    kept = np.where(widths > widths[order[gaps]], 0, widths)
+    middle = kept[len(kept) // 8 : len(kept) - len(kept) // 8].sum()
+    spread = np.clip(2 * middle, rest[gaps] / _MOST_TAIL, rest[gaps])
+    step = max(spread / _SPREAD_CODES, noise / _NOISE_CODES)
     ends = [max(low, levels[0] - _TAIL_CODES * step)]
     for gap in sorted(order[:gaps]):
         if widths[gap] > _GAP_CODES * step:

@@ -54,7 +54,7 @@ class Cues(NamedTuple):
 class Graph(NamedTuple):
     """Fragments in the order of their first pixels, and their borders. On the host, and additive."""
 
-    sums: np.ndarray  # (2 + channels, fragments): area, texture, colours
+    sums: np.ndarray  # (3 + channels, fragments): area, relief, texture, colours
     borders: np.ndarray  # As `border_sums` gives them.
 
 
@@ -111,10 +111,8 @@ def label_fragments(roots: Array, present: Array | None) -> tuple[Array, int]:
 
 def fragment_graph(labels: Array, count: int, cues: Cues) -> Graph:
     xp = namespace(labels)
-    sums = [
-        region_sums(labels, cues.texture[None, ...], count),
-        region_sums(labels, cues.colors, count)[1:, :],
-    ]
+    planes = (cues.relief[None, ...], cues.texture[None, ...], cues.colors)
+    sums = [region_sums(labels, part, count)[min(k, 1) :, :] for k, part in enumerate(planes)]
     borders = border_sums(labels, cues.relief, cues.weights, count)
     return Graph(to_host(xp.concat(sums)).astype(float), to_host(borders))  # synchronize
 
@@ -132,7 +130,7 @@ def in_levels(graph: Graph, unit: float) -> tuple[np.ndarray, np.ndarray, np.nda
     Returns each fragment's sums, the two fragments of each border, and each border's sums.
     """
     count = graph.sums.shape[1]
-    scales = np.array([1, 2 * _GAIN * unit] + [_GAIN * unit] * (len(graph.sums) - 2))
+    scales = np.array([1, _RELIEF_ONE, 2 * _GAIN * unit] + [_GAIN * unit] * (len(graph.sums) - 3))
     borders = graph.borders[np.argsort(graph.borders[:, 0])]
     starts = np.flatnonzero(np.diff(borders[:, 0], prepend=-1))
     sums = np.add.reduceat(borders[:, 1:], starts) / np.array([1, 2 * _RELIEF_ONE, LINK_GAIN * unit])

@@ -6,14 +6,15 @@ import numpy as np
 
 from gpushift.backend.jit import inline, jit
 
-# Columns of a region's sums. Its colours follow.
-_AREA, _PERIMETER, _SQUARES, _TEXTURE = range(4)
+# Columns of a region's sums and of its traits. Its colours follow.
+_AREA, _PERIMETER, _SPREAD, _SLOPE, _TEXTURE = range(5)
 # Columns of a border's sums.
 _LENGTH, _RELIEF, _STEP = range(3)
 
+SIZE_EXPONENT = 0.4
+
 _SHARE_A_ROUND = 0.25
 _MUCH_LARGER = 8
-P = np.array([18.0, 50.0, 1.3, 3.0, 1.0, 2.0, 0.5, 0.5, 0.0, 5.0, 0.0, 1.0])
 
 
 def merge(
@@ -46,7 +47,7 @@ class _Forest:
         self.count = len(sums)
         self.parent = np.arange(self.count)
         self.ends, self.borders = ends.copy(), borders.copy()
-        area, colors = sums[:, 0], sums[:, 2:]
+        area, colors = sums[:, 0], sums[:, 3:]
         perimeter = np.bincount(ends.reshape(-1), np.repeat(borders[:, _LENGTH], 2), self.count)
         self.regions = np.column_stack([area, perimeter, (colors**2).sum(axis=1) / area, sums[:, 1:]])
         self.traits = np.empty_like(self.regions)
@@ -55,7 +56,7 @@ class _Forest:
     def merge(self, *, threshold: float = math.inf, below: float = math.inf, down_to: int = 1) -> None:
         """Take a share of the borders at a time: a priority queue would reprice a hub's at every merge."""
         while self.count > down_to and len(self.ends):
-            costs = _price(self.traits, self.ends, self.borders, float(below), P)
+            costs = _price(self.traits, self.ends, self.borders, float(below))
             allowed = int(np.count_nonzero(costs < threshold))
             if not allowed:
                 return
@@ -80,40 +81,46 @@ class _Forest:
 
 @jit
 def _describe(regions, traits, changed):  # type: ignore[no-untyped-def]
-    """Turn sums into what the cost compares: the spread of the fragments' colours, texture, mean colour."""
+    """Turn sums into what the cost compares. The spread is that of the fragments' mean colours."""
     for region in changed:
         area = regions[region, _AREA]
-        variance = regions[region, _SQUARES] / area
+        variance = regions[region, _SPREAD] / area
         for column in range(_TEXTURE + 1, regions.shape[1]):
             traits[region, column] = regions[region, column] / area
             variance -= traits[region, column] ** 2
         traits[region, _AREA], traits[region, _PERIMETER] = area, regions[region, _PERIMETER]
-        traits[region, _SQUARES] = math.sqrt(max(variance, 0.0))
-        traits[region, _TEXTURE] = regions[region, _TEXTURE] / area
+        traits[region, _SPREAD] = math.sqrt(max(variance, 0.0))
+        traits[region, _SLOPE] = regions[region, _SLOPE] / area
+        traits[region, _TEXTURE] = 60 * math.log(regions[region, _TEXTURE] / area + 1.3)
+
+
+@inline
+def _cost(traits, first, second, length, relief, step):  # type: ignore[no-untyped-def]
+    """How much a border deserves to stay, from its mean relief and step, in levels of an 8-bit photo."""
+    a, b = traits[first, _AREA], traits[second, _AREA]
+    squares = 0.0
+    for column in range(_TEXTURE, traits.shape[1]):
+        squares += (traits[first, column] - traits[second, column]) ** 2
+    contrast = math.sqrt(squares) + 5
+    edge = (relief + 0.1) ** 3 * (step + 2)
+    spread = (a * traits[first, _SPREAD] + b * traits[second, _SPREAD]) / (a + b) + 2
+    enclosure = length / min(traits[first, _PERIMETER], traits[second, _PERIMETER])
+    size = (a * b / (a + b)) ** SIZE_EXPONENT
+    # A strip that is as steep inside as along its side is the blur of an edge, not a thing.
+    slope = max(traits[first, _SLOPE] * (a < 3 * length), traits[second, _SLOPE] * (b < 3 * length))
+    solidity = min(max((relief / slope - 1) / 0.15, 0.02), 1.0) if slope else 1.0
+    return contrast * edge * size * solidity**2 / math.sqrt(spread * enclosure)
 
 
 @jit
-def _price(traits, ends, borders, below, p):  # type: ignore[no-untyped-def]
-    costs = np.empty(len(ends))
+def _price(traits, ends, borders, below):  # type: ignore[no-untyped-def]
+    """Each border's cost, or infinity if neither of its regions is smaller than `below`."""
+    costs = np.full(len(ends), np.inf)
     for border in range(len(ends)):
-        first, second = ends[border, 0], ends[border, 1]
-        a, b = traits[first, _AREA], traits[second, _AREA]
-        if min(a, b) >= below:
-            costs[border] = np.inf
-            continue
-        length = borders[border, _LENGTH]
-        distance = (
-            p[1] * math.log((traits[first, _TEXTURE] + p[2]) / (traits[second, _TEXTURE] + p[2]))
-        ) ** 2
-        for column in range(_TEXTURE + 1, traits.shape[1]):
-            distance += (traits[first, column] - traits[second, column]) ** 2
-        s = math.log(math.sqrt(distance) + p[0]) + p[3] * math.log(borders[border, _RELIEF] / length + 0.02)
-        s += p[4] * math.log(borders[border, _STEP] / length + p[5])
-        s += p[6] * math.log(min(traits[first, _PERIMETER], traits[second, _PERIMETER]) / length)
-        s += p[7] * math.log(a * b / (a + b))
-        s -= p[8] * math.log((traits[first, _SQUARES] * a + traits[second, _SQUARES] * b) / (a + b) + p[9])
-        s += p[10] * math.log(min(p[11], min(a, b) / length))
-        costs[border] = s
+        first, second, length = ends[border, 0], ends[border, 1], borders[border, _LENGTH]
+        if min(traits[first, _AREA], traits[second, _AREA]) < below:
+            relief, step = borders[border, _RELIEF] / length, borders[border, _STEP] / length
+            costs[border] = _cost(traits, first, second, length, relief, step)
     return costs
 
 

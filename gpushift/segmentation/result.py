@@ -26,6 +26,8 @@ from gpushift.ops.region_sums import region_sums
 from gpushift.segmentation.display import stretch
 from gpushift.segmentation.planes import to_planes
 
+_PIXELS_A_LINE_WIDTH = 800  # Borders thicken with the image, to survive being shrunk to a screen.
+
 
 class Segmentation:
     """The regions of an image. The methods read the image that was segmented, which is not copied.
@@ -122,8 +124,9 @@ class Segmentation:
         image = xp.reshape(layout.stacked(unwrapped(self._image)), (*layout.pixel_shape, layout.channels))
         present, border = labels >= 0, xp.zeros_like(labels, dtype=xp.bool)
         for axis in range(labels.ndim)[-min(2, len(layout.spatial_axes)) :]:
-            following = extended(labels, axis, 1, labels.shape[axis] + 1, "nearest")
-            border = border | ((labels != following) & (following >= 0))
+            for step in (1, -1, 2, -2)[: 1 + min(layout.spatial_shape[-2:]) // _PIXELS_A_LINE_WIDTH]:
+                beside = extended(labels, axis, step, labels.shape[axis] + step, "nearest")
+                border = border | ((labels != beside) & (beside >= 0))
         drawn = xp.where((border & present)[..., None], moved_like(ink, labels), stretch(image, present))
         return moved_like(drawn, self._image)
 

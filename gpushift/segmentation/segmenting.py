@@ -23,7 +23,7 @@ from gpushift.segmentation.result import Segmentation
 
 _MOST_PIXELS = 2**31 - 1
 _PHOTO_PIXELS = 481 * 321  # The size at which the defaults were chosen.
-_THRESHOLD = 12.4
+_THRESHOLD = 27_000.0
 _SPATIAL_RADIUS = {1: 7, 2: 7, 3: 2}
 _COLOR_RADIUS = 12  # In levels.
 _CELL_SIDE = {1: 4096, 2: 64, 3: 16}
@@ -187,9 +187,9 @@ def make_plan(request: Request, found: Survey, dtype: str, pixels: int) -> Plan:
 
 def merge_graph(graph: Graph, plan: Plan, request: Request) -> tuple[np.ndarray, int]:
     """A table from each fragment to its region, which ends in -1 for missing pixels, and their count."""
-    from gpushift.segmentation.merging import merge  # Loads Numba.
+    from gpushift.segmentation.merging import SIZE_EXPONENT, merge  # Loads Numba.
 
-    threshold = _THRESHOLD + math.log(request.scale) + 0.5 * math.log(_growth(math.prod(request.shape)))
+    threshold = _THRESHOLD * request.scale * _growth(math.prod(request.shape)) ** SIZE_EXPONENT
     regions, count = merge(
         *in_levels(graph, plan.coding.unit),
         threshold=threshold,
