@@ -5,7 +5,7 @@ from typing import Annotated
 import typer
 
 import gpushift as gs
-from gpushift.cli import blur, track
+from gpushift.cli import blur, cluster, density, ranklets, segment, track
 from gpushift.cli.errors import complain, explain
 from gpushift.cli.machine import print_info
 from gpushift.cli.options import AsJson
@@ -46,7 +46,15 @@ def info(as_json: AsJson = False) -> None:
     print_info(as_json=as_json)
 
 
-for command in (track.track, blur.blur, info):
+for command in (
+    segment.segment,
+    track.track,
+    density.density,
+    cluster.cluster,
+    blur.blur,
+    ranklets.ranklets,
+    info,
+):
     app.command()(command)
 
 

@@ -66,6 +66,7 @@ Columns = Annotated[
     str | None, option("Names, or numbers from 1, such as x,y. Default: the numeric columns.", "NAMES")
 ]
 Weights = Annotated[str | None, option("The column of weights.", "NAME")]
+Adaptive = Annotated[bool, option("Widen the kernel where points are sparse.", None, "--adaptive")]
 Separator = Annotated[
     str | None, option("comma, semicolon, tab, pipe or space, if the file leaves it in doubt.", "NAME")
 ]

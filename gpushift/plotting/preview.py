@@ -4,13 +4,15 @@ import numpy as np
 from matplotlib.figure import Figure
 from matplotlib.ticker import AutoMinorLocator, MaxNLocator
 
-_LONG_SIDE_INCHES = 12
+from gpushift.plotting.figures import new_figure
+
+_LONG_SIDE_INCHES = 11
 
 
 def plot_preview(pixels: np.ndarray, title: str) -> Figure:
     height, width = pixels.shape[:2]
     inches = _LONG_SIDE_INCHES / max(height, width)
-    figure = Figure((width * inches + 1, height * inches + 1), dpi=110, layout="constrained")
+    figure = new_figure(width * inches + 1, height * inches + 1)
     axes = figure.add_subplot(title=title, xlabel="x (pixels)", ylabel="y (pixels)")
     axes.imshow(pixels, extent=(0, width, height, 0))
     for axis, length in (axes.xaxis, width), (axes.yaxis, height):

@@ -13,7 +13,7 @@ import gpushift as gs
 from gpushift import io
 
 ROOT = Path(__file__).parents[2]
-JOBS = {"blur": "", "track": "--box 1,1,4,4"}
+JOBS = dict.fromkeys(["segment", "density", "cluster", "blur", "ranklets"], "") | {"track": "--box 1,1,4,4"}
 
 
 @pytest.fixture

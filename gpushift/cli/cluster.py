@@ -1,0 +1,111 @@
+"""`gpushift cluster`"""
+
+from typing import Annotated, Any, Literal
+
+import gpushift as gs
+from gpushift import io
+from gpushift.cli import options
+from gpushift.cli.jobs import Batch, Job
+from gpushift.cli.options import option
+
+_EARTH_RADIUS_KM = 6371.0088
+
+
+def cluster(
+    tables: options.Tables,
+    output: options.Folder = options.RESULTS,
+    columns: options.Columns = None,
+    weights: options.Weights = None,
+    bandwidth: Annotated[
+        str, option("The window's radius in the data's units, or one a column.", "H")
+    ] = "auto",
+    kernel: Annotated[
+        Literal["epanechnikov", "gaussian", "biweight"], option("The density's kernel.")
+    ] = "epanechnikov",
+    metric: Annotated[
+        Literal["euclidean", "cosine", "haversine"],
+        option("haversine takes latitude, longitude in degrees, and a bandwidth in km."),
+    ] = "euclidean",
+    min_size: Annotated[int, option("Points of smaller clusters get the label -1.", "N")] = 1,
+    labels: Annotated[
+        Literal["basin", "nearest"], option("Label by the mode that a point climbs to, or the nearest.")
+    ] = "basin",
+    adaptive: options.Adaptive = False,
+    separator: options.Separator = None,
+    decimal: options.Decimal = None,
+    header: options.Header = None,
+    encoding: options.Encoding = None,
+    device: options.Device = "auto",
+    overwrite: options.Overwrite = False,
+    as_json: options.AsJson = False,
+) -> None:
+    """Group the rows of a table into clusters.
+
+    Writes labels.csv, centers.csv and clusters.png. Each of several tables gets a folder of its own.
+
+    \b
+    Examples:
+      gpushift cluster points.csv --columns x,y -o out
+      gpushift cluster shops.csv --columns lat,lon --metric haversine --bandwidth 2 -o out
+    """
+    reading = {
+        "weights": weights,
+        "separator": separator,
+        "decimal": decimal,
+        "header": header,
+        "encoding": encoding,
+    }
+    settings = {
+        "kernel": kernel,
+        "metric": metric,
+        "min_size": min_size,
+        "labels": labels,
+        "adaptive": adaptive,
+    }
+    width = options.word_or_numbers(bandwidth, "--bandwidth")
+
+    def work(job: Job) -> None:
+        from gpushift.cli.inputs import table_for
+
+        with job.writing(job.folder, "labels.csv", "centers.csv", "clusters.png") as stage:
+            _cluster(job, table_for(job, columns, **reading), stage, width, settings)
+
+    Batch("cluster", tables, output, device, overwrite, as_json).run(work)
+
+
+def _cluster(job: Job, table: "io.Table", stage: Any, bandwidth: Any, settings: dict[str, Any]) -> None:
+    import numpy as np
+
+    from gpushift.plotting.clusters import plot_clusters
+    from gpushift.plotting.figures import new_figure
+
+    job.progress.step("clustering")
+    points, on_earth = table.values, settings["metric"] == "haversine"
+    if on_earth:
+        if points.shape[1] != 2 or np.abs(points[:, 0]).max() > 90:
+            raise ValueError("haversine needs --columns to be latitude, from -90 to 90, and then longitude")
+        points = np.radians(points)
+        bandwidth = bandwidth if isinstance(bandwidth, str) else np.divide(bandwidth, _EARTH_RADIUS_KM)
+    found = gs.mean_shift(job.on_device(points), bandwidth, weights=job.on_device(table.weights), **settings)
+    labels, centers, sizes = (
+        gs.to_device(part, "cpu") for part in (found.labels, found.centers, found.sizes)
+    )
+    centers = np.degrees(centers) if on_earth else centers
+    job.note("parameters", bandwidth=found.bandwidth * (_EARTH_RADIUS_KM if on_earth else 1), **settings)
+    job.note(
+        "found",
+        clusters=len(sizes),
+        sizes=sizes[:100],
+        unassigned=len(labels) - sizes.sum(),
+        converged=found.converged,
+    )
+
+    job.progress.step("writing")
+    by_row = np.full(len(table.complete), -1, np.int32)
+    by_row[table.complete] = labels
+    io.write_table(stage / "labels.csv", {"row": np.arange(1, len(by_row) + 1), "label": by_row})
+    named = zip(table.names, centers.T, strict=True)
+    io.write_table(stage / "centers.csv", [("label", np.arange(len(sizes))), *named, ("size", sizes)])
+    figure, order = new_figure(), slice(None, None, -1 if on_earth else 1)  # Longitude goes across.
+    plot_clusters(table.values[:, order], labels, centers[:, order], figure.add_subplot(), table.names[order])
+    figure.savefig(stage / "clusters.png")

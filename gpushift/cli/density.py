@@ -1,0 +1,86 @@
+"""`gpushift density`"""
+
+from typing import Annotated, Literal
+
+import typer
+
+from gpushift.cli import options
+from gpushift.cli.jobs import Batch, Job
+from gpushift.cli.options import option
+
+Kernel = Literal[
+    "gaussian", "epanechnikov", "biweight", "triweight", "triangular", "uniform", "cosine", "exponential"
+]
+
+
+def density(
+    tables: options.Tables,
+    output: options.Folder = options.RESULTS,
+    columns: options.Columns = None,
+    weights: options.Weights = None,
+    bandwidth: Annotated[
+        str,
+        option(
+            "A width in the data's units, one a column, or scott, silverman, sj, isj, lscv or plugin.", "H"
+        ),
+    ] = "auto",
+    kernel: Annotated[Kernel, option("The kernel's shape.")] = "gaussian",
+    adaptive: options.Adaptive = False,
+    shape: Annotated[
+        str | None, option("The grid's nodes, for all columns or each. [default: auto]", "N")
+    ] = None,
+    bounds: Annotated[str | None, option("The grid's ends for each column.", "LOW,HIGH[,LOW,HIGH]")] = None,
+    boundary: Annotated[Literal["reflect", "periodic"] | None, option("Make the bounds walls.")] = None,
+    levels: Annotated[str, option("The shares of the mass that the contours hold.", "P,P")] = "0.5,0.95",
+    grid: Annotated[
+        Literal["csv", "tif", "npz"] | None,
+        option("The grid's format. [default: csv for one column, tif for two, npz for three]"),
+    ] = None,
+    crs: Annotated[
+        str | None, option("The coordinate system of grid.tif, such as EPSG:32633.", "CODE")
+    ] = None,
+    separator: options.Separator = None,
+    decimal: options.Decimal = None,
+    header: options.Header = None,
+    encoding: options.Encoding = None,
+    device: options.Device = "auto",
+    overwrite: options.Overwrite = False,
+    as_json: options.AsJson = False,
+) -> None:
+    """Map the density of one to three columns of a table.
+
+    Writes density.png, the grid, contours.csv and modes.csv. Each of several tables gets a folder of its
+    own.
+
+    \b
+    Examples:
+      gpushift density sightings.csv --columns x,y -o out
+      gpushift density sales.csv --columns price --weights units --bandwidth 2.5 -o out
+    """
+    reading = {
+        "weights": weights,
+        "separator": separator,
+        "decimal": decimal,
+        "header": header,
+        "encoding": encoding,
+    }
+    ends = options.numbers(bounds, "--bounds", (2, 4, 6)) if bounds else []
+    settings = {
+        "bandwidth": options.word_or_numbers(bandwidth, "--bandwidth"),
+        "kernel": kernel,
+        "adaptive": adaptive,
+        "shape": shape and options.one_or_each(shape, "--shape"),
+        "bounds": list(zip(ends[::2], ends[1::2], strict=True)) or None,
+        "boundary": boundary,
+    }
+    shares = options.numbers(levels, "--levels")
+    if not all(0 < share < 1 for share in shares):
+        raise typer.BadParameter(f"give shares between 0 and 1, not {levels!r}", param_hint="--levels")
+
+    def work(job: Job) -> None:
+        from gpushift.cli.inputs import table_for
+        from gpushift.cli.mapping import map_density
+
+        map_density(job, table_for(job, columns, **reading), settings, shares, grid, crs)
+
+    Batch("density", tables, output, device, overwrite, as_json).run(work)

@@ -1,0 +1,70 @@
+"""`gpushift ranklets`"""
+
+from typing import Annotated, Any
+
+import gpushift as gs
+from gpushift import io
+from gpushift.cli import options
+from gpushift.cli.jobs import Batch, Job
+from gpushift.cli.options import option
+
+
+def ranklets(
+    images: options.Images,
+    output: options.FolderOrFile = options.RESULTS,
+    size: Annotated[str, option("The window's side: an even number up to 512, or several.", "N")] = "8",
+    mode: options.Mode = "reflect",
+    channel_axis: options.ChannelAxis = "auto",
+    device: options.Device = "auto",
+    overwrite: options.Overwrite = False,
+    as_json: options.AsJson = False,
+) -> None:
+    """Measure contrast in a way that ignores brightness and gamma.
+
+    Writes the vertical, horizontal and diagonal responses as NAME-ranklets.tif, and draws them in
+    NAME-ranklets.png. If -o names a .tif, .npy or .png file, it writes only that.
+
+    \b
+    Example:
+      gpushift ranklets xray.png --size 4,16 -o out
+    """
+    sizes, axis = options.numbers(size, "--size"), options.channel_axis_of(channel_axis)
+    Batch("ranklets", images, output, device, overwrite, as_json).run(
+        lambda job: _ranklets(job, axis, sizes, mode)
+    )
+
+
+def _ranklets(job: Job, channel_axis: Any, given_sizes: list[float], mode: str) -> None:
+    import numpy as np
+
+    from gpushift.cli.inputs import image_for
+    from gpushift.filters.ranks import window_sizes
+    from gpushift.io.image import check_size, from_stack
+
+    sizes = list(window_sizes([int(size) if size.is_integer() else size for size in given_sizes]))
+    target = job.image_target(".tif")
+    names = [target.name] if target == job.batch.output else [target.name, f"{target.stem}.png"]
+    if target.suffix.lower() not in (".tif", ".tiff", ".npy", ".png"):
+        raise io.FileError(target, "ranklets go to a .tif or .npy file, or to a .png picture")
+    image = image_for(job, channel_axis)
+    colors = image.colors
+    check_size(target, colors.shape[:-1], len(sizes) * 3 * colors.shape[-1])
+    job.note("parameters", size=sizes, mode=mode)
+    with job.writing(target.parent, *names) as stage:
+        job.progress.step("ranking")
+        if image.valid is not None:  # NaN is the mask that every device has.
+            colors = np.where(image.valid[..., None], colors, np.float32("nan"))
+        responses = gs.to_device(gs.ranklets(job.on_device(colors), sizes, mode=mode, channel_axis=-1), "cpu")
+        job.progress.step("writing")
+        for path in (stage / name for name in names):
+            if path.suffix.lower() == ".png":
+                from gpushift.plotting.responses import plot_responses
+
+                plot_responses(responses[:, :, 0], sizes).savefig(path)
+            elif path.suffix.lower() == ".npy":
+                single = [axis for axis in (0, 2, 5) if responses.shape[axis] == 1]
+                io.write_image(path, io.Image(responses.squeeze(tuple(single)), geo=image.geo))
+            else:
+                bands = np.moveaxis(responses, (2, 5), (0, 3))  # Pages, sizes, orientations, bands, H, W.
+                bands = np.moveaxis(bands.reshape(len(colors), -1, *colors.shape[1:3]), 1, -1)
+                io.write_image(path, from_stack(bands, nodata=np.nan, geo=image.geo))

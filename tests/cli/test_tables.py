@@ -1,0 +1,118 @@
+import os
+from pathlib import Path
+
+import numpy as np
+import pytest
+import rasterio
+from matplotlib.figure import Figure
+from matplotlib.path import Path as Outline
+from scipy import stats
+
+CENTERS = np.array([[500_000.0, 5_400_000], [500_400, 5_400_900]])
+
+
+@pytest.fixture
+def points(tmp_path, rng):
+    """A spreadsheet's export: 400 points around one centre, 200 heavier ones around another, and a gap."""
+    places = (np.repeat(CENTERS, [400, 200], axis=0) + rng.normal(0, 30, (600, 2))).round(2)
+    rows = [f"site {i};{x};{y};{1 if i < 400 else 5}".replace(".", ",") for i, (x, y) in enumerate(places)]
+    rows.insert(1, "lost;;12,5;1")
+    (tmp_path / "sites.csv").write_text(
+        "Survey\n\nName;=East;North $m_$;Count\n" + "\n".join(rows), "utf-8-sig"
+    )
+    return places
+
+
+@pytest.fixture
+def figures(monkeypatch):
+    saved, save = [], Figure.savefig
+    monkeypatch.setattr(Figure, "savefig", lambda figure, path: (saved.append(figure), save(figure, path)))
+    return saved
+
+
+def table(path):
+    return np.loadtxt(path, delimiter=",", skiprows=1, ndmin=2)
+
+
+def test_density_map(gpushift, points, figures):
+    outcome = gpushift(
+        "density sites.csv --columns '=east, 3' --weights COUNT --bandwidth 25 --crs epsg:32633 -o out"
+    )
+    assert "left out 1 of 601 rows" in outcome.err
+    assert "bandwidth 25" in outcome.out
+    assert Path("out/modes.csv").read_text().startswith("'=East,North $m_$,density\n")
+    np.testing.assert_allclose(table("out/modes.csv")[:2, :2], CENTERS[::-1], atol=15)
+
+    weights = np.repeat([1, 5], [400, 200])
+    with rasterio.open("out/grid.tif") as grid:
+        assert grid.crs.to_epsg() == 32633
+        row, column = grid.index(*CENTERS[1] + 30)
+        exact = np.average(stats.norm.pdf(points, grid.xy(row, column), 25).prod(axis=1), weights=weights)
+        assert grid.read(1)[row, column] == pytest.approx(exact, rel=0.01)
+
+    contours = table("out/contours.csv")
+    outer = contours[contours[:, 0] == 0.95]
+    inside = [Outline(outer[outer[:, 2] == line, 3:]).contains_points(points) for line in set(outer[:, 2])]
+    assert np.average(np.any(inside, axis=0), weights=weights) > 0.95
+    axes, color_bar = figures[0].axes
+    assert (axes.get_xlabel(), axes.get_ylabel(), color_bar.get_ylabel()) == (
+        "=East",
+        "North $m_$",
+        "density",
+    )
+
+
+def test_density_of_one_column(gpushift):
+    np.save("normal.npy", stats.norm.ppf((np.arange(2000) + 0.5) / 2000))
+    result = gpushift(
+        "density normal.npy --bandwidth 0.5 --levels 0.95 --bounds -6,6 --shape 301 -o out --json"
+    ).results[0]
+    assert (result["parameters"]["shape"], result["found"]["modes"]) == ([301], 1)
+    x, values = table("out/grid.csv").T
+    np.testing.assert_allclose(values, stats.norm.pdf(x, scale=1.25**0.5), atol=1e-3)
+    np.testing.assert_allclose(
+        table("out/contours.csv")[:, 3], np.array([-1.96, 1.96]) * 1.25**0.5, atol=0.03
+    )
+
+
+def test_density_of_three_columns(gpushift, rng):
+    np.save("cloud.npy", rng.normal([1, 2, 3], 1, (500, 3)))
+    gpushift("density cloud.npy --bandwidth 1 --shape 20,21,22 -o out")
+    grid = np.load("out/grid.npz")
+    assert grid["density"].shape == (20, 21, 22) == tuple(len(grid[f"axis_{axis}"]) for axis in range(3))
+    np.testing.assert_allclose(table("out/modes.csv")[0, :3], [1, 2, 3], atol=0.3)
+
+
+@pytest.mark.parametrize(
+    ("line", "cause"),
+    [
+        ("density sites.csv --columns 2,3 --shape 1000000", "grid"),
+        ("density sites.csv --columns 2,3 --crs EPSG:1", "--crs"),
+        ("density sites.csv --columns 2 --grid tif", "two --columns"),
+        ("density sites.csv --levels 95", "--levels"),
+        ("density sites.csv --columns name", "'site 0'"),
+        ("cluster sites.csv --columns x", "its columns are 'Name'"),
+        ("cluster sites.csv --columns 2,3 --metric haversine", "latitude"),
+        ("cluster sites.csv --bandwidth 0", "bandwidth"),
+    ],
+)
+def test_bad_options_give_one_line(gpushift, points, line, cause):
+    assert gpushift(line, None).refused(cause)
+    assert os.listdir() == ["sites.csv"]
+
+
+def test_cluster_labels_line_up_with_the_rows(gpushift, points, figures):
+    result = gpushift("cluster sites.csv --columns 2,3 -o out --json").results[0]
+    assert (result["found"]["sizes"], result["read"]["missing_rows"]) == ([400, 200], 1)
+    assert result["parameters"]["bandwidth"] > 0
+    assert table("out/labels.csv")[:, 1].tolist() == [0, -1] + [0] * 399 + [1] * 200
+    np.testing.assert_allclose(table("out/centers.csv")[:, 1:3], CENTERS, atol=15)
+    assert figures[0].axes[0].get_xlabel() == "=East"
+
+
+def test_cluster_on_the_globe_across_the_date_line(gpushift):
+    Path("ports.csv").write_text("lat,lon\n10.0,179.9\n10.0,-179.9\n10.1,179.95\n10.0,178.5\n")
+    result = gpushift("cluster ports.csv --metric haversine --bandwidth 50 -o out --json").results[0]
+    assert result["parameters"]["bandwidth"] == pytest.approx(50)
+    assert table("out/labels.csv")[:, 1].tolist() == [0, 0, 0, 1]
+    np.testing.assert_allclose(table("out/centers.csv")[0, 1:3], [10.033, 179.983], atol=0.002)
