@@ -125,14 +125,16 @@ def find_fragments(codes: Array, present: Array | None, plan: Plan) -> tuple[Arr
 
 
 def in_levels(graph: Graph, unit: float) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """The graph as the merge takes it, free of fixed-point factors and with one row a border.
+    """The graph as the merge takes it, free of fixed-point factors.
 
-    Returns each fragment's sums, the two fragments of each border, and each border's sums.
+    Returns each fragment's sums, the two fragments of each row of borders, and that row's sums.
     """
     count = graph.sums.shape[1]
     scales = np.array([1, _RELIEF_ONE, 2 * _GAIN * unit] + [_GAIN * unit] * (len(graph.sums) - 3))
-    borders = graph.borders[np.argsort(graph.borders[:, 0])]
-    starts = np.flatnonzero(np.diff(borders[:, 0], prepend=-1))
-    sums = np.add.reduceat(borders[:, 1:], starts) / np.array([1, 2 * _RELIEF_ONE, LINK_GAIN * unit])
-    ends = np.stack(np.divmod(borders[starts, 0], max(count, 1)), axis=1)
-    return np.ascontiguousarray(graph.sums.T) / scales, ends, sums
+    # In one order, so that ties do not depend on the order in which the rows came.
+    borders = graph.borders.take(np.argsort(graph.borders[:, 0]), axis=0)
+    first = borders[:, 0] // max(count, 1)
+    ends = np.stack([first, borders[:, 0] - first * count], axis=1)
+    # Factors of few binary digits keep the borders' sums exact, however a border was split among rows.
+    factors = np.array([1, 1 / (2 * _RELIEF_ONE), round(1024 / (LINK_GAIN * unit)) / 1024])
+    return np.ascontiguousarray(graph.sums.T) / scales, ends, borders[:, 1:] * factors

@@ -11,7 +11,7 @@ _AREA, _PERIMETER, _SPREAD, _SLOPE, _TEXTURE = range(5)
 # Columns of a border's sums.
 _LENGTH, _RELIEF, _STEP = range(3)
 
-SIZE_EXPONENT = 0.4
+SIZE_EXPONENT = 3 / 8  # Of the regions' area, in the cost.
 
 _SHARE_A_ROUND = 0.25
 _MUCH_LARGER = 8
@@ -29,7 +29,7 @@ def merge(
     """Each fragment's region, numbered largest first and then by first fragment, and how many there are.
 
     Borders go, cheapest first, up to the threshold or else down to `n_regions`. So do those of regions
-    below `min_size`. The arrays are as `in_levels` gives them.
+    below `min_size`. The arrays are as `in_levels` gives them, and are overwritten.
     """
     forest = _Forest(sums, ends, borders)
     if n_regions is None:
@@ -46,28 +46,33 @@ class _Forest:
     def __init__(self, sums: np.ndarray, ends: np.ndarray, borders: np.ndarray) -> None:
         self.count = len(sums)
         self.parent = np.arange(self.count)
-        self.ends, self.borders = ends.copy(), borders.copy()
+        self.ends, self.borders = ends, borders
         area, colors = sums[:, 0], sums[:, 3:]
         perimeter = np.bincount(ends.reshape(-1), np.repeat(borders[:, _LENGTH], 2), self.count)
         self.regions = np.column_stack([area, perimeter, (colors**2).sum(axis=1) / area, sums[:, 1:]])
         self.traits = np.empty_like(self.regions)
-        _describe(self.regions, self.traits, self.parent)
+        self._tidy(self.parent)
 
     def merge(self, *, threshold: float = math.inf, below: float = math.inf, down_to: int = 1) -> None:
         """Take a share of the borders at a time: a priority queue would reprice a hub's at every merge."""
         while self.count > down_to and len(self.ends):
-            costs = _price(self.traits, self.ends, self.borders, float(below))
+            costs = np.full(len(self.ends), math.inf)
+            _price(self.traits, self.ends, self.borders, float(below), costs)
             allowed = int(np.count_nonzero(costs < threshold))
             if not allowed:
                 return
             rank = min(int(len(costs) * _SHARE_A_ROUND), allowed - 1)
             cheap = np.flatnonzero(costs <= np.partition(costs, rank)[rank])
             order = cheap[np.argsort(costs[cheap], kind="stable")]
-            grown = _unite(self.regions, self.parent, self.ends, order, self.count - down_to)
-            self.count -= len(grown)
-            kept = _contract(self.regions, self.parent, self.ends, self.borders)
-            _describe(self.regions, self.traits, grown)
-            self.ends, self.borders = self.ends[:kept], self.borders[:kept]
+            grown = np.zeros(len(self.parent), bool)
+            self.count -= _unite(self.regions, self.parent, self.ends, order, self.count - down_to, grown)
+            self._tidy(np.flatnonzero(grown))
+
+    def _tidy(self, grown: np.ndarray) -> None:
+        slots = np.zeros(2 << len(self.ends).bit_length(), np.uint32)
+        kept = _contract(self.regions, self.parent, self.ends, self.borders, slots)
+        self.ends, self.borders = self.ends[:kept], self.borders[:kept]
+        _describe(self.regions, self.traits, grown)
 
     def numbered(self) -> tuple[np.ndarray, int]:
         root = self.parent
@@ -105,7 +110,7 @@ def _cost(traits, first, second, length, relief, step):  # type: ignore[no-untyp
     edge = (relief + 0.1) ** 3 * (step + 2)
     spread = (a * traits[first, _SPREAD] + b * traits[second, _SPREAD]) / (a + b) + 2
     enclosure = length / min(traits[first, _PERIMETER], traits[second, _PERIMETER])
-    size = (a * b / (a + b)) ** SIZE_EXPONENT
+    size = math.sqrt(math.sqrt(math.sqrt((a * b / (a + b)) ** 3)))  # Far quicker than the power.
     # A strip that is as steep inside as along its side is the blur of an edge, not a thing.
     slope = max(traits[first, _SLOPE] * (a < 3 * length), traits[second, _SLOPE] * (b < 3 * length))
     solidity = min(max((relief / slope - 1) / 0.15, 0.02), 1.0) if slope else 1.0
@@ -113,15 +118,13 @@ def _cost(traits, first, second, length, relief, step):  # type: ignore[no-untyp
 
 
 @jit
-def _price(traits, ends, borders, below):  # type: ignore[no-untyped-def]
-    """Each border's cost, or infinity if neither of its regions is smaller than `below`."""
-    costs = np.full(len(ends), np.inf)
+def _price(traits, ends, borders, below, costs):  # type: ignore[no-untyped-def]
+    """Fill in the cost of each border that has a region smaller than `below`."""
     for border in range(len(ends)):
         first, second, length = ends[border, 0], ends[border, 1], borders[border, _LENGTH]
         if min(traits[first, _AREA], traits[second, _AREA]) < below:
             relief, step = borders[border, _RELIEF] / length, borders[border, _STEP] / length
             costs[border] = _cost(traits, first, second, length, relief, step)
-    return costs
 
 
 @inline
@@ -133,45 +136,40 @@ def _find(parent, region):  # type: ignore[no-untyped-def]
 
 
 @jit
-def _unite(regions, parent, ends, order, most):  # type: ignore[no-untyped-def]
-    """Remove up to `most` of the borders in `order`, and return the regions that grew.
+def _unite(regions, parent, ends, order, most, grown):  # type: ignore[no-untyped-def]
+    """Remove up to `most` of the borders in `order`, mark the regions that grew, and return how many went.
 
     A merge makes its region's other costs stale, so that region waits for the next round, unless it is
     so much larger than a neighbour that it has hardly changed.
     """
-    changed, grown, merges = np.zeros(len(parent), np.bool_), np.empty(len(order), np.intp), 0
+    merges = 0
     for border in order:
         small, large = _find(parent, ends[border, 0]), _find(parent, ends[border, 1])
         if regions[small, _AREA] > regions[large, _AREA]:
             small, large = large, small
-        if changed[small] or (
-            changed[large] and regions[large, _AREA] < _MUCH_LARGER * regions[small, _AREA]
-        ):
+        if grown[small] or (grown[large] and regions[large, _AREA] < _MUCH_LARGER * regions[small, _AREA]):
             continue
         kept, gone = min(small, large), max(small, large)
         for column in range(regions.shape[1]):
             regions[kept, column] += regions[gone, column]
-        parent[gone], changed[kept], grown[merges] = kept, True, kept
+        parent[gone], grown[kept] = kept, True
         merges += 1
         if merges == most:
             break
-    return grown[:merges]
+    return merges
 
 
 @jit
-def _contract(regions, parent, ends, borders):  # type: ignore[no-untyped-def]
+def _contract(regions, parent, ends, borders, slots):  # type: ignore[no-untyped-def]
     """Drop the borders inside regions, add up those between the same two, and return how many are left."""
-    bits = 1
-    while 1 << bits < 2 * len(ends):
-        bits += 1
-    slots, kept = np.zeros(1 << bits, np.uint32), 0
+    kept = 0
     for border in range(len(ends)):
         first, second = _find(parent, ends[border, 0]), _find(parent, ends[border, 1])
         first, second = min(first, second), max(first, second)
         if first == second:
             regions[first, _PERIMETER] -= 2 * borders[border, _LENGTH]
             continue
-        slot = (first * 0x9E3779B1 + second) * 0x2545F4914F6CDD1D >> 64 - bits & len(slots) - 1
+        slot = (first * 0x9E3779B1 + second) * 0x2545F4914F6CDD1D >> 32 & len(slots) - 1
         while slots[slot] and (ends[slots[slot] - 1, 0] != first or ends[slots[slot] - 1, 1] != second):
             slot = slot + 1 & len(slots) - 1
         if slots[slot]:

@@ -23,7 +23,7 @@ from gpushift.segmentation.result import Segmentation
 
 _MOST_PIXELS = 2**31 - 1
 _PHOTO_PIXELS = 481 * 321  # The size at which the defaults were chosen.
-_THRESHOLD = 27_000.0
+_THRESHOLD = 23_000.0
 _SPATIAL_RADIUS = {1: 7, 2: 7, 3: 2}
 _COLOR_RADIUS = 12  # In levels.
 _CELL_SIDE = {1: 4096, 2: 64, 3: 16}
@@ -110,7 +110,7 @@ def segment(
     array = unwrapped(original)
     xp, planes = namespace(array), to_planes(array, layout)
     found = [
-        _segment_one(planes[k, ...], None if valid is None else valid[k, ...], request)
+        _segment_one(contiguous(planes[k, ...]), None if valid is None else valid[k, ...], request)
         for k in range(layout.batch_size)
     ]
     labels = found[0][0] if len(found) == 1 else xp.stack([labels for labels, _ in found])

@@ -20,7 +20,7 @@ def component_roots(weights: np.ndarray, rule: Joining) -> np.ndarray:
     flat = read_only(weights).reshape(len(weights), -1)
 
     def label(start: int, stop: int) -> None:
-        nodes, links = np.empty((4, most), np.uint32), np.empty((len(weights) * most + 1, 3), np.uint32)
+        nodes, links = np.empty((5, most), np.uint32), np.empty((len(weights) * most + 1, 3), np.uint32)
         scratch = (*nodes, np.empty(most, np.int64), links)
         _label_cells(flat, (shape, rule.cell, before, grid), numbers, scratch, roots.reshape(-1), start, stop)
 
@@ -53,7 +53,7 @@ def _extent(index, axis, geometry):  # type: ignore[no-untyped-def]
 def _label_cells(weights, geometry, numbers, scratch, roots, start, stop):  # type: ignore[no-untyped-def]
     (_, height, width), _, _, grid = geometry
     tolerance, least_size, wall_margin, rounds = numbers
-    parent, size, heaviest, pixels, best, links = scratch
+    parent, size, heaviest, alive, pixels, _, links = scratch
     axes = len(weights)
     for cell in range(start, stop):
         front, back = _extent(cell // (grid[1] * grid[2]), 0, geometry)
@@ -61,7 +61,7 @@ def _label_cells(weights, geometry, numbers, scratch, roots, start, stop):  # ty
         left, right = _extent(cell % grid[2], 2, geometry)
         nodes = (back - front) * (bottom - top) * (right - left)
         for node in range(nodes):
-            parent[node], size[node], heaviest[node] = node, 1, NO_LINK
+            parent[node], size[node], heaviest[node], alive[node] = node, 1, NO_LINK, node
         node = count = 0
         for z in range(front, back):
             for y in range(top, bottom):
@@ -88,16 +88,17 @@ def _label_cells(weights, geometry, numbers, scratch, roots, start, stop):  # ty
                             links[at, 0], links[at, 1], links[at, 2] = node, node + step, weight
                             count += weight != NO_LINK
                     node += 1
-        _absorb(parent, size, heaviest, best, links, nodes, count, least_size, rounds)
+        _absorb(scratch, nodes, count, least_size, rounds)
         for node in range(nodes):
             parent[node] = parent[parent[node]]  # A parent comes first, so it is already a root's child.
             roots[pixels[node]] = pixels[parent[node]]
 
 
-@jit
-def _absorb(parent, size, heaviest, best, links, nodes, count, least_size, rounds):  # type: ignore[no-untyped-def]
-    alive = np.arange(nodes).astype(np.uint32)
-    for _ in range(rounds):
+@inline
+def _absorb(scratch, nodes, count, least_size, rounds):  # type: ignore[no-untyped-def]
+    """The rounds. Each drops the links inside components, and the nodes that are no longer roots."""
+    parent, size, heaviest, alive, _, best, links = scratch
+    for _round in range(rounds):
         kept = 0
         for turn in range(nodes):
             node = alive[turn]
