@@ -2,13 +2,11 @@
 
 import threading
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager
 from functools import cache
 from typing import Any
 
-_lock = threading.Lock()
-_limit = ExitStack()
-_holders = 0
+_owner = threading.Lock()
 
 
 @cache
@@ -20,16 +18,12 @@ def _libraries() -> Any:
 
 @contextmanager
 def one_blas_thread() -> Iterator[None]:
-    """The limit is the whole process's, so the first caller in sets it and the last one out lifts it."""
-    global _holders
-    with _lock:
-        if not _holders:
-            _limit.enter_context(_libraries().limit(limits=1))
-        _holders += 1
-    try:
+    """The limit is the whole process's and only its setter can lift it, so other callers borrow it."""
+    if not _owner.acquire(blocking=False):
         yield
+        return
+    try:
+        with _libraries().limit(limits=1):
+            yield
     finally:
-        with _lock:
-            _holders -= 1
-            if not _holders:
-                _limit.close()
+        _owner.release()

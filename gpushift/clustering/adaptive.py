@@ -11,11 +11,13 @@ from gpushift.clustering.settings import Settings
 from gpushift.clustering.space import Space
 from gpushift.clustering.summary import most_exact
 from gpushift.clustering.table import Source
+from gpushift.density.adaptive import factors_from_pilot, local_factors
 from gpushift.density.bandwidth import as_bandwidth
 from gpushift.ops.cloud import make_cloud
 from gpushift.ops.cloud.portable import Cloud
 from gpushift.ops.neighbors import radius_holding
 
+_MOST_FACTOR = 1e4
 _LEAST_LOG_WEIGHT = -60.0  # So that float32 can hold every weight.
 
 
@@ -23,8 +25,6 @@ def adaptive_cloud(
     source: Source, space: Space, radius: float | None, settings: Settings
 ) -> tuple[Cloud, float]:
     """A sample with a bandwidth for each point, and the radius that is their geometric mean."""
-    from gpushift.density.adaptive import local_factors
-
     most = source.count if settings.uses_every_point else most_exact(space.dimensions)
     plain = make_cloud(*source.sample(space, most), curvature=space.curvature)
     dimensions = plain.points.shape[1] - abs(space.curvature)
@@ -46,8 +46,6 @@ def adaptive_cloud(
 
 def _neighbor_factors(cloud: Cloud, dimensions: int) -> Array:
     """Bandwidths in proportion to the distance that holds about √n neighbours."""
-    from gpushift.density.adaptive import factors_from_pilot
-
     xp, count = namespace(cloud.points), cloud.points.shape[0]
     total = count if cloud.weights is None else float(xp.sum(cloud.weights))  # synchronize
     squared = radius_holding(
@@ -55,4 +53,4 @@ def _neighbor_factors(cloud: Cloud, dimensions: int) -> Array:
     )
     floor = typical_gap(cloud.points, cloud.curvature)[0] ** 2  # For points with that many copies.
     floored = xp.where(squared > 1e-9 * floor, squared, xp.full_like(squared, floor))
-    return factors_from_pilot(-dimensions / 2 * xp.log(floored), cloud.weights, 1 / dimensions)
+    return factors_from_pilot(-dimensions / 2 * xp.log(floored), cloud.weights, 1 / dimensions, _MOST_FACTOR)

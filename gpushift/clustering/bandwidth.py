@@ -18,7 +18,7 @@ from gpushift.ops.shift.portable import Rule
 RUNG = 2**0.25
 _MOST_RUNGS = 400
 _LONG_RUN, _SHORT_RUN = 5, 2  # In rungs.
-_LEAST_EVIDENCE = 7
+_EVIDENCE_ON_A_LINE = 14
 _FEW_VALUES = 12
 
 
@@ -40,12 +40,13 @@ def choose_radius(cloud: Cloud, weights: Array | None) -> float:
     if values == 1 or values <= min(_FEW_VALUES, cloud.points.shape[0] / 4):  # Levels of a factor, say.
         return gap / 2
     rungs = _climb_ladder(cloud, weights, gap * 1.05)
-    evidence = _LEAST_EVIDENCE * (2 if cloud.points.shape[1] == 1 else 1)  # On a line any gap divides.
+    axes = cloud.points.shape[1]
+    evidence = _EVIDENCE_ON_A_LINE / axes**0.75  # More axes leave fewer gaps by chance.
     run = _stable_run(rungs, 0.9, evidence) or _stable_run(
         rungs, 0.5, 4 * evidence
     )  # The second, among clutter.
     # A window a little wider than the distance between two points of a cluster reaches into its tails.
-    per_spread = math.sqrt(2) + 0.3 / math.sqrt(cloud.points.shape[1])
+    per_spread = math.sqrt(2) + 0.3 / math.sqrt(axes)
     wanted = per_spread * (run[len(run) // 2] if run else rungs[-1]).spread
     widest = run[-1 - len(run) // 4].radius if run else math.inf
     run = run or [rung for rung in rungs if rung.clusters == 1] or rungs[-1:]

@@ -2,8 +2,6 @@
 
 from typing import Any, Literal
 
-import numpy as np
-
 from gpushift.backend.dispatch import accepts_dask
 from gpushift.clustering.fit import fit
 from gpushift.clustering.inputs import read
@@ -11,6 +9,7 @@ from gpushift.clustering.modes import warn_if_unsettled
 from gpushift.clustering.result import Clustering, clustering_of
 from gpushift.clustering.settings import Settings
 from gpushift.clustering.space import Space
+from gpushift.clustering.table import computing
 from gpushift.inputs.images import ChannelAxis
 
 
@@ -89,7 +88,7 @@ def mean_shift(
     settings = Settings.checked(kernel, metric, adaptive, blurring, seeds, labels, min_size, max_iter, tol)
     given = read(points, weights, mask, channel_axis, ndim)
     counting = given.table.counting()
-    with np.errstate(over="ignore", invalid="ignore"):  # The distance to a far stray may be infinite.
+    with computing():
         space = Space.around(counting.points, metric)
         given.table.check(space)
         found = clustering_of(fit(counting, space, bandwidth, settings), given, settings.min_size)

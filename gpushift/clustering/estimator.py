@@ -22,7 +22,7 @@ from gpushift.clustering.flat_window import as_counts, bin_seeds, find_centres, 
 from gpushift.clustering.groups import rows_of
 from gpushift.clustering.inputs import Given, read
 from gpushift.clustering.space import Space
-from gpushift.clustering.table import Table
+from gpushift.clustering.table import Table, computing
 from gpushift.ops.cloud import make_cloud
 from gpushift.ops.cloud.portable import Cloud, squared_norms
 from gpushift.ops.neighbors import nearest
@@ -157,7 +157,7 @@ def estimate_bandwidth(
 @contextmanager
 def _running(n_jobs: int | None) -> Iterator[None]:
     workers = None if n_jobs is None else effective_n_jobs(n_jobs)
-    with config(workers=workers), np.errstate(over="ignore", invalid="ignore"):
+    with config(workers=workers), computing():
         yield
 
 

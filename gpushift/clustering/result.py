@@ -12,7 +12,7 @@ from gpushift.clustering.fit import Model
 from gpushift.clustering.groups import rows_of, totals
 from gpushift.clustering.inputs import Given, read
 from gpushift.clustering.soft import Walk
-from gpushift.clustering.table import Table
+from gpushift.clustering.table import Table, computing
 from gpushift.inputs.images import ChannelAxis
 from gpushift.ops.cloud.portable import spans
 
@@ -69,7 +69,7 @@ class Clustering:
         array([1, 0])
         """
         given, table = self._queries(points, mask, channel_axis, ndim)
-        with np.errstate(over="ignore", invalid="ignore"):
+        with computing():
             return given.returned(given.without_masked(label(self.model, table)))
 
     def memberships(
@@ -89,9 +89,10 @@ class Clustering:
                [0.5, 0.5]])
         """
         given, table = self._queries(points, mask, channel_axis, ndim)
-        shares = table.map(
-            self.model.space, self._walk, (self.centers.shape[0],), working_float(table.points)
-        )
+        with computing():
+            shares = table.map(
+                self.model.space, self._walk, (self.centers.shape[0],), working_float(table.points)
+            )
         if given.valid is not None:
             shares *= cast(moved_like(given.valid, shares), shares.dtype)[:, None]
         return given.returned(shares)

@@ -1,6 +1,7 @@
 """The passes that clustering makes over all the points, a chunk at a time."""
 
 from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from contextvars import copy_context
 from dataclasses import dataclass
 from typing import Any, Protocol, TypeVar
@@ -19,6 +20,13 @@ from gpushift.ops.cloud.portable import spans
 
 Result = TypeVar("Result")
 _CHUNKS_A_WORKER = 4
+
+
+@contextmanager
+def computing() -> Iterator[None]:
+    """The setting of every public call: BLAS adds no threads, and a far stray may be infinitely far."""
+    with one_blas_thread(), np.errstate(over="ignore", invalid="ignore"):
+        yield
 
 
 class Source(Protocol):
@@ -150,5 +158,4 @@ class Table:
             )
             return [result for part in parts for result in part]
 
-        with one_blas_thread():
-            yield from (run(chunks[span]) for span in spans(len(chunks), _CHUNKS_A_WORKER * worker_limit()))
+        return (run(chunks[span]) for span in spans(len(chunks), _CHUNKS_A_WORKER * worker_limit()))

@@ -1,0 +1,316 @@
+import json
+import pickle
+import tracemalloc
+from concurrent.futures import ThreadPoolExecutor
+from functools import cache
+from pathlib import Path
+
+import numpy as np
+import pytest
+import threadpoolctl
+from hypothesis import given
+from hypothesis import strategies as st
+
+import gpushift as gs
+from gpushift.backend.blas import one_blas_thread
+from gpushift.density.kernels import SHIFT_KERNELS
+from tests.backends import ONE_PER_PATH, on
+from tests.clustering import oracles
+from tests.clustering.oracles import agreement, blobs, corners
+
+DATA = Path(__file__).parents[1] / "density" / "data"
+POINTS, TRUTH = blobs([60, 40, 20], [[0, 0], [9, 0], [0, 11]])
+WIDTHS = {"epanechnikov": 2.5, "biweight": 3.0, "gaussian": 1.0}
+
+
+@pytest.mark.parametrize("kernel", SHIFT_KERNELS)
+def test_centres_are_the_plain_iterations_on_every_backend(backend, kernel):
+    weights = np.linspace(1, 1.5, len(POINTS))
+    found = gs.mean_shift(
+        backend.array(POINTS), WIDTHS[kernel], kernel=kernel, weights=backend.array(weights)
+    )
+    centers = backend.host(found.centers)
+    np.testing.assert_allclose(
+        centers, oracles.climb(centers, POINTS, WIDTHS[kernel], kernel, weights, 1e-9)[0], atol=1e-4
+    )
+    np.testing.assert_array_equal(backend.host(found.labels), TRUTH)
+    np.testing.assert_array_equal(backend.host(found.sizes), [60, 40, 20])
+    np.testing.assert_array_equal(backend.host(found.predict(backend.array([[8.0, 1], [-30, 0]]))), [1, 0])
+    assert (found.converged, found.bandwidth) == (True, WIDTHS[kernel])
+
+
+@on(*ONE_PER_PATH)
+def test_old_faithful_gives_the_modes_and_labels_of_r(backend):
+    kms = json.loads((DATA / "r_reference.json").read_text())["faithful_kms"]
+    points = np.loadtxt(DATA / "faithful.csv", delimiter=",", skiprows=1)
+    found = gs.mean_shift(backend.array(points), kms["H"], kernel="gaussian")
+    np.testing.assert_allclose(backend.host(found.centers), kms["modes"], rtol=1e-5)
+    np.testing.assert_array_equal(
+        backend.host(found.labels) + 1, np.loadtxt(Path(__file__).with_name("faithful_labels.txt")).ravel()
+    )
+    np.testing.assert_array_equal(found.bandwidth, kms["H"])
+
+
+@pytest.mark.parametrize("kernel", ["gaussian", "biweight"])
+def test_centres_are_the_modes_of_kde(kernel):
+    density = gs.kde(POINTS, WIDTHS[kernel], kernel=kernel, method="exact")
+    centers = gs.mean_shift(POINTS, WIDTHS[kernel], kernel=kernel).centers
+    for nudge in np.r_[np.eye(2), -np.eye(2)] * 0.01:
+        assert (density(centers + nudge) < density(centers)).all()
+
+
+def test_a_bandwidth_for_each_axis_undoes_their_units():
+    plain, stretched = gs.mean_shift(POINTS, 2.5), gs.mean_shift(POINTS * [1e-9, 1e9], [2.5e-9, 2.5e9])
+    np.testing.assert_allclose(stretched.centers / [1e-9, 1e9], plain.centers)
+    np.testing.assert_array_equal(stretched.labels, plain.labels)
+
+
+@given(
+    unit=st.sampled_from([1e-200, 1e-7, 1, 1e5, 1e200]),
+    offset=st.sampled_from([0, -4e3, 1.7e9]),
+    axes=st.sampled_from([1, 2, 3, 16]),
+    size=st.sampled_from([15, 100, 400]),
+    kernel=st.sampled_from(SHIFT_KERNELS),
+    seed=st.integers(0, 99),
+)
+def test_defaults_find_plain_clusters_at_any_scale_and_offset(unit, offset, axes, size, kernel, seed):
+    centres = corners(3, axes, 14) if axes > 2 else np.array([[0, 0], [12, 0], [25, 9]])[:, :axes]
+    points, truth = blobs([2 * size, size + 1, size], centres, seed=seed)
+    found = gs.mean_shift((points + offset) * unit, kernel=kernel)
+    assert agreement(found.labels, truth) > 0.99
+    assert found.bandwidth == pytest.approx(
+        gs.mean_shift(points, kernel=kernel).bandwidth * unit, rel=0.05, abs=0
+    )
+
+
+@pytest.mark.parametrize(
+    ("sizes", "centres", "spreads"),
+    [
+        ([500], [[0, 0]], 1),
+        ([300], [0], 1),
+        ([70_000, 40], [[0, 0], [10, 0]], 1),
+        ([30_000, 40, 30], corners(3, 24, 16), 1),
+        ([302, 301, 300], [[0, 0], [7, 0], [300, 0]], 1),
+        ([402, 401, 400], [[0, 0], [12, 0], [0, 18]], [0.5, 1, 2.5]),
+        (np.arange(136, 100, -1), np.mgrid[:6, :6].reshape(2, -1).T * 10, 1),
+    ],
+    ids=[
+        "one",
+        "one on a line",
+        "small beside large",
+        "the same in 24 axes",
+        "nested",
+        "unequal widths",
+        "many",
+    ],
+)
+def test_defaults_find_every_cluster(sizes, centres, spreads):
+    points, truth = blobs(sizes, centres, spreads)
+    found = gs.mean_shift(points)
+    np.testing.assert_allclose(found.sizes, sizes, atol=1)
+    assert agreement(found.labels, truth) > 0.998
+
+
+def test_defaults_survive_rounding_clutter_and_strays(rng):
+    points, truth = blobs([600, 400], [[0, 0], [14, 0]], 1.5)
+    cluttered = np.r_[points, rng.uniform(-40, 50, (250, 2))]
+    for spoiled in (
+        points.round(),
+        (points + 5e6).astype("float32"),
+        np.r_[points, [[1e6, 0], [-1e308, 1e308]]],
+        cluttered,
+    ):
+        assert agreement(gs.mean_shift(spoiled).labels[:1000], truth) > 0.995
+
+
+@pytest.mark.parametrize(
+    ("points", "sizes"),
+    [([3.0], [1]), (np.ones((40, 7)), [40]), ([0, 0.1, 0.2, 5, 5.1], [3, 2]), ([1] * 9 + [2] * 8, [9, 8])],
+)
+def test_tiny_and_constant_data(points, sizes):
+    found = gs.mean_shift(points)
+    assert found.sizes.tolist() == sizes
+    assert 0 < found.bandwidth < 10
+
+
+@cache
+def large(axes):
+    return blobs([6000, 4500, 60], corners(3, axes, 12) if axes > 2 else [[0, 0], [4.5, 0], [0, 12]])
+
+
+@on("numpy", "strict")
+@pytest.mark.parametrize(("axes", "kernel", "width"), [(2, "epanechnikov", 2.0), (20, "epanechnikov", 7.0)])
+def test_large_data_has_the_modes_of_all_its_points(backend, axes, kernel, width, rng):
+    check_large(backend, axes, kernel, width, rng)
+
+
+@on("numpy")
+@pytest.mark.parametrize(("axes", "kernel", "width"), [(2, "gaussian", 1.5), (20, "biweight", 8.0)])
+def test_large_data_under_smooth_kernels(backend, axes, kernel, width, rng):
+    check_large(backend, axes, kernel, width, rng)
+
+
+def check_large(backend, axes, kernel, width, rng):
+    points, weights = large(axes)[0], rng.uniform(0.5, 1, 10_560)
+    found = gs.mean_shift(backend.array(points), width, kernel=kernel, weights=backend.array(weights))
+    centers, labels = backend.host(found.centers), backend.host(found.labels)
+    assert len(centers) == 3
+    moved = oracles.climb(centers, points, width, kernel, weights, max_steps=1)[0]
+    assert np.linalg.norm(moved - centers, axis=1).max() <= 1e-3 * width
+    ends = oracles.climb(points[:40], points, width, kernel, weights, tolerance=0.01)[0]
+    np.testing.assert_array_equal(labels[:40], oracles.squared_distances(ends, centers).argmin(axis=1))
+    again = (pickle.loads(pickle.dumps(found)) if backend.name == "numpy" else found).predict(
+        backend.array(points[::7])
+    )
+    np.testing.assert_array_equal(backend.host(again), labels[::7])
+
+
+def test_the_summary_gives_nearly_the_labels_of_every_seed():
+    points = large(2)[0]
+    assert (
+        np.mean(gs.mean_shift(points, 2.0).labels == gs.mean_shift(points, 2.0, seeds="all").labels) > 0.998
+    )
+
+
+def test_many_modes_are_refined_too():
+    points, truth = blobs([60] * 225, np.mgrid[:15, :15].reshape(2, -1).T * 30)
+    found = gs.mean_shift(points, 9)
+    means = [points[found.labels == label].mean(axis=0) for label in range(225)]
+    np.testing.assert_allclose(found.centers, means, atol=1e-9)
+    assert agreement(found.labels, truth) == 1
+
+
+def test_memory_is_within_three_times_the_input():
+    points = blobs([1_000_000] * 2, [[0, 0], [9, 0]])[0].astype("float32")
+    gs.mean_shift(points[:20_000])
+    tracemalloc.start()
+    with gs.config(workers=2):
+        found = gs.mean_shift(points)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert len(found.sizes) == 2
+    assert peak < 2 * points.nbytes
+
+
+def test_crescents_follow_basins_unless_told_otherwise(rng):
+    angles = np.clip(rng.normal(0, 0.6, 1200), -1.4, 1.4)
+    truth = np.arange(1200) % 2
+    points = np.c_[np.sin(angles), np.cos(angles)] * (1 + 0.6 * truth[:, None]) + rng.normal(
+        0, 0.02, (1200, 2)
+    )
+    weights = np.exp(-3 * np.abs(angles))
+    basin, nearest = (
+        gs.mean_shift(points, 0.17, kernel="gaussian", weights=weights, labels=rule)
+        for rule in ("basin", "nearest")
+    )
+    assert agreement(basin.labels, truth) > 0.99 > 0.9 > agreement(nearest.labels, truth)
+    np.testing.assert_array_equal(
+        nearest.labels, oracles.squared_distances(points, nearest.centers).argmin(axis=1)
+    )
+    for found in (basin, nearest):
+        np.testing.assert_array_equal(found.predict(points), found.labels)
+
+
+def test_equal_clusters_are_numbered_by_place(backend, rng):
+    points, truth = blobs([15] * 4, [[0, 0], [0, 20], [20, 40], [40, 0]], 1e-3)
+    order = rng.permutation(60)
+    np.testing.assert_array_equal(
+        backend.host(gs.mean_shift(backend.array(points[order]), 3).labels), truth[order]
+    )
+
+
+@on(*ONE_PER_PATH)
+def test_the_default_bandwidth_is_the_same_everywhere(backend):
+    found = gs.mean_shift(backend.array(POINTS[:60]))
+    with gs.config(kernels="auto"):
+        assert found.bandwidth == pytest.approx(gs.mean_shift(POINTS[:60]).bandwidth)
+
+
+def test_weights_act_as_repeats(rng):
+    repeats = rng.integers(0, 4, 120) * (1 + 4 * (TRUTH == 2))
+    weighted, repeated = (
+        gs.mean_shift(POINTS, 2.5, weights=repeats * 1e-300),
+        gs.mean_shift(np.repeat(POINTS, repeats, axis=0), 2.5),
+    )
+    np.testing.assert_allclose(weighted.centers, repeated.centers)
+    np.testing.assert_array_equal(weighted.sizes, [20, 60, 40])
+
+
+def test_min_size_leaves_small_clusters_unassigned():
+    found = gs.mean_shift(POINTS, 2.5, min_size=21)
+    np.testing.assert_array_equal(found.labels, np.where(TRUTH == 2, -1, TRUTH))
+    assert (found.sizes.tolist(), len(found.centers), found.predict([0, 11]).tolist()) == ([60, 40], 2, [-1])
+    assert gs.mean_shift(POINTS, 2.5, min_size=99).centers.shape == (0, 2)
+
+
+@pytest.mark.parametrize("labels", ["basin", "nearest"])
+def test_given_seeds_decide_the_centres(labels):
+    found = gs.mean_shift(POINTS, 2.5, seeds=[[1, 1], [8, 0], [70, 70]], labels=labels)
+    np.testing.assert_array_equal(found.labels, TRUTH == 1)
+
+
+def test_failing_to_converge_warns_and_is_reported():
+    with pytest.warns(RuntimeWarning, match="did not converge") as caught:
+        found = gs.mean_shift(POINTS, 1.0, kernel="gaussian", max_iter=2)
+    assert (found.converged, found.n_iter, found.unconverged, caught[0].filename) == (False, 2, 120, __file__)
+
+
+def test_inputs_as_people_hold_them():
+    frozen = np.asfortranarray(POINTS).astype(">f8")
+    frozen.flags.writeable = False
+    for points in (POINTS.tolist(), frozen, POINTS.astype("float16"), (POINTS * 5 + 50).astype("uint8")):
+        np.testing.assert_array_equal(gs.mean_shift(points).labels, TRUTH)
+    holed = np.r_[[[np.nan, 0]], POINTS]
+    for found in (gs.mean_shift(np.ma.masked_invalid(holed)), gs.mean_shift(holed, mask=np.arange(121) > 0)):
+        np.testing.assert_array_equal(found.labels, [-1, *TRUTH])
+        assert found.sizes.sum() == 120
+    assert found.predict(np.empty((0, 2))).shape == (0,)
+
+
+@pytest.mark.parametrize(
+    ("options", "complaint"),
+    [
+        ({"points": [[0, 1], [np.nan, 1]]}, "row 1"),
+        ({"points": np.empty((0, 2))}, "empty"),
+        ({"weights": -np.ones(120)}, "row 0"),
+        ({"mask": np.zeros(120)}, "every point is masked"),
+        ({"bandwidth": 0}, "above 0"),
+        ({"bandwidth": "scott"}, "select_bandwidth"),
+        ({"bandwidth": [[1, 2], [2, 1]]}, "positive definite"),
+        ({"kernel": "flat"}, "'epanechnikov'"),
+        ({"adaptive": "yes"}, "adaptive must be"),
+        ({"seeds": [[1, 2, 3]]}, r"seeds must have shape \(n, 2\)"),
+        ({"seeds": [[99, 99]], "bandwidth": 1}, "no point is within"),
+        ({"blurring": True, "adaptive": True}, "neither"),
+    ],
+)
+def test_bad_input_names_the_cause(options, complaint):
+    with pytest.raises(ValueError, match=complaint):
+        gs.mean_shift(**{"points": POINTS} | options)
+
+
+def blas_threads():
+    return [pool["num_threads"] for pool in threadpoolctl.threadpool_info() if pool["user_api"] == "blas"]
+
+
+def test_jobs_at_once_agree_and_give_blas_back():
+    points, truth = blobs([300, 200], corners(2, 20, 14))
+    before = blas_threads()
+    with ThreadPoolExecutor(3) as pool:
+        for found in pool.map(lambda _: gs.mean_shift(points, 7), range(6)):
+            np.testing.assert_array_equal(found.labels, truth)
+    assert blas_threads() == before
+    with one_blas_thread():
+        assert 1 in blas_threads()
+
+
+@pytest.mark.parametrize("axes", [1, 2, 5])
+def test_the_plot_marks_every_centre(axes):
+    from matplotlib.figure import Figure
+
+    points = blobs([60, 40], [np.zeros(axes), np.full(axes, 9)])[0]
+    ax = gs.mean_shift(points).plot(points, Figure().subplots())
+    assert [text.get_text() for text in ax.texts] == ["0", "1"]
+    assert np.ptp(ax.collections[-1].get_offsets()[:, 0]) == pytest.approx(
+        9 * (axes**0.5 if axes > 2 else 1), abs=1
+    )
