@@ -29,7 +29,7 @@ def factors_from_pilot(
 def pilot_factors(mixture: Mixture, sensitivity: float, most: float = MOST_FACTOR) -> Array:
     """The factors that the mixture's own density gives to its points."""
     points, weights = mixture.source.rows()
-    whole = replace(mixture, domain=mixture.domain.walls_only())
+    whole = replace(mixture, domain=mixture.domain.walls_only)
     pilot = Density(whole, choose_grid(whole, None), "auto", points)
     return factors_from_pilot(pilot.log(points), weights, sensitivity, most)
 

@@ -237,8 +237,11 @@ def _together(
         )
     reach = KERNELS["gaussian"].reach * np.maximum(widths, steps)
     least, most = _extent(columns, low - reach, high + reach)
-    lengths = _lengths(most - least, widths / 4)
-    cells = np.maximum((most - least) / (np.array(lengths) - 1), widths / 100)
+    # Whole ratios to the grid keep the lattice still under small changes, as gradients assume.
+    cells = steps * np.maximum(widths / steps // 4, 1) / np.ceil(3.5 * steps / widths)
+    cells *= np.maximum(np.ceil((most - least) / cells / (_MOST_LENGTH[dimensions] - 2)), 1)
+    least = low + np.floor((least - low) / cells - 1e-9) * cells
+    lengths = _lengths(most - least, cells)
     size = max(
         _NUMBERS_AT_ONCE // (math.prod(map(max, lengths, shape)) + max(lengths) * max(shape) + sets.shape[1]),
         1,

@@ -47,17 +47,22 @@ def _log_pilot_time(
     )
 
 
+def _botev_gain(order: int, dimensions: int) -> float:
+    """The gain at which two estimates of R_order have the same error, rather than one having no bias."""
+    return 2 / 3 * (2 ** (order + dimensions / 2) + 1)
+
+
 def best_matrix(moments: np.ndarray, size: float, diagonal: bool) -> np.ndarray:
     """The H with the least asymptotic error, given the fourth moments of the spectrum."""
     dimensions = len(moments)
     root = np.eye(dimensions)
-    for _ in range(0 if dimensions == 1 else 40):
+    for _ in range(40):
         # At the optimum, the bias pulls equally in every direction of the kernel's own frame.
         pull = root.T @ np.einsum("ijkl,kl->ij", moments, root @ root.T) @ root
         strengths, frame = (np.diag(pull), np.eye(dimensions)) if diagonal else np.linalg.eigh(pull)
         strengths = np.maximum(strengths / (strengths.max() + 1e-300), 1e-3)
         root = root @ frame * strengths ** (-1 / 3)
-        if strengths.min() > 0.998:
+        if strengths.min() > 0.99:
             break
     shape = root @ root.T / abs(np.linalg.det(root)) ** (2 / dimensions)
     bias = np.einsum("ijkl,ij,kl", moments, shape, shape) + 1e-300
@@ -67,28 +72,29 @@ def best_matrix(moments: np.ndarray, size: float, diagonal: bool) -> np.ndarray:
 def improved_sheather_jones(spectrum: Spectrum, search: Search) -> np.ndarray:
     """The fixed point of Botev, Grotowski and Kroese (2010), with a pilot shaped like the answer."""
     scales = search.guess
-    for _ in range(4):
-        moments = spectrum.fourth_moments(scales, _self_consistent_pilot(spectrum, scales, search))
-        found = scales * np.sqrt(np.diag(best_matrix(moments, spectrum.size, diagonal=True)))
-        found = np.clip(found, search.least, search.most)
+    for _ in range(10):
+        time, pilot = _fixed_point(spectrum, scales, search)
+        if len(scales) > 1:
+            time = np.diag(best_matrix(spectrum.fourth_moments(scales, pilot), spectrum.size, diagonal=True))
+        found = np.clip(scales * np.sqrt(time), search.least, search.most)
         change, scales = found / scales, found
-        if change.max() < 1.3 * change.min():
+        if change.max() < 1.15 * change.min():
             break
     return scales
 
 
-def _self_consistent_pilot(spectrum: Spectrum, scales: np.ndarray, search: Search) -> float:
-    """The time for R₂ at the end of a chain of pilots that returns the time it was started from."""
+def _fixed_point(spectrum: Spectrum, scales: np.ndarray, search: Search) -> np.ndarray:
+    """The time that a chain of pilots returns when started from it, and the chain's last pilot."""
     squared, power = spectrum.radial(scales)
     dimensions, size, half = len(scales), spectrum.size, len(scales) / 2
     least, most = 2 * math.log(np.min(search.least / scales)), 2 * math.log(np.max(search.most / scales))
     starts = np.linspace(least, max(most, least + 0.1), 64)
-    logs = np.arange(least - 1, starts[-1] + 4, 0.4)
-    terms = power * np.vander(squared, _STAGES + 1, increasing=True).T
-    tables = np.log(np.einsum("sk,tk->st", terms, fading(np.outer(np.exp(logs), squared))) + 1e-300)
+    logs = np.arange(least - 1, starts[-1] + 3, 0.4)
+    terms = np.cumprod([power] + [squared] * _STAGES, axis=0)
+    tables = np.log(terms @ fading(np.outer(squared, np.exp(logs))) + 1e-300)
     pilots = starts
     for order in range(_STAGES - 1, 1, -1):
-        gain = 2 / 3 * (2 ** (order + half) + 1)
+        gain = _botev_gain(order, dimensions)
         pilots = _log_pilot_time(np.interp(pilots, logs, tables[order + 1]), order, dimensions, size, gain)
     ends = (math.log(dimensions / size) + _log_noise(0, dimensions) - np.interp(pilots, logs, tables[2])) / (
         half + 2
@@ -97,11 +103,11 @@ def _self_consistent_pilot(spectrum: Spectrum, scales: np.ndarray, search: Searc
     crossings = np.flatnonzero((rise[:-1] > 0) & (rise[1:] <= 0))
     # A fall from the very start is detail too fine for the lattice, unless it comes from ties.
     if rise[0] <= 0 and not (search.has_ties and (rise > 0).any()):
-        return math.exp(pilots[0])
+        return np.exp([ends[0], pilots[0]])
     if not crossings.size:
-        return math.exp(pilots[-1])
-    at = crossings[0]
-    return math.exp(np.interp(0, rise[[at + 1, at]], pilots[[at + 1, at]]))
+        return np.exp([ends[-1], pilots[-1]])
+    pair = crossings[0] + np.array([1, 0])
+    return np.exp([np.interp(0, rise[pair], times[pair]) for times in (ends, pilots)])
 
 
 def sheather_jones(spectrum: Spectrum, search: Search, spread: float) -> np.ndarray:
@@ -147,7 +153,9 @@ def two_stage_plugin(spectrum: Spectrum) -> np.ndarray:
     dimensions = len(spectrum.frequencies)
     squared, power = spectrum.radial(np.ones(dimensions))
     rougher = _log_noise(4, dimensions)  # A standard normal is a single point smoothed for a time of 1.
-    time = math.exp(_log_pilot_time(rougher, 3, dimensions, spectrum.size))
+    # In several dimensions Botev's wider first pilot brings the result closer to that of R's ks.
+    gain = 1 if dimensions == 1 else _botev_gain(3, dimensions)
+    time = math.exp(_log_pilot_time(rougher, 3, dimensions, spectrum.size, gain))
     time = math.exp(
         _log_pilot_time(math.log(_roughness(squared, power, 3, time)), 2, dimensions, spectrum.size)
     )

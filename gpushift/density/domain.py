@@ -3,6 +3,7 @@
 import itertools
 import math
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -36,6 +37,7 @@ class Domain:
             else (-math.inf, math.inf)
         )
 
+    @cached_property
     def walls_only(self) -> "Domain":
         low, high = np.array([self.walls(axis) for axis in range(len(self.low))]).T
         return replace(self, low=low, high=high)

@@ -121,7 +121,9 @@ def estimate(
     bins = None
     if isinstance(bandwidth, str):
         selection = select(source, bandwidth, domain)
-        bandwidth, bins = bandwidth_value(selection, kernel), selection.bins
+        # Selectors assume a fixed bandwidth. An adaptive one has less bias, and does best when wider.
+        widened = selection.value * (1 + sensitivity) ** selection.value.ndim
+        bandwidth, bins = bandwidth_value(widened, kernel), selection.bins
     mixture = Mixture(source, domain, chosen_kernel, as_bandwidth(bandwidth, dimensions))
     if method == "box":
         _check_boxes(mixture)

@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -21,6 +22,7 @@ RESOLVED = 2.0
 _GOOD = 4.0
 _COMFORTABLE_NODES = 1 << 21
 _MOST_AUTOMATIC_NODES = 1 << 24
+_MOST_REFINED_NODES = 1 << 18
 _MOST_EXACT_NODES = 1 << 16
 _LEAST_AUTOMATIC_LENGTH = {1: 512, 2: 128, 3: 32}
 _TRIMMED_TAILS = (0.001, 0.005, 0.02)
@@ -37,7 +39,7 @@ class Grid:
     high: np.ndarray
     shape: tuple[int, ...]
 
-    @property
+    @cached_property
     def step(self) -> np.ndarray:
         return (self.high - self.low) / (np.array(self.shape) - 1)
 
@@ -134,9 +136,9 @@ def lattice_for(grid: Grid, mixture: Mixture, refine: bool) -> Lattice:
     """
     domain, source, widths = mixture.domain, mixture.source, mixture.widths
     finest = _FINEST[mixture.kernel.is_gaussian][min(mixture.dimensions, 3) - 1]
-    fineness, walls = widths / grid.step, domain.walls_only()
+    fineness, walls = widths / grid.step, domain.walls_only
     step = grid.step / (_subdivision(grid, mixture, finest) if refine else 1)
-    step = np.where(fineness > 1.5 * finest, widths / finest, step)
+    step = step * np.maximum(fineness // finest, 1)
     span, is_closed = grid.high - grid.low, np.isfinite(walls.high - walls.low)
     step = np.where(is_closed, span / np.maximum(np.ceil(span / step - 1e-6), 2 * MARGIN), step)
 
@@ -152,13 +154,15 @@ def lattice_for(grid: Grid, mixture: Mixture, refine: bool) -> Lattice:
 
 
 def _subdivision(grid: Grid, mixture: Mixture, wanted: float) -> np.ndarray:
-    fineness = mixture.widths / grid.step
+    """Into how many parts to cut each step of a grid that is small enough for that to cost little."""
+    fineness, count = mixture.widths / grid.step, mixture.source.count
+    if mixture.kernel.is_gaussian:
+        spare = min(count + (1 << 13), _MOST_REFINED_NODES)
+    else:  # The errors at kinks average out over many points.
+        spare = _MOST_REFINED_NODES if count < 10_000 else 1 << 15
     while True:
         parts = np.where(fineness < COARSEST, 1, np.ceil(wanted / fineness - 1e-6))
-        if not mixture.kernel.is_gaussian:
-            budget = 1 << 20
-        else:
-            budget = 1 << 18 if wanted <= _GOOD else min(mixture.source.count + (1 << 13), 1 << 18)
+        budget = _MOST_REFINED_NODES if wanted <= _GOOD else spare
         if (parts == 1).all() or np.prod(parts * grid.shape) <= budget:
             return parts
         wanted = _GOOD if _GOOD < wanted < 1.5 * _GOOD else wanted / 1.5
@@ -166,7 +170,7 @@ def _subdivision(grid: Grid, mixture: Mixture, wanted: float) -> np.ndarray:
 
 def aligned_lattice(box: Box, step: np.ndarray, domain: Domain, anchor: np.ndarray) -> Lattice:
     """A lattice around the box, with a node on each wall, or else on `anchor`."""
-    walls = domain.walls_only()
+    walls = domain.walls_only
     anchor = np.where(
         np.isfinite(walls.low), walls.low, np.where(np.isfinite(walls.high), walls.high, anchor)
     )

@@ -44,6 +44,9 @@ class Kernel:
         assert self.shadow_of is not None
         return KERNELS[self.shadow_of].profile(squared)
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        return as_kernel, (self.name,)
+
     @property
     def is_gaussian(self) -> bool:
         return self.name == "gaussian"
@@ -63,6 +66,8 @@ class Kernel:
             roughness = _log_sphere(dimensions) + _log_moment(kernel, dimensions, 2)
             return roughness - 2 * kernel.log_mass(dimensions) - 2 * math.log(kernel.variance(dimensions))
 
+        if self.is_gaussian:
+            return 1.0
         return math.exp((log_canonical(self) - log_canonical(KERNELS["gaussian"])) / (dimensions + 4))
 
     def draw(self, rng: np.random.Generator, count: int, dimensions: int) -> np.ndarray:
@@ -110,6 +115,9 @@ class Kernel:
 class _Marginal(Kernel):
     whole: Any = None
     dropped: int = 0
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return self.whole.marginal, (self.dropped,)
 
     def log_mass(self, dimensions: int) -> float:
         return self.whole.log_mass(dimensions + self.dropped) - self.whole.log_mass(self.dropped)

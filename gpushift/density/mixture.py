@@ -59,7 +59,9 @@ class Mixture:
     @cached_property
     def image_count(self) -> float:
         """About how many copies of the data the walls make."""
-        walls = self.domain.walls_only()
+        if not self.domain.has_walls:
+            return 1.0
+        walls = self.domain.walls_only
         copies = 1 + 2 * np.maximum(np.ceil(self.reach / (walls.high - walls.low)), 1)
         return float(np.prod(copies, where=[bool(name) for name in self.domain.boundaries]))
 

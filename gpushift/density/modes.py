@@ -11,6 +11,7 @@ from gpushift.backend.libraries import Array
 from gpushift.density.grid import Grid
 from gpushift.density.mixture import Mixture
 from gpushift.ops.kernel_sum.portable import squared_distances
+from gpushift.ops.shift.portable import Rule, iterate
 
 LogDensity = Callable[[np.ndarray], np.ndarray]
 
@@ -101,8 +102,6 @@ def _climbed(points: np.ndarray, log: LogDensity, mixture: Mixture) -> np.ndarra
 
 def _shifted(mixture: Mixture) -> np.ndarray:
     """Mean shift from rows spread through the data, with the slope of any kernel as its weight."""
-    from gpushift.ops.shift.portable import Rule, iterate
-
     rows, kernel, bandwidth = mixture.source.survey.rows, mixture.kernel, mixture.bandwidth
     seeds = moved_like(rows[:: -(-len(rows) // _MOST_SEEDS)].copy(), mixture.source.points)
     xp, centre = namespace(seeds), seeds[0, :]

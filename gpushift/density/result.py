@@ -203,7 +203,7 @@ class Density:
             logs = self._mixture.log(queries)
         if "reflect" not in domain.boundaries:
             return logs
-        walls = domain.walls_only()
+        walls = domain.walls_only
         inside = (queries >= moved_like(walls.low, queries)) & (queries <= moved_like(walls.high, queries))
         return xp.where(xp.all(inside, axis=1), logs, xp.full_like(logs, -math.inf))
 

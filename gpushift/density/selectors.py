@@ -63,7 +63,7 @@ def select_bandwidth(
     2.921
     """
     source = as_source(points, weights)
-    value = bandwidth_value(select(source, method, Domain.open(source.dimensions)), kernel)
+    value = bandwidth_value(select(source, method, Domain.open(source.dimensions)).value, kernel)
     return (
         value
         if isinstance(value, float)
@@ -71,9 +71,9 @@ def select_bandwidth(
     )
 
 
-def bandwidth_value(selection: Selection, kernel: str) -> float | np.ndarray:
+def bandwidth_value(selected: np.ndarray, kernel: str) -> float | np.ndarray:
     """A selection as the bandwidth of this kernel."""
-    value = selection.value * as_kernel(kernel).per_gaussian(len(selection.value)) ** selection.value.ndim
+    value = selected * as_kernel(kernel).per_gaussian(len(selected)) ** selected.ndim
     return float(value.item() ** (1 / value.ndim)) if value.size == 1 else value
 
 
@@ -110,11 +110,11 @@ def select(source: Source, method: str, domain: Domain) -> Selection:
             source.survey.size, 1
         )
         return Selection(_by_marginals(source, method, domain) * growth)
-    selection = _on_lattices(source, method, domain)
-    if source.dimensions > 1 and np.linalg.eigvalsh(_correlation(source))[0] < 0.01:
-        # On a line the best bandwidth is 0, so each axis gets at least what it would alone.
-        return selection._replace(value=np.maximum(selection.value, _by_marginals(source, method, domain)))
-    return selection
+    # On a line the best bandwidth is 0, so there each axis gets at least what it would alone.
+    is_thin = source.dimensions > 1 and np.linalg.eigvalsh(_correlation(source))[0] < 0.01
+    return _on_lattices(
+        source, method, domain, _by_marginals(source, method, domain) if is_thin else _floor(source)
+    )
 
 
 def _floor(source: Source) -> np.ndarray:
@@ -159,8 +159,13 @@ def _first_lengths(source: Source) -> np.ndarray:
     return np.full(dimensions, min(round(length), _MOST_LENGTH[dimensions]))
 
 
+def _room(source: Source) -> np.ndarray:
+    """The reach of the widest pilot kernel."""
+    return 7 * source.survey.deviation * source.survey.size ** (-1 / (source.dimensions + 8))
+
+
 def _binned(source: Source, box: Box, lengths: np.ndarray, domain: Domain) -> Bins:
-    walls = domain.walls_only()
+    walls = domain.walls_only
     box = (
         np.where(np.isfinite(walls.low), walls.low, box[0]),
         np.where(np.isfinite(walls.high), walls.high, box[1]),
@@ -168,20 +173,18 @@ def _binned(source: Source, box: Box, lengths: np.ndarray, domain: Domain) -> Bi
     return source.bins(aligned_lattice(box, (box[1] - box[0]) / lengths, domain, box[0]))
 
 
-def _on_lattices(source: Source, method: str, domain: Domain) -> Selection:
+def _on_lattices(source: Source, method: str, domain: Domain, floor: np.ndarray) -> Selection:
     """Select on a lattice, and again on a finer one for as long as the answer is too small for it."""
-    survey, dimensions, floor = source.survey, source.dimensions, _floor(source)
-    reference = normal_reference(survey.size, dimensions)
+    survey, dimensions, room = source.survey, source.dimensions, _room(source)
+    found = survey.spread * normal_reference(survey.size, dimensions)
     box, lengths, wanted = source.box, _first_lengths(source), _STEPS_WANTED[dimensions]
     while True:
         bins = _binned(source, box, lengths, domain)
-        spectrum, steps = spectrum_of(bins, domain, survey), np.array(bins.lattice.step)
+        spectrum, steps = spectrum_of(bins, domain, survey, room), np.array(bins.lattice.step)
         least = np.maximum(floor, steps * wanted / 2)
         most = survey.deviation * normal_reference(spectrum.size, dimensions) * _OVERSMOOTHED
         most = np.maximum(most * [4 if name else 1 for name in domain.boundaries], least)
-        search = Search(
-            np.clip(survey.spread * reference, least, most), least, most, bool(survey.resolution.any())
-        )
+        search = Search(np.clip(found, least, most), least, most, bool(survey.resolution.any()))
         if method == "sj":
             found = criteria.sheather_jones(spectrum, search, float(survey.spread[0]))
         elif method == "lscv":
@@ -193,11 +196,15 @@ def _on_lattices(source: Source, method: str, domain: Domain) -> Selection:
             return Selection(found, bins if box is source.box else None)
         low, high = survey.quantiles([0.005, 0.995])
         has_tails = is_coarse & (high > low) & (high - low < (box[1] - box[0]) / 2)
-        if not has_tails.any() and (lengths[is_coarse] == _MOST_LENGTH[dimensions]).all():
+        spare = (_MOST_LENGTH[dimensions] ** dimensions / np.prod(lengths, dtype=float)) ** (
+            1 / is_coarse.sum()
+        )
+        if not has_tails.any() and spare < 1.2:
             return Selection(np.maximum(found, 1.5 * steps))  # No grid could show more.
         box = np.where(has_tails, low, box[0]), np.where(has_tails, high, box[1])
-        growth = np.where(is_coarse & ~has_tails, {1: 8, 2: 3, 3: 2}[dimensions], 1)
-        lengths = np.minimum(lengths * growth, _MOST_LENGTH[dimensions])
+        room = room if dimensions == 1 else np.minimum(room, 12 * found)
+        growth = min(spare, 8 ** (1 / is_coarse.sum()))
+        lengths = np.where(is_coarse & ~has_tails, np.round(lengths * growth), lengths)
 
 
 def _plugin(source: Source) -> np.ndarray:
@@ -218,6 +225,8 @@ def _plugin(source: Source) -> np.ndarray:
     if dimensions > 3:
         return root * select(sphered, "sj", open_space).value ** 2 @ root.T
     lengths = np.minimum(2 * _first_lengths(sphered), _MOST_LENGTH[dimensions])
-    spectrum = spectrum_of(_binned(sphered, sphered.box, lengths, open_space), open_space, sphered.survey)
+    spectrum = spectrum_of(
+        _binned(sphered, sphered.box, lengths, open_space), open_space, sphered.survey, _room(sphered)
+    )
     matrix = root @ criteria.two_stage_plugin(spectrum) @ root.T
     return (matrix + matrix.T) / 2

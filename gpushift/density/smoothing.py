@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from gpushift.backend.arrays import cast, detached, moved_like, namespace, needs_gradient
+from gpushift.backend.arrays import cast, detached, moved_like, namespace, needs_gradient, zeros
 from gpushift.backend.libraries import Array
 from gpushift.backend.settings import worker_limit
 from gpushift.density.bandwidth import Bandwidth
@@ -16,7 +16,7 @@ from gpushift.density.mixture import Mixture
 from gpushift.density.source import Bins, Source
 from gpushift.ops import band
 from gpushift.ops.binning.portable import Lattice, cubic
-from gpushift.ops.borders import extended, source_index
+from gpushift.ops.borders import source_index
 
 _LEVELS_PER_OCTAVE = 6
 _BOX_PASSES = 4
@@ -47,7 +47,8 @@ def binned_density(mixture: Mixture, grid: Grid, method: str, *, refine: bool = 
 
 def _smoothed(mixture: Mixture, grid: Grid, method: str, refine: bool, total: Array) -> Array:
     lattice = lattice_for(grid, mixture, refine and method != "box")
-    smoothly = mixture.kernel.is_gaussian and bool((mixture.widths / lattice.step >= 2 * COARSEST).all())
+    # On a coarse lattice the wider stencil blurs too much, and on a very fine one it is not needed.
+    smoothly = mixture.kernel.is_gaussian and 2 * COARSEST <= min(mixture.widths / lattice.step) < 24
     return smooth(mixture.source.bins(lattice, smoothly), mixture, grid, method, total)
 
 
@@ -191,7 +192,15 @@ def window(counts: Array, lattice: Lattice, domain: Domain, axis: int, start: in
     """Nodes `start` to `stop` of an axis, with the copies of the data that its walls make."""
     walls, length = domain.walls(axis), counts.shape[axis]
     if not any(map(math.isfinite, walls)):
-        return extended(counts, axis, start, stop, "constant")
+        first, last = (min(max(end, 0), length) for end in (start, stop))
+        before = min(max(-start, 0), stop - start)
+        gaps = (before, stop - start - before - (last - first))
+        empty = [
+            zeros((*counts.shape[:axis], gap, *counts.shape[axis + 1 :]), counts.dtype, counts)
+            for gap in gaps
+        ]
+        kept = counts[(slice(None),) * axis + (slice(first, last) if first < last else slice(0), ...)]
+        return namespace(counts).concat([empty[0], kept, empty[1]], axis=axis)
     places = [(wall - lattice.origin[axis]) / lattice.step[axis] for wall in walls]
     far = 4 * (
         length + abs(start) + abs(stop) + max(abs(round(place)) for place in places if math.isfinite(place))

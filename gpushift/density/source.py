@@ -1,6 +1,6 @@
 """The data as everything else sees it: pure steps on chunks, whose results combine.
 
-Data that is not one array in memory overrides `Source.fold`, `rows` and `mapped`, and inherits the rest.
+Data that is not one array in memory overrides `Source.fold`, `rows` and `check`, and inherits the rest.
 """
 
 import copy
@@ -8,7 +8,7 @@ import math
 import operator
 from collections.abc import Callable
 from dataclasses import replace
-from functools import cached_property, reduce
+from functools import cached_property, partial, reduce
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
@@ -60,15 +60,18 @@ def bin_chunk(points: Array, weights: Array | None, lattice: Lattice) -> Bins:
     return Bins(counts, lattice, np.square(lattice.step) / 6, missed)
 
 
+def _columns(points: Array, axes: list[int]) -> Array:
+    return namespace(points).stack([points[:, axis] for axis in axes], axis=1)
+
+
 class Source:
     """Points of shape (n, d) with their weights, which are checked. The points are checked when needed."""
 
     is_raw = True  # False where the rows are the nodes of a lattice that summarises the data.
 
-    def __init__(
-        self, points: Array, weights: Array | None, prepare: Callable[..., Chunk] | None = None
-    ) -> None:
-        self.points, self.weights, self._prepare = points, weights, prepare
+    def __init__(self, points: Array, weights: Array | None) -> None:
+        self.points, self.weights = points, weights
+        self._moves: tuple[Callable[[Array], Array], ...] = ()
         self.count, self.dimensions = points.shape
         self._checked = False
         self._witnesses: list[tuple[Array, Array]] = []
@@ -77,13 +80,13 @@ class Source:
         self, step: Callable[..., Result], combine: Callable[[Result, Result], Result], small: bool = False
     ) -> Result:
         """Combine `step(points, weights)` over the chunks, small ones if the step makes temporaries."""
-        rows = max(_CHUNK_NUMBERS // self.points.shape[1], 1) if small or self._prepare else self.count
+        rows = max(_CHUNK_NUMBERS // self.points.shape[1], 1) if small or self._moves else self.count
         parts = (slice(start, min(start + rows, self.count)) for start in range(0, self.count, rows))
         return reduce(combine, (step(*self._chunk(part)) for part in parts))
 
     def _chunk(self, part: slice) -> Chunk:
-        chunk = self.points[part, :], None if self.weights is None else self.weights[part]
-        return self._prepare(*chunk) if self._prepare else chunk
+        points = reduce(lambda moved, move: move(moved), self._moves, self.points[part, :])
+        return points, None if self.weights is None else self.weights[part]
 
     def rows(self) -> Chunk:
         """All the points and weights in the widest float, for exact sums."""
@@ -97,14 +100,8 @@ class Source:
     def mapped(self, move: Callable[[Array], Array], dimensions: int) -> "Source":
         """The same data with `move` applied to each chunk of points."""
         self.check()
-        earlier = self._prepare or (lambda *chunk: chunk)
-
-        def prepare(points: Array, weights: Array | None) -> Chunk:
-            points, weights = earlier(points, weights)
-            return move(points), weights
-
         moved = copy.copy(self)
-        moved._prepare, moved.dimensions = prepare, dimensions
+        moved._moves, moved.dimensions = (*self._moves, move), dimensions
         vars(moved).pop("box", None)
         if known := vars(moved).pop("survey", None):
             moved.survey = replace(known, rows=move(known.rows))
@@ -113,7 +110,7 @@ class Source:
     def along(self, axes: list[int]) -> "Source":
         if axes == list(range(self.dimensions)):
             return self
-        chosen = self.mapped(lambda x: namespace(x).stack([x[:, axis] for axis in axes], axis=1), len(axes))
+        chosen = self.mapped(partial(_columns, axes=axes), len(axes))
         chosen.survey = self.survey.along(axes)
         return chosen
 
@@ -132,7 +129,7 @@ class Source:
             low = np.where(unbounded & (least == self.box[0]) & (least < most), least, domain.low)
             high = np.where(unbounded & (most == self.box[1]) & (least < most), most, domain.high)
             domain = replace(domain, low=low, high=high)
-        walls = domain.walls_only()
+        walls = domain.walls_only
         if (least >= walls.low).all() and (most <= walls.high).all():
             return self, domain
         return self.mapped(domain.folded, self.dimensions), domain

@@ -52,15 +52,13 @@ def fading(exponents: np.ndarray) -> np.ndarray:
     return np.exp(-np.minimum(exponents, 200))
 
 
-def spectrum_of(bins: Bins, domain: Domain, survey: Survey) -> Spectrum:
+def spectrum_of(bins: Bins, domain: Domain, survey: Survey, room: np.ndarray) -> Spectrum:
+    """`room` is the empty space that keeps one end of the data from wrapping round to the other."""
     from scipy import fft
 
     counts, steps = detached(bins.counts), np.array(bins.lattice.step)
     dimensions, lengths, mirrors = counts.ndim, [], 0
-    # Enough empty nodes that no pilot kernel reaches from one end of the data round to the other.
-    gaps = np.minimum(
-        7 * survey.deviation * survey.size ** (-1 / (dimensions + 8)) / steps, 3 * np.array(counts.shape)
-    )
+    gaps = np.minimum(room / steps, 3 * np.array(counts.shape))
     for axis, gap in enumerate(map(math.ceil, gaps)):
         walls = [
             round((w - bins.lattice.origin[axis]) / steps[axis])
@@ -88,7 +86,7 @@ def spectrum_of(bins: Bins, domain: Domain, survey: Survey) -> Spectrum:
 
     frequencies = []
     for axis, (length, step) in enumerate(zip(lengths, steps, strict=True)):
-        starts, cycles = _pools(length, axis == dimensions - 1, 1.02 if dimensions == 1 else 1.08)
+        starts, cycles = _pools(length, axis == dimensions - 1, 1.03 if dimensions == 1 else 1.08)
         omega = 2 * np.pi * cycles / step
         # Undo the binning, and drop the echoes that rounded values put above their own Nyquist frequency.
         gain = np.sinc(cycles) ** -4 * (abs(omega) * survey.resolution[axis] <= np.pi) / (length * step)

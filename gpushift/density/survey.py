@@ -132,7 +132,8 @@ class Survey:
 def fences_from(quantiles: Callable[[list[float]], np.ndarray]) -> tuple[np.ndarray, np.ndarray]:
     """The interval outside which values are strays. `quantiles` gives one row for each share."""
     tails, widths = np.array(_FENCES).T
-    low, high = np.split(quantiles([*tails, *(1 - tails)]), 2)
+    ends = quantiles([*tails, *(1 - tails)])
+    low, high = ends[: len(tails)], ends[len(tails) :]
     room = np.where(high > low, ((high - low).T * widths).T, np.inf)
     return (low - room).max(axis=0), (high + room).min(axis=0)
 

@@ -45,16 +45,18 @@ def draw(given: Any, picture: Picture, names: list[str], *, with_key: bool = Tru
     """Draw one or two dimensions on these axes, in this figure, or in a new one."""
     ax = _figure(given, (6.4, 4.8))
     ax = ax.add_subplot() if isinstance(ax, FigureBase) else ax
-    (_draw_curve if picture.values.ndim == 1 else _draw_map)(ax, picture, with_key)
+    (_draw_curve if picture.values.ndim == 1 else _draw_map)(ax, picture)
     ax.set_xlim(picture.axes[0][0], picture.axes[0][-1])
     ax.set_xlabel(names[0], parse_math=False)
     ax.set_ylabel([*names, "density"][1], parse_math=False)
+    ax.ticklabel_format(axis="both" if picture.values.ndim == 2 else "x", useOffset=False, scilimits=(-5, 11))
+    ax.locator_params(axis="x", nbins=5 if with_key else 2)
     if with_key:
         ax.legend(loc="lower left", bbox_to_anchor=(0, 1), ncols=4, frameon=False, fontsize="small")
     return ax
 
 
-def _draw_curve(ax: Any, picture: Picture, with_key: bool) -> None:
+def _draw_curve(ax: Any, picture: Picture) -> None:
     (x,), values, modes = picture.axes, picture.values, picture.modes[:_MOST_MODES, 0]
     for rank, index in enumerate(np.argsort(picture.levels)):
         shade = {"color": "#4292c6", "alpha": min(0.25 * (rank + 1), 1), "linewidth": 0}
@@ -65,7 +67,7 @@ def _draw_curve(ax: Any, picture: Picture, with_key: bool) -> None:
     ax.set_ylim(bottom=0)
 
 
-def _draw_map(ax: Any, picture: Picture, with_key: bool) -> None:
+def _draw_map(ax: Any, picture: Picture) -> None:
     (x, y), values = picture.axes, picture.values
     half_x, half_y = (x[1] - x[0]) / 2, (y[1] - y[0]) / 2
     extent = (x[0] - half_x, x[-1] + half_x, y[0] - half_y, y[-1] + half_y)
@@ -79,14 +81,13 @@ def _draw_map(ax: Any, picture: Picture, with_key: bool) -> None:
         *picture.modes[:_MOST_MODES].T, "o", color=_MODE, markeredgecolor="white", markersize=6, label="mode"
     )
     ax.set_ylim(y[[0, -1]])
-    if with_key:
-        ax.figure.colorbar(image, ax=ax, label="density")
+    ax.figure.colorbar(image, ax=ax, label="density")
 
 
 def draw_pairs(given: Any, picture_of: Callable[[list[int]], Picture], names: list[str]) -> np.ndarray:
     """Each axis's marginal on the diagonal, and each pair's below it."""
     count = len(names)
-    figure = _figure(given, (2.4 * count, 2.2 * count))
+    figure = _figure(given, (3.4 * count, 2.5 * count))
     if not isinstance(figure, FigureBase):
         raise TypeError("three or more dimensions take several panels: pass a figure, or take a marginal")
     panels = figure.subplots(count, count, sharex="col")

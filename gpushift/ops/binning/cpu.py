@@ -12,8 +12,8 @@ from gpushift.backend.threads import parallel
 from gpushift.ops.binning.portable import Lattice
 
 _CONVERTED_ROWS = 1 << 15
-_LANES = 24  # A multiple of each dimension that has a kernel, so that a lane keeps to one axis.
-_pair = simd.shuffler((0, 1))
+_LANES = 12  # A multiple of each dimension that has a kernel, so that a lane keeps to one axis.
+_RUN = 256
 
 
 def _blocks(array: np.ndarray, start: int, stop: int, dtype: Any, direct: bool) -> Iterator[np.ndarray]:
@@ -68,35 +68,40 @@ def _add(bins: Any, index: Any, pair: Any) -> None:
 
 @jit
 def _bin(points: Any, weights: Any, origin: Any, scale: Any, shape: Any, bins: Any) -> int:
+    """A run of points is located by vector arithmetic, which leaves the scalar loop only its additions."""
     dimensions, missed = len(shape), 0
-    last, middle = dimensions - 1, max(dimensions - 2, 0)
-    for row in range(points.size // dimensions):
-        at = np.uint64(row * dimensions)
-        x = (points[at] - origin[0]) * scale[0]
-        y = (points[at + np.uint64(middle)] - origin[middle]) * scale[middle]
-        z = (points[at + np.uint64(last)] - origin[last]) * scale[last]
-        if not (0 <= x < shape[0] - 1 and 0 <= y < shape[middle] - 1 and 0 <= z < shape[last] - 1):
-            missed += 1
-            continue
-        i, j, k = int(x), int(y), int(z)
-        t = z - np.floor(z)
-        pair = _pair(simd.splat(1 - t, 1), simd.splat(t, 1))
-        if weights is not None:
-            pair = pair * weights[np.uint64(row)]
-        if dimensions == 1:
-            _add(bins, k, pair)
-            continue
-        index, line = j * shape[last] + k, shape[last]
-        upper = pair * (y - np.floor(y))
-        lower = pair - upper
-        if dimensions == 3:
-            plane, t = shape[middle] * line, x - np.floor(x)
-            index += i * plane
-            _add(bins, index + plane, lower * t)
-            _add(bins, index + plane + line, upper * t)
-            lower, upper = lower * (1 - t), upper * (1 - t)
-        _add(bins, index, lower)
-        _add(bins, index + line, upper)
+    count, line = points.size // dimensions, shape[-1]
+    plane = shape[max(dimensions - 2, 0)] * line
+    nodes, pairs, uppers = np.empty(_RUN, np.int32), np.empty(2 * _RUN), np.empty(2 * _RUN)
+    for start in range(0, count, _RUN):
+        size = min(_RUN, count - start)
+        for i in range(size):
+            row, node, upper, inside = np.uint64(start + i), 0.0, 0.0, True
+            for axis in range(dimensions):
+                position = (points[row * np.uint64(dimensions) + np.uint64(axis)] - origin[axis]) * scale[
+                    axis
+                ]
+                within = (position >= 0) & (position < shape[axis] - 1)
+                position = position if within else 0.0
+                below = np.floor(position)
+                node, upper, inside = node * shape[axis] + below, position - below, inside & within
+                if axis < dimensions - 1:
+                    uppers[np.uint64(axis * _RUN + i)] = upper
+            mass = 1.0 if weights is None else weights[row]
+            mass = mass if inside else 0.0
+            missed += not inside
+            nodes[i], pairs[2 * i], pairs[2 * i + 1] = np.int32(node), mass - mass * upper, mass * upper
+        for i in range(size):
+            index, lower = nodes[i], simd.load(pairs, 2 * i, 2)
+            if dimensions > 1:
+                higher = lower * uppers[np.uint64((dimensions - 2) * _RUN + i)]
+                lower = lower - higher
+                if dimensions == 3:
+                    _add(bins, index + plane, lower * uppers[i])
+                    _add(bins, index + plane + line, higher * uppers[i])
+                    lower, higher = lower * (1 - uppers[i]), higher * (1 - uppers[i])
+                _add(bins, index + line, higher)
+            _add(bins, index, lower)
     return missed
 
 
@@ -123,9 +128,8 @@ def _extent(values: Any, fences: Any, ends: Any) -> None:
     least, most = simd.load(ends, 0, _LANES), simd.load(ends, _LANES, _LANES)
     for at in range(0, whole, _LANES):
         x = simd.convert(simd.load(values, at, _LANES), np.float64)
-        within = (x >= low) & (x <= high)
-        least = simd.minimum(simd.where(within, x, np.inf), least)
-        most = simd.maximum(simd.where(within, x, -np.inf), most)
+        least = simd.minimum(simd.where(x >= low, x, np.inf), least)
+        most = simd.maximum(simd.where(x <= high, x, -np.inf), most)
     simd.store(ends, 0, least)
     simd.store(ends, _LANES, most)
     for lane in range(values.size - whole):

@@ -136,7 +136,10 @@ def interpolate_cubic(points: Array, values: Array, lattice: Lattice) -> Array:
 
 
 def extent(points: Array, low: list[float], high: list[float]) -> tuple[list[float], list[float]]:
-    """For each axis, the least and the greatest coordinate from `low` to `high`, or inf and -inf."""
+    """For each axis, the least and the greatest coordinate from `low` to `high`.
+
+    If there is none, the least is above the greatest.
+    """
     xp, wide = namespace(points), widest_float(points)
     floor, ceiling, far = (moved_like(np.array(value, float), points) for value in (low, high, math.inf))
     least, most = [], []

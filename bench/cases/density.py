@@ -1,0 +1,152 @@
+"""Kernel density estimates beside KDEpy, a blurred histogram, SciPy and what CuPy can do."""
+
+from collections.abc import Iterator
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+import gpushift as gs
+from bench.timing import Case, Setting
+
+BOUND = 8.0
+
+
+def blobs(count: int, dimensions: int, dtype: type = np.float64) -> np.ndarray:
+    """Five overlapping normal clusters, within the bounds since KDEpy needs that."""
+    rng = np.random.default_rng(0)
+    points = rng.uniform(-3, 3, (5, dimensions))[rng.integers(5, size=count)] + rng.normal(
+        size=(count, dimensions)
+    )
+    return points.clip(0.01 - BOUND, BOUND - 0.01).astype(dtype)
+
+
+def kdepy(
+    points: np.ndarray, bandwidth: float, length: int, kernel: str = "gaussian", weights: Any = None
+) -> Any:
+    from KDEpy import FFTKDE
+
+    return FFTKDE(kernel=kernel, bw=bandwidth).fit(points, weights).evaluate((length,) * points.shape[1])
+
+
+def blurred_histogram(points: np.ndarray, bandwidth: float, length: int) -> np.ndarray:
+    import fast_histogram
+    from scipy import ndimage
+
+    ranges = [(-BOUND, BOUND)] * points.shape[1]
+    if points.shape[1] == 2:
+        counts = fast_histogram.histogram2d(*points.T, length, ranges)
+    else:
+        counts = fast_histogram.histogramdd(points, length, ranges)
+    return ndimage.gaussian_filter(counts, bandwidth * length / (2 * BOUND), mode="constant")
+
+
+def cupy_histogram(points: Any, bandwidth: float, length: int) -> Any:
+    import cupy
+    from cupyx import scatter_add
+    from cupyx.scipy import ndimage
+
+    points, shape = cupy.asarray(points), (length,) * points.shape[1]
+    cells = ((points + BOUND) * (length / (2 * BOUND))).astype(cupy.int32)
+    counts = cupy.zeros(shape, cupy.float32)
+    scatter_add(counts, tuple(cells.T), 1)
+    return ndimage.gaussian_filter(counts, bandwidth * length / (2 * BOUND), mode="constant")
+
+
+def title(count: int, dimensions: int, length: int) -> str:
+    return f"kde, {count:,} {dimensions}-D points on {'x'.join([str(length)] * dimensions)}"
+
+
+def cases(setting: Setting) -> Iterator[Case]:
+    shrink = 100 if setting.quick else 1
+    if setting.device == "cuda":
+        yield from gpu_cases(setting, shrink)
+    else:
+        yield from cpu_cases(setting, shrink)
+
+    for dimensions in (1, 2, 3):
+        points = setting.array(blobs(1_000_000 // shrink, dimensions))
+        chosen = gs.kde(points)
+        given = {
+            "shape": tuple(chosen.values.shape),
+            "bounds": [(float(x[0]), float(x[-1])) for x in chosen.axes],
+        }
+        peers = {
+            "gpushift, given the same bandwidth and grid": partial(gs.kde, points, chosen.bandwidth, **given)
+        }
+        yield Case(
+            f"kde, automatic bandwidth and grid, a million {dimensions}-D points",
+            partial(gs.kde, points),
+            peers,
+            0.5,
+        )
+
+    sets = setting.array(blobs(500_000 // shrink, 2).reshape(-1, 1000, 2))
+    loop = {
+        "gpushift, set by set": lambda: [gs.kde(one, "silverman", shape=64, method="fft") for one in sets]
+    }
+    yield Case("kde_batch, 500 sets of 1,000 2-D points", lambda: gs.kde_batch(sets, shape=64).mode(), loop)
+
+
+def cpu_cases(setting: Setting, shrink: int) -> Iterator[Case]:
+    from scipy import stats
+
+    for count, dimensions, length, bandwidth, ratio in [
+        (1_000_000, 1, 1024, 0.1, 3),
+        (1_000_000, 2, 512, 0.15, 15),
+        (1_000_000, 3, 64, 0.4, 15),
+        (1_000_000, 3, 128, 0.25, 15),
+        (2_000, 1, 300, 0.3, None),
+        (2_000, 2, 100, 0.5, None),
+        (10_000_000, 1, 5000, 0.02, 3),
+        (5_000_000, 2, 1000, 0.07, 15),
+    ]:
+        host = blobs(max(count // shrink, 100), dimensions)
+        ours = partial(gs.kde, setting.array(host), bandwidth, shape=length)  # Both sides find the bounds.
+        yield Case(
+            title(count, dimensions, length), ours, {"KDEpy": partial(kdepy, host, bandwidth, length)}, ratio
+        )
+
+    host = blobs(1_000_000 // shrink, 2)
+    weights = np.random.default_rng(1).random(len(host))
+    options = {"kernel": "epanechnikov", "shape": 256, "weights": setting.array(weights)}
+    peers = {"KDEpy": partial(kdepy, host, 0.5 / 5**0.5, 256, "epa", weights)}
+    yield Case(
+        f"{title(10**6, 2, 256)}, Epanechnikov, weighted",
+        partial(gs.kde, setting.array(host), 0.5, **options),
+        peers,
+        15,
+    )
+
+    for count, dimensions, length, bandwidth in [
+        (1_300_000, 2, 500, 0.15),
+        (1_000_000, 3, 64, 0.4),
+        (1_000_000, 3, 128, 0.25),
+    ]:
+        host = blobs(count // shrink, dimensions)
+        ours = partial(gs.kde, setting.array(host), bandwidth, shape=length, bounds=(-BOUND, BOUND))
+        peers = {"fast-histogram and gaussian_filter": partial(blurred_histogram, host, bandwidth, length)}
+        yield Case(f"{title(count, dimensions, length)}, given bounds", ours, peers, 1)
+
+    host = blobs(max(3000 // shrink, 100), 6)
+    points = setting.array(host)
+    peers = {"SciPy": lambda: stats.gaussian_kde(host.T)(host.T)}
+    yield Case("kde, exact, 3,000 6-D points at themselves", lambda: gs.kde(points, 0.5)(points), peers)
+
+
+def gpu_cases(setting: Setting, shrink: int) -> Iterator[Case]:
+    for count, dimensions, length, bandwidth, target in [
+        (10_000_000, 2, 1024, 0.07, 1.5),
+        (10_000_000, 1, 4096, 0.02, None),
+        (10_000_000, 3, 128, 0.25, None),
+        (10_000, 2, 100, 0.5, None),
+        (100_000_000, 2, 2000, 0.04, None),
+    ]:
+        points = setting.array(blobs(count // shrink, dimensions, np.float32))
+        yield Case(
+            title(count, dimensions, length),
+            partial(gs.kde, points, bandwidth, shape=length, bounds=(-BOUND, BOUND)),
+            {"CuPy histogram and gaussian_filter": partial(cupy_histogram, points, bandwidth, length)},
+            target_ms=target,
+            floor_bytes=4 * (count * dimensions + length**dimensions),
+        )
