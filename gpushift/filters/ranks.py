@@ -22,8 +22,8 @@ from gpushift.backend.libraries import Array
 from gpushift.inputs.images import ChannelAxis, image_layout
 from gpushift.inputs.values import as_array, as_choice, as_whole, missing_in
 from gpushift.ops.borders import MODES
-from gpushift.ops.ranklets import rank_windows, void_windows
-from gpushift.ops.ranklets.portable import comparable
+from gpushift.ops.ranklets import rank_windows
+from gpushift.ops.ranklets.portable import comparable, void_windows
 
 LARGEST_SIZE = 512
 
@@ -93,10 +93,7 @@ def ranklets(
         array = array if channels is None else xp.moveaxis(array, channels, front)
         return xp.reshape(array, (-1, *(1, *layout.spatial_shape)[-2:]))
 
-    planes = as_planes(values)
-    result = rank_windows(planes, sizes, mode)
-    if is_floating(planes):
-        result = void_windows(result, xp.isnan(planes), sizes, mode)
+    result = rank_windows(as_planes(values), sizes, mode)
     if (masked := missing_in(image)) is not None:
         result = void_windows(result, as_planes(masked), sizes, mode)
     if channels is None:

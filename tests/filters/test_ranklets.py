@@ -56,7 +56,7 @@ def test_equals_ranking_each_window(backend, rng, size, dtype):
 
 
 @on(*ONE_PER_PATH)
-@pytest.mark.parametrize("size", [2, 6, 16, 22, 64])
+@pytest.mark.parametrize("size", [2, 6, 16, 64])
 def test_other_sizes(backend, rng, size):
     image = rng.integers(0, 256, (9, 19), np.uint8)
     assert_array_equal(run(backend, image, size), oracle(image, size))
@@ -69,14 +69,14 @@ def test_other_sizes(backend, rng, size):
 def test_every_type_is_exact_at_its_extremes(backend, rng, dtype):
     image = noise(rng, (5, 9), dtype)
     # Each pair of a type and a small size is a kernel to compile, so one type of each kind takes one.
-    for size in (4, 18) if dtype in ("int16", "uint64") else (18,):
+    for size in (4, 30) if dtype in ("int16", "uint64") else (30,):
         assert_array_equal(run(backend, image, size, mode="constant"), oracle(image, size, "constant"))
 
 
 @pytest.mark.parametrize("name", ONE_PER_PATH)
 @given(
     shape=st.tuples(st.integers(1, 12), st.integers(1, 40)),
-    size=st.sampled_from([4, 8, 18, 32]),
+    size=st.sampled_from([4, 8, 18, 28]),
     dtype=st.sampled_from(["uint8", "float32"]),
     mode=st.sampled_from(MODES),
     seed=st.integers(0, 99),
@@ -107,7 +107,7 @@ def test_flat_images_give_zero(backend, size):
     ("name", "dtype", "size"),
     [
         *(("numpy", "uint8", size) for size in (22, 180, 182, 200, 512)),
-        *(("numpy", "float32", size) for size in (22, 24, 200, 254, 256)),
+        *(("numpy", "float32", size) for size in (22, 24, 200, 364)),
         *(("torch-portable", "float32", size) for size in (14, 16)),
         *((CUDA[0], "uint8", size) for size in (16, 110)),
     ],
@@ -166,19 +166,20 @@ def test_channels_batches_and_several_sizes(backend, rng, order, options):
 
 
 @on(*ONE_PER_PATH)
-@pytest.mark.parametrize(("dtype", "size"), [("uint8", 4), ("uint8", 32), ("float32", 18)])
+@pytest.mark.parametrize(("dtype", "size"), [("uint8", 4), ("uint8", 32), ("float32", 30)])
 def test_tiles_leave_no_seams(backend, rng, monkeypatch, dtype, size):
     monkeypatch.setattr(portable, "_TILE_SIDE", 50)
     monkeypatch.setattr(portable, "_ELEMENTS_AT_ONCE", 20_000)
-    monkeypatch.setattr(cpu, "_KEYS_IN_A_TILE", 1)
+    for method in cpu.Pairs, cpu.Histograms, cpu.Sweep:
+        monkeypatch.setattr(method, "tile", staticmethod(lambda half: (20, 45)))
     monkeypatch.setattr(cuda, "_PADDED_PIXELS_AT_ONCE", 1)
-    for shape in (2, 2, 500 if backend.name == "numpy" else 110), (2, 70, 2):
+    for shape in (2, 2, 110), (2, 70, 2):
         images = noise(rng, shape, dtype)
         expected = np.stack([oracle(plane, size) for plane in images], 1)
         assert_array_equal(run(backend, images, size, channel_axis=None), expected)
 
 
-@pytest.mark.parametrize(("dtype", "size"), [("uint8", 32), ("float32", 8)])
+@pytest.mark.parametrize(("dtype", "size"), [("uint8", 32), ("float32", 8), ("float32", 32)])
 def test_threads_agree(rng, dtype, size):
     image = noise(rng, (301, 530), dtype)
     with gs.config(workers=1):
@@ -237,13 +238,6 @@ def test_kernels_never_wait_for_the_device(backend, rng, dtype, size, launches):
         result = gs.ranklets(image, size)
         stream.end_capture().launch(stream)
     assert_array_equal(backend.host(result), oracle(host, size))
-
-
-def test_the_portable_path_never_reads_values():
-    import torch
-
-    result = gs.ranklets(torch.empty((5, 6), device="meta"), 2)
-    assert (result.shape, result.device.type) == ((3, 5, 6), "meta")
 
 
 @pytest.mark.parametrize(

@@ -4,4 +4,3 @@ from gpushift.backend.dispatch import op
 from gpushift.ops.ranklets import portable
 
 rank_windows = op(portable.rank_windows)
-void_windows = op(portable.void_windows)

@@ -12,6 +12,7 @@ import numpy as np
 
 from gpushift.backend import simd
 from gpushift.backend.jit import inline, jit
+from gpushift.backend.scratch import aligned
 
 LEVELS, LANES, PAIRS = 256, 16, 8
 TOP, BOTTOM, SCORES, COLUMN = range(0, 4 * LEVELS, LEVELS)  # Where a column's parts start, and its length.
@@ -26,17 +27,17 @@ class Histograms:
         self.half, self.stride = half, stride
         count, product = ("i2", "i4") if 4 * half**2 < 2**15 else ("i4", "i8")
         self.signs = np.sign(np.arange(-LEVELS, LEVELS)).astype(count)
-        self.counts = np.empty((stride + 1) * COLUMN, count)
-        self.window = np.empty(4 * LEVELS, count)
+        self.counts = aligned((stride + 1) * COLUMN, count)
+        self.window = aligned(4 * LEVELS, count)
         self.sums = np.zeros(1, product)
 
     @staticmethod
     def nanoseconds(half: int, key_bytes: int) -> float:
-        return 40 if key_bytes == 1 else math.inf
+        return 70 if key_bytes == 1 else math.inf
 
     @staticmethod
-    def columns(half: int) -> int:
-        return max(160, 8 * half)
+    def tile(half: int) -> tuple[int, int]:
+        return 16 * half, max(160, 8 * half)
 
     def __call__(self, *tile: Any) -> None:
         self.counts.fill(0)

@@ -10,10 +10,10 @@ import numpy as np
 
 from gpushift.backend import simd
 from gpushift.backend.jit import inline, jit
+from gpushift.backend.scratch import aligned
+from gpushift.ops.ranklets.cpu_fields import BESIDE, FALLING, FIELDS, RISING, UNDER, holding, write_row
 
 LANES = 32
-BESIDE, UNDER, FALLING, RISING = range(4)  # AB or CD, AC or BD, AD, BC
-FIELDS = 4
 
 
 class Pairs:
@@ -21,25 +21,28 @@ class Pairs:
 
     def __init__(self, half: int, stride: int) -> None:
         self.half, self.stride = half, stride
-        kinds = (
-            ("i1", "i1", "i2") if half <= 11 else ("i1", "i2", "i4") if half <= 127 else ("i2", "i4", "i8")
-        )
-        self.running = np.zeros((4 * half + 2) * stride, kinds[0])
-        self.segment = np.zeros(1, kinds[1])
-        self.ring = np.empty((2 * half + 2) * FIELDS * stride, kinds[2])
-        self.sums = np.zeros(1, np.promote_types(kinds[2], "i4"))
+        # A tuple's length is part of its type, which lets the compiler unroll the smallest windows' loops.
+        self.unrolled = (0,) * half if half <= 4 else ()
+        self.running = aligned((4 * half + 2) * stride, holding(half))
+        self.running[:stride] = 0
+        self.ring = aligned(((2 * half + 2) * FIELDS + 1) * stride, holding(half**4))
+        # These two only tell the kernel a type.
+        self.segment = np.empty(0, holding(half**2))
+        self.sums = np.empty(0, np.promote_types(holding(4 * half**4), np.int32))
 
     @staticmethod
     def nanoseconds(half: int, key_bytes: int) -> float:
-        return 2 + half**2 * (0.15 + 0.07 * key_bytes)
+        return 2 + half**2 * (0.2 + 0.18 * key_bytes)
 
     @staticmethod
-    def columns(half: int) -> int:
-        return max(480, 16 * half)
+    def tile(half: int) -> tuple[int, int]:
+        return 128 * half, 480
 
     def __call__(self, *tile: Any) -> None:
         self.ring.fill(0)
-        _rank_tile(*tile, self.half, self.stride, self.running, self.segment, self.ring, self.sums)
+        _rank_tile(
+            *tile, self.half, self.unrolled, self.stride, self.running, self.segment, self.ring, self.sums
+        )
 
 
 @jit
@@ -51,12 +54,14 @@ def _rank_tile(
     width: int,
     out: Any,
     half: int,
+    unrolled: tuple[int, ...],
     stride: int,
     running: Any,
     segment: Any,
     ring: Any,
     sums: Any,
 ) -> None:
+    half = len(unrolled) or half
     size = 2 * half
     slots, pitch = size + 2, FIELDS * stride
     for row in range(len(targets) + size - 1):
@@ -81,14 +86,19 @@ def _rank_tile(
                     _add_to_run(ring, start, stop, RISING * stride + x, rising)
 
         above_top, above_middle = (top - 1) % slots * pitch, (top + half - 1) % slots * pitch
-        for x in range(0, stride, LANES):
-            simd.store(ring, at_middle + x, _at(ring, at_middle + x) + _at(ring, above_middle + x))
-        for x in range(stride, pitch, LANES):
-            simd.store(ring, at_top + x, _at(ring, at_top + x) + _at(ring, above_top + x))
-        for x in range(pitch):
-            ring[np.uintp(above_top + x)] = 0
+        for x in range(0, width + half, LANES):
+            for field in range(FIELDS):
+                at = field * stride + x
+                here, above = (at_middle, above_middle) if field == BESIDE else (at_top, above_top)
+                simd.store(ring, here + at, _at(ring, here + at) + _at(ring, above + at))
+                simd.store(ring, above_top + at, _zeros(ring))  # Free for the row after next.
         if top >= 0 and targets[top] >= 0:
-            _write(ring, at_top, at_middle, half, stride, sums, out, targets[top] + left, width)
+            write_row(ring, at_top, at_middle, half, stride, sums, out, targets[top] + left, width)
+
+
+@inline
+def _zeros(like: Any) -> Any:
+    return simd.convert(simd.splat(0, LANES), like.dtype)
 
 
 @inline
@@ -97,23 +107,32 @@ def _at(array: Any, index: int) -> Any:
 
 
 @inline
+def _signs(first: Any, second: Any) -> Any:
+    # LLVM turns the plainer (a > b) - (a < b) into a three-way comparison, and takes that lane by lane.
+    zero = first - first
+    return simd.where(first < second, zero - 1, zero) - simd.where(first > second, zero - 1, zero)
+
+
+@inline
 def _compare(keys: Any, upper: int, lower: int, size: int, width: int, stride: int, running: Any) -> None:
     """Row s of `running` gets each upper pixel's signs against the lower row, up to a shift of s - 2h."""
-    first = size if upper == lower else 0  # A row meets itself once, so only to the right.
     for x in range(0, width + size - 1, LANES):
         own = _at(keys, upper + x)
-        total = simd.convert(simd.splat(0, LANES), running.dtype)
-        simd.store(running, first * stride + x, total)
-        for step in range(first + 1, 2 * size):
-            other = _at(keys, lower + x + step - size)
-            total += simd.convert(own > other, running.dtype) - simd.convert(own < other, running.dtype)
+        total = _zeros(running)
+        if upper != lower:  # A row meets itself once, so only to the right.
+            for step in range(1, size + 1):
+                total += simd.convert(_signs(own, _at(keys, lower + x + step - size)), running.dtype)
+                simd.store(running, step * stride + x, total)
+        simd.store(running, size * stride + x, total)
+        for step in range(size + 1, 2 * size):
+            total += simd.convert(_signs(own, _at(keys, lower + x + step - size)), running.dtype)
             simd.store(running, step * stride + x, total)
 
 
 @inline
 def _segments(running: Any, x: int, half: int, stride: int, segment: Any, ring: Any) -> Any:
     """The two rows' shares of BC, AC and AD, for the windows that start at column x."""
-    rising = under = falling = simd.convert(simd.splat(0, LANES), segment.dtype)
+    rising = under = falling = _zeros(segment)
     apart = half * stride
     for place in range(half):
         at = (half - 1 - place) * stride + x + place
@@ -132,17 +151,3 @@ def _segments(running: Any, x: int, half: int, stride: int, segment: Any, ring: 
 def _add_to_run(ring: Any, start: int, stop: int, x: int, value: Any) -> None:
     simd.store(ring, start + x, _at(ring, start + x) + value)
     simd.store(ring, stop + x, _at(ring, stop + x) - value)
-
-
-@inline
-def _write(
-    ring: Any, top: int, middle: int, half: int, stride: int, sums: Any, out: Any, target: int, width: int
-) -> None:
-    pairs, whole = np.float32(4 * half**4), sums.dtype.type
-    for x in range(width):
-        ab, cd = ring[np.uintp(top + x)], ring[np.uintp(middle + x)]
-        ac, bd = ring[np.uintp(top + UNDER * stride + x)], ring[np.uintp(top + UNDER * stride + x + half)]
-        ad, bc = ring[np.uintp(top + FALLING * stride + x)], ring[np.uintp(top + RISING * stride + x)]
-        out[0, np.uintp(target + x)] = np.float32(whole(ab + cd + ad - bc)) / pairs
-        out[1, np.uintp(target + x)] = np.float32(whole(ac + bd + ad + bc)) / pairs
-        out[2, np.uintp(target + x)] = np.float32(whole(ab - cd + ac - bd)) / pairs

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from gpushift.backend.arrays import cast, contiguous, dtype_name, empty, namespace, zeros
+from gpushift.backend.arrays import cast, contiguous, dtype_name, empty, is_floating, namespace, zeros
 from gpushift.backend.launcher import Kernel, blocks_for, c_type, limits
 from gpushift.backend.libraries import Array
 from gpushift.ops.borders import MODES
@@ -30,16 +30,9 @@ def rank_windows(planes: Array, sizes: tuple[int, ...], mode: str) -> Array:
             _from_histograms(planes, half, mode, out[index])
         else:
             _from_changes(planes, half, mode, out[index])
+        if is_floating(planes):
+            _void_windows(planes, half, mode, out[index])
     return out
-
-
-def void_windows(ranklets: Array, missing: Array, sizes: tuple[int, ...], mode: str) -> Array:
-    count, height, width = missing.shape
-    missing, kernel = contiguous(missing), Kernel("ranklets_void.cu", "ranklets_void")
-    for index, size in enumerate(sizes):
-        threads = count * (height + size - 1) * (width + size - 1)
-        _launch(kernel, threads, missing, ranklets[index], _described(missing, mode), np.int32(size // 2))
-    return ranklets
 
 
 def _described(planes: Array, mode: str) -> np.void:
@@ -48,6 +41,13 @@ def _described(planes: Array, mode: str) -> np.void:
 
 def _launch(kernel: Kernel, threads: int, *args: Array) -> None:
     kernel(blocks_for(threads, _THREADS), _THREADS, *args)
+
+
+def _void_windows(planes: Array, half: int, mode: str, out: Array) -> None:
+    count, height, width = planes.shape
+    padded = count * (height + 2 * half - 1) * (width + 2 * half - 1)
+    kernel = Kernel("ranklets_void.cu", "ranklets_void", c_type(planes))
+    _launch(kernel, padded, planes, out, _described(planes, mode), np.int32(half))
 
 
 def _in_registers(planes: Array, half: int, mode: str, out: Array) -> None:

@@ -9,7 +9,7 @@ over the 4h⁴ pairs. Each PQ is a sum over pairs of rows, so each sign is taken
 
 import math
 
-from gpushift.backend.arrays import cast, dtype_name, namespace
+from gpushift.backend.arrays import cast, dtype_name, is_floating, namespace
 from gpushift.backend.libraries import Array
 from gpushift.ops.borders import extended
 
@@ -22,13 +22,15 @@ _COMPARABLE = {"bool": "uint8", "uint16": "int32", "uint32": "int64", "uint64": 
 def rank_windows(planes: Array, sizes: tuple[int, ...], mode: str) -> Array:
     """The ranklets of (count, height, width) planes, as float32 (len(sizes), 3, count, height, width).
 
-    Each is a whole sum divided by 4h⁴, both rounded to float32. Windows that hold a NaN get any value.
+    Each is a whole sum divided by 4h⁴, both rounded to float32. Windows that hold a NaN get NaN.
     """
-    return namespace(planes).stack([_rank_tiles(planes, size // 2, mode) for size in sizes])
+    xp = namespace(planes)
+    ranklets = xp.stack([_rank_tiles(planes, size // 2, mode) for size in sizes])
+    return void_windows(ranklets, xp.isnan(planes), sizes, mode) if is_floating(planes) else ranklets
 
 
 def void_windows(ranklets: Array, missing: Array, sizes: tuple[int, ...], mode: str) -> Array:
-    """NaN in the windows that hold a `missing` pixel. Use the result: `ranklets` may or may not change."""
+    """`ranklets` with NaN for the windows that hold a `missing` pixel."""
     xp = namespace(missing)
     void = xp.stack([_any_in_window(missing, size, mode) for size in sizes])
     return xp.where(void[:, None, ...], xp.full_like(ranklets[:1, :1, :1, :1, :1], math.nan), ranklets)
