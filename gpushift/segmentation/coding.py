@@ -10,11 +10,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gpushift.backend.arrays import cast, dtype_name, moved_like, namespace, to_host, working_float
+from gpushift.backend.arrays import cast, dtype_name, moved_like, namespace, working_float
 from gpushift.backend.libraries import Array
 from gpushift.ops.joint_shift import LARGEST_CODE
+from gpushift.segmentation.survey import Survey
 
-_SAMPLE_PIXELS = 2**13
 _SPREAD_CODES = 255  # What a band's bulk spans, unless it is noisy.
 _NOISE_CODES = 10  # The most that neighbours typically differ by.
 _GAP_CODES = 256  # What a wide empty range of values shrinks to.
@@ -41,46 +41,6 @@ class Coding(NamedTuple):
     white: float | None  # For RGB, the value of white. None for other data.
     bands: tuple[Band, ...]  # For other data.
     unit: float  # The distance in codes that matters as much as one level of a photo.
-
-
-class Survey(NamedTuple):
-    """What the choice of a coding needs to know of the whole image, as float64 on the host."""
-
-    pairs: np.ndarray  # (2, channels, n): pixels and their neighbours, none of them missing.
-    low: np.ndarray  # Of each channel.
-    high: np.ndarray
-
-
-def survey(planes: Array, present: Array | None) -> Survey:
-    """Sample (channels, z, y, x) planes on a lattice, and find their extremes."""
-    xp, (channels, *shape) = namespace(planes), planes.shape
-    values = xp.reshape(planes, (channels, -1))
-    pixels = moved_like(sample_pixels(tuple(shape)).reshape(-1), planes)
-    if dtype_name(planes) != "uint8":
-        values = cast(values, working_float(values))
-    sample = to_host(xp.take(values, pixels, axis=1)).astype(float)  # synchronize
-    pairs = sample.reshape(channels, 2, -1).swapaxes(0, 1)
-    if present is not None:
-        present = xp.reshape(present, (-1,))
-        pairs = pairs[..., to_host(xp.take(present, pixels)).reshape(2, -1).all(axis=0)]  # synchronize
-        values = values[:, present] if xp is np else xp.take(values, xp.nonzero(present)[0], axis=1)
-    bands = xp.unstack(values)
-    extremes = xp.stack([extreme(band) for extreme in (xp.min, xp.max) for band in bands])
-    low, high = to_host(extremes).astype(float).reshape(2, -1)  # synchronize
-    return Survey(pairs, low, high)
-
-
-def sample_pixels(shape: tuple[int, ...]) -> np.ndarray:
-    """Flat indices, (2, n): well-spread pixels, and a neighbour of each along the longest axis."""
-    size, axis = math.prod(shape), int(np.argmax(shape))
-    if size <= _SAMPLE_PIXELS:
-        first = np.arange(size)
-    else:  # A golden-ratio offset within each stretch cannot fall in step with rows or stripes.
-        turns = np.arange(_SAMPLE_PIXELS)
-        first = ((turns + turns * (math.sqrt(5) - 1) / 2 % 1) * (size / _SAMPLE_PIXELS)).astype(np.int64)
-    stride = math.prod(shape[axis + 1 :]) * (size > 1)
-    last = first // max(stride, 1) % shape[axis] == shape[axis] - 1
-    return np.stack([first, first + np.where(last, -stride, stride)])
 
 
 def choose_coding(found: Survey, dtype: str, color_space: str, finest: float) -> Coding:
@@ -114,8 +74,11 @@ def _white(found: Survey, dtype: str, color_space: str) -> float | None:
     if color_space == "rgb":
         return white
     bulk = np.ptp(np.quantile(found.pairs[0, :3], [0.005, 0.995])) if found.pairs.size else 0
-    fills_its_range = high <= 1.1 * 65535 and low >= -0.1 * white and bulk > white / 3
-    return white if fills_its_range else None
+    if high > 1.1 * 65535 or low < -0.1 * white or bulk < white / 3:
+        return None
+    # Lab has 8 bits, too few where all the detail is far finer.
+    steps = [_measure(found.pairs[:, k], found.low[k], found.high[k]).step for k in range(3)]
+    return white if max(steps) > white / 255 / 16 else None
 
 
 def _measure(pairs: np.ndarray, low: float, high: float) -> Band:

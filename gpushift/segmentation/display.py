@@ -1,12 +1,11 @@
 """Making any image visible."""
 
-import math
-
 import numpy as np
 
-from gpushift.backend.arrays import cast, dtype_name, moved_like, namespace, to_host, working_float
+from gpushift.backend.arrays import cast, contiguous, dtype_name, namespace, working_float
 from gpushift.backend.libraries import Array
-from gpushift.segmentation.coding import sample_pixels
+from gpushift.segmentation.planes import present_pixels
+from gpushift.segmentation.survey import Survey, survey
 
 
 def stretch(image: Array, present: Array | None = None) -> Array:
@@ -17,31 +16,39 @@ def stretch(image: Array, present: Array | None = None) -> Array:
     share a range, as a photo's do, or else each by itself. A pixel that is not finite, or is false in
     `present`, is black.
     """
+    return namespace(image).stack(stretched_planes(image, present), axis=-1)
+
+
+def stretched_planes(image: Array, present: Array | None) -> list[Array]:
+    """The red, green and blue of `stretch`."""
     xp = namespace(image)
-    shown = image[..., : 3 if image.shape[-1] >= 3 else 1]
-    if dtype_name(shown) != "uint8":
-        shown = cast(shown, working_float(shown))
-        finite = xp.all(xp.isfinite(shown), axis=-1)
-        present = finite if present is None else present & finite
-        low, high = (moved_like(end.astype(dtype_name(shown)), shown) for end in _ends(shown, present))
-        shown = xp.minimum(xp.maximum(xp.where(present[..., None], shown, low), low), high)
-        span = xp.where(high > low, high / 2 - low / 2, 1.0)  # Halves cannot overflow.
-        shown = xp.round(xp.where(high > low, (shown / 2 - low / 2) / span, 0.5) * 255)
-    shown = cast(shown if present is None else xp.where(present[..., None], shown, 0), xp.uint8)
-    return xp.concat([shown] * (3 // shown.shape[-1]), axis=-1)
+    planes = contiguous(xp.moveaxis(image[..., : 3 if image.shape[-1] >= 3 else 1], -1, 0))
+    present, shown = present_pixels(planes, present), xp.unstack(planes)
+    if present is not None and not xp.any(present):  # synchronize
+        shown = [xp.zeros_like(present, dtype=xp.uint8)]
+    elif dtype_name(planes) != "uint8":
+        ends = _ends(survey(planes, present))
+        shown = [_to_bytes(plane, *pair) for plane, pair in zip(shown, ends, strict=True)]
+    shown = [plane if present is None else plane * cast(present, xp.uint8) for plane in shown]
+    return shown * (3 // len(shown))
 
 
-def _ends(image: Array, present: Array) -> tuple[np.ndarray, np.ndarray]:
+def _ends(found: Survey) -> list[list[float]]:
     """The values that become black and white in each channel."""
-    xp = namespace(image)
-    values = xp.reshape(image, (-1, image.shape[-1]))[xp.reshape(present, (-1,))]  # synchronize
-    if not math.prod(values.shape):
-        return np.zeros(image.shape[-1]), np.ones(image.shape[-1])
-    sample = to_host(xp.take(values, moved_like(sample_pixels((values.shape[0],))[0], values), axis=0))
-    low, high = np.quantile(sample.astype(float), [0.005, 0.995], axis=0)
-    if (flat := low == high).any():  # All there is to see is rare.
-        low = np.where(flat, to_host(xp.min(values, axis=0)), low)
-        high = np.where(flat, to_host(xp.max(values, axis=0)), high)
+    low, high = found.low, found.high
+    if found.pairs.size:
+        bulk = np.quantile(found.pairs[0], [0.005, 0.995], axis=1)
+        low, high = np.where(bulk[0] < bulk[1], bulk, [low, high])  # Or all there is to see is rare.
     if (high - low).min() > (high.max() - low.min()) / 2:
-        return np.full_like(low, low.min()), np.full_like(high, high.max())
-    return low, high
+        low, high = np.full_like(low, low.min()), np.full_like(high, high.max())
+    return np.stack([low, high], axis=1).tolist()
+
+
+def _to_bytes(plane: Array, low: float, high: float) -> Array:
+    xp = namespace(plane)
+    if low == high:
+        return xp.full_like(plane, 128, dtype=xp.uint8)
+    plane = cast(plane, working_float(plane))
+    plane = xp.clip(xp.where(xp.isnan(plane), low, plane), low, high)
+    share = (plane / 2 - low / 2) / (high / 2 - low / 2)  # Halves cannot overflow.
+    return cast(xp.round(xp.clip(share, 0, 1) * 255), xp.uint8)

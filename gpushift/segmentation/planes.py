@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from gpushift.backend.arrays import contiguous, detached, namespace, unwrapped
+from gpushift.backend.arrays import contiguous, detached, is_floating, namespace, unwrapped
 from gpushift.backend.libraries import Array
 from gpushift.inputs.images import ChannelAxis, Layout, image_layout, valid_values
 from gpushift.inputs.values import as_array
@@ -36,3 +36,11 @@ def from_planes(planes: Array, layout: Layout) -> Array:
     xp = namespace(planes)
     stack = xp.reshape(planes, (layout.batch_size, layout.channels, *layout.spatial_shape))
     return contiguous(layout.unstacked(xp.moveaxis(stack, 1, -1)))
+
+
+def present_pixels(planes: Array, valid: Array | None) -> Array | None:
+    """Where (channels, ...) planes are unmasked and finite, or None if their type says everywhere."""
+    xp = namespace(planes)
+    for plane in xp.unstack(planes) if is_floating(planes) else ():
+        valid = xp.isfinite(plane) if valid is None else valid & xp.isfinite(plane)
+    return None if valid is None else contiguous(valid)

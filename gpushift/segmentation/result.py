@@ -21,9 +21,8 @@ from gpushift.backend.arrays import (
 from gpushift.backend.libraries import Array
 from gpushift.inputs.images import Layout
 from gpushift.inputs.values import as_whole, per_axis
-from gpushift.ops.borders import extended
 from gpushift.ops.region_sums import region_sums
-from gpushift.segmentation.display import stretch
+from gpushift.segmentation.display import stretched_planes
 from gpushift.segmentation.planes import to_planes
 
 _PIXELS_A_LINE_WIDTH = 800  # Borders thicken with the image, to survive being shrunk to a screen.
@@ -39,11 +38,16 @@ class Segmentation:
         Missing pixels are -1.
     count : int
         The number of regions. For a batch, a NumPy array of each image's.
+    parameters : dict
+        What was used, on a batch's first image: ``min_size``, ``spatial_radius`` for each axis,
+        ``color_space``, and ``color_radius`` for each band, in its own units or in 8-bit Lab.
     """
 
-    def __init__(self, labels: Array, counts: Sequence[int], image: Array, layout: Layout) -> None:
+    def __init__(
+        self, labels: Array, counts: Sequence[int], parameters: dict[str, Any], image: Array, layout: Layout
+    ) -> None:
         batch_shape = layout.pixel_shape[: -len(layout.spatial_axes)]
-        self.labels = labels
+        self.labels, self.parameters = labels, parameters
         self.count: Any = np.reshape(counts, batch_shape) if batch_shape else counts[0]
         self._counts, self._image, self._layout = np.array(counts), image, layout
 
@@ -118,17 +122,23 @@ class Segmentation:
         >>> gs.segment([5.0] * 30 + [9.0] * 20).overlay()[28:31].tolist()
         [[0, 0, 0], [255, 255, 0], [255, 255, 255]]
         """
-        ink = np.array([as_whole(part, "color", 0, 255) for part in per_axis(color, "color", 3)], np.uint8)
+        ink = [as_whole(part, "color", 0, 255) for part in per_axis(color, "color", 3)]
         labels, layout = unwrapped(self.labels), self._layout
         xp = namespace(labels)
         image = xp.reshape(layout.stacked(unwrapped(self._image)), (*layout.pixel_shape, layout.channels))
         present, border = labels >= 0, xp.zeros_like(labels, dtype=xp.bool)
-        for axis in range(labels.ndim)[-min(2, len(layout.spatial_axes)) :]:
-            for step in (1, -1, 2, -2)[: 1 + min(layout.spatial_shape[-2:]) // _PIXELS_A_LINE_WIDTH]:
-                beside = extended(labels, axis, step, labels.shape[axis] + step, "nearest")
-                border = border | ((labels != beside) & (beside >= 0))
-        drawn = xp.where((border & present)[..., None], moved_like(ink, labels), stretch(image, present))
-        return moved_like(drawn, self._image)
+        width = 1 + min(layout.spatial_shape[-2:]) // _PIXELS_A_LINE_WIDTH
+        for later_axes in range(min(2, len(layout.spatial_axes))):
+            for step in (1, -1, 2, -2)[:width]:
+                sides = [
+                    (..., part, *[slice(None)] * later_axes)
+                    for part in (slice(-abs(step)), slice(abs(step), None))
+                ]
+                own, beside = sides if step > 0 else sides[::-1]
+                border[own] |= (labels[own] != labels[beside]) & present[beside]
+        border &= present
+        planes = zip(ink, stretched_planes(image, present), strict=True)
+        return moved_like(xp.stack([xp.where(border, *pair) for pair in planes], axis=-1), self._image)
 
     def _rows(self) -> Array:
         """Each pixel's row in the table, or -1, as (batch, pixels)."""

@@ -7,7 +7,7 @@ from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
-from gpushift.backend.arrays import contiguous, dtype_name, is_floating, moved_like, namespace, unwrapped
+from gpushift.backend.arrays import contiguous, dtype_name, moved_like, namespace, unwrapped
 from gpushift.backend.dispatch import accepts_dask
 from gpushift.backend.libraries import Array
 from gpushift.inputs.images import ChannelAxis, Layout
@@ -15,11 +15,12 @@ from gpushift.inputs.values import as_choice, as_positive, as_whole
 from gpushift.ops.components import Joining
 from gpushift.ops.contrast import LINK_GAIN
 from gpushift.ops.joint_shift import LARGEST_CODE, Window
-from gpushift.segmentation.coding import Survey, choose_coding, encode, survey
+from gpushift.segmentation.coding import choose_coding, encode
 from gpushift.segmentation.filtering import as_color_radius, window_reach
 from gpushift.segmentation.fragments import Graph, Plan, find_fragments, in_levels
-from gpushift.segmentation.planes import as_volume, read_image, to_planes
+from gpushift.segmentation.planes import as_volume, present_pixels, read_image, to_planes
 from gpushift.segmentation.result import Segmentation
+from gpushift.segmentation.survey import Survey, survey
 
 _MOST_PIXELS = 2**31 - 1
 _PHOTO_PIXELS = 481 * 321  # The size at which the defaults were chosen.
@@ -109,13 +110,16 @@ def segment(
         raise ValueError(f"an image of shape {request.shape} has more than {_MOST_PIXELS:,} pixels")
     array = unwrapped(original)
     xp, planes = namespace(array), to_planes(array, layout)
-    found = [
-        _segment_one(contiguous(planes[k, ...]), None if valid is None else valid[k, ...], request)
-        for k in range(layout.batch_size)
-    ]
-    labels = found[0][0] if len(found) == 1 else xp.stack([labels for labels, _ in found])
-    labels = moved_like(xp.reshape(labels, layout.pixel_shape), original)
-    return Segmentation(labels, [count for _, count in found], original, layout)
+    found = []
+    for k in range(layout.batch_size):
+        found.append(
+            _segment_one(contiguous(planes[k, ...]), None if valid is None else valid[k, ...], request)
+        )
+    each, counts, plans = zip(*found, strict=True)
+    labels = moved_like(
+        xp.reshape(each[0] if len(each) == 1 else xp.stack(each), layout.pixel_shape), original
+    )
+    return Segmentation(labels, counts, chosen_parameters(request, plans[0]), original, layout)
 
 
 def check_request(
@@ -207,22 +211,29 @@ def merge_graph(graph: Graph, plan: Plan, request: Request) -> tuple[np.ndarray,
     return np.append(regions, np.int32(-1)), count
 
 
-def present_pixels(planes: Array, valid: Array | None) -> Array | None:
-    """Where (channels, z, y, x) planes are unmasked and finite, or None if their type says everywhere."""
-    xp = namespace(planes)
-    for plane in xp.unstack(planes) if is_floating(planes) else ():
-        valid = xp.isfinite(plane) if valid is None else valid & xp.isfinite(plane)
-    return None if valid is None else contiguous(valid)
+def chosen_parameters(request: Request, plan: Plan | None) -> dict[str, Any]:
+    """What "auto" came to. An image with no pixel present has no plan."""
+    radii = tuple(sum(pair) / 2 for pair in request.reach[-len(request.shape) :])
+    chosen: dict[str, Any] = {"min_size": request.min_size, "spatial_radius": radii}
+    if plan is None:
+        return chosen
+    radius = math.sqrt(plan.window.limit)
+    if plan.coding.white is not None:
+        return chosen | {"color_space": "rgb", "color_radius": (radius,) * 3}
+    return chosen | {
+        "color_space": "bands",
+        "color_radius": tuple(radius * b.step for b in plan.coding.bands),
+    }
 
 
-def _segment_one(planes: Array, valid: Array | None, request: Request) -> tuple[Array, int]:
+def _segment_one(planes: Array, valid: Array | None, request: Request) -> tuple[Array, int, Plan | None]:
     xp, everything = namespace(planes), math.prod(request.shape)
     present = present_pixels(planes, valid)
     pixels = everything if present is None else int(xp.count_nonzero(present))  # synchronize
     if not pixels:
-        return xp.reshape(xp.full_like(present, -1, dtype=xp.int32), (-1,)), 0
+        return xp.reshape(xp.full_like(present, -1, dtype=xp.int32), (-1,)), 0, None
     present = None if pixels == everything else present
     plan = make_plan(request, survey(planes, present), dtype_name(planes), pixels)
     fragments, graph = find_fragments(contiguous(encode(planes, present, plan.coding)), present, plan)
     table, count = merge_graph(graph, plan, request)
-    return xp.take(moved_like(table, fragments), xp.reshape(fragments, (-1,))), count
+    return xp.take(moved_like(table, fragments), xp.reshape(fragments, (-1,))), count, plan

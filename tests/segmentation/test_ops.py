@@ -1,0 +1,88 @@
+import math
+from collections import defaultdict
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from numpy.testing import assert_array_equal
+
+from gpushift.ops.components import NO_LINK, Joining, component_roots
+from gpushift.ops.contrast import LINK_GAIN, gradient, link_weights
+from gpushift.ops.region_sums import border_sums, region_sums
+from tests import backends
+from tests.segmentation import oracles
+
+PATHS = pytest.mark.parametrize("name", ["numpy", "torch-portable", *backends.CUDA])
+
+
+@st.composite
+def grids(draw):
+    """A random generator, a shape, and how many of its axes count."""
+    axes = draw(st.integers(1, 3))
+    shape = (1,) * (3 - axes) + tuple(draw(st.integers(1, (40, 12, 6)[axes - 1])) for _ in range(axes))
+    return np.random.default_rng(draw(st.integers(0, 999))), shape, axes
+
+
+def random_weights(rng, shape, axes, top):
+    weights = np.full((axes, *shape), NO_LINK, np.int16)
+    for _, _, at in oracles.links(shape, axes):
+        weights[at] = rng.integers(top) if rng.random() < 0.9 else NO_LINK
+    return weights
+
+
+@PATHS
+@given(grids(), st.integers(1, 20), st.sampled_from([1, 3, 5, 16]))
+def test_components(name, grid, size, side):
+    rng, shape, axes = grid
+    weights = random_weights(rng, shape, axes, 12)
+    rule = Joining(1, size, (side,) * 3, 3, tuple(rng.integers(9, size=3).tolist()))
+    with backends.use(name) as backend:
+        found = backend.host(component_roots(backend.array(weights), rule))
+    assert_array_equal(found, oracles.component_roots(weights, rule, NO_LINK))
+
+
+@PATHS
+@given(grids(), st.booleans(), st.sampled_from([9, 16383]))
+def test_contrast(name, grid, holed, top):
+    rng, shape, axes = grid
+    planes, present = rng.integers(top, size=(2, *shape)), rng.random(shape) > 0.3 * holed
+    weights, sides = np.full((axes, *shape), NO_LINK), np.zeros((axes, *shape, 2), int)
+    for p, q, at in oracles.links(shape, axes):
+        if present[p] and present[q]:
+            step = planes[:, *q] - planes[:, *p]
+            weights[at] = min(math.isqrt(LINK_GAIN**2 * (step @ step)), NO_LINK - 1)
+            sides[at[0], *p] += 80 * step
+            sides[at[0], *q] += 80 * step
+    with backends.use(name) as backend:
+        flags = backend.array(present) if holed else None
+        assert_array_equal(backend.host(link_weights(backend.array(planes, "int16"), flags, axes)), weights)
+        lengths = backend.host(gradient(backend.array(80 * planes, "int32"), flags, axes))
+    assert_array_equal(lengths, np.vectorize(math.isqrt)((sides**2).sum(axis=(0, -1))))
+
+
+def check_sums(name, rng, shape, axes, count):
+    labels, relief = rng.integers(-1, count, shape, np.int32), rng.integers(2**20, size=shape, dtype=np.int32)
+    weights = random_weights(rng, shape, axes, 999)
+    wanted, found = (defaultdict(lambda: np.zeros(3, int)) for _ in range(2))
+    for p, q, at in oracles.links(shape, axes):
+        low, high = sorted((int(labels[p]), int(labels[q])))
+        if 0 <= low < high:
+            wanted[low * count + high] += (1, relief[p] + relief[q], weights[at])
+    with backends.use(name) as backend:
+        sums = backend.host(region_sums(backend.array(labels), backend.array(relief[None]), count))
+        for row in backend.host(border_sums(*map(backend.array, (labels, relief, weights)), count)):
+            found[row[0]] += row[1:]
+    assert_array_equal(sums.T, [((labels == k).sum(), relief[labels == k].sum()) for k in range(count)])
+    np.testing.assert_equal(found, wanted)
+
+
+@PATHS
+@given(grids(), st.integers(1, 9))
+def test_sums(name, grid, count):
+    check_sums(name, *grid, count)
+
+
+@PATHS
+def test_the_table_of_borders_grows(name, rng):
+    check_sums(name, rng, (10, 10, 10), 3, 60)
