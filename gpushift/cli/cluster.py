@@ -2,6 +2,8 @@
 
 from typing import Annotated, Any, Literal
 
+import typer
+
 import gpushift as gs
 from gpushift import io
 from gpushift.cli import options
@@ -22,6 +24,9 @@ def cluster(
     kernel: Annotated[
         Literal["epanechnikov", "gaussian", "biweight"], option("The density's kernel.")
     ] = "epanechnikov",
+    standardize: Annotated[
+        bool, option("Scale each column to the same spread: for mixed units.", None, "--standardize")
+    ] = False,
     metric: Annotated[
         Literal["euclidean", "cosine", "haversine"],
         option("haversine takes latitude, longitude in degrees, and a bandwidth in km."),
@@ -63,17 +68,21 @@ def cluster(
         "adaptive": adaptive,
     }
     width = options.word_or_numbers(bandwidth, "--bandwidth")
+    if standardize and (metric != "euclidean" or width != "auto"):
+        raise typer.BadParameter("--standardize goes with neither --metric nor --bandwidth")
 
     def work(job: Job) -> None:
         from gpushift.cli.inputs import table_for
 
         with job.writing(job.folder, "labels.csv", "centers.csv", "clusters.png") as stage:
-            _cluster(job, table_for(job, columns, **reading), stage, width, settings)
+            _cluster(job, table_for(job, columns, **reading), stage, width, standardize, settings)
 
     Batch("cluster", tables, output, device, overwrite, as_json).run(work)
 
 
-def _cluster(job: Job, table: "io.Table", stage: Any, bandwidth: Any, settings: dict[str, Any]) -> None:
+def _cluster(
+    job: Job, table: "io.Table", stage: Any, bandwidth: Any, standardize: bool, settings: dict[str, Any]
+) -> None:
     import numpy as np
 
     from gpushift.plotting.clusters import plot_clusters
@@ -81,17 +90,25 @@ def _cluster(job: Job, table: "io.Table", stage: Any, bandwidth: Any, settings: 
 
     job.progress.step("clustering")
     points, on_earth = table.values, settings["metric"] == "haversine"
+    # What a coordinate of 1 and a bandwidth of 1 are in the user's units.
+    unit: Any = np.float64(1)
+    length: Any = np.float64(1)
     if on_earth:
         if points.shape[1] != 2 or np.abs(points[:, 0]).max() > 90:
             raise ValueError("haversine needs --columns to be latitude, from -90 to 90, and then longitude")
-        points = np.radians(points)
-        bandwidth = bandwidth if isinstance(bandwidth, str) else np.divide(bandwidth, _EARTH_RADIUS_KM)
-    found = gs.mean_shift(job.on_device(points), bandwidth, weights=job.on_device(table.weights), **settings)
+        unit, length = np.degrees(unit), length * _EARTH_RADIUS_KM
+    elif standardize:
+        low, high = np.quantile(points, [0.1, 0.9], axis=0)  # Unlike a deviation, these ignore strays.
+        spread = np.where(high > low, high - low, np.ptp(points, axis=0))
+        unit = length = np.where(spread > 0, spread, 1)
+    points = job.on_device(points / unit if on_earth or standardize else points)
+    bandwidth = bandwidth if isinstance(bandwidth, str) else bandwidth / length
+    found = gs.mean_shift(points, bandwidth, weights=job.on_device(table.weights), **settings)
     labels, centers, sizes = (
         gs.to_device(part, "cpu") for part in (found.labels, found.centers, found.sizes)
     )
-    centers = np.degrees(centers) if on_earth else centers
-    job.note("parameters", bandwidth=found.bandwidth * (_EARTH_RADIUS_KM if on_earth else 1), **settings)
+    centers = centers * unit
+    job.note("parameters", bandwidth=found.bandwidth * length, **settings)
     job.note(
         "found",
         clusters=len(sizes),

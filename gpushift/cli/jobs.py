@@ -149,4 +149,8 @@ def _worded(value: Any, top: bool = False) -> str:
         return items if top else f"[{items}]"
     if isinstance(value, bool):
         return "yes" if value else "no"
-    return f"{value:.6g}" if isinstance(value, float) else str(value)
+    if isinstance(value, float):
+        return (
+            f"{value:.1f}" if 1e5 <= abs(value) < 1e15 else f"{value:.6g}"
+        )  # Map coordinates need every digit.
+    return str(value)

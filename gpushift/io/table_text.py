@@ -5,7 +5,6 @@ import re
 from typing import NamedTuple
 
 import chardet
-import clevercsv
 
 from gpushift.io.files import FileError, PathLike, blaming, first_bytes
 
@@ -40,7 +39,7 @@ def read_sample(
         open(path, encoding=encoding, errors="replace") as file,
     ):
         lines = [file.readline(_LONGEST_LINE).replace("\0", "") for _ in range(_SAMPLE_LINES + (header or 0))]
-    with blaming(path, "is not a table", csv.Error, clevercsv.Error):
+    with blaming(path, "is not a table", csv.Error):
         separator = _checked(separator) if separator else _find_separator(lines, decimal)
         return Sample(encoding, separator, _split(lines, separator))
 
@@ -56,12 +55,16 @@ def _find_separator(lines: list[str], decimal: str | None) -> str:
     # Titles are at the top, so the last lines with digits tell best.
     body = [re.sub(" +", " ", line.strip(" \n")) for line in lines if re.search(r"\d", line)][-20:]
     text = "\n".join(body[-max(2, 5000 // max(map(len, body), default=1)) :])
-    marks = [mark for mark in SEPARATORS.values() if mark != decimal or '"' in text]
-    dialect = clevercsv.Detector().detect(text, delimiters=marks) if text else None
-    # Failing that, the file is one column, or so short that several separators fit.
-    return (dialect and dialect.delimiter) or next(
-        (mark for mark in "\t;," if mark in marks and mark in text), "\t"
-    )
+    marks = [mark for mark in SEPARATORS.values() if mark in text and (mark != decimal or '"' in text)]
+    marks = [mark for mark in marks if mark in body[-1] or 2 * sum(mark in line for line in body) > len(body)]
+    if len(marks) > 1 or marks == [" "]:
+        import clevercsv  # Slow to import, and most files leave it nothing to decide.
+
+        dialect = clevercsv.Detector().detect(text, delimiters=marks)
+        if dialect and dialect.delimiter:
+            return dialect.delimiter
+    # A tab splits nothing in a single column.
+    return next((mark for mark in "\t;|," if mark in marks), "\t")
 
 
 def _split(lines: list[str], separator: str) -> list[Row]:

@@ -116,3 +116,13 @@ def test_cluster_on_the_globe_across_the_date_line(gpushift):
     assert result["parameters"]["bandwidth"] == pytest.approx(50)
     assert table("out/labels.csv")[:, 1].tolist() == [0, 0, 0, 1]
     np.testing.assert_allclose(table("out/centers.csv")[0, 1:3], [10.033, 179.983], atol=0.002)
+
+
+def test_cluster_columns_in_different_units(gpushift, rng):
+    np.save(
+        "mixed.npy",
+        np.c_[rng.normal(5e4, 1e4, 300), np.repeat([1, 2], [200, 100]) + rng.normal(0, 0.02, 300)],
+    )
+    result = gpushift("cluster mixed.npy --standardize -o out --json").results[0]
+    assert result["found"]["sizes"][:2] == pytest.approx([200, 100], abs=5)
+    np.testing.assert_allclose(table("out/centers.csv")[:2, 1:3], [[5e4, 1], [5e4, 2]], rtol=0.1)
