@@ -4,9 +4,25 @@ from importlib import import_module
 from typing import Any
 
 from gpushift.clustering.cluster import mean_shift
+from gpushift.clustering.hierarchy import ModeTree, mode_tree
+from gpushift.clustering.regression import modal_regression
 from gpushift.clustering.result import Clustering
+from gpushift.clustering.ridge import ridges
+from gpushift.clustering.scale import robust_scale
+from gpushift.clustering.steps import mean_shift_steps
 
-__all__ = ["Clustering", "MeanShift", "estimate_bandwidth", "mean_shift"]
+__all__ = [
+    "Clustering",
+    "MeanShift",
+    "ModeTree",
+    "estimate_bandwidth",
+    "mean_shift",
+    "mean_shift_steps",
+    "modal_regression",
+    "mode_tree",
+    "ridges",
+    "robust_scale",
+]
 
 
 def __getattr__(name: str) -> Any:

@@ -97,11 +97,16 @@ def _describe(radius: float, labels: np.ndarray, squared: np.ndarray, weights: A
     members = np.bincount(labels)
     each = np.ones(len(labels)) if weights is None else to_host(weights)
     shares = np.bincount(labels, each) / each.sum()
-    loose = members < min(3, max(2, len(labels) // 5))
-    large = ~loose & (shares >= 0.03 * (shares @ shares))
+    loose, large = loose_and_large(members, shares)
     variances = np.bincount(labels, each * squared)[large] / (shares[large] * each.sum())
     spread = math.sqrt(max(np.quantile(variances, 0.9, method="higher"), 0)) if large.any() else 0.0
     return _Rung(radius, int(large.sum()), shares @ members, shares[large].sum(), shares[loose].sum(), spread)
+
+
+def loose_and_large(members: np.ndarray, shares: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Which clusters are only a point or two, and which are not small beside that of a typical point."""
+    loose = members < min(3, max(2, members.sum() // 5))
+    return loose, ~loose & (shares >= 0.03 * (shares @ shares))
 
 
 def _stable_run(rungs: list[_Rung], covered: float, evidence: float) -> list[_Rung]:

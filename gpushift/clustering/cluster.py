@@ -8,7 +8,6 @@ from gpushift.clustering.inputs import read
 from gpushift.clustering.modes import warn_if_unsettled
 from gpushift.clustering.result import Clustering, clustering_of
 from gpushift.clustering.settings import Settings
-from gpushift.clustering.space import Space
 from gpushift.clustering.table import computing
 from gpushift.inputs.images import ChannelAxis
 
@@ -87,10 +86,8 @@ def mean_shift(
     """
     settings = Settings.checked(kernel, metric, adaptive, blurring, seeds, labels, min_size, max_iter, tol)
     given = read(points, weights, mask, channel_axis, ndim)
-    counting = given.table.counting()
     with computing():
-        space = Space.around(counting.points, metric)
-        given.table.check(space)
-        found = clustering_of(fit(counting, space, bandwidth, settings), given, settings.min_size)
-    warn_if_unsettled(found.unconverged, settings.max_iter)
+        table, space = given.table.placed(metric)
+        found = clustering_of(fit(table, space, bandwidth, settings), given, settings.min_size)
+    warn_if_unsettled(found.unconverged, settings.max_iter, stacklevel=4)
     return found

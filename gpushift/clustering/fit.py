@@ -13,15 +13,17 @@ from gpushift.backend.libraries import Array
 from gpushift.clustering.adaptive import adaptive_cloud
 from gpushift.clustering.bandwidth import choose_radius
 from gpushift.clustering.blurring import blurred_modes, grid_modes
-from gpushift.clustering.groups import descending, rows_of
+from gpushift.clustering.groups import rows_of
 from gpushift.clustering.labels import Labeller
 from gpushift.clustering.modes import (
     Modes,
     climb_together,
     find_modes,
     flat_equivalent,
+    heaviest_first,
     merged,
     nearest_of,
+    polished,
     refined,
 )
 from gpushift.clustering.settings import Settings, is_auto
@@ -33,7 +35,6 @@ from gpushift.ops.cloud.portable import Cloud
 from gpushift.ops.shift import climb, window_sums
 from gpushift.ops.shift.portable import Climbed, Rule, iterate
 
-_POLISHED = 1e-6  # The tolerance to which a smooth kernel's modes go on.
 _MOST_SEPARATE_SEEDS = 2_000
 _MODES_WORTH_A_TREE = 200
 
@@ -57,10 +58,7 @@ class Model:
         Returns the new model, and the new label of each old one, which is −1 for those dropped.
         """
         xp = namespace(sizes)
-        # Coarse keys, so that rounding cannot order equal clusters differently on another device.
-        order = descending(
-            xp.round(weights / xp.max(weights) * 1e10), -xp.round(self.modes / self.radius * 8)
-        )
+        order = heaviest_first(self.modes, weights, self.radius)
         large = rows_of(sizes, order) >= max(min_size, 1)
         numbers = xp.where(large, xp.cumulative_sum(cast(large, xp.int64)) - 1, xp.full_like(order, -1))
         renamed = rows_of(numbers, xp.argsort(order))
@@ -130,10 +128,7 @@ def _summary_modes(cloud: Cloud, space: Space, rule: Rule, settings: Settings, e
 def _finished(modes: Modes, source: Source, space: Space, cloud: Cloud, rule: Rule, exact: bool) -> Modes:
     if not exact:
         return refined(modes, partial(climb_over, source, space, rule), cloud, rule)
-    if rule.kernel.shadow_of == "uniform":
-        return modes
-    fine = rule._replace(tolerance=min(rule.tolerance, _POLISHED))
-    return refined(modes, lambda positions: climb(positions, cloud, fine), cloud, rule)
+    return polished(modes, cloud, rule)
 
 
 def climb_over(source: Source, space: Space, rule: Rule, seeds: Array) -> Climbed:

@@ -3,7 +3,7 @@
 import math
 from typing import Any, NamedTuple
 
-from gpushift.backend.arrays import cast, detached, moved_like, namespace, unwrapped
+from gpushift.backend.arrays import cast, detached, moved_like, namespace, unwrapped, zeros
 from gpushift.backend.libraries import Array
 from gpushift.clustering.table import Table
 from gpushift.inputs.images import ChannelAxis, image_layout, valid_values
@@ -16,11 +16,13 @@ class Given(NamedTuple):
     shape: tuple[int, ...]  # Of the labels.
     like: Array  # An empty array of the caller's library, on the caller's device.
 
-    def without_masked(self, labels: Array) -> Array:
+    def without_masked(self, per_row: Array, fill: float = -1) -> Array:
         if self.valid is None:
-            return labels
-        xp = namespace(labels)
-        return xp.where(moved_like(self.valid, labels), labels, xp.full_like(labels[:1], -1))
+            return per_row
+        xp, valid = namespace(per_row), moved_like(self.valid, per_row)
+        return xp.where(
+            valid if per_row.ndim == 1 else valid[:, None], per_row, xp.full_like(per_row[:1, ...], fill)
+        )
 
     def returned(self, per_row: Array) -> Array:
         """A value or a row for each point, in the caller's shape and library."""
@@ -34,12 +36,15 @@ def read(
     channel_axis: ChannelAxis = "auto",
     ndim: int = 2,
     dimensions: int | None = None,
+    *,
+    images: bool = True,
+    name: str = "points",
 ) -> Given:
     """`dimensions` marks queries against points of that many dimensions."""
-    original = detached(as_array(points, "points"))
-    like = namespace(original).zeros(0, device=original.device)
+    original = detached(as_array(points, name))
+    like = zeros((0,), None, original)
     array, xp = unwrapped(original), namespace(unwrapped(original))
-    if array.ndim > 2:
+    if images and array.ndim > 2:
         if channel_axis == "auto":
             channel_axis = _channel_axis(tuple(array.shape), ndim, mask, dimensions)
         layout = image_layout(array.shape, ndim, channel_axis)
@@ -60,7 +65,7 @@ def read(
         shape, valid = None, _valid_rows(array, points, mask)
     if valid is not None and array.shape[0]:
         array = _filled(array, valid)
-    table = Table.read(array, weights if valid is None else _masked(weights, valid), dimensions=dimensions)
+    table = Table.read(array, weights if valid is None else _masked(weights, valid), name, dimensions)
     return Given(table, valid, shape or (table.count,), like)
 
 

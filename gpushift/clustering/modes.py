@@ -18,8 +18,10 @@ from gpushift.ops.shift import climb
 from gpushift.ops.shift.portable import Climbed, Rule
 
 FLAT = KERNELS["epanechnikov"]  # Its shift weight is a flat window.
+GAUSSIAN = KERNELS["gaussian"]
 _SAME = 1e-9  # In bandwidths: what rounding alone can put between seeds with the same window.
 _NEARLY_SAME = 0.02
+_POLISHED = 1e-6
 _FEW_SEEDS = 64
 
 
@@ -91,6 +93,20 @@ def refined(modes: Modes, climber: Callable[[Array], Climbed], cloud: Cloud, rul
     return better._replace(steps=modes.steps, unsettled=modes.unsettled)
 
 
+def polished(modes: Modes, cloud: Cloud, rule: Rule) -> Modes:
+    """A smooth kernel's modes, taken the rest of the way. A flat window's have arrived."""
+    if rule.kernel.shadow_of == "uniform":
+        return modes
+    fine = rule._replace(tolerance=min(rule.tolerance, _POLISHED))
+    return refined(modes, lambda positions: climb(positions, cloud, fine), cloud, rule)
+
+
+def heaviest_first(modes: Array, weights: Array, bandwidth: float) -> Array:
+    """The order of falling weight, then of rising place. Coarse keys make it the same on every device."""
+    xp = namespace(modes)
+    return descending(xp.round(weights / xp.max(weights) * 1e10), -xp.round(modes / bandwidth * 8))
+
+
 def merged(ends: Climbed, reached: Array, cloud: Cloud, rule: Rule) -> Modes:
     xp, radius = namespace(reached), merge_radius(rule)
     if cloud.sharpness is None:
@@ -119,9 +135,9 @@ def _strongest_by_own_widths(ends: Climbed, cloud: Cloud, radius: float) -> Arra
     return kept
 
 
-def warn_if_unsettled(unsettled: int, max_iter: int) -> None:
+def warn_if_unsettled(unsettled: int, max_iter: int, stacklevel: int = 3) -> None:
     if unsettled:
         message = (
             f"mean shift did not converge: {unsettled:,} seeds still moved after max_iter={max_iter} steps"
         )
-        warnings.warn(message, RuntimeWarning, stacklevel=4)
+        warnings.warn(message, RuntimeWarning, stacklevel=stacklevel)

@@ -93,9 +93,7 @@ class Clustering:
             shares = table.map(
                 self.model.space, self._walk, (self.centers.shape[0],), working_float(table.points)
             )
-        if given.valid is not None:
-            shares *= cast(moved_like(given.valid, shares), shares.dtype)[:, None]
-        return given.returned(shares)
+        return given.returned(given.without_masked(shares, 0))
 
     def plot(self, points: Any, ax: Any = None) -> Any:
         """Draw points in their clusters' colours, with the centres, and return the Matplotlib axes."""

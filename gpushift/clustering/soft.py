@@ -6,7 +6,7 @@ from gpushift.backend.arrays import arange, cast, namespace
 from gpushift.backend.libraries import Array
 from gpushift.clustering.fit import Model
 from gpushift.clustering.groups import rows_of, totals, weights_or_ones
-from gpushift.clustering.modes import flat_equivalent, nearest_of
+from gpushift.clustering.modes import GAUSSIAN, flat_equivalent, nearest_of
 from gpushift.clustering.summary import gather
 from gpushift.density.kernels import KERNELS
 from gpushift.ops.cloud.portable import Cloud, distance_tiles, prepare_products, spans, tile_shape
@@ -31,7 +31,7 @@ class Walk:
         cloud, modes, xp = model.summary, model.modes, namespace(model.modes)
         if not 0 < modes.shape[0] <= _MOST_MODES:
             raise ValueError(f"memberships need from 1 to {_MOST_MODES:,} clusters, not {modes.shape[0]:,}")
-        width = model.radius * flat_equivalent(KERNELS[model.kernel]) / flat_equivalent(KERNELS["gaussian"])
+        width = model.radius * flat_equivalent(KERNELS[model.kernel]) / flat_equivalent(GAUSSIAN)
         points, weights, spacing = cloud.points, weights_or_ones(cloud.weights, cloud.points), width / 4
         if cloud.sharpness is not None:
             weights, spacing = xp.ones_like(weights), spacing / float(xp.max(cloud.sharpness)) ** 0.5

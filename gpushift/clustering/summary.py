@@ -48,15 +48,22 @@ def most_exact(dimensions: int) -> int:
     return 10_000 if dimensions <= 8 else 4_000
 
 
-def summarise(source: Source, space: Space, radius: float, exact: bool = False) -> Summary:
-    """A summary whose density is nearly that of the points, under a flat window of `radius`."""
+def summarise(
+    source: Source, space: Space, radius: float, exact: bool = False, sample: bool = True
+) -> Summary:
+    """A summary whose density is nearly that of the points, under a flat window of `radius`.
+
+    It is the points themselves if they are few or `exact` is set, or if neither a grid serves nor a
+    `sample`, whose density is rough, is allowed.
+    """
     if not exact and source.count > most_exact(space.dimensions):
         side = _cell_side(source.sample(space, _PROBE)[0], space, radius)
-        if side is None:
+        if side is not None:
+            bins = source.fold(space, partial(bin_points, side=side), merge_bins)
+            if bins.keys.shape[0] < source.count / 3 or not source.fits_in_memory:
+                return _of_bins(bins, space, side, exact=False)
+        elif sample:
             return _cover(source, space, radius)
-        bins = source.fold(space, partial(bin_points, side=side), merge_bins)
-        if bins.keys.shape[0] < source.count / 3 or not source.fits_in_memory:
-            return _of_bins(bins, space, side, exact=False)
     side = _POINT_SIDE * radius
     return _of_bins(bin_points(*source.sample(space, source.count), side), space, side, exact=True)
 

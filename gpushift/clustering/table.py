@@ -74,7 +74,14 @@ class Table:
         for span in self._spans():
             space.check(self.points[span, :], name, span.start)
 
-    def counting(self) -> "Table":
+    def placed(self, metric: str = "euclidean") -> tuple["Table", Space]:
+        """The points that count, and their space. It raises if any point is outside that."""
+        counting = self._counting()
+        space = Space.around(counting.points, metric)
+        self.check(space)
+        return counting, space
+
+    def _counting(self) -> "Table":
         """The points that have weight, with weights scaled by a power of two to at most 1."""
         if self.weights is None:
             return self

@@ -295,6 +295,7 @@ def blas_threads():
 
 def test_jobs_at_once_agree_and_give_blas_back():
     points, truth = blobs([300, 200], corners(2, 20, 14))
+    gs.mean_shift(points, 7)  # Numba loads SciPy's BLAS.
     before = blas_threads()
     with ThreadPoolExecutor(3) as pool:
         for found in pool.map(lambda _: gs.mean_shift(points, 7), range(6)):

@@ -1,0 +1,221 @@
+"""The mean-shift family beside plain vectorised array code: NumPy's, or CuPy's on the GPU."""
+
+from functools import partial
+
+import numpy as np
+
+import gpushift as gs
+from bench.cases.clustering import blobs
+from bench.timing import Case
+
+_SHARE = 40  # Where seeds climb separately, the peer takes one in this many.
+
+
+def cases(setting):
+    for count in (200,) if setting.quick else (10_000, 1_000, 1_000_000):
+        for name, inputs, ours, plain, share in _jobs(count):
+            peer = {"plain": partial(plain, *(gs.to_device(part, setting.device) for part in inputs))}
+            yield Case(
+                f"{name}, {count:,} points",
+                partial(ours, *map(setting.array, inputs)),
+                peer if count <= 10_000 else {},
+                target_ratio=10 if count == 10_000 else None,
+                floor_bytes=sum(part.nbytes for part in inputs),
+                peer_scale={"plain": share},
+            )
+    yield _training(setting)
+
+
+def _jobs(count):
+    """Names, inputs, gpushift's call, the plain one, and how many times its work the whole is."""
+    rng, points = np.random.default_rng(0), blobs(count, 2)
+    x = rng.uniform(0, 2 * np.pi, count)
+    ring = np.c_[np.cos(x), np.sin(x)] + rng.normal(0, 0.07, (count, 2))
+    y = np.where(rng.random(count) < 0.7, np.sin(x), x - 8) + rng.normal(0, 0.2, count)
+    residuals = np.where(rng.random(count) < 0.3, rng.normal(size=count), rng.uniform(-50, 50, count))
+    ladder, at = np.geomspace(0.3, 8, 20), np.linspace(0, 6, 200)
+    shift = partial(partial, gs.mean_shift)
+
+    yield "adaptive", [points], shift(bandwidth=2.0, adaptive=True), _adaptive, _SHARE
+    yield "memberships", [points], lambda p: gs.mean_shift(p, 2.0).memberships(p), _memberships, 1
+    yield (
+        "mode_tree",
+        [points],
+        partial(gs.mode_tree, bandwidths=ladder),
+        lambda p: _gaussian_climb(p[::_SHARE], p, 0.3),
+        _SHARE,
+    )
+    yield "haversine", [points / 10], shift(bandwidth=0.2, metric="haversine"), _haversine, _SHARE
+    yield "poincare", [points / 25], shift(bandwidth=0.2, metric="poincare"), _poincare, _SHARE
+    yield "modal_regression", [x, y, at], partial(gs.modal_regression, bandwidth=0.2), _regression, 10
+    yield "robust_scale", [residuals], gs.robust_scale, _two_step_scale, 1
+    yield "blurring", [points], shift(bandwidth=2.0, blurring=True), _blurring, 1
+    yield "grid blurring", [points], shift(bandwidth=2.0, blurring="grid"), _grid_blurring, 1
+    if count <= 10_000:
+        yield "ridges", [ring], partial(gs.ridges, bandwidth=0.1), _ridges, _SHARE
+        steps = partial(_gaussian_climb, bandwidth=0.5, steps=5)
+        yield (
+            "mean_shift_steps",
+            [points],
+            partial(gs.mean_shift_steps, bandwidth=0.5),
+            lambda p: steps(p[::_SHARE], p),
+            _SHARE,
+        )
+
+
+def _squared(queries, points):
+    return (queries**2).sum(1)[:, None] + (points**2).sum(1) - 2 * queries @ points.T
+
+
+def _means(pulls, values):
+    return pulls @ values / pulls.sum(1, keepdims=True)
+
+
+def _iterate(step, seeds, bandwidth, steps=300):
+    for _ in range(steps):
+        moved = step(seeds)
+        seeds = moved[((moved - seeds) ** 2).sum(1) > (1e-3 * bandwidth) ** 2]
+        if not len(seeds):
+            break
+
+
+def _gaussian_climb(seeds, points, bandwidth, steps=300):
+    _iterate(
+        lambda at: _means(np.exp(_squared(at, points) * (-0.5 / bandwidth**2)), points),
+        seeds,
+        bandwidth,
+        steps,
+    )
+
+
+def _adaptive(points):
+    seeds, rank = points[::_SHARE], int(len(points) ** 0.5)
+    # Its share of the search for neighbours, whose answers the other points borrow.
+    radii = np.partition(_squared(seeds, points), rank, axis=1)[:, rank]
+    limits = (4 * radii / np.exp(np.log(radii).mean()))[_squared(points, seeds).argmin(1)]
+    _iterate(lambda at: _means((_squared(at, points) <= limits) / limits**2, points), seeds, 2.0)
+
+
+def _memberships(points):
+    steps = np.exp(_squared(points, points) * -0.72)
+    steps /= -(steps.sum(1, keepdims=True) + steps[:, :5].sum(1, keepdims=True))
+    absorbed = -steps[:, :5]  # Five of the points stand for the modes, which it does not look for.
+    steps.ravel()[:: len(points) + 1] += 1
+    return np.linalg.solve(steps, absorbed)
+
+
+def _haversine(points):
+    latitude, longitude = points.T
+    units = np.stack(
+        [np.cos(latitude) * np.cos(longitude), np.cos(latitude) * np.sin(longitude), np.sin(latitude)], 1
+    )
+
+    def step(at):
+        sums = (at @ units.T >= np.cos(0.2)) @ units
+        return sums / np.linalg.norm(sums, axis=1, keepdims=True)
+
+    _iterate(step, units[::_SHARE], 0.2)
+
+
+def _poincare(points):
+    squared = (points**2).sum(1, keepdims=True)
+    lifted, mirrored = (np.hstack([sign * 2 * points, 1 + squared]) / (1 - squared) for sign in (1, -1))
+
+    def step(at):
+        sums = (at @ mirrored.T <= np.cosh(0.2)) @ lifted
+        return sums / np.sqrt(sums[:, 2:] ** 2 - (sums[:, :2] ** 2).sum(1, keepdims=True))
+
+    _iterate(step, lifted[::_SHARE], 0.2)
+
+
+def _ridges(points):
+    products = (points[:, :, None] * points[:, None]).reshape(-1, 4)
+
+    def step(at):
+        moments = _means(np.exp(_squared(at, points) * -50), np.hstack([points, products]))
+        means = moments[:, :2]
+        across = np.linalg.eigh(moments[:, 2:].reshape(-1, 2, 2) - means[:, :, None] * means[:, None])[1][
+            :, :, 0
+        ]
+        return at + across * (across * (means - at)).sum(1, keepdims=True)
+
+    _iterate(step, points[::_SHARE], 0.1)
+
+
+def _regression(x, y, at):
+    starts = np.sort(y)[:: max(1, len(y) // 20), None]
+    for place in at[::10]:
+        near = np.exp(-12.5 * (x - place) ** 2)
+        used = near > 1e-8
+        ys, near = y[used], near[used]
+        _iterate(
+            lambda v, ys=ys, near=near: _means(near * np.exp(-12.5 * (v - ys) ** 2) + 1e-300, ys[:, None]),
+            starts,
+            0.02,
+        )
+
+
+def _two_step_scale(residuals):
+    sizes = abs(residuals)
+    width, place = (104 / len(sizes)) ** 0.2 * float(np.quantile(sizes, 0.2)) / 0.253, 0.0
+    for direction in (1, -1):
+        for _ in range(100):
+            shift = float(sizes[abs(sizes - place) <= width].mean()) - place
+            place += direction * shift
+            if abs(shift) < 1e-3 * width:
+                break
+        place += width * (direction > 0)
+    return 1.4826 * np.median(sizes[sizes <= place])
+
+
+def _blurring(points):
+    for _ in range(50):
+        moved = np.vstack(
+            [
+                _means(1.0 * (_squared(points[row : row + 100], points) <= 4), points)
+                for row in range(0, len(points), 100)
+            ]
+        )
+        if abs(moved - points).max() < 2e-3:
+            break
+        points = moved
+
+
+def _grid_blurring(points):
+    """MeanShift++ on a dense grid."""
+    for _ in range(50):
+        cells = np.round((points - points.min(0)) / (4 / 3)).astype(int) + 1
+        width = int(cells[:, 1].max()) + 2
+        flat, size = cells[:, 0] * width + cells[:, 1], (int(cells[:, 0].max()) + 2) * width
+        sums = np.stack([np.bincount(flat, column, size) for column in (*points.T, 1 + 0 * points[:, 0])], 1)
+        around = sum(np.roll(sums, row * width + column, 0) for row in (-1, 0, 1) for column in (-1, 0, 1))[
+            flat
+        ]
+        moved = around[:, :2] / around[:, 2:]
+        if abs(moved - points).max() < 2e-3:
+            break
+        points = moved
+    return np.unique(flat, return_inverse=True)
+
+
+def _training(setting):
+    import torch
+
+    shape = (2, 64 if setting.quick else 4096, 16)
+    vectors = (
+        torch.randn(shape, generator=torch.Generator().manual_seed(0)).to(setting.device).requires_grad_()
+    )
+
+    def plain():
+        moved = points = torch.nn.functional.normalize(vectors, dim=-1)
+        for _ in range(5):
+            moved = torch.nn.functional.normalize(torch.softmax(moved @ points.mT * 4, -1) @ points, dim=-1)
+        return moved
+
+    ours = partial(gs.mean_shift_steps, vectors, 0.5, metric="cosine")
+    return Case(
+        "mean_shift_steps with its gradient, 2 × 4,096 × 16",
+        lambda: ours().sum().backward(),
+        {"torch": lambda: plain().sum().backward()},
+        target_ratio=2,
+    )

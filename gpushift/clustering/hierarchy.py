@@ -1,0 +1,190 @@
+"""Modes followed from fine bandwidths to coarse ones (Minnotte and Scott 1993)."""
+
+import itertools
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from gpushift.backend.arrays import cast, detached, moved_like, namespace, to_host, working_float
+from gpushift.backend.libraries import Array
+from gpushift.clustering.bandwidth import RUNG, loose_and_large
+from gpushift.clustering.fit import default_radius, fit
+from gpushift.clustering.groups import rows_of, totals
+from gpushift.clustering.inputs import read
+from gpushift.clustering.modes import find_modes, flat_equivalent, heaviest_first, polished, warn_if_unsettled
+from gpushift.clustering.result import clustering_of
+from gpushift.clustering.settings import Settings, is_auto
+from gpushift.clustering.table import computing
+from gpushift.inputs.values import as_array, as_whole
+
+_MOST_LEVELS = 1_000
+_MOST_AUTO_LEVELS = 80
+_LEAST_LIFETIME = 1.6  # A ratio of bandwidths that bumps of noise seldom outlive.
+
+
+@dataclass(frozen=True, eq=False)
+class ModeTree:
+    """Nested clusterings, from the finest level to the coarsest. Each level numbers its heaviest first.
+
+    Attributes
+    ----------
+    bandwidths
+        (levels,), rising, on the host.
+    centers, sizes
+        For each level, its modes (k, d) and their numbers of points (k,).
+    parents
+        For each level but the last, the mode of the next level that each of its modes climbs to.
+    lifetimes
+        For each mode of the finest level, the logarithm of the factor by which the bandwidth grows
+        before a heavier mode absorbs it. That is inf for those that reach the last level.
+    stable_level
+        The middle of the longest stretch of bandwidths with the same large clusters.
+    """
+
+    bandwidths: np.ndarray
+    centers: list[Array] = field(repr=False)
+    sizes: list[Array] = field(repr=False)
+    parents: list[Array] = field(repr=False)
+    lifetimes: Array = field(repr=False)
+    stable_level: int
+    _finest_labels: Array = field(repr=False)
+
+    @property
+    def counts(self) -> list[int]:
+        """The number of modes at each level."""
+        return [level.shape[0] for level in self.sizes]
+
+    def labels(self, level: int | None = None) -> Array:
+        """Each point's cluster at a level, by default the most stable. Masked points get −1."""
+        levels = len(self.sizes)
+        level = self.stable_level if level is None else as_whole(level, "level", -levels, levels - 1) % levels
+        ancestors = np.arange(self.counts[0])
+        for above in self.parents[:level]:
+            ancestors = to_host(above)[ancestors]  # synchronize
+        return rows_of(moved_like(np.r_[-1, ancestors], self.lifetimes), self._finest_labels + 1)
+
+    def plot(self, ax: Any = None) -> Any:
+        """Draw the modes merging as the bandwidth grows, and return the Matplotlib axes."""
+        from gpushift.plotting.clusters import plot_mode_tree
+
+        centers, parents = ([to_host(level) for level in part] for part in (self.centers, self.parents))
+        return plot_mode_tree(self.bandwidths, centers, parents, self.stable_level, ax)
+
+
+def mode_tree(
+    points: Any,
+    bandwidths: Any = "auto",
+    *,
+    kernel: str = "gaussian",
+    weights: Any = None,
+    metric: str = "euclidean",
+    max_iter: int = 1000,
+    tol: float = 1e-3,
+) -> ModeTree:
+    """Follow the modes of a density from fine bandwidths to coarse ones, each level seeded by the last.
+
+    Parameters
+    ----------
+    points
+        Shape (n, d), or (n,) in one dimension.
+    bandwidths
+        One number a level, in any order. ``"auto"`` runs from a third of `mean_shift`'s default
+        up to where one cluster remains, at four levels an octave.
+    kernel, weights, metric, max_iter, tol
+        As in `mean_shift`. The kernel is Gaussian by default, since its modes move smoothly.
+
+    Examples
+    --------
+    >>> import gpushift as gs
+    >>> tree = gs.mode_tree([0, 0.5, 1, 10, 10.5, 11, 11.5], [0.1, 1, 2, 3, 20])
+    >>> tree.counts, tree.labels()
+    ([7, 2, 2, 2, 1], array([1, 1, 1, 0, 0, 0, 0]))
+    """
+    settings = Settings.checked(kernel, metric, max_iter=max_iter, tol=tol)
+    given, automatic = read(points, weights, images=False), is_auto(bandwidths)
+    with computing():
+        table, space = given.table.placed(metric)
+        if automatic:
+            finest = (
+                default_radius(table, space) / flat_equivalent(settings.kernel) / _fineness(space.dimensions)
+            )
+            ladder = np.unique([space.bandwidth(finest * RUNG**rung) for rung in range(_MOST_AUTO_LEVELS)])
+            ladder = ladder[ladder <= 100] if space.curvature else ladder
+        else:
+            ladder = _checked(bandwidths)
+        radii = [space.with_bandwidth(bandwidth)[1] for bandwidth in ladder]
+        first = clustering_of(fit(table, space, ladder[0], settings), given._replace(like=table.points), 1)
+        xp, cloud, modes, unsettled = (
+            namespace(first.sizes),
+            first.model.summary,
+            first.model.modes,
+            first.unconverged,
+        )
+        masses = cast(first.sizes, modes.dtype)
+        if given.table.weights is not None:
+            masses = totals(first.labels + 1, modes.shape[0] + 1, cast(given.table.weights, modes.dtype))[1:]
+        levels, parents = [(modes, first.sizes, masses)], []
+        for radius in radii[1:]:
+            if automatic and _large_clusters(*levels[-1][1:]) == 1 and len(levels) > 8:
+                break
+            rule = settings.rule(radius)
+            found = polished(find_modes(levels[-1][0], cloud, rule, exact=True), cloud, rule)
+            sizes, masses = (totals(found.of_seed, found.positions.shape[0], part) for part in levels[-1][1:])
+            order, unsettled = heaviest_first(found.positions, masses, radius), unsettled + found.unsettled
+            levels.append((rows_of(found.positions, order), rows_of(sizes, order), rows_of(masses, order)))
+            parents.append(rows_of(xp.argsort(order), found.of_seed))
+    warn_if_unsettled(unsettled, settings.max_iter)
+    ladder, dtype = ladder[: len(levels)], working_float(table.points)
+    return ModeTree(
+        ladder,
+        [moved_like(cast(space.restore(level[0]), dtype), given.like) for level in levels],
+        [moved_like(level[1], given.like) for level in levels],
+        [moved_like(above, given.like) for above in parents],
+        moved_like(_lifetimes(ladder, map(to_host, parents), modes.shape[0]), given.like),
+        _stable_level(ladder, [_large_clusters(*level[1:]) for level in levels]),
+        moved_like(first.labels, given.like),
+    )
+
+
+def _fineness(dimensions: int) -> float:
+    """How far below the default to start. In many dimensions every point is soon its own mode."""
+    return 3.0 if dimensions <= 8 else 1.5
+
+
+def _checked(bandwidths: Any) -> np.ndarray:
+    ladder = to_host(detached(as_array(bandwidths, "bandwidths"))).astype(float)  # synchronize
+    if ladder.ndim != 1 or not 0 < len(ladder) <= _MOST_LEVELS:
+        raise ValueError(
+            f"bandwidths must be a list of 1 to {_MOST_LEVELS:,} numbers, not shape {ladder.shape}"
+        )
+    return np.unique(ladder)
+
+
+def _large_clusters(sizes: Array, masses: Array) -> int:
+    """How many clusters are large, or 0 if those leave out over a tenth of the weight."""
+    shares = to_host(masses) / to_host(masses).sum()  # synchronize
+    large = loose_and_large(to_host(sizes), shares)[1]
+    return int(large.sum()) if shares[large].sum() >= 0.9 else 0
+
+
+def _lifetimes(ladder: np.ndarray, parents: Iterable[np.ndarray], count: int) -> np.ndarray:
+    lifetimes, founders = np.full(count, np.inf), np.arange(count)
+    for bandwidth, above in zip(ladder[1:], parents, strict=True):
+        heirs = np.unique(above, return_index=True)[1]  # Each parent's first child is its heaviest.
+        lifetimes[np.delete(founders, heirs)] = np.log(bandwidth / ladder[0])
+        founders = founders[heirs]
+    return lifetimes
+
+
+def _stable_level(ladder: np.ndarray, clusters: list[int]) -> int:
+    logs = np.log(ladder)
+    edges = np.r_[logs[0], (logs[1:] + logs[:-1]) / 2, logs[-1]]
+    runs = []
+    for count, run in itertools.groupby(range(len(clusters)), clusters.__getitem__):
+        levels = list(run)
+        # One cluster lasts for ever, so it wins only where nothing else lasts.
+        lifetime = edges[levels[-1] + 1] - edges[levels[0]] if count > 1 else count * np.log(_LEAST_LIFETIME)
+        runs.append((round(lifetime, 9), levels[len(levels) // 2]))
+    return max(runs)[1]

@@ -1,0 +1,136 @@
+"""A fixed number of mean-shift steps, as a layer of a network."""
+
+import math
+from typing import Any, Literal
+
+from gpushift.backend.arrays import (
+    cast,
+    detached,
+    is_floating,
+    moved_like,
+    namespace,
+    needs_gradient,
+    unwrapped,
+    working_float,
+)
+from gpushift.backend.dispatch import path_for
+from gpushift.backend.libraries import Array, is_tensor
+from gpushift.clustering.modes import GAUSSIAN
+from gpushift.clustering.space import Space
+from gpushift.clustering.table import Table, computing
+from gpushift.density.bandwidth import as_bandwidth
+from gpushift.inputs.values import as_array, as_array_like, as_choice, as_whole
+from gpushift.ops.cloud import make_cloud
+from gpushift.ops.cloud.portable import squared_norms
+from gpushift.ops.shift import climb
+from gpushift.ops.shift.attention import gaussian_means
+from gpushift.ops.shift.portable import Rule, onto_surface
+
+
+def mean_shift_steps(
+    points: Any,
+    bandwidth: Any,
+    steps: int = 5,
+    *,
+    weights: Any = None,
+    metric: Literal["euclidean", "cosine"] = "euclidean",
+    blurring: bool = False,
+) -> Array:
+    """Move every point by a fixed number of Gaussian mean-shift steps.
+
+    Under torch, gradients reach the points, the weights and the bandwidth, in memory linear in n.
+
+    Parameters
+    ----------
+    points
+        Shape (..., n, d). Leading axes are a batch of separate sets.
+    bandwidth
+        The Gaussian's standard deviation: a number, one number an axis, or a covariance matrix.
+        Under the cosine metric it is an angle in radians, and the result is unit vectors.
+    steps
+        How many.
+    weights
+        Shape (..., n), 0 or more. A point with no weight, such as padding, pulls no other.
+    metric
+        ``"euclidean"`` or ``"cosine"``.
+    blurring
+        Take each step on the moved points, as in recurrent grouping (Kong and Fowlkes 2018).
+
+    Examples
+    --------
+    >>> import gpushift as gs
+    >>> gs.mean_shift_steps([[0.0], [1.0], [20.0]], 2.0, steps=10).round(3)
+    array([[ 0.5],
+           [ 0.5],
+           [20. ]])
+    """
+    steps = as_whole(steps, "steps", 0, 10_000)
+    as_choice(metric, "metric", ("euclidean", "cosine"))
+    original = as_array(points, "points")
+    xp, shape = namespace(original), tuple(original.shape)
+    if len(shape) < 2 or not math.prod(shape):
+        raise ValueError(f"points must have shape (..., n, d) and not be empty, not {shape}")
+    if weights is not None:
+        weights = as_array_like(weights, "weights", original)
+        if tuple(weights.shape) != shape[:-1]:
+            raise ValueError(
+                f"weights must have shape {shape[:-1]}, one for each point, not {tuple(weights.shape)}"
+            )
+        weights = xp.reshape(weights, (-1, shape[-2]))
+    batch = xp.reshape(original, (-1, *shape[-2:]))
+    with computing():
+        pooled = Table.read(
+            xp.reshape(batch, (-1, shape[-1])), weights if weights is None else xp.reshape(weights, (-1,))
+        )
+        space, radius = pooled.placed(metric)[1].with_bandwidth(bandwidth)
+        tracked = any(map(needs_gradient, (original, weights, as_bandwidth(bandwidth, shape[-1]).root)))
+        if is_tensor(original) and (tracked or path_for(original) != "cpu"):
+            moved = _by_attention(batch, weights, bandwidth, space, steps, bool(blurring))
+        else:
+            rule, sets = Rule(GAUSSIAN, radius, 0.0), range(batch.shape[0])
+            moved = [
+                _by_climbing(
+                    batch[at, ...],
+                    weights if weights is None else weights[at, :],
+                    space,
+                    rule,
+                    steps,
+                    bool(blurring),
+                )
+                for at in sets
+            ]
+            moved = moved_like(namespace(moved[0]).stack(moved), original)
+    return cast(
+        xp.reshape(moved, shape), original.dtype if is_floating(original) else working_float(original)
+    )
+
+
+def _by_climbing(
+    points: Array, weights: Array | None, space: Space, rule: Rule, steps: int, blurring: bool
+) -> Array:
+    positions = space.embed(unwrapped(detached(points)))
+    if weights is not None:
+        weights = cast(unwrapped(detached(weights)), positions.dtype)
+    for taken in [1] * steps if blurring or not steps else [steps]:
+        cloud = make_cloud(positions, weights, scale=rule.bandwidth, curvature=space.curvature)
+        positions = climb(positions, cloud, rule._replace(max_steps=taken)).positions
+    return space.restore(positions)
+
+
+def _by_attention(
+    batch: Array, weights: Array | None, bandwidth: Any, space: Space, steps: int, blurring: bool
+) -> Array:
+    xp, shape = namespace(batch), as_bandwidth(bandwidth, batch.shape[-1])
+    points = cast(batch, working_float(batch))
+    if space.curvature:
+        points = points / detached(xp.max(xp.abs(points), axis=-1, keepdims=True))
+        points = points / xp.sqrt(squared_norms(points))[..., None]
+        width = 2 * xp.sin(cast(moved_like(shape.root[:1], points), points.dtype) / 2)
+    else:
+        origin = detached(points).median(dim=1, keepdim=True).values
+        points, width = shape.whiten(points - origin), 1.0
+    positions = points
+    for _ in range(steps):
+        means = gaussian_means(positions, positions if blurring else points, weights, width)
+        positions = onto_surface(means, space.curvature, positions)
+    return positions if space.curvature else shape.unwhiten(positions) + origin
