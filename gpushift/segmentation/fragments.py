@@ -22,6 +22,7 @@ from gpushift.segmentation.filtering import shift_planes
 _GAIN = 16  # Fixed point for the smoothed codes.
 _CHROMA_GAIN = 80  # A step in a or b marks an object's end more surely than one in lightness.
 _RELIEF_ONE = 256
+_LARGEST_MEAN = 2**22  # Beside hardly any present pixels, rounding could exceed int32.
 _EDGE_RADIUS = 2  # Of the box that, applied twice, smooths the image before edges are measured.
 _SURROUND_RADIUS = 9  # Of the box that, applied twice, gives an edge's surroundings.
 _CALM = 2.5  # Surroundings count as sloping by at least this, in levels a pixel.
@@ -88,11 +89,10 @@ def _smoothed(values: Array, present: Array | None, radius: int, axes: int) -> A
     if present is None:
         return blurred(values)
     weight = xp.clip(blurred(cast(present, xp.int32) * one), 1, None)
-    sums = blurred(xp.where(present, values, 0))
-    planes = [
-        cast(xp.clip(cast(plane, xp.int64) * one // weight, None, 2**22), xp.int32)
-        for plane in xp.unstack(xp.reshape(sums, (-1, *present.shape)))
-    ]
+    planes = []
+    for plane in xp.unstack(xp.reshape(values, (-1, *present.shape))):
+        mean = cast(blurred(xp.where(present, plane, 0)), xp.int64) * one // weight
+        planes.append(cast(xp.clip(mean, None, _LARGEST_MEAN), xp.int32))
     return xp.reshape(xp.stack(planes), tuple(values.shape))
 
 

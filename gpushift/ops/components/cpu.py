@@ -43,26 +43,25 @@ def _join(parent, first, second):  # type: ignore[no-untyped-def]
 
 
 @inline
-def _extent(index, axis, geometry):  # type: ignore[no-untyped-def]
-    shape, cell, before, _ = geometry
-    low = index * cell[axis] - before[axis]
-    return max(low, 0), min(low + cell[axis], shape[axis])
+def _extent(index, side, before, length):  # type: ignore[no-untyped-def]
+    low = index * side - before
+    return max(low, 0), min(low + side, length)
 
 
 @jit
 def _label_cells(weights, geometry, numbers, scratch, roots, start, stop):  # type: ignore[no-untyped-def]
-    (_, height, width), _, _, grid = geometry
+    (depth, height, width), sides, before, grid = geometry
     tolerance, least_size, wall_margin, rounds = numbers
     parent, size, heaviest, alive, pixels, _, links = scratch
     axes = len(weights)
     for cell in range(start, stop):
-        front, back = _extent(cell // (grid[1] * grid[2]), 0, geometry)
-        top, bottom = _extent(cell // grid[2] % grid[1], 1, geometry)
-        left, right = _extent(cell % grid[2], 2, geometry)
+        front, back = _extent(cell // (grid[1] * grid[2]), sides[0], before[0], depth)
+        top, bottom = _extent(cell // grid[2] % grid[1], sides[1], before[1], height)
+        left, right = _extent(cell % grid[2], sides[2], before[2], width)
         nodes = (back - front) * (bottom - top) * (right - left)
         for node in range(nodes):
             parent[node], size[node], heaviest[node], alive[node] = node, 1, NO_LINK, node
-        node = count = 0
+        node = count = np.intp(0)  # A literal would compile `_absorb` twice.
         for z in range(front, back):
             for y in range(top, bottom):
                 for x in range(left, right):

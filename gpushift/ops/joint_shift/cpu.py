@@ -37,7 +37,7 @@ def joint_shift(planes: np.ndarray, window: Window, with_positions: bool) -> tup
         window.max_iter,
         window.whole,
     )
-    geometry = (planes.shape, np.array(window.reach), window.origin)
+    geometry = (planes.shape, window.reach, window.origin)
     runs = batch * shape[0] * shape[1] * -(-shape[2] // _RUN)
     taps = math.prod(2 * max(pair) + 1 for pair in window.reach)
 
@@ -92,8 +92,8 @@ def _difference(values, at, vectors, channel, too_far):  # type: ignore[no-untyp
 
 
 @inline
-def _span(place, axis, reach, origin, length):  # type: ignore[no-untyped-def]
-    radius = reach[axis, np.uintp((place + origin[axis]) & 1)]
+def _span(place, reach, origin, length):  # type: ignore[no-untyped-def]
+    radius = reach[1] if (place + origin) & 1 else reach[0]
     return max(place - radius, 0), min(place + radius + 1, length)
 
 
@@ -129,9 +129,9 @@ def _shift(values, unrolled, geometry, rule, colors, positions, start, stop):  #
             for turn in range(were_moving):
                 pixel = moving[turn]
                 z, y, x = places[pixel, 0], places[pixel, 1], places[pixel, 2]
-                front, back = _span(z, 0, reach, origin, depth)
-                top, bottom = _span(y, 1, reach, origin, height)
-                left, right = _span(x, 2, reach, origin, width)
+                front, back = _span(z, reach[0], origin[0], depth)
+                top, bottom = _span(y, reach[1], origin[1], height)
+                left, right = _span(x, reach[2], origin[2], width)
                 for channel in range(channels):
                     center = colors[np.uintp(own + channel * plane) + pixel]
                     simd.store(vectors, 2 * channel * _LANES, simd.splat(center, _LANES))

@@ -2,18 +2,20 @@
 
 import itertools
 import math
+from functools import reduce
+from operator import add
 from typing import NamedTuple
 
 import numpy as np
 
-from gpushift.backend.arrays import arange, cast, device, is_floating, namespace, widest_float
+from gpushift.backend.arrays import arange, cast, device, is_floating, namespace, widest_float, zeros
 from gpushift.backend.libraries import Array
 
 # In int16 planes. The difference between any two of these still fits.
 LARGEST_CODE = 2**14 - 1
 MISSING_CODE = -(2**14)
 
-_VALUES_AT_ONCE = 2**21
+_TAPS_AT_ONCE = 2**19
 
 
 class Window(NamedTuple):
@@ -48,15 +50,20 @@ def joint_shift(planes: Array, window: Window, with_positions: bool) -> tuple[Ar
     Returns the colours, like `planes`, and the int32 positions, (batch, 3, z, y, x), if wanted.
     """
     xp = namespace(planes)
-    batch, channels, *shape = planes.shape
-    values = xp.reshape(xp.moveaxis(planes, 1, 0), (channels, -1))
+    batch, _, *shape = planes.shape
+    values = xp.moveaxis(planes, 1, 0)
     if not is_floating(values):
         values = xp.where(values == MISSING_CODE, math.nan, cast(values, xp.float32))
-    step = max(1, _VALUES_AT_ONCE // (channels * (2 * max(window.reach[2]) + 1)))
-    pixels = values.shape[1]
+    # With a margin of missing pixels, no window needs clipping.
+    for axis, pair in enumerate(window.reach, 2):
+        size = (*values.shape[:axis], max(pair), *values.shape[axis + 1 :])
+        margin = xp.full(size, math.nan, dtype=values.dtype, device=device(values))
+        values = xp.concat([margin, values, margin], axis=axis)
+    padded = _Padded(xp.unstack(xp.reshape(values, (values.shape[0], -1))), tuple(values.shape[2:]), window)
+    pixels, step = batch * math.prod(shape), max(1, _TAPS_AT_ONCE // (2 * max(window.reach[2]) + 1))
     with np.errstate(over="ignore", invalid="ignore"):  # Such distances are rightly outside the window.
         parts = [
-            _settle(values, arange(min(step, pixels - start), planes) + start, shape, window)
+            _settle(padded, arange(min(step, pixels - start), planes) + start, shape)
             for start in range(0, pixels, step)
         ]
 
@@ -70,60 +77,79 @@ def joint_shift(planes: Array, window: Window, with_positions: bool) -> tuple[Ar
     return colors, joined(1, xp.int32) if with_positions else None
 
 
-def _settle(values: Array, pixel: Array, shape: list[int], window: Window) -> tuple[Array, Array]:
-    xp, wide = namespace(values), widest_float(values)
-    _, height, width = shape
-    within = pixel % math.prod(shape)
-    place = xp.stack([within // (height * width), within // width % height, within % width])
-    color = xp.take(values, pixel, axis=1)
-    origin = xp.asarray(window.origin, device=device(values))[:, None]
-    moving = xp.ones_like(pixel, dtype=xp.bool)
-    for _ in range(window.max_iter):
-        count, offsets, differences = _window_sums(values, pixel - within, place, color, shape, window)
-        moving = moving & (count > 0)
-        count = xp.clip(count, 1, None)
-        share = 1 / cast(count, wide)
-        mean_place = cast((place + origin) * count + offsets, wide) * share
-        new_place = cast(xp.round(mean_place), place.dtype) - origin
-        if window.whole:
-            new_color = xp.round((cast(color, wide) * cast(count, wide) + differences) * share)
-        else:
-            new_color = cast(color, wide) + differences * share
-        new_color = cast(new_color, color.dtype)
-        steps = xp.sum(xp.abs(new_place - place), axis=0)
-        unsettled = (steps > 1) | ((steps == 1) & xp.any(new_color != color, axis=0))
-        place, color = xp.where(moving, new_place, place), xp.where(moving, new_color, color)
-        moving = moving & unsettled
-        if not xp.any(moving):  # synchronize
+class _Padded(NamedTuple):
+    channels: tuple[Array, ...]  # Each flat.
+    shape: tuple[int, ...]
+    window: Window
+
+    def flat_index(self, image: Array, place: Array) -> Array:
+        for axis, (length, pair) in enumerate(zip(self.shape, self.window.reach, strict=True)):
+            image = image * length + place[axis, :] + max(pair)
+        return image
+
+
+def _settle(padded: _Padded, pixel: Array, shape: list[int]) -> tuple[Array, Array]:
+    xp = namespace(pixel)
+    depth, height, width = shape
+    image = pixel // (depth * height * width)
+    place = xp.stack([pixel // (height * width) % depth, pixel // width % height, pixel % width])
+    color = xp.stack([xp.take(channel, padded.flat_index(image, place)) for channel in padded.channels])
+    # Settled pixels are set aside, and put back in order at the end.
+    moving, settled = (pixel, image, place, color), []
+    for _ in range(padded.window.max_iter):
+        pixel, image, place, color = moving
+        place, color, unsettled = _step(padded, image, place, color)
+        stop, go = xp.nonzero(~unsettled)[0], xp.nonzero(unsettled)[0]  # synchronize
+        settled.append(tuple(xp.take(part, stop, axis=-1) for part in (pixel, image, place, color)))
+        moving = (
+            xp.take(pixel, go),
+            xp.take(image, go),
+            xp.take(place, go, axis=1),
+            xp.take(color, go, axis=1),
+        )
+        if not go.shape[0]:
             break
-    return color, place
+    pixel, _, place, color = (xp.concat(parts, axis=-1) for parts in zip(*settled, moving, strict=True))
+    order = xp.argsort(pixel)
+    return xp.take(color, order, axis=1), xp.take(place, order, axis=1)
 
 
-def _window_sums(
-    values: Array, first: Array, place: Array, color: Array, shape: list[int], window: Window
-) -> tuple[Array, Array, Array]:
+def _step(padded: _Padded, image: Array, place: Array, color: Array) -> tuple[Array, Array, Array]:
+    """The new places and colours, and which pixels have not settled."""
+    xp, wide, window = namespace(color), widest_float(color), padded.window
+    absolute = place + xp.asarray(window.origin, device=device(color))[:, None]
+    count, offsets, differences = _window_sums(padded, padded.flat_index(image, place), absolute % 2, color)
+    count = xp.clip(count, 1, None)  # An empty window's sums are 0, so its pixel stays.
+    share = 1 / count
+    moves = cast(xp.round((cast(absolute, wide) * count + offsets) * share), place.dtype) - absolute
+    if window.whole:
+        new_color = cast(xp.round((cast(color, wide) * count + differences) * share), color.dtype)
+    else:
+        new_color = cast(cast(color, wide) + differences * share, color.dtype)
+    steps = xp.sum(xp.abs(moves), axis=0)
+    return place + moves, new_color, (steps > 1) | ((steps == 1) & xp.any(new_color != color, axis=0))
+
+
+def _window_sums(padded: _Padded, center: Array, odd: Array, color: Array) -> tuple[Array, Array, Array]:
     """Each window's count, and its sums of offsets and of colour differences, a row at a time."""
-    xp, wide = namespace(values), widest_float(values)
-
-    def along(axis: int, offset: Array | int) -> tuple[Array, Array]:
-        even, odd = window.reach[axis]
-        here = place[axis, :]
-        there, reach = here + offset, even + (odd - even) * ((here + window.origin[axis]) % 2)
-        inside = (there >= 0) & (there < shape[axis]) & (reach >= abs(offset))
-        return xp.clip(there, 0, shape[axis] - 1), inside
-
+    xp, wide, window = namespace(color), widest_float(color), padded.window
     most = [max(pair) for pair in window.reach]
-    dx = (arange(2 * most[2] + 1, values) - most[2])[:, None]
-    x, x_inside = along(2, dx)
-    count, offsets, differences = xp.zeros_like(first), xp.zeros_like(place), xp.zeros_like(color, dtype=wide)
+    z_reach, y_reach, x_reach = (
+        pair[0] + (pair[1] - pair[0]) * odd[axis, :] for axis, pair in enumerate(window.reach)
+    )
+    dx = (arange(2 * most[2] + 1, color) - most[2])[:, None]
+    index, in_reach, dx = xp.reshape(center + dx, (-1,)), xp.abs(dx) <= x_reach, cast(dx, color.dtype)
+    sums = zeros((4 + color.shape[0], color.shape[1]), wide, color)
     for dz, dy in itertools.product(*(range(-reach, reach + 1) for reach in most[:2])):
-        (z, z_inside), (y, y_inside) = along(0, dz), along(1, dy)
-        index = xp.reshape(first + (z * shape[1] + y) * shape[2] + x, (-1,))
-        difference = xp.reshape(xp.take(values, index, axis=1), (-1, *x.shape)) - color[:, None, :]
-        near = (xp.sum(difference * difference, axis=0) <= window.limit) & x_inside & (z_inside & y_inside)
-        taken = cast(near, first.dtype)
-        in_row = xp.sum(taken, axis=0)
-        count = count + in_row
-        offsets = offsets + xp.stack([in_row * dz, in_row * dy, xp.sum(taken * dx, axis=0)])
-        differences = differences + cast(xp.sum(xp.where(near, difference, 0.0), axis=1), wide)
-    return count, offsets, differences
+        row = index + (dz * padded.shape[1] + dy) * padded.shape[2]
+        differences = [
+            xp.reshape(xp.take(channel, row), tuple(in_reach.shape)) - color[k, :]
+            for k, channel in enumerate(padded.channels)
+        ]
+        near = reduce(add, (each * each for each in differences)) <= window.limit
+        near &= in_reach & ((z_reach >= abs(dz)) & (y_reach >= abs(dy)))
+        taken = cast(near, color.dtype)
+        count = xp.sum(taken, axis=0)
+        totals = [xp.sum(xp.where(near, each, 0.0), axis=0) for each in differences]
+        sums += cast(xp.stack([count, count * dz, count * dy, xp.sum(taken * dx, axis=0), *totals]), wide)
+    return sums[0, :], sums[1:4, :], sums[4:, :]
