@@ -94,6 +94,7 @@ def use(name):
 def _use_torch(name):
     import torch
 
+    torch.set_num_threads(1)  # Its idle threads spin, which starves tests running beside it.
     if name == "emulated-torch":
         with _emulated(torch.Tensor, memory.EmulatedTorch, _driver(True)):
             yield Backend(name, torch.zeros(1), _driver(True))
