@@ -32,6 +32,7 @@ def density(
     bounds: Annotated[str | None, option("The grid's ends for each column.", "LOW,HIGH[,LOW,HIGH]")] = None,
     boundary: Annotated[Literal["reflect", "periodic"] | None, option("Make the bounds walls.")] = None,
     levels: Annotated[str, option("The shares of the mass that the contours hold.", "P,P")] = "0.5,0.95",
+    min_height: Annotated[float, option("Leave out modes below this share of the highest.", "SHARE")] = 0.001,
     grid: Annotated[
         Literal["csv", "tif", "npz"] | None,
         option("The grid's format. [default: csv for one column, tif for two, npz for three]"),
@@ -81,6 +82,6 @@ def density(
         from gpushift.cli.inputs import table_for
         from gpushift.cli.mapping import map_density
 
-        map_density(job, table_for(job, columns, **reading), settings, shares, grid, crs)
+        map_density(job, table_for(job, columns, **reading), settings, shares, min_height, grid, crs)
 
     Batch("density", tables, output, device, overwrite, as_json).run(work)

@@ -60,7 +60,10 @@ class Job:
     @property
     def folder(self) -> Path:
         """Where results with fixed names go: each of several inputs has a folder of its own."""
-        return self.batch.output / self.name if len(self.batch.sources) > 1 else self.batch.output
+        output = self.batch.output
+        if output.suffix.lower() in (*IMAGE_SUFFIXES, ".csv", ".mp4") and not output.is_dir():
+            raise typer.BadParameter(f"give a folder, not a file's name like {output}", param_hint="-o")
+        return output / self.name if len(self.batch.sources) > 1 else output
 
     def image_target(self, suffix: str) -> Path:
         """The file that -o names, or one in that folder, named after the input and the command."""

@@ -19,6 +19,7 @@ def map_density(
     table: "io.Table",
     settings: dict[str, Any],
     shares: list[float],
+    min_height: float,
     grid: str | None,
     crs: str | None,
 ) -> None:
@@ -33,7 +34,7 @@ def map_density(
     with job.writing(job.folder, *outputs) as stage:
         job.progress.step("estimating")
         found = gs.kde(job.on_device(table.values), weights=job.on_device(table.weights), **settings)
-        modes = found.modes()
+        modes = found.modes(min_height)
         heights, levels, values = map(
             to_host, (found(modes), found.levels(shares), found.values)
         )  # synchronize
@@ -43,7 +44,7 @@ def map_density(
             "shape": values.shape,
             "bounds": [axis[[0, -1]] for axis in axes],
         }
-        job.note("parameters", **settings | chosen, levels=shares)
+        job.note("parameters", **settings | chosen, levels=shares, min_height=min_height)
         job.note(
             "found",
             modes=len(modes),

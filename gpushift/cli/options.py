@@ -68,7 +68,7 @@ Columns = Annotated[
 Weights = Annotated[str | None, option("The column of weights.", "NAME")]
 Adaptive = Annotated[bool, option("Widen the kernel where points are sparse.", None, "--adaptive")]
 Separator = Annotated[
-    str | None, option("comma, semicolon, tab, pipe or space, if the file leaves it in doubt.", "NAME")
+    str | None, option("comma, semicolon, tab, pipe, space or none, if it is in doubt.", "NAME")
 ]
 Decimal = Annotated[Literal["point", "comma"] | None, option("The decimal mark, if it is in doubt.")]
 Header = Annotated[int | None, option("The line with the names, or 0 for none, if it is in doubt.", "LINE")]

@@ -1,6 +1,7 @@
 """`gpushift segment`"""
 
 import math
+from concurrent.futures import ThreadPoolExecutor
 from typing import Annotated, Any, Literal
 
 import gpushift as gs
@@ -52,9 +53,7 @@ def segment(
 
 def _segment(job: Job, channel_axis: Any, ndim: int, settings: dict[str, Any]) -> None:
     from gpushift.cli.inputs import image_for
-    from gpushift.inputs.images import image_layout
     from gpushift.io.image import from_stack
-    from gpushift.segmentation.segmenting import check_request
 
     with job.writing(job.folder, "labels.tif", "regions.csv", "overlay.png") as stage:
         image = image_for(job, channel_axis)
@@ -62,20 +61,17 @@ def _segment(job: Job, channel_axis: Any, ndim: int, settings: dict[str, Any]) -
         colors, valid = job.on_device(image.colors), job.on_device(image.valid)
         found = gs.segment(colors, mask=valid, ndim=ndim, channel_axis=-1, **settings)
         job.progress.step("writing")
-        table = found.table()
-        pages = table.pop("image", None)
-        table = ({"page": pages} if pages is not None and len(colors) > 1 else {}) | table
-        request = check_request(image_layout(colors.shape, ndim, -1), **settings)
-        chosen = {
-            "min_size": request.min_size,
-            "spatial_radius": [max(ends) for ends in request.reach[-ndim:]],
-        }
-        job.note("parameters", **settings | chosen)
+        job.note("parameters", **settings | found.parameters)
+        overlay = _contact_sheet(gs.to_device(found.overlay(), "cpu"))
+        with ThreadPoolExecutor(1) as thread:  # Compressing the picture takes as long as the rest.
+            picture = thread.submit(io.write_image, stage / "overlay.png", overlay)
+            labels, table = gs.to_device(found.labels, "cpu"), found.table()
+            pages = table.pop("image", None)
+            table = ({"page": pages} if pages is not None and len(colors) > 1 else {}) | table
+            io.write_image(stage / "labels.tif", from_stack(labels[..., None], nodata=-1, geo=image.geo))
+            io.write_table(stage / "regions.csv", table | _on_the_map(table, image.geo.get("transform")))
+            picture.result()
         job.note("found", regions=len(table["label"]))
-        labels, overlay = (gs.to_device(array, "cpu") for array in (found.labels, found.overlay()))
-        io.write_image(stage / "labels.tif", from_stack(labels[..., None], nodata=-1, geo=image.geo))
-        io.write_table(stage / "regions.csv", table | _on_the_map(table, image.geo.get("transform")))
-        io.write_image(stage / "overlay.png", _contact_sheet(overlay))
 
 
 def _on_the_map(table: dict[str, Any], transform: Any) -> dict[str, Any]:

@@ -62,6 +62,8 @@ def track(
 
     batch = Batch("track", [video], output, device, overwrite, as_json)
     frames = frame_files(Path(video)) if Path(video).is_dir() else []
+    if preview and frames and output.exists() and output.samefile(video):
+        raise typer.BadParameter("the preview would become one of the frames", param_hint="-o")
     if preview:
         batch.run(lambda job: following.preview(job, targets, start, fps), frames)
     else:

@@ -53,10 +53,12 @@ class TableLayout:
             raise FileError(path, "has no rows of numbers below its header")
         self.first_line = data[0].line
         self.names = top and (top.cells + [""] * self.width)[: self.width]
+        above = [row for row in rows if row.line < self.first_line]
+        if guessed and above and _filled_length(above[-1].cells) == 1 and header is None:
+            self._refuse_split_numbers()
         if top is None and header is None:
             self._refuse_numbered_header()
-            if above := [row for row in rows if row.line < self.first_line]:
-                self.names = self._header_of_another_width(above[-1], guessed)
+            self.names = self._header_of_another_width(above[-1]) if above else None
 
     def _count(self, cells: list[str]) -> tuple[int, int]:
         """How many of a row's cells in the numeric columns are numbers, and how many are text."""
@@ -92,6 +94,14 @@ class TableLayout:
                 candidates.append(row)
         return max(candidates, key=merit, default=None)
 
+    def _refuse_split_numbers(self) -> None:
+        """Under a single name, 1,5 or 1 234 may be one number."""
+        lines = [self.separator.join(row) for row in self.rows]
+        if self.width > 1 and all(map(is_number, lines)):
+            name = "comma" if self.separator == "," else "space"
+            fix = f"pass --separator none if it is one, or --separator {name}"
+            raise FileError(self.path, f"{lines[0]} may be one number or several: {fix}")
+
     def _refuse_numbered_header(self) -> None:
         """pandas names columns 0, 1, 2, and people name them by year."""
         first, *rest = ([row[column] for column in self.numeric if row[column]] for row in self.rows)
@@ -105,20 +115,13 @@ class TableLayout:
                 f"pass --header {self.first_line} if it is names, or --header 0",
             )
 
-    def _header_of_another_width(self, above: Row, guessed: bool) -> list[str] | None:
+    def _header_of_another_width(self, above: Row) -> list[str] | None:
         """The line just above the data has too few or too many cells: a title, or a sign of a misreading."""
         count = _filled_length(above.cells)
         if count == self.width - 1 and self.separator in " \t":
             counts_rows = all(row[0] == str(index) for index, row in enumerate(self.rows, 1))
             if counts_rows or 0 not in self.numeric:  # R writes no name over its row names.
                 return ["", *above.cells[:count]]
-        whole = all(row[-1].isdecimal() and row[0].lstrip("-").isdecimal() for row in self.rows)
-        if guessed and whole and (self.separator, self.width, count) == (",", 2, 1):
-            raise FileError(
-                self.path,
-                f"{','.join(self.rows[0])} may be one number or two: "
-                "pass --decimal comma or --separator comma",
-            )
         if count > 1 and not any(map(is_number, above.cells)):
             raise FileError(
                 self.path,

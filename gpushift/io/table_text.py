@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 import chardet
 
+from gpushift.io.cells import is_number
 from gpushift.io.files import FileError, PathLike, blaming, first_bytes
 
 SEPARATORS = {"comma": ",", "semicolon": ";", "tab": "\t", "pipe": "|", "space": " "}
@@ -45,9 +46,11 @@ def read_sample(
 
 
 def _checked(separator: str) -> str:
-    mark = SEPARATORS.get(separator, separator).replace("\\t", "\t")
+    mark = (SEPARATORS | {"none": "\t", "\\t": "\t"}).get(separator, separator)
     if len(mark) != 1 or not mark.isascii() or mark in '"\r\n':
-        raise ValueError(f"separator must be {', '.join(SEPARATORS)} or one character, not {separator!r}")
+        raise ValueError(
+            f"separator must be {', '.join(SEPARATORS)}, none or one character, not {separator!r}"
+        )
     return mark
 
 
@@ -55,8 +58,13 @@ def _find_separator(lines: list[str], decimal: str | None) -> str:
     # Titles are at the top, so the last lines with digits tell best.
     body = [re.sub(" +", " ", line.strip(" \n")) for line in lines if re.search(r"\d", line)][-20:]
     text = "\n".join(body[-max(2, 5000 // max(map(len, body), default=1)) :])
-    marks = [mark for mark in SEPARATORS.values() if mark in text and (mark != decimal or '"' in text)]
-    marks = [mark for mark in marks if mark in body[-1] or 2 * sum(mark in line for line in body) > len(body)]
+    bare = [re.sub(r'"[^"]*"', "", line) for line in body]
+    marks = [
+        mark for mark in SEPARATORS.values() if 2 * sum(mark in line for line in bare + bare[-1:]) > len(bare)
+    ]
+    others = [mark for mark in marks if mark != ","]
+    if (decimal == "," and bare == body) or any(_commas_are_in_numbers(bare, mark) for mark in others):
+        marks = others
     if len(marks) > 1 or marks == [" "]:
         import clevercsv  # Slow to import, and most files leave it nothing to decide.
 
@@ -65,6 +73,14 @@ def _find_separator(lines: list[str], decimal: str | None) -> str:
             return dialect.delimiter
     # A tab splits nothing in a single column.
     return next((mark for mark in "\t;|," if mark in marks), "\t")
+
+
+def _commas_are_in_numbers(body: list[str], separator: str) -> bool:
+    """Whether this separator explains the commas of most lines. CleverCSV would split 1,5 2,5 at them."""
+    rows = [line.split(separator) for line in body]
+    cells = ([cell.strip() for cell in row if "," in cell] for row in rows if len(row) > 1)
+    explained = sum(all(is_number(cell) and cell[-1] != "," for cell in row) for row in cells)
+    return 2 * explained > len(body)
 
 
 def _split(lines: list[str], separator: str) -> list[Row]:

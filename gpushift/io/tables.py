@@ -71,7 +71,7 @@ def read_table(
     weights
         The column of weights.
     separator
-        "comma", "semicolon", "tab", "pipe", "space" or one character.
+        "comma", "semicolon", "tab", "pipe", "space", one character, or "none" for a single column.
     decimal
         "point" or "comma".
     header

@@ -4,6 +4,7 @@ import itertools
 import os
 import re
 import sys
+import warnings
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from pathlib import Path
@@ -185,7 +186,7 @@ class _Decoded(Video):
         if stop is None and not self.live and len(entries):
             size = os.path.getsize(self.source)
             if entries[-1].pos + entries[-1].size > size:
-                raise self._broken("is cut short", sum(entry.pos + entry.size <= size for entry in entries))
+                raise self._cut_short(sum(entry.pos + entry.size <= size for entry in entries))
         origin = None if self.live else (self.container.start_time or 0) / av.time_base
         time, convert = -1 / self.rate, None
         for number, frame in enumerate(itertools.islice(self._decoded(), stop)):
@@ -200,27 +201,37 @@ class _Decoded(Video):
 
     def _decoded(self) -> Iterator[Any]:
         count, reached, ends_torn = 0, 0.0, False
-        try:
-            for packet in self.container.demux():
-                if packet.pts is not None:
-                    reached = max(reached, float((packet.pts + (packet.duration or 0)) * packet.time_base))
-                ends_torn = packet.is_corrupt if packet.size else ends_torn
-                for frame in packet.decode() if packet.stream is self.stream else ():
-                    yield frame
-                    count += 1
-        except av.FFmpegError as error:
-            raise self._broken(f"is damaged ({error.strerror})", count) from error
+        for packet in self._packets():
+            if packet.pts is not None:
+                reached = max(reached, float((packet.pts + (packet.duration or 0)) * packet.time_base))
+            ends_torn = packet.is_corrupt if packet.size else ends_torn
+            try:
+                frames = packet.decode() if packet.stream is self.stream else []
+            except av.FFmpegError:  # Players go on too.
+                warnings.warn("left out frames that are damaged", stacklevel=2)
+                continue
+            yield from frames
+            count += len(frames)
         # Matroska lists no frames, but states its length.
         stated = (
             (self.container.duration or 0) / av.time_base if "matroska" in self.container.format.name else 0
         )
         if not count or (ends_torn and not self.live) or reached < stated - max(0.25, 3 / self.rate):
-            raise self._broken("is cut short", count)
+            raise self._cut_short(count)
 
-    def _broken(self, cause: str, whole: int) -> FileError:
+    def _packets(self) -> Iterator[Any]:
+        try:
+            yield from self.container.demux()
+        except av.FFmpegError as error:
+            if not self.live:
+                raise FileError(self.source, f"is cut short or damaged ({error.strerror})") from error
+            # What a camera saw cannot be read again, so its end must not fail the job.
+            warnings.warn(f"the camera stopped ({error.strerror})", stacklevel=2)
+
+    def _cut_short(self, whole: int) -> FileError:
         # The last frames may depend on lost ones.
         usable = f": --end {whole - 17} takes the part before that" if whole > 18 else ""
-        return FileError(self.source, f"{cause} after about {whole} frames{usable}")
+        return FileError(self.source, f"is cut short after about {whole} frames{usable}")
 
     def close(self) -> None:
         self.container.close()

@@ -61,6 +61,7 @@ class VideoWriter:
             format=stream.pix_fmt,
             dst_colorspace=Colorspace.ITU709,
             dst_color_range=ColorRange.MPEG,
+            interpolation="POINT",
             threads=1,
         )
         self._last_tick = max(round(time / _TICK), self._last_tick + 1)  # MP4 needs rising times.

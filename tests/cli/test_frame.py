@@ -84,6 +84,7 @@ def test_a_bad_file_gives_one_line_and_leaves_nothing(gpushift, command, content
         ("blur photo.png --sigma 1e12", "sigma must be at most"),
         ("blur photo.png --device tpu", "--device"),
         ("blur photo.png photo.png -o one.png", "give a folder"),
+        ("segment photo.png -o regions.png", "give a folder"),
         ("blur photo.png -o photo.png/out", "cannot write there"),
     ],
 )

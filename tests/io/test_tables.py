@@ -3,7 +3,7 @@ import zipfile
 
 import numpy as np
 import pytest
-from hypothesis import given
+from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 
 from gpushift import io
@@ -99,7 +99,8 @@ def test_a_footnote_is_reported(read):
 @pytest.mark.parametrize(
     ("content", "option", "settled", "first_row"),
     [
-        ("x\n1,5\n2,25\n", "--decimal comma", {"decimal": "comma"}, [1.5]),
+        ("x\n1,5\n2,25\n", "--separator none", {"separator": "none"}, [1.5]),
+        ("x\n1 234,5\n2 345,25\n", "--separator none", {"separator": "none"}, [1234.5]),
         ("x\n1,5\n2,25\n", "--separator comma", {"separator": "comma"}, [1, 5]),
         ("x;y\n1.234;5.678\n2.345;6.789\n", "--decimal", {"decimal": "comma"}, [1234, 5678]),
         ("x\ty\n1,234\t5,678\n2,345\t6,789\n", "--decimal", {"decimal": "comma"}, [1.234, 5.678]),
@@ -136,6 +137,34 @@ def test_an_ambiguous_file_names_the_option_that_settles_it(read, content, optio
 def test_bad_tables_name_the_file_and_the_cause(read, content, columns, cause):
     with pytest.raises(io.FileError, match=f"table.csv: .*{cause}"):
         read(content, *columns)
+
+
+@settings(max_examples=150)
+@given(
+    seed=st.integers(0, 1000),
+    shape=st.tuples(st.integers(2, 12), st.integers(1, 4)),
+    marks=st.sampled_from([",.", ";,", ";.", "\t.", "\t,", " .", " ,", "|."]),
+    digits=st.integers(0, 4),
+    title=st.sampled_from(["", "Survey\n", "Run 4, north; May 2026\n\n"]),
+    label=st.sampled_from([None, "a", '"b, c; d"']),
+    header=st.booleans(),
+)
+def test_no_table_is_misread_silently(tmp_path_factory, seed, shape, marks, digits, title, label, header):
+    values = np.random.default_rng(seed).normal(0, 10 ** (seed % 4), shape).round(digits)
+    rows = [[f"{value:.{digits}f}".replace(".", marks[1]) for value in row] for row in values]
+    rows = [[*row, label] if label else row for row in [list("wxyz"[: shape[1]])] * header + rows]
+    path = tmp_path_factory.mktemp("table") / "table.csv"
+    path.write_text(title + "".join(marks[0].join(row) + "\n" for row in rows))
+    try:
+        table = io.read_table(path)
+    except io.FileError as error:
+        assert "--" in error.args[1]  # noqa: PT017
+        table = io.read_table(
+            path, separator=marks[0], decimal=marks[1], header=header * (title.count("\n") + 1)
+        )
+    # Without a header, one column with decimal commas is also a plain file of two columns.
+    assume(header or label or shape[1] > 1 or marks[1] == ".")
+    np.testing.assert_array_equal(table.values, values)
 
 
 def test_a_negative_weight_names_its_row(read):

@@ -73,6 +73,15 @@ def test_a_video_cut_short_is_refused(tmp_path, rng, name, options):
         read_all(path)
 
 
+def test_a_damaged_frame_is_left_out_with_a_warning(tmp_path, picture):
+    path = write_clip(tmp_path / "a.avi", [picture] * 9, codec="png", pix_fmt="rgb24")
+    parts = path.read_bytes().split(b"\x89PNG")
+    path.write_bytes(b"\x89PNG".join(parts[:4]) + b"junk" + b"\x89PNG".join(parts[4:]))
+    with pytest.warns(UserWarning, match="damaged"):
+        places = [round(frame.time * 25) for frame in read_all(path)]
+    assert (places[:3], 3 in places, places[-1]) == ([0, 1, 2], False, 8)
+
+
 def test_other_kinds_of_file_are_refused(tmp_path, picture):
     (tmp_path / "notes.txt").write_text("x,y\n1,2\n" * 200)
     io.write_image(tmp_path / "still.png", picture)
