@@ -10,8 +10,9 @@ constexpr int LEVELS = 8;  // A lane's.
 
 // This lane's counts for one pixel.
 __device__ __forceinline__ u64 counts_of(int level, int lane) {
-    const int below = max(level - LEVELS * lane, 0);
-    return below < LEVELS ? 0x0101010101010101ull << 8 * below : 0;
+    const int bits = 8 * (level - LEVELS * lane);
+    const u32 low = 0x01010101ull << max(min(bits, 32), 0), high = 0x01010101ull << max(min(bits - 32, 32), 0);
+    return (u64)high << 32 | low;
 }
 
 // counts += plus - minus, whose bytes are below 128.

@@ -37,12 +37,21 @@ __device__ __forceinline__ auto register_key(T value) {
 // (sign(p - q) + 1) / 2
 template <typename Key>
 __device__ __forceinline__ float wins(Key p, Key q) { return p > q ? 1.0f : p == q ? 0.5f : 0.0f; }
-__device__ __forceinline__ float wins(float p, float q) { return __saturatef(p - (q - 0.5f)); }
+__device__ __forceinline__ float wins(float p, float q) {
+#ifdef __CUDA_ARCH__
+    // The compiler leaves __saturatef as an instruction of its own.
+    float result;
+    asm("sub.ftz.sat.f32 %0, %1, %2;" : "=f"(result) : "f"(p), "f"(q - 0.5f));
+    return result;
+#else
+    return __saturatef(p - (q - 0.5f));
+#endif
+}
 
 // Small windows, wholly in registers. A warp takes ROWS rows of 33 - 2h windows, a lane to a column.
 template <typename T, int HALF, int ROWS>
-__global__ void __launch_bounds__(128, 1) ranklets_in_registers(const T* __restrict__ image, float* __restrict__ out,
-                                                             Planes planes) {
+__global__ void __launch_bounds__(128, HALF <= 4 && sizeof(T) <= 4 ? 3 : 1)
+    ranklets_in_registers(const T* __restrict__ image, float* __restrict__ out, Planes planes) {
     constexpr int SIZE = 2 * HALF, TALL = ROWS + SIZE - 1, WIDE = WARP - SIZE + 1;
     const u32 strips = (planes.width + WIDE - 1) / WIDE, bands = (planes.height + ROWS - 1) / ROWS;
     const u32 tile = global_thread() / WARP, plane = tile / strips / bands;

@@ -5,6 +5,7 @@ from functools import partial
 
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
+from scipy.stats import rankdata
 
 import gpushift as gs
 from bench.timing import Case
@@ -65,8 +66,6 @@ def _haar(size):
 
 
 def _rank_with_scipy(padded, size):
-    from scipy.stats import rankdata
-
     windows, haar = sliding_window_view(padded, (size, size)), _haar(size)
     count = windows.shape[0] * windows.shape[1]
     step = max(1, _VALUES_AT_ONCE // size**2)

@@ -7,6 +7,7 @@ from numpy.testing import assert_array_equal
 from scipy.stats import rankdata
 
 import gpushift as gs
+from gpushift.backend import launcher
 from gpushift.ops.borders import MODES
 from gpushift.ops.ranklets import cpu, cuda, portable
 from tests import backends
@@ -56,7 +57,7 @@ def test_equals_ranking_each_window(backend, rng, size, dtype):
 
 
 @on(*ONE_PER_PATH)
-@pytest.mark.parametrize("size", [2, 6, 16, 64])
+@pytest.mark.parametrize("size", [2, 16, 64])
 def test_other_sizes(backend, rng, size):
     image = rng.integers(0, 256, (9, 19), np.uint8)
     assert_array_equal(run(backend, image, size), oracle(image, size))
@@ -106,10 +107,10 @@ def test_flat_images_give_zero(backend, size):
 @pytest.mark.parametrize(
     ("name", "dtype", "size"),
     [
-        *(("numpy", "uint8", size) for size in (22, 180, 182, 200, 512)),
+        *(("numpy", "uint8", size) for size in (6, 22, 180, 182, 200, 512)),
         *(("numpy", "float32", size) for size in (22, 24, 200, 364)),
-        *(("torch-portable", "float32", size) for size in (14, 16)),
-        *((CUDA[0], "uint8", size) for size in (16, 110)),
+        *(("torch-portable", "float32", size) for size in (14, 16, 22)),
+        *((CUDA[0], "uint8", size) for size in (16, 112, 114)),
     ],
 )
 def test_the_largest_sums_do_not_overflow(name, dtype, size):
@@ -119,6 +120,14 @@ def test_the_largest_sums_do_not_overflow(name, dtype, size):
             result = run(backend, image, size, mode="nearest")
         assert_array_equal(result, oracle(image, size, "nearest"))
         assert result[orientation, -1, -1] == 1
+
+
+@on(CUDA[0])
+def test_histograms_in_the_shared_memory_of_a_large_card(backend, rng, monkeypatch):
+    if backend.driver:
+        monkeypatch.setattr(launcher, "_limits", lambda cupy, card: launcher.Limits(227 * 1024, 1))
+    for image, size in (noise(rng, (2, 390), "uint8"), 64), (np.uint8([[255, 0]]), 254):
+        assert_array_equal(run(backend, image, size, mode="nearest"), oracle(image, size, "nearest"))
 
 
 @on("numpy")
@@ -171,7 +180,7 @@ def test_tiles_leave_no_seams(backend, rng, monkeypatch, dtype, size):
     monkeypatch.setattr(portable, "_TILE_SIDE", 50)
     monkeypatch.setattr(portable, "_ELEMENTS_AT_ONCE", 20_000)
     for method in cpu.Pairs, cpu.Histograms, cpu.Sweep:
-        monkeypatch.setattr(method, "tile", staticmethod(lambda half: (20, 45)))
+        monkeypatch.setattr(method, "tile", staticmethod(lambda half: (9, 45)))
     monkeypatch.setattr(cuda, "_PADDED_PIXELS_AT_ONCE", 1)
     for shape in (2, 2, 110), (2, 70, 2):
         images = noise(rng, shape, dtype)

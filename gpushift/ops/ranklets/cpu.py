@@ -40,6 +40,7 @@ def _rank_tiles(planes: np.ndarray, half: int, mode: str, out: np.ndarray) -> bo
     strips = -(-width // widest)
     tile_width = -(-width // strips)
     stride = padded_length(tile_width + halo)
+    tile_height *= padded_length(widest + halo) // stride  # Narrow images take taller tiles.
     columns = source_index(np.arange(-half, width + stride), width, mode)
 
     # The padded planes lie one under another, so that a tile can hold many small ones.

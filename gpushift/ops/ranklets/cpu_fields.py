@@ -51,7 +51,6 @@ def _widened(fields: Any, index: int, sums: Any) -> Any:
 def _put(out: Any, orientation: int, index: int, signs: Any, pairs: float, width: int) -> None:
     ranklets = simd.convert(signs, np.float32) / pairs
     if width >= FLOATS:
-        simd.prefetch(out, orientation * out.shape[1] + index + 256)
         simd.store(out, orientation * out.shape[1] + index, ranklets)
     else:
         for lane in range(width):

@@ -21,8 +21,8 @@ class Pairs:
 
     def __init__(self, half: int, stride: int) -> None:
         self.half, self.stride = half, stride
-        # A tuple's length is part of its type, which lets the compiler unroll the smallest windows' loops.
-        self.unrolled = (0,) * half if half <= 4 else ()
+        # A tuple's length is part of its type, which lets the compiler unroll small windows' loops.
+        self.unrolled = (0,) * half if half <= 8 else ()
         self.running = aligned((4 * half + 2) * stride, holding(half))
         self.running[:stride] = 0
         self.ring = aligned(((2 * half + 2) * FIELDS + 1) * stride, holding(half**4))
@@ -36,7 +36,8 @@ class Pairs:
 
     @staticmethod
     def tile(half: int) -> tuple[int, int]:
-        return 128 * half, 480
+        # The smallest windows are bound by memory, which is fastest in whole rows.
+        return 32 * half, 2048 if half <= 3 else 480
 
     def __call__(self, *tile: Any) -> None:
         self.ring.fill(0)
