@@ -8,7 +8,14 @@ import gpushift as gs
 from bench.cases.clustering import blobs
 from bench.timing import Case
 
-_SHARE = 40  # Where seeds climb separately, the peer takes one in this many.
+
+def _share(count):
+    """Where seeds climb separately, the peer takes one in this many."""
+    return max(1, count // 250)
+
+
+def _seeds(points):
+    return points[:: _share(len(points))]
 
 
 def cases(setting):
@@ -34,32 +41,32 @@ def _jobs(count):
     y = np.where(rng.random(count) < 0.7, np.sin(x), x - 8) + rng.normal(0, 0.2, count)
     residuals = np.where(rng.random(count) < 0.3, rng.normal(size=count), rng.uniform(-50, 50, count))
     ladder, at = np.geomspace(0.3, 8, 20), np.linspace(0, 6, 200)
-    shift = partial(partial, gs.mean_shift)
+    shift, share = partial(partial, gs.mean_shift), _share(count)
 
-    yield "adaptive", [points], shift(bandwidth=2.0, adaptive=True), _adaptive, _SHARE
+    yield "adaptive", [points], shift(bandwidth=2.0, adaptive=True), _adaptive, share
     yield "memberships", [points], lambda p: gs.mean_shift(p, 2.0).memberships(p), _memberships, 1
     yield (
         "mode_tree",
         [points],
         partial(gs.mode_tree, bandwidths=ladder),
-        lambda p: _gaussian_climb(p[::_SHARE], p, 0.3),
-        _SHARE,
+        lambda p: _gaussian_climb(_seeds(p), p, 0.3),
+        share,
     )
-    yield "haversine", [points / 10], shift(bandwidth=0.2, metric="haversine"), _haversine, _SHARE
-    yield "poincare", [points / 25], shift(bandwidth=0.2, metric="poincare"), _poincare, _SHARE
+    yield "haversine", [points / 10], shift(bandwidth=0.2, metric="haversine"), _haversine, share
+    yield "poincare", [points / 25], shift(bandwidth=0.2, metric="poincare"), _poincare, share
     yield "modal_regression", [x, y, at], partial(gs.modal_regression, bandwidth=0.2), _regression, 10
     yield "robust_scale", [residuals], gs.robust_scale, _two_step_scale, 1
     yield "blurring", [points], shift(bandwidth=2.0, blurring=True), _blurring, 1
     yield "grid blurring", [points], shift(bandwidth=2.0, blurring="grid"), _grid_blurring, 1
     if count <= 10_000:
-        yield "ridges", [ring], partial(gs.ridges, bandwidth=0.1), _ridges, _SHARE
+        yield "ridges", [ring], partial(gs.ridges, bandwidth=0.1), _ridges, share
         steps = partial(_gaussian_climb, bandwidth=0.5, steps=5)
         yield (
             "mean_shift_steps",
             [points],
             partial(gs.mean_shift_steps, bandwidth=0.5),
-            lambda p: steps(p[::_SHARE], p),
-            _SHARE,
+            lambda p: steps(_seeds(p), p),
+            share,
         )
 
 
@@ -89,7 +96,7 @@ def _gaussian_climb(seeds, points, bandwidth, steps=300):
 
 
 def _adaptive(points):
-    seeds, rank = points[::_SHARE], int(len(points) ** 0.5)
+    seeds, rank = _seeds(points), int(len(points) ** 0.5)
     # Its share of the search for neighbours, whose answers the other points borrow.
     radii = np.partition(_squared(seeds, points), rank, axis=1)[:, rank]
     limits = (4 * radii / np.exp(np.log(radii).mean()))[_squared(points, seeds).argmin(1)]
@@ -114,7 +121,7 @@ def _haversine(points):
         sums = (at @ units.T >= np.cos(0.2)) @ units
         return sums / np.linalg.norm(sums, axis=1, keepdims=True)
 
-    _iterate(step, units[::_SHARE], 0.2)
+    _iterate(step, _seeds(units), 0.2)
 
 
 def _poincare(points):
@@ -125,7 +132,7 @@ def _poincare(points):
         sums = (at @ mirrored.T <= np.cosh(0.2)) @ lifted
         return sums / np.sqrt(sums[:, 2:] ** 2 - (sums[:, :2] ** 2).sum(1, keepdims=True))
 
-    _iterate(step, lifted[::_SHARE], 0.2)
+    _iterate(step, _seeds(lifted), 0.2)
 
 
 def _ridges(points):
@@ -139,7 +146,7 @@ def _ridges(points):
         ]
         return at + across * (across * (means - at)).sum(1, keepdims=True)
 
-    _iterate(step, points[::_SHARE], 0.1)
+    _iterate(step, _seeds(points), 0.1)
 
 
 def _regression(x, y, at):

@@ -8,7 +8,6 @@ import numpy as np
 
 from gpushift.backend.arrays import arange, cast, namespace, to_host
 from gpushift.backend.libraries import Array
-from gpushift.clustering.bandwidth import typical_gap
 from gpushift.clustering.groups import rows_of, weights_or_ones
 from gpushift.clustering.inputs import read
 from gpushift.clustering.modes import GAUSSIAN
@@ -21,6 +20,7 @@ from gpushift.ops.shift import climb, window_sums
 from gpushift.ops.shift.portable import Rule
 
 _NEAREST_SHARE = 0.2  # Of the residuals, whose size is the first bandwidth.
+_SURVEYED = 2_000
 _BINS_A_BANDWIDTH = 16
 _PROBES, _PROBES_A_BANDWIDTH = 160, 4
 _MOST_ROUNDS = 40
@@ -54,11 +54,9 @@ def robust_scale(residuals: Any, *, weights: Any = None) -> float:
     with computing():
         table, space = given.placed()
         space = Space("euclidean", 1, unit=space.unit)  # Zero is where the search starts, so it must stay.
-        values, sample_weights = table.sample(space, 10_000)
-        gap, places = typical_gap(values)
-        if places == 1:
+        size, gap, absolute = _survey(*table.sample(space, _SURVEYED))
+        if not gap:
             return 0.0
-        size, absolute = _first_bandwidth(values, sample_weights)
         peak, bandwidth, scale = 0.0, max(size * _widening(table.count), gap), math.inf
         for _ in range(_MOST_ROUNDS):
             side = bandwidth / _BINS_A_BANDWIDTH
@@ -84,11 +82,12 @@ def _widening(count: float) -> float:
     return min(max((2_000 / count) ** 0.25, 1), 3)
 
 
-def _first_bandwidth(values: Array, weights: Array | None) -> tuple[float, bool]:
-    """The size that the smallest residuals stay below, and whether the residuals look absolute."""
+def _survey(values: Array, weights: Array | None) -> tuple[float, float, bool]:
+    """The size of the smallest residuals, the usual gap between values, and whether they look absolute."""
     host, masses = to_host(values)[:, 0], to_host(weights_or_ones(weights, values))  # synchronize
     size = float(np.quantile(abs(host), _NEAREST_SHARE, weights=masses, method="inverted_cdf"))
-    return size, bool(0 <= host.min() <= size / 2)
+    gaps = np.diff(np.unique(host))
+    return size, float(np.median(gaps)) if len(gaps) else 0.0, bool(0 <= host.min() <= size / 2)
 
 
 def _peak_and_valleys(cloud: Cloud, rule: Rule, start: float) -> tuple[float, float, float]:

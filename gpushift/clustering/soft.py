@@ -1,19 +1,25 @@
 """Soft clustering by a random walk that the modes absorb (Chen, Genovese and Wasserman 2016)."""
 
 from dataclasses import dataclass
+from typing import Any
 
-from gpushift.backend.arrays import arange, cast, namespace
+from gpushift.backend.arrays import arange, cast, device, namespace, scatter
 from gpushift.backend.libraries import Array
 from gpushift.clustering.fit import Model
 from gpushift.clustering.groups import rows_of, totals, weights_or_ones
 from gpushift.clustering.modes import GAUSSIAN, flat_equivalent, nearest_of
 from gpushift.clustering.summary import gather
 from gpushift.density.kernels import KERNELS
+from gpushift.ops.cloud import make_cloud
 from gpushift.ops.cloud.portable import Cloud, distance_tiles, prepare_products, spans, tile_shape
 from gpushift.ops.neighbors import nearest
+from gpushift.ops.shift import window_sums
+from gpushift.ops.shift.portable import Rule
 
 _MOST_STATES = 1_000
 _MOST_MODES = 10_000
+_MOST_CARRIED = 32
+_LEAST_MASS = 1e-3  # In a window, below which the states beyond its reach may matter.
 # A mode that counted as one point would, among many, let every walk forget where it began.
 _MODE_SHARE = 0.05
 _LEAK = 1e-6  # The chance a step of going straight to the nearest mode, which frees walks that are cut off.
@@ -25,6 +31,7 @@ class Walk:
 
     states: Cloud  # Points that stand for the data, then the modes. Weights are logarithms.
     ends: Array  # (points, modes): the chance that a walk from each point ends at each mode.
+    carrier: Cloud | None  # The states with those chances as payload, where the modes are few.
 
     @classmethod
     def over(cls, model: Model) -> "Walk":
@@ -52,20 +59,36 @@ class Walk:
         count, steps = points.shape[0], (1 - _LEAK) * _step_chances(points, states)
         closest = nearest_of(points, modes, width, cloud.curvature)[0]
         leaks = _LEAK * cast(closest[:, None] == arange(modes.shape[0], modes), steps.dtype)
-        identity = xp.eye(count, dtype=steps.dtype, device=steps.device)
-        return cls(
-            states, xp.clip(xp.linalg.solve(identity - steps[:, :count], steps[:, count:] + leaks), 0.0, None)
+        ends = xp.clip(
+            xp.linalg.solve(_identity(points) - steps[:, :count], steps[:, count:] + leaks), 0.0, None
         )
+        if modes.shape[0] > _MOST_CARRIED:
+            return cls(states, ends, None)
+        payload = xp.concat([ends, _identity(modes)])
+        options: dict[str, Any] = {"curvature": cloud.curvature, "sharpness": sharpness, "payload": payload}
+        return cls(states, ends, make_cloud(places, xp.exp(logs - xp.max(logs)), scale=width, **options))
 
     def __call__(self, coordinates: Array) -> Array:
-        xp, count, parts = namespace(coordinates), self.ends.shape[0], []
-        for span in spans(
-            coordinates.shape[0], tile_shape(coordinates, self.states, whole_rows=True)[0] // 8 + 1
-        ):
+        xp = namespace(coordinates)
+        if self.carrier is None:
+            shares = self._from_every_state(coordinates)
+        else:
+            sums = window_sums(coordinates, self.carrier, Rule(GAUSSIAN, 1.0))
+            far = xp.nonzero(sums[:, -1] < _LEAST_MASS)[0]  # synchronize
+            shares = sums[:, coordinates.shape[1] : -1] * cast(sums[:, -1:] >= _LEAST_MASS, sums.dtype)
+            shares = scatter(shares, far, self._from_every_state(rows_of(coordinates, far)))
+        return shares / xp.sum(shares, axis=1, keepdims=True)
+
+    def _from_every_state(self, coordinates: Array) -> Array:
+        count, rows, parts = self.ends.shape[0], tile_shape(coordinates, self.states, whole_rows=True)[0], []
+        for span in spans(coordinates.shape[0], rows // 8 + 1):
             steps = _step_chances(coordinates[span, :], self.states)
             parts.append(steps[:, :count] @ self.ends + steps[:, count:])
-        shares = xp.concat(parts)
-        return shares / xp.sum(shares, axis=1, keepdims=True)
+        return namespace(coordinates).concat(parts)
+
+
+def _identity(rows: Array) -> Array:
+    return namespace(rows).eye(rows.shape[0], dtype=rows.dtype, device=device(rows))
 
 
 def _step_chances(queries: Array, states: Cloud) -> Array:
