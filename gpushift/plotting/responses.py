@@ -4,26 +4,32 @@ import numpy as np
 from matplotlib import colormaps
 from matplotlib.figure import Figure
 
-from gpushift.plotting.figures import new_figure
-
 ORIENTATIONS = ("vertical", "horizontal", "diagonal")
 
-_PANEL_PIXELS = 600
+_PANEL_INCHES, _DPI = 4.5, 100
+_LEFT, _RIGHT, _BELOW, _ABOVE, _BETWEEN = 0.8, 1.1, 0.6, 0.35, 0.15  # Margins in inches.
 
 
 def plot_responses(responses: np.ndarray, sizes: list[int]) -> Figure:
     """`responses` is (sizes, 3, H, W, bands). Bands are averaged, and missing pixels are grey."""
     height, width = responses.shape[2:4]
-    step = max(1, max(height, width) // _PANEL_PIXELS)
-    panel = 5 * np.clip([width / height, height / width], 0.3, 1)
-    figure = new_figure(3 * panel[0] + 1.8, len(sizes) * (panel[1] + 0.4) + 0.5)
-    grid = figure.subplots(len(sizes), 3, squeeze=False, sharex=True, sharey=True)
+    step = max(1, int(max(height, width) / (_PANEL_INCHES * _DPI)))
+    across, down = _PANEL_INCHES * np.clip([width / height, height / width], 0.4, 1)
+    # Placed by hand: a layout engine would draw everything twice, which takes longer than the ranklets.
+    inches = np.array([_LEFT + 3 * (across + _BETWEEN) + _RIGHT, _BELOW + len(sizes) * (down + _ABOVE)])
+    figure, scale = Figure(tuple(inches), _DPI), np.tile(inches, 2)
     colors = colormaps["RdBu_r"].with_extremes(bad="0.6")
-    for row, size, three in zip(grid, sizes, responses, strict=True):
-        for axes, name, response in zip(row, ORIENTATIONS, three, strict=True):
-            shown = response[::step, ::step].mean(axis=-1)
-            image = axes.imshow(shown, colors, vmin=-1, vmax=1, extent=(0, width, height, 0))
-            axes.set(title=f"{name}, size {size}", xlabel="x (pixels)", ylabel="y (pixels)")
-            axes.label_outer()
-    figure.colorbar(image, ax=grid, label="ranklet")
+    for row, column in np.ndindex(len(sizes), 3):
+        left, bottom = _LEFT + column * (across + _BETWEEN), inches[1] - (row + 1) * (down + _ABOVE)
+        axes = figure.add_axes(tuple((left, bottom, across, down) / scale))
+        shown = responses[row, column, ::step, ::step].mean(axis=-1)
+        image = axes.imshow(
+            shown, colors, vmin=-1, vmax=1, extent=(0, width, height, 0), interpolation="nearest"
+        )
+        axes.set_title(f"{ORIENTATIONS[column]}, size {sizes[row]}", y=1)
+        axes.locator_params(nbins=5, integer=True)
+        for axis, name, is_outer in (axes.xaxis, "x", row == len(sizes) - 1), (axes.yaxis, "y", column == 0):
+            axis.set(label_text=f"{name} (pixels)", visible=is_outer)
+    bar = figure.add_axes(tuple((inches[0] - _RIGHT, _BELOW, 0.2, inches[1] - _BELOW - _ABOVE) / scale))
+    figure.colorbar(image, bar, label="ranklet", ticks=[-1, 0, 1])
     return figure
