@@ -107,7 +107,8 @@ def _cost(traits, first, second, length, relief, step):  # type: ignore[no-untyp
     for column in range(_TEXTURE, traits.shape[1]):
         squares += (traits[first, column] - traits[second, column]) ** 2
     contrast = math.sqrt(squares) + 5
-    edge = (relief + 0.1) ** 3 * (step + 2)
+    # The floor fades out with the step, so that a cell's wall across a flat area costs next to nothing.
+    edge = (relief + 0.1) ** 3 * (step + min(2, 4 * step + 0.001))
     spread = (a * traits[first, _SPREAD] + b * traits[second, _SPREAD]) / (a + b) + 2
     enclosure = length / min(traits[first, _PERIMETER], traits[second, _PERIMETER])
     size = math.sqrt(math.sqrt(math.sqrt((a * b / (a + b)) ** 3)))  # Far quicker than the power.

@@ -9,7 +9,6 @@ import numpy as np
 from gpushift.backend.arrays import (
     cast,
     contiguous,
-    is_floating,
     moved_like,
     namespace,
     scatter,
@@ -22,10 +21,8 @@ from gpushift.backend.libraries import Array
 from gpushift.inputs.images import Layout
 from gpushift.inputs.values import as_whole, per_axis
 from gpushift.ops.region_sums import region_sums
-from gpushift.segmentation.display import stretched_planes
+from gpushift.segmentation.display import line_width, outlined, painted
 from gpushift.segmentation.planes import to_planes
-
-_PIXELS_A_LINE_WIDTH = 800  # Borders thicken with the image, to survive being shrunk to a screen.
 
 
 class Segmentation:
@@ -95,15 +92,9 @@ class Segmentation:
         array([ 2,  2, 90, 90])
         """
         image, rows = unwrapped(self._image), self._rows()
-        xp, stack = namespace(image), self._layout.stacked(image)
         sums = self._sums(rows)
-        means = xp.matrix_transpose(sums[1:, :] / sums[:1, :])
-        means = cast(means if is_floating(image) else xp.round(means), image.dtype)
-        if means.shape[0]:
-            painted = xp.take(cast(means, working_float(image)), xp.reshape(rows, (-1,)), axis=0)
-            inside = xp.reshape(rows >= 0, (*stack.shape[:-1], 1))
-            stack = xp.where(inside, xp.reshape(painted, tuple(stack.shape)), cast(stack, painted.dtype))
-        return moved_like(contiguous(self._layout.unstacked(xp.astype(stack, image.dtype))), self._image)
+        means = namespace(sums).matrix_transpose(sums[1:, :] / sums[:1, :])
+        return moved_like(painted(image, rows, means, self._layout), self._image)
 
     def overlay(self, color: Sequence[int] = (255, 255, 0)) -> Array:
         """The image as 8-bit RGB, channels last, with the borders between regions drawn on it.
@@ -126,19 +117,8 @@ class Segmentation:
         labels, layout = unwrapped(self.labels), self._layout
         xp = namespace(labels)
         image = xp.reshape(layout.stacked(unwrapped(self._image)), (*layout.pixel_shape, layout.channels))
-        present, border = labels >= 0, xp.zeros_like(labels, dtype=xp.bool)
-        width = 1 + min(layout.spatial_shape[-2:]) // _PIXELS_A_LINE_WIDTH
-        for later_axes in range(min(2, len(layout.spatial_axes))):
-            for step in (1, -1, 2, -2)[:width]:
-                sides = [
-                    (..., part, *[slice(None)] * later_axes)
-                    for part in (slice(-abs(step)), slice(abs(step), None))
-                ]
-                own, beside = sides if step > 0 else sides[::-1]
-                border[own] |= (labels[own] != labels[beside]) & present[beside]
-        border &= present
-        planes = zip(ink, stretched_planes(image, present), strict=True)
-        return moved_like(xp.stack([xp.where(border, *pair) for pair in planes], axis=-1), self._image)
+        drawn = outlined(image, labels, len(layout.spatial_axes), line_width(layout.spatial_shape), ink)
+        return moved_like(drawn, self._image)
 
     def _rows(self) -> Array:
         """Each pixel's row in the table, or -1, as (batch, pixels)."""
