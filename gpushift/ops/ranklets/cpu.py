@@ -1,4 +1,4 @@
-"""Ranklets on the CPU: cut the planes into tiles of integer keys, and give each to the faster method."""
+"""Ranklets on the CPU: cut the planes into tiles of integer keys, and give each to the fastest method."""
 
 from typing import Any
 
@@ -15,6 +15,7 @@ from gpushift.ops.ranklets.cpu_pairs import LANES, Pairs
 from gpushift.ops.ranklets.cpu_sweep import Sweep
 from gpushift.ops.ranklets.portable import void_windows
 
+# Each has its rough cost a pixel and the (rows, columns) of its best tile. An instance is one thread's.
 _METHODS: tuple[Any, ...] = (Pairs, Histograms, Sweep)
 
 

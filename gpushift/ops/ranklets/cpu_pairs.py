@@ -92,7 +92,7 @@ def _rank_tile(
                 at = field * stride + x
                 here, above = (at_middle, above_middle) if field == BESIDE else (at_top, above_top)
                 simd.store(ring, here + at, _at(ring, here + at) + _at(ring, above + at))
-                simd.store(ring, above_top + at, _zeros(ring))  # Free for the row after next.
+                simd.store(ring, above_top + at, _zeros(ring))  # This slot comes round again.
         if top >= 0 and targets[top] >= 0:
             write_row(ring, at_top, at_middle, half, stride, sums, out, targets[top] + left, width)
 
