@@ -7,6 +7,7 @@ import json
 import sys
 import warnings
 from pathlib import Path
+from statistics import geometric_mean
 
 import numpy as np
 from KDEpy.bw_selection import improved_sheather_jones
@@ -60,7 +61,7 @@ def main() -> None:
         print(f"| {title.replace('_', ' ')} |", " | ".join(cells), "|")
     ratios = {
         f"{name}, n = {count}": round(
-            stats.gmean([row[count][name] / row[count]["auto"] for row in table.values()]), 2
+            geometric_mean(row[count][name] / row[count]["auto"] for row in table.values()), 2
         )
         for count, name in columns
         if name != "auto"

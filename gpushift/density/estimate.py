@@ -15,7 +15,7 @@ from gpushift.density.grid import Grid, as_shape, choose_grid, grid_on
 from gpushift.density.kernels import as_kernel
 from gpushift.density.mixture import Mixture
 from gpushift.density.result import Density
-from gpushift.density.selectors import bandwidth_value, select
+from gpushift.density.selectors import bandwidth_value, check_scale, select
 from gpushift.density.source import Bins, Source, as_source
 from gpushift.inputs.values import as_array, as_choice, as_number
 
@@ -125,6 +125,7 @@ def estimate(
         widened = selection.value * (1 + sensitivity) ** selection.value.ndim
         bandwidth, bins = bandwidth_value(widened, kernel), selection.bins
     mixture = Mixture(source, domain, chosen_kernel, as_bandwidth(bandwidth, dimensions))
+    check_scale(mixture.bandwidth.scales, "the bandwidth")
     if method == "box":
         _check_boxes(mixture)
     if sensitivity:

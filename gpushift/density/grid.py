@@ -80,7 +80,7 @@ def choose_grid(mixture: Mixture, shape: tuple[int, ...] | None) -> Grid:
     is_bounded = bool(np.isfinite(domain.high - domain.low).all())
     low, high = (domain.low, domain.high) if is_bounded else _around(mixture.source.box, mixture)
     if shape is not None:
-        return Grid(low, high, shape)
+        return _with_spare_cells(Grid(low, high, shape), mixture)
     if dimensions > 3:
         return Grid(low, high, (max(int(_MOST_EXACT_NODES ** (1 / dimensions)), 8),) * dimensions)
 
@@ -97,7 +97,16 @@ def choose_grid(mixture: Mixture, shape: tuple[int, ...] | None) -> Grid:
     lengths = np.maximum(np.ceil((high - low) / widths * resolution) + 1, _LEAST_AUTOMATIC_LENGTH[dimensions])
     if lengths.prod() > 1.5 * _MOST_AUTOMATIC_NODES:  # Too coarse in any case, so it need not be huge.
         lengths = np.minimum(lengths, int(_COMFORTABLE_NODES ** (1 / dimensions)))
-    return Grid(low, high, tuple(map(int, lengths)))
+    return _with_spare_cells(Grid(low, high, tuple(map(int, lengths))), mixture)
+
+
+def _with_spare_cells(grid: Grid, mixture: Mixture) -> Grid:
+    """Where a step is longer than the kernel's tail, the outermost points need a whole cell beyond them."""
+    if (grid.step <= mixture.margins).all():
+        return grid
+    room = (grid.step > mixture.margins) * (grid.high - grid.low) / np.maximum(np.array(grid.shape) - 3, 1)
+    domain = mixture.domain
+    return Grid(grid.low - room * np.isinf(domain.low), grid.high + room * np.isinf(domain.high), grid.shape)
 
 
 def _around(box: Any, mixture: Mixture) -> Box:

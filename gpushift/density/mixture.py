@@ -85,6 +85,10 @@ class Mixture:
         factors = moved_like(self.factors, like)
         return shares * (factors / self.factor_range[0]) ** -self.dimensions, factors**-2
 
+    def centre(self, like: Array) -> Array:
+        """A place among the points that no stray can move, from which offsets lose no digits."""
+        return moved_like(self.source.survey.quantiles([0.5])[0], like)
+
     def whitened_copies(self, centre: Array) -> Iterator[Array]:
         """The points and then each of their images, about a centre and in units of the bandwidth."""
         points = moved_like(self.source.rows()[0], centre)
@@ -95,7 +99,7 @@ class Mixture:
 
     def log(self, queries: Array) -> Array:
         """The exact log density at queries of the widest float, which lie within the walls."""
-        xp, centre = namespace(queries), detached(moved_like(self.source.rows()[0][0, :], queries))
+        xp, centre = namespace(queries), self.centre(queries)
         white, terms = self.bandwidth.whiten(queries - centre), self.terms(queries)
         total: Array = None
         for points in self.whitened_copies(centre):
@@ -144,17 +148,17 @@ class Mixture:
         edges = np.linspace(-self.kernel.reach, self.kernel.reach, 16385)
         table = np.r_[0, self.kernel.profile(((edges[1:] + edges[:-1]) / 2) ** 2).cumsum()]
         table /= table[-1]
-        order, result = np.argsort(ends), np.empty(len(ends))
-        size = max(_CDF_PAIRS // len(x), 16)
-        for block in np.array_split(order, -(-len(order) // size)):
-            # Only the points near this run of queries need the table.
-            passed = x < ends[block[0]] - self.reach[0]
-            near = np.flatnonzero(~passed & (x <= ends[block[-1]] + self.reach[0]))
-            result[block] = shares @ passed
-            for some in np.array_split(near, 1 + len(near) * len(block) // _CDF_PAIRS):
-                result[block] += (
-                    np.interp((ends[block, None] - x[some]) / scales[some], edges, table) @ shares[some]
-                )
+        order = np.argsort(x)
+        x, shares, scales = x[order], shares[order], scales[order]
+        # Points before a query's window count in full, and only those within it need the table.
+        first, stop = np.searchsorted(x, ends - self.reach[0]), np.searchsorted(x, ends + self.reach[0])
+        result, pairs = np.r_[0, shares.cumsum()][first], np.r_[0, (stop - first).cumsum()]
+        for start in range(0, pairs[-1], _CDF_PAIRS):
+            pair = np.arange(start, min(start + _CDF_PAIRS, pairs[-1]))
+            query = np.searchsorted(pairs, pair, side="right") - 1
+            point = first[query] + pair - pairs[query]
+            masses = np.interp((ends[query] - x[point]) / scales[point], edges, table) * shares[point]
+            result += np.bincount(query, masses, len(ends))
         return result
 
     def marginal(self, axes: list[int]) -> "Mixture":

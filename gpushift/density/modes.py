@@ -8,7 +8,7 @@ import numpy as np
 
 from gpushift.backend.arrays import detached, moved_like, namespace, to_host
 from gpushift.backend.libraries import Array
-from gpushift.density.grid import Grid
+from gpushift.density.grid import COARSEST, Grid
 from gpushift.density.mixture import Mixture
 from gpushift.ops.kernel_sum.portable import squared_distances
 from gpushift.ops.shift.portable import Rule, iterate
@@ -17,6 +17,7 @@ LogDensity = Callable[[np.ndarray], np.ndarray]
 
 _RIPPLE = 1e-6  # Relative differences below this come from cutting the kernel's tails or from rounding.
 _PROBE = 1 / 16  # The finite differences' step, in widths of the kernel.
+_LEAST_RESOLUTION = 0.25
 _MOST_STEPS = 500
 _MOST_SEEDS = 512
 _TILE = 1024
@@ -28,8 +29,12 @@ def find_modes(
     """Modes of shape (k, d), highest first. Without `values`, the seeds are rows of the data."""
     if values is None:
         tops = _shifted(mixture)
+    elif grid.resolution(mixture) < COARSEST and mixture.source.count <= _MOST_SEEDS:
+        tops = _climbed(mixture.source.survey.rows, log, mixture)
+    elif grid.resolution(mixture) < _LEAST_RESOLUTION:  # Each cell holds many modes, so it stands for them.
+        return _grid_peaks(values, grid, mixture, min_height)
     else:
-        tops = _climbed(_grid_peaks(values, grid, mixture, min_height), log, mixture)
+        tops = _climbed(_grid_peaks(values, grid, mixture, min_height / 4), log, mixture)
     slack = 1e-9 * (grid.high - grid.low)
     tops = tops[((tops >= grid.low - slack) & (tops <= grid.high + slack)).all(axis=1)]
     heights = log(tops)
@@ -45,10 +50,11 @@ def _grid_peaks(values: np.ndarray, grid: Grid, mixture: Mixture, min_height: fl
     distinct = values[tuple(slice(-1 if border == "wrap" else None) for border in borders)]
     around = ndimage.maximum_filter(distinct, 3, mode=borders)
     # A plateau is one patch of nodes that are as high as their neighbours but for ripples.
-    is_level = (distinct >= around * (1 - _RIPPLE)) & (distinct > distinct.max() * min_height / 4)
+    is_level = (distinct >= around * (1 - _RIPPLE)) & (distinct > distinct.max() * min_height)
     patches = ndimage.label(is_level, np.ones((3,) * values.ndim))[0]
     nodes = np.nonzero(is_level & (distinct == around))
     first = np.unique(patches[nodes], return_index=True)[1]
+    first = first[np.argsort(-distinct[nodes][first], kind="stable")]
     return grid.low + np.stack(nodes, axis=1)[first] * grid.step
 
 
@@ -104,7 +110,7 @@ def _shifted(mixture: Mixture) -> np.ndarray:
     """Mean shift from rows spread through the data, with the slope of any kernel as its weight."""
     rows, kernel, bandwidth = mixture.source.survey.rows, mixture.kernel, mixture.bandwidth
     seeds = moved_like(rows[:: -(-len(rows) // _MOST_SEEDS)].copy(), mixture.source.points)
-    xp, centre = namespace(seeds), seeds[0, :]
+    xp, centre = namespace(seeds), mixture.centre(seeds)
     shares, sharpness = map(detached, mixture.terms(seeds))
     copies = [detached(copy) for copy in mixture.whitened_copies(centre)]
 

@@ -24,6 +24,7 @@ METHODS = ("auto", *RULES, "sj", "isj", "lscv", "plugin")
 _FIRST_LENGTH = {1: 256, 2: 48, 3: 10}
 _MOST_LENGTH = {1: 1 << 20, 2: 2048, 3: 160}
 _STEPS_WANTED = {1: 4.0, 2: 1.2, 3: 0.7}  # In a bandwidth, for the lattice to be fine enough.
+_MOST_DATA_DRIVEN_AXES = 32  # Beyond this, no sample is large enough to show fine detail.
 _OVERSMOOTHED = 1.08  # No density's best bandwidth is more than this times a normal's (Terrell 1990).
 
 
@@ -81,14 +82,16 @@ def select(source: Source, method: str, domain: Domain) -> Selection:
     as_choice(method, "a bandwidth's method", METHODS)
     low, high = source.box
     varying = np.flatnonzero(high - low > 16 * np.spacing(np.maximum(abs(low), abs(high)))).tolist()
-    if not varying:
+    if not varying or source.survey.size < 1.001:
         source.check()
+        raise ValueError("cannot choose a bandwidth: all the weight is at one point. Pass a bandwidth")
+    if source.is_raw and source.count <= 3 and source.dimensions > 10 * source.count:
         raise ValueError(
-            f"cannot choose a bandwidth: all the weight is at one point, {low.tolist()}. Pass a bandwidth"
+            f"cannot choose a bandwidth from {source.count} points in {source.dimensions} dimensions. "
+            "Each row is a point: transpose the array, or pass a bandwidth"
         )
-    if (
-        len(varying) < source.dimensions
-    ):  # A constant axis has no scale of its own, so it borrows the others'.
+    check_scale((high - low)[varying], "the data's range")
+    if len(varying) < source.dimensions:  # A constant axis has no scale, so it borrows the others'.
         found = select(source.along(varying), method, domain.along(varying)).value
         borrowed = np.exp(np.log(found if found.ndim == 1 else np.diag(found)).mean())
         value = np.full(len(low), borrowed) if found.ndim == 1 else np.eye(len(low)) * borrowed
@@ -98,6 +101,9 @@ def select(source: Source, method: str, domain: Domain) -> Selection:
         return Selection(apply_rule(method, source))
     if not (source.survey.deviation > 0).all():  # So few points differ that the survey missed them.
         return Selection(apply_rule("silverman", source))
+    if source.dimensions > _MOST_DATA_DRIVEN_AXES:
+        widths = source.survey.spread * normal_reference(source.survey.size, source.dimensions)
+        return Selection(np.diag(widths**2) if method == "plugin" else widths)
     if (ordinary := _without_atoms(source)) is not None:
         found = select(ordinary, method, domain).value
         size = source.survey.size * ordinary.survey.total / source.survey.weights.sum()
@@ -117,9 +123,15 @@ def select(source: Source, method: str, domain: Domain) -> Selection:
     )
 
 
+def check_scale(lengths: np.ndarray, name: str) -> None:
+    """Densities multiply lengths together, and the products must fit a float64."""
+    if not 1e-100 <= lengths.min() <= lengths.max() <= 1e100:
+        raise ValueError(f"{name} must be from 1e-100 to 1e100, not {lengths}: change the data's unit")
+
+
 def _floor(source: Source) -> np.ndarray:
     """The least bandwidth that hides the rounding of the data, unless that would hide the data too."""
-    return np.minimum(0.75 * source.survey.resolution, 0.8 * source.survey.deviation)
+    return np.minimum(0.75 * source.survey.resolution, 0.65 * source.survey.deviation)
 
 
 def _at_least(value: np.ndarray, floor: np.ndarray) -> np.ndarray:

@@ -20,14 +20,13 @@ from gpushift.backend.arrays import (
     moved_like,
     namespace,
     needs_gradient,
-    to_host,
     widest_float,
     working_float,
 )
 from gpushift.backend.libraries import Array
 from gpushift.density.domain import Domain
-from gpushift.density.survey import Survey, survey_of
-from gpushift.inputs.points import as_table, check_values
+from gpushift.density.survey import Survey, rows_at, survey_of
+from gpushift.inputs.points import as_table, check_values, weight_range
 from gpushift.ops import binning
 from gpushift.ops.binning.portable import Lattice, quadratic, spread
 
@@ -69,8 +68,8 @@ class Source:
 
     is_raw = True  # False where the rows are the nodes of a lattice that summarises the data.
 
-    def __init__(self, points: Array, weights: Array | None) -> None:
-        self.points, self.weights = points, weights
+    def __init__(self, points: Array, weights: Array | None, has_zeros: bool = True) -> None:
+        self.points, self.weights, self._has_zeros = points, weights, has_zeros and weights is not None
         self._moves: tuple[Callable[[Array], Array], ...] = ()
         self.count, self.dimensions = points.shape
         self._checked = False
@@ -154,20 +153,18 @@ class Source:
         """The sum of the weights, with its gradient."""
         if self.weights is None:
             return float(self.count)
+        if "survey" in vars(self) and not needs_gradient(self.weights):
+            return self.survey.total
         return self.fold(
             lambda _, weights: namespace(weights).sum(weights, dtype=widest_float(weights)), operator.add
         )
 
     @cached_property
     def survey(self) -> Survey:
-        def step(points: Array, weights: Array | None) -> Survey | None:
-            has_weight = weights is None or bool(namespace(weights).any(weights > 0))  # synchronize
-            return survey_of(points, weights) if has_weight else None
-
         def merged(one: Survey | None, other: Survey | None) -> Survey | None:
             return one.merged(other) if one and other else one or other
 
-        survey: Any = self.fold(step, merged)
+        survey: Any = self.fold(survey_of, merged)
         if not np.isfinite(survey.rows).all():
             self.check()
         return survey
@@ -181,16 +178,14 @@ class Source:
         """The least and greatest coordinates from `low` to `high`, among the points that have weight."""
 
         def step(points: Array, weights: Array | None) -> Box:
-            xp = namespace(points)
-            if weights is not None and float(xp.min(detached(weights))) == 0:  # synchronize
-                points = detached(points)[weights > 0]
+            if self._has_zeros and weights is not None:
+                points = rows_at(detached(points), namespace(points).nonzero(weights)[0])  # synchronize
             if not points.shape[0]:
                 return np.full(len(low), np.inf), np.full(len(low), -np.inf)
             least, most = binning.extent(points, low.tolist(), high.tolist())
             return np.array(least), np.array(most)
 
-        small = self.weights is not None
-        return self.fold(step, lambda a, b: (np.minimum(a[0], b[0]), np.maximum(a[1], b[1])), small)
+        return self.fold(step, lambda a, b: (np.minimum(a[0], b[0]), np.maximum(a[1], b[1])), self._has_zeros)
 
     def bins(self, lattice: Lattice, smoothly: bool = False) -> Bins:
         """The data on a lattice.
@@ -212,10 +207,10 @@ def as_source(points: Any, weights: Any, like: Array | None = None) -> Source:
     points, weights = as_table(points, weights)
     if needs_gradient(like) and not needs_gradient(points) and not needs_gradient(weights):
         points, weights = moved_like(points, like), None if weights is None else moved_like(weights, like)
-    if weights is not None:
-        weights = weights if is_floating(weights) else cast(weights, working_float(weights))
-        check_values(points[:0, :], weights)
-        most = float(to_host(namespace(weights).max(detached(weights))))  # synchronize
-        if not 1e-30 < most < 1e30:  # Likelihoods often are this extreme, and their products would not fit.
-            weights = cast(weights, widest_float(weights)) / most
-    return Source(points, weights)
+    if weights is None:
+        return Source(points, None)
+    weights = weights if is_floating(weights) else cast(weights, working_float(weights))
+    least, most = weight_range(weights)
+    if not 1e-30 < most < 1e30:  # Likelihoods often are this extreme, and their products would not fit.
+        weights = cast(weights, widest_float(weights)) / most
+    return Source(points, weights, has_zeros=least == 0)

@@ -15,7 +15,7 @@ from gpushift.density.grid import Grid, aligned_lattice, as_shape
 from gpushift.density.result import Density
 from gpushift.density.source import Bins, Source
 from gpushift.density.survey import Survey
-from gpushift.inputs.points import as_table, check_values
+from gpushift.inputs.points import as_table, weight_range
 from gpushift.ops.binning.portable import Lattice, covers
 
 _DEFAULT_LENGTH = {1: 4096, 2: 512, 3: 128}
@@ -78,8 +78,9 @@ class DensityAccumulator:
         ):  # synchronize
             self.count += table.shape[0]
             return self
-        check_values(table[:0, :], weights)
-        source = Source(table, weights).within(self._domain)[0]
+        source = Source(table, weights, weights is not None and weight_range(weights)[0] == 0).within(
+            self._domain
+        )[0]
         bins, part = source.bins(self._lattice), copy.copy(self)
         part.count, part._counts, part._survey = table.shape[0], bins.counts, source.survey
         part._strays = zeros((0, dimensions + 1), bins.counts.dtype, bins.counts)

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from functools import cache, cached_property
+from functools import cache, cached_property, lru_cache
 
 import numpy as np
 
@@ -11,7 +11,7 @@ from gpushift.backend.arrays import cast, detached, moved_like, namespace, to_ho
 from gpushift.backend.libraries import Array
 
 _ROWS = 4096
-_SCANNED_ROWS = 1 << 17
+_SCANNED_ROWS = 1 << 15
 # A value is a stray if it lies this many widths beyond the interval that leaves out this share at each end.
 _FENCES = ((0.005, 3.0), (0.02, 10.0), (0.1, 50.0))
 IQR_OF_NORMAL = 1.349
@@ -126,6 +126,8 @@ class Survey:
             return 0.0
         rows = self.rows[np.lexsort(self.rows.T)]
         counts = np.diff(np.flatnonzero(np.r_[True, (rows[1:] != rows[:-1]).any(axis=1), True]))
+        if len(counts) < 8:  # These are categories, not repeats.
+            return 0.0
         return float(np.sum(counts * (counts - 1)) / len(rows) / (len(rows) - 1))
 
 
@@ -148,46 +150,54 @@ def weighted_quantile(values: Array, running: Array, share: float, size: Array) 
     return values[..., 0] + xp.sum((1 - covered[..., :-1]) * (values[..., 1:] - values[..., :-1]), axis=-1)
 
 
-def survey_of(points: Array, weights: Array | None) -> Survey:
-    """The survey of one chunk, which must have some weight. The same chunk gives the same survey."""
+def rows_at(array: Array, index: Array) -> Array:
+    """`take` along the first axis. NumPy's would first copy the whole of a strided array."""
+    if type(array) is np.ndarray and not array.flags.c_contiguous:
+        return array[index]
+    return namespace(array).take(array, moved_like(index, array), axis=0)
+
+
+def survey_of(points: Array, weights: Array | None) -> Survey | None:
+    """The survey of one chunk, or None if it has no weight. The same chunk gives the same survey."""
     xp, count = namespace(points), points.shape[0]
-    picks = (
-        np.arange(count) if count <= 2 * _ROWS else _without_repeats((_fractions() * count).astype(np.int64))
-    )
+    picks = np.arange(count) if count <= 2 * _ROWS else _scattered(count)
 
     def taken(array: Array, index: np.ndarray) -> np.ndarray:
-        array, where = detached(array), moved_like(index, array)
-        # NumPy's `take` would first copy all of a strided array.
-        picked = (
-            array[where] if array.ndim == 1 or type(array) is np.ndarray else xp.take(array, where, axis=0)
-        )
-        return to_host(picked).astype(np.float64, copy=False)  # synchronize
+        return to_host(rows_at(detached(array), index)).astype(np.float64, copy=False)  # synchronize
 
     if weights is None:
         return Survey(taken(points, picks), np.full(len(picks), count / len(picks)), count, math.sqrt(count))
-    most, total, squares = float(xp.max(detached(weights))), 0.0, 0.0  # synchronize
-    parts = [slice(start, min(start + _SCANNED_ROWS, count)) for start in range(0, count, _SCANNED_ROWS)]
+    weights = detached(weights)
+    if not (most := float(xp.max(weights))):  # synchronize
+        return None
+    size = _SCANNED_ROWS if xp is np else 64 * _SCANNED_ROWS  # A cacheful, or enough to busy a GPU.
+    parts = [slice(start, min(start + size, count)) for start in range(0, count, size)]
+    unit, total, squares = 1.0 if 1e-12 < most < 1e12 else most, 0.0, 0.0
     for part in parts:
-        scaled = cast(detached(weights[part]), widest_float(weights)) / most
-        total, squares = total + xp.sum(scaled), squares + xp.sum(scaled * scaled)
-    total, norm = float(total) * most, math.sqrt(float(squares)) * most  # synchronize
+        some = cast(weights[part], widest_float(weights))
+        some = some if unit == 1 else some / unit
+        total, squares = total + xp.sum(some), squares + xp.sum(some * some)
+    total, norm = float(total) * unit, math.sqrt(float(squares)) * unit  # synchronize
     found = taken(weights, picks) * (count / len(picks))
     is_fair = abs(found.sum() / total - 1) < 0.1 and most < total / 1000 and found.max() < total / 50
     if len(picks) < count and not is_fair:  # A few rows hold much of the weight, and must not be missed.
         picks, found = picks[:0], found[:0]
         for part in parts:
-            more = to_host(detached(weights[part])).astype(np.float64)  # synchronize
+            more = to_host(weights[part]).astype(np.float64)  # synchronize
             picks, found = _thinned(np.r_[picks, np.arange(part.start, part.stop)], np.r_[found, more])
     return Survey(taken(points, picks[found > 0]), found[found > 0], total, norm)
+
+
+@lru_cache(8)
+def _scattered(count: int) -> np.ndarray:
+    """Row numbers at random, in order and without repeats."""
+    rows = (_fractions() * count).astype(np.int64)
+    return rows[np.diff(rows, prepend=-1) > 0]
 
 
 @cache
 def _fractions() -> np.ndarray:
     return np.sort(np.random.default_rng(0).random(_ROWS))
-
-
-def _without_repeats(ordered: np.ndarray) -> np.ndarray:
-    return ordered[np.diff(ordered, prepend=-1) > 0]
 
 
 def _thinned(items: np.ndarray, weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

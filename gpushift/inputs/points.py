@@ -92,15 +92,23 @@ def check_values(points: Array, weights: Array | None = None, name: str = "point
         if suspect and (row := _first(~xp.all(xp.isfinite(points), axis=1))) is not None:
             values = np.array2string(to_host(points[row, :]), separator=", ", threshold=8)
             raise ValueError(f"{name} must be finite, but row {row} is {values}: drop or fill such rows")
-    if weights is None or not weights.shape[0]:
-        return
-    weights = detached(weights if is_floating(weights) else cast(weights, working_float(weights)))
+    if weights is not None and weights.shape[0]:
+        weight_range(weights)
+
+
+def weight_range(weights: Array) -> tuple[float, float]:
+    """The least and the greatest of usable weights. Raises for the first row that is not usable."""
+    xp, weights = (
+        namespace(weights),
+        detached(weights if is_floating(weights) else cast(weights, working_float(weights))),
+    )
     least, most = float(xp.min(weights)), float(xp.max(weights))  # synchronize
     if not 0 <= least <= most < math.inf:
         row = _first(~xp.isfinite(weights) | (weights < 0))
         raise ValueError(f"weights must be finite and not negative, but row {row} has {float(weights[row])}")
     if most == 0:
         raise ValueError("weights are all zero, from row 0 on: at least one point must count")
+    return least, most
 
 
 def _first(flags: Array) -> int | None:

@@ -50,7 +50,7 @@ def draw(given: Any, picture: Picture, names: list[str], *, with_key: bool = Tru
     ax.set_xlabel(names[0], parse_math=False)
     ax.set_ylabel([*names, "density"][1], parse_math=False)
     ax.ticklabel_format(axis="both" if picture.values.ndim == 2 else "x", useOffset=False, scilimits=(-5, 11))
-    ax.locator_params(axis="x", nbins=5 if with_key else 2)
+    ax.locator_params(axis="x", nbins=5)
     if with_key:
         ax.legend(loc="lower left", bbox_to_anchor=(0, 1), ncols=4, frameon=False, fontsize="small")
     return ax
@@ -97,6 +97,7 @@ def draw_pairs(given: Any, picture_of: Callable[[list[int]], Picture], names: li
             continue
         axes = [row] if row == column else [column, row]
         draw(ax, picture_of(axes), [names[axis] for axis in axes], with_key=False)
+        ax.tick_params(axis="x", labelrotation=45)
         ax.xaxis.label.set_visible(row == count - 1)
     figure.legend(*panels[1, 0].get_legend_handles_labels(), loc="upper right", frameon=False)
     return panels

@@ -1,3 +1,4 @@
+import runpy
 import tracemalloc
 
 import numpy as np
@@ -114,6 +115,24 @@ def test_strays_do_not_stretch_the_map(rng):
     assert density([0, 0]) == pytest.approx(10 / 200_000 / (2 * np.pi * np.prod(density.bandwidth)))
     some = points[10:30]
     assert_near_peak(density(some), oracle.exact(some, points, density.bandwidth), 1e-3)
+
+
+def test_a_huge_first_row_costs_no_digits(rng):
+    points = np.r_[-3.4e38, rng.normal(size=50)]
+    np.testing.assert_allclose(gs.kde(points, 0.3)([0, 1]), oracle.exact([0, 1], points, 0.3))
+
+
+def test_transposed_and_absurdly_scaled_data_is_named():
+    with pytest.raises(ValueError, match="transpose"):
+        gs.kde(FAITHFUL.T)
+    with pytest.raises(ValueError, match="unit"):
+        gs.kde(FAITHFUL * 1e200)
+
+
+def test_extended_boxes_track_the_exact_error_while_equal_boxes_jump():
+    errors = runpy.run_path(str(oracle.DATA.parents[2] / "examples/density_boxes.py"))["errors"]()
+    np.testing.assert_allclose(errors["extended boxes"], errors["exact"], rtol=0.1)
+    assert np.diff(errors["equal boxes"]).max() > 10 * abs(np.diff(errors["extended boxes"])).max()
 
 
 def test_a_stray_among_few_and_a_heavy_point_among_many(rng):

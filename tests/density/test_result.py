@@ -62,6 +62,16 @@ def test_a_tilted_ridge_and_a_plateau_have_one_mode(rng):
     assert gs.kde(np.linspace(0, 10, 5000), 0.2).modes().shape == (1, 1)
 
 
+def test_modes_and_mass_on_a_grid_that_is_too_coarse(rng):
+    with pytest.warns(UserWarning, match="too coarse"):
+        few = gs.kde([0, 0.001, 0.001, 7], 1e-4, shape=20)
+    np.testing.assert_allclose(np.sort(few.modes(), axis=0), [[0], [0.001], [7]], atol=1e-6)
+    with pytest.warns(UserWarning, match="too coarse"):
+        many = gs.kde(rng.normal(size=50_000), 1e-6, shape=20)
+    assert abs(many.modes()[0, 0]) < np.diff(many.axes[0])[0]
+    assert few.mass_outside + many.mass_outside < 1e-9
+
+
 def test_modes_on_walls_and_across_the_seam(rng):
     angles = np.degrees(rng.vonmises(0, 8, 3000))
     (mode,) = gs.kde(np.r_[angles, -angles], 15, bounds=(0, 360), boundary="periodic").modes()

@@ -127,6 +127,11 @@ def test_awkward_data_gives_no_comb(rng, name, method):
     assert len(density.modes(min_height=0.2)) <= 3
 
 
+def test_two_categories_and_an_atom_stay_apart_from_the_rest(rng):
+    assert gs.kde(rng.random(5000) < 0.3).modes().round(1).tolist() == [[0], [1]]
+    assert gs.select_bandwidth(np.r_[np.zeros(7000), rng.normal(5, 1, 3000)]) == pytest.approx(0.21, rel=0.15)
+
+
 @pytest.mark.parametrize("method", METHODS)
 @pytest.mark.parametrize(
     "points", [[0, 1], [1, 1, 1, 1, 2], [[0, 0], [1, 5]], [[0, 0, 1], [1, 5, 2], [3, 1, 0]]]
