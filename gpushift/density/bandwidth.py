@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from gpushift.backend.arrays import cast, moved_like, namespace, needs_gradient, to_host
+from gpushift.backend.arrays import cast, moved_like, namespace, needs_gradient, to_host, widest_float
 from gpushift.backend.libraries import Array, is_tensor
 from gpushift.inputs.values import as_array
 
@@ -96,7 +96,7 @@ def as_bandwidth(value: Any, dimensions: int) -> Bandwidth:
     if not np.isfinite(host).all() or (np.diag(host) if host.ndim == 2 else host).min() <= 0:
         raise ValueError(f"bandwidth must be finite and above 0, not {host.tolist()}")
     tracked = needs_gradient(given)
-    xp, source = (namespace(given), given) if tracked else (np, host)
+    xp, source = (namespace(given), cast(given, widest_float(given))) if tracked else (np, host)
     if host.ndim < 2:
         return Bandwidth(host if host.ndim else float(host), xp.broadcast_to(source, (dimensions,)))
     scales = np.sqrt(np.diag(host))

@@ -223,9 +223,7 @@ def _together(
         bandwidth = _by_rule(bandwidth, ordered, masses, running)
     widths = to_host(bandwidth)  # synchronize
     if not is_bounded:
-        least, most = _without_strays(ordered, running)
-        low = np.where(np.isfinite(low), low, np.minimum(least, high) - 4 * widths)
-        high = np.where(np.isfinite(high), high, np.maximum(most, low) + 4 * widths)
+        low, high = domain.fitted(*_without_strays(ordered, running), 4 * widths)
     shape = shape or _lengths(high - low, widths / RESOLVED)
     check_size((count, *shape))
     steps = (high - low) / (np.array(shape) - 1)

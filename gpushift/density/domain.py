@@ -42,6 +42,11 @@ class Domain:
         low, high = np.array([self.walls(axis) for axis in range(len(self.low))]).T
         return replace(self, low=low, high=high)
 
+    def fitted(self, least: np.ndarray, most: np.ndarray, room: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The bounds, with each open end put some room beyond the data's."""
+        low, high = np.minimum(least, self.high) - room, np.maximum(most, self.low) + room
+        return finite_or(self.low, low), finite_or(self.high, high)
+
     def along(self, axes: list[int]) -> "Domain":
         return Domain(self.low[axes], self.high[axes], tuple(self.boundaries[axis] for axis in axes))
 
@@ -77,6 +82,10 @@ class Domain:
                 [(-1.0, low + high + k * span) if mirrored and k % 2 else (1.0, k * span) for k in turns]
             )
         return found
+
+
+def finite_or(ends: np.ndarray, others: np.ndarray) -> np.ndarray:
+    return np.where(np.isfinite(ends), ends, others)
 
 
 def as_domain(bounds: Any, boundary: Any, dimensions: int) -> Domain:

@@ -124,7 +124,8 @@ def estimate(
         # Selectors assume a fixed bandwidth. An adaptive one has less bias, and does best when wider.
         widened = selection.value * (1 + sensitivity) ** selection.value.ndim
         bandwidth, bins = bandwidth_value(widened, kernel), selection.bins
-    mixture = Mixture(source, domain, chosen_kernel, as_bandwidth(bandwidth, dimensions))
+    mixture_type = source.mixture_type or Mixture
+    mixture = mixture_type(source, domain, chosen_kernel, as_bandwidth(bandwidth, dimensions))
     check_scale(mixture.bandwidth.scales, "the bandwidth")
     if method == "box":
         _check_boxes(mixture)

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from gpushift.density.domain import Domain
+from gpushift.density.domain import Domain, finite_or
 from gpushift.density.mixture import Mixture
 from gpushift.density.source import Box
 from gpushift.inputs.values import as_whole, per_axis
@@ -109,11 +109,8 @@ def _with_spare_cells(grid: Grid, mixture: Mixture) -> Grid:
     return Grid(grid.low - room * np.isinf(domain.low), grid.high + room * np.isinf(domain.high), grid.shape)
 
 
-def _around(box: Any, mixture: Mixture) -> Box:
-    """The box with room for the kernel's tails, at the ends that the user left open."""
-    domain, room = mixture.domain, mixture.margins
-    low = np.where(np.isfinite(domain.low), domain.low, np.minimum(box[0], domain.high) - room)
-    high = np.where(np.isfinite(domain.high), domain.high, np.maximum(box[1], domain.low) + room)
+def _around(box: Box, mixture: Mixture) -> Box:
+    low, high = mixture.domain.fitted(*box, mixture.margins)
     if not (high > low).all() or not np.isfinite(high - low).all():
         raise ValueError(
             f"a bandwidth of {mixture.bandwidth.value} is lost in the rounding of values near {low}"
@@ -151,10 +148,8 @@ def lattice_for(grid: Grid, mixture: Mixture, refine: bool) -> Lattice:
     span, is_closed = grid.high - grid.low, np.isfinite(walls.high - walls.low)
     step = np.where(is_closed, span / np.maximum(np.ceil(span / step - 1e-6), 2 * MARGIN), step)
 
-    low, high = (
-        np.maximum(grid.low - mixture.reach, walls.low),
-        np.minimum(grid.high + mixture.reach, walls.high),
-    )
+    low = np.maximum(grid.low - mixture.reach, walls.low)
+    high = np.minimum(grid.high + mixture.reach, walls.high)
     padding = np.prod((high - low) / step) - np.prod(span / step)
     if padding > 1000 + source.count * source.dimensions / 8:  # Then a pass over the points costs less.
         least, most = source.extent(low, high)
@@ -180,9 +175,7 @@ def _subdivision(grid: Grid, mixture: Mixture, wanted: float) -> np.ndarray:
 def aligned_lattice(box: Box, step: np.ndarray, domain: Domain, anchor: np.ndarray) -> Lattice:
     """A lattice around the box, with a node on each wall, or else on `anchor`."""
     walls = domain.walls_only
-    anchor = np.where(
-        np.isfinite(walls.low), walls.low, np.where(np.isfinite(walls.high), walls.high, anchor)
-    )
+    anchor = finite_or(walls.low, finite_or(walls.high, anchor))
     first, last = np.floor((box[0] - anchor) / step) - MARGIN, np.ceil((box[1] - anchor) / step) + MARGIN
     shape = tuple(int(length) for length in last - first + 1)
     check_size(shape, "with room for the kernel, a grid", 4 * MOST_NODES)

@@ -16,7 +16,7 @@ from gpushift.ops.shift.portable import Rule, iterate
 LogDensity = Callable[[np.ndarray], np.ndarray]
 
 _RIPPLE = 1e-6  # Relative differences below this come from cutting the kernel's tails or from rounding.
-_PROBE = 1 / 16  # The finite differences' step, in widths of the kernel.
+PROBE = 1 / 16  # The finite differences' step, in widths of the kernel.
 _LEAST_RESOLUTION = 0.25
 _MOST_STEPS = 500
 _MOST_SEEDS = 512
@@ -35,8 +35,8 @@ def find_modes(
         return _grid_peaks(values, grid, mixture, min_height)
     else:
         tops = _climbed(_grid_peaks(values, grid, mixture, min_height / 4), log, mixture)
-    slack = 1e-9 * (grid.high - grid.low)
-    tops = tops[((tops >= grid.low - slack) & (tops <= grid.high + slack)).all(axis=1)]
+    if not len(tops):
+        return tops
     heights = log(tops)
     order = np.argsort(-heights, kind="stable")
     order = order[heights[order] >= heights.max(initial=-np.inf) + np.log(min_height)]
@@ -80,7 +80,7 @@ def step_uphill(stencil: np.ndarray, heights: np.ndarray) -> np.ndarray:
 def _climbed(points: np.ndarray, log: LogDensity, mixture: Mixture) -> np.ndarray:
     """Newton's method on the log density, with steps that are kept only if they go uphill."""
     dimensions, widths, domain = mixture.dimensions, mixture.widths, mixture.domain
-    stencil, fractions = neighbourhood(dimensions) * _PROBE, 0.5 ** np.arange(5)
+    stencil, fractions = neighbourhood(dimensions) * PROBE, 0.5 ** np.arange(5)
 
     def heights_near(centres: np.ndarray, offsets: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         near = domain.folded((centres[:, None] + offsets * widths).reshape(-1, dimensions))

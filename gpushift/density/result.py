@@ -21,7 +21,7 @@ from gpushift.backend.arrays import (
 from gpushift.backend.libraries import Array
 from gpushift.density.grid import COARSE_ADVICE, COARSEST, RESOLVED, TOO_COARSE, Grid, check_size, choose_grid
 from gpushift.density.mixture import Mixture
-from gpushift.density.modes import find_modes
+from gpushift.density.modes import PROBE, find_modes
 from gpushift.density.smoothing import binned_density, smooth
 from gpushift.density.source import Bins
 from gpushift.inputs.points import as_points
@@ -236,12 +236,23 @@ class Density:
         They are located more finely than the grid. Those below `min_height` times the highest are left out.
         """
         min_height = max(as_number(min_height, "min_height", 0, 1), 1e-7)
+        grid, walls = self._grid, self._mixture.domain.walls_only
 
         def log(points: np.ndarray) -> np.ndarray:
-            return to_host(self._log(moved_like(points, self._points))).astype(np.float64)  # synchronize
+            queries = moved_like(points, self._points)
+            if not self._interpolates:
+                return to_host(self._log(queries)).astype(np.float64)  # synchronize
+            # Exact sums would read all the data at every step, and the grid is enough to find a top.
+            on_grid = ((points >= grid.low) & (points <= grid.high)).all(axis=1)
+            return np.where(on_grid, to_host(self._interpolated(queries)[0]), -np.inf)  # synchronize
 
         values = to_host(self._values) if self.ndim <= 3 else None  # synchronize
-        return self._given_back(find_modes(self._mixture, self._grid, values, log, min_height), narrow=False)
+        modes = find_modes(self._mixture, grid, values, log, min_height)
+        # A climb that ends beyond an open edge, or that the edge stopped, has found no mode of this grid.
+        edge = PROBE * self._mixture.widths * self._interpolates - 1e-9 * (grid.high - grid.low)
+        above = (modes >= grid.low + edge) | np.isfinite(walls.low)
+        below = (modes <= grid.high - edge) | np.isfinite(walls.high)
+        return self._given_back(modes[(above & below).all(axis=1)], narrow=False)
 
     def levels(self, probabilities: Any) -> Array:
         """For each probability, the density above which that share of the mass lies.
@@ -279,7 +290,7 @@ class Density:
         if not kept or len(set(kept)) < len(kept):
             raise ValueError(f"axes must name at least one axis, and none twice, not {axes!r}")
         mixture = self._mixture.marginal(kept)
-        mixture.source.rows()  # Fails if the points were overwritten.
+        mixture.source.check_unchanged()
         grid = self._grid.along(kept) if self.ndim <= 3 else choose_grid(mixture, None)
         method = "auto" if self.method != "box" else "box"
         return Density(mixture, grid, method, self._like, flat=len(kept) == 1)

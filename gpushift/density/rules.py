@@ -73,9 +73,8 @@ def _quartiles(source: Source, axis: int) -> list[float]:
 
     def histogram(points: Array, weights: Array | None) -> np.ndarray:
         values, masses = _column(points, weights, axis)
-        return to_host(
-            scatter(zeros((_CELLS,), values.dtype, values), cells_of(values), masses)
-        )  # synchronize
+        counts = scatter(zeros((_CELLS,), values.dtype, values), cells_of(values), masses)
+        return to_host(counts)  # synchronize
 
     running = np.r_[0, source.fold(histogram, operator.add, small=True).cumsum()] / survey.total
     wanted, firsts = np.zeros((2, _CELLS), bool), []

@@ -10,7 +10,7 @@ from gpushift.backend.dispatch import accepts_dask
 from gpushift.backend.libraries import Array
 from gpushift.density import criteria
 from gpushift.density.criteria import Search, normal_reference
-from gpushift.density.domain import Domain
+from gpushift.density.domain import Domain, finite_or
 from gpushift.density.grid import aligned_lattice
 from gpushift.density.kernels import as_kernel
 from gpushift.density.rules import RULES, apply_rule
@@ -65,11 +65,7 @@ def select_bandwidth(
     """
     source = as_source(points, weights)
     value = bandwidth_value(select(source, method, Domain.open(source.dimensions)).value, kernel)
-    return (
-        value
-        if isinstance(value, float)
-        else moved_like(value, points if hasattr(points, "device") else value)
-    )
+    return value if isinstance(value, float) or not hasattr(points, "device") else moved_like(value, points)
 
 
 def bandwidth_value(selected: np.ndarray, kernel: str) -> float | np.ndarray:
@@ -112,15 +108,13 @@ def select(source: Source, method: str, domain: Domain) -> Selection:
     if method == "plugin":
         return Selection(_at_least(_plugin(source), _floor(source)))
     if source.dimensions > (1 if method == "sj" else 3):
-        growth = normal_reference(source.survey.size, source.dimensions) / normal_reference(
-            source.survey.size, 1
-        )
+        size = source.survey.size
+        growth = normal_reference(size, source.dimensions) / normal_reference(size, 1)
         return Selection(_by_marginals(source, method, domain) * growth)
     # On a line the best bandwidth is 0, so there each axis gets at least what it would alone.
     is_thin = source.dimensions > 1 and np.linalg.eigvalsh(_correlation(source))[0] < 0.01
-    return _on_lattices(
-        source, method, domain, _by_marginals(source, method, domain) if is_thin else _floor(source)
-    )
+    floor = _by_marginals(source, method, domain) if is_thin else _floor(source)
+    return _on_lattices(source, method, domain, floor)
 
 
 def check_scale(lengths: np.ndarray, name: str) -> None:
@@ -178,10 +172,7 @@ def _room(source: Source) -> np.ndarray:
 
 def _binned(source: Source, box: Box, lengths: np.ndarray, domain: Domain) -> Bins:
     walls = domain.walls_only
-    box = (
-        np.where(np.isfinite(walls.low), walls.low, box[0]),
-        np.where(np.isfinite(walls.high), walls.high, box[1]),
-    )
+    box = finite_or(walls.low, box[0]), finite_or(walls.high, box[1])
     return source.bins(aligned_lattice(box, (box[1] - box[0]) / lengths, domain, box[0]))
 
 
@@ -208,9 +199,7 @@ def _on_lattices(source: Source, method: str, domain: Domain, floor: np.ndarray)
             return Selection(found, bins if box is source.box else None)
         low, high = survey.quantiles([0.005, 0.995])
         has_tails = is_coarse & (high > low) & (high - low < (box[1] - box[0]) / 2)
-        spare = (_MOST_LENGTH[dimensions] ** dimensions / np.prod(lengths, dtype=float)) ** (
-            1 / is_coarse.sum()
-        )
+        spare = np.prod(_MOST_LENGTH[dimensions] / lengths) ** (1 / is_coarse.sum())
         if not has_tails.any() and spare < 1.2:
             return Selection(np.maximum(found, 1.5 * steps))  # No grid could show more.
         box = np.where(has_tails, low, box[0]), np.where(has_tails, high, box[1])

@@ -77,9 +77,8 @@ def smooth(bins: Bins, mixture: Mixture, grid: Grid, method: str, total: Array) 
         bandwidth = bandwidth.narrowed(
             np.minimum(bins.variance, mixture.widths**2 / (2 * mixture.dimensions))
         )
-    scale = (
-        1 / math.prod(bins.lattice.step) / (total if needs_gradient(total) else float(total))
-    )  # synchronize
+    total = total if needs_gradient(total) else float(total)  # synchronize
+    scale = 1 / math.prod(bins.lattice.step) / total
     if method == "box":
         values = _by_boxes(bins, mixture, bandwidth, targets) * scale
     elif mixture.kernel.is_gaussian and bandwidth.is_diagonal:
@@ -169,9 +168,7 @@ def _by_fft(bins: Bins, mixture: Mixture, bandwidth: Bandwidth, targets: list[_T
         for radius, step in zip(radii, steps, strict=True)
     ]
     squared = xp.sum(bandwidth.whiten(xp.stack(xp.meshgrid(*axes, indexing="ij"), axis=-1)) ** 2, axis=-1)
-    if (
-        mixture.kernel.name == "uniform"
-    ):  # Each node counts for the share of its cell that is inside the edge.
+    if mixture.kernel.name == "uniform":  # A node counts for the share of its cell inside the edge.
         cell = float(np.mean(steps / bandwidth.widths))
         taps = xp.clip((1 - xp.sqrt(squared + 1e-30)) / min(cell, 1.0) + 0.5, 0.0, 1.0)
     else:

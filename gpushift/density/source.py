@@ -67,6 +67,7 @@ class Source:
     """Points of shape (n, d) with their weights, which are checked. The points are checked when needed."""
 
     is_raw = True  # False where the rows are the nodes of a lattice that summarises the data.
+    mixture_type: Any = None  # A kind of `Mixture`, for data whose rows cannot be had all at once.
 
     def __init__(self, points: Array, weights: Array | None, has_zeros: bool = True) -> None:
         self.points, self.weights, self._has_zeros = points, weights, has_zeros and weights is not None
@@ -90,10 +91,8 @@ class Source:
     def rows(self) -> Chunk:
         """All the points and weights in the widest float, for exact sums."""
         self.check()
-        xp, wide = namespace(self.points), widest_float(self.points)
-        if not all(bool(xp.all(view == then)) for view, then in self._witnesses):  # synchronize
-            raise RuntimeError("the points or weights were overwritten after kde was called: pass it a copy")
-        points, weights = self._chunk(slice(None))
+        self.check_unchanged()
+        (points, weights), wide = self._chunk(slice(None)), widest_float(self.points)
         return cast(points, wide), None if weights is None else cast(weights, wide)
 
     def mapped(self, move: Callable[[Array], Array], dimensions: int) -> "Source":
@@ -119,11 +118,7 @@ class Source:
             return self, domain
         far = Domain.open(self.dimensions)
         least, most = self.extent(far.low, far.high)
-        unbounded = (
-            np.array([bool(name) for name in domain.boundaries])
-            & np.isinf(domain.low)
-            & np.isinf(domain.high)
-        )
+        unbounded = np.isinf(domain.low) & np.isinf(domain.high) & list(map(bool, domain.boundaries))
         if unbounded.any():  # An end held by a stray stays open.
             low = np.where(unbounded & (least == self.box[0]) & (least < most), least, domain.low)
             high = np.where(unbounded & (most == self.box[1]) & (least < most), most, domain.high)
@@ -137,6 +132,10 @@ class Source:
         if not self._checked:
             check_values(self.points)
             self._checked = True
+
+    def check_unchanged(self) -> None:
+        if not all(namespace(view).all(view == then) for view, then in self._witnesses):  # synchronize
+            raise RuntimeError("the points or weights were overwritten after kde was called: pass it a copy")
 
     def keep(self) -> None:
         """Prepare to outlive the call: copy small data, and note enough of large data to see it change."""

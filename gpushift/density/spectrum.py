@@ -73,12 +73,8 @@ def spectrum_of(bins: Bins, domain: Domain, survey: Survey, room: np.ndarray) ->
         mirrors += reflects
         lengths.append(2 * half if reflects else half)
         counts = window(counts, bins.lattice, domain, axis, walls[0] - half, walls[0] - half + lengths[-1])
-    shares = np.multiply(
-        to_host(counts),
-        1 / survey.total,
-        dtype=np.float64 if dimensions == 1 else np.float32,
-        casting="same_kind",
-    )  # synchronize
+    shares = np.empty(counts.shape, np.float64 if dimensions == 1 else np.float32)
+    np.multiply(to_host(counts), 1 / survey.total, out=shares)  # synchronize
     waves = fft.rfftn(shares, lengths, workers=worker_limit() if shares.size > 1 << 19 else 1)
     power = np.square(waves.real)
     power += np.square(waves.imag)

@@ -73,9 +73,8 @@ class DensityAccumulator:
         if np.ma.isMA(points) and np.ma.getmaskarray(points).all():
             return self
         table, weights = as_table(points, weights, dimensions=dimensions)
-        if not table.shape[0] or (
-            weights is not None and not namespace(weights).any(weights != 0)
-        ):  # synchronize
+        is_weightless = weights is not None and not namespace(weights).any(weights != 0)  # synchronize
+        if is_weightless or not table.shape[0]:
             self.count += table.shape[0]
             return self
         source = Source(table, weights, weights is not None and weight_range(weights)[0] == 0).within(

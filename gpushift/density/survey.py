@@ -160,13 +160,13 @@ def rows_at(array: Array, index: Array) -> Array:
 def survey_of(points: Array, weights: Array | None) -> Survey | None:
     """The survey of one chunk, or None if it has no weight. The same chunk gives the same survey."""
     xp, count = namespace(points), points.shape[0]
-    picks = np.arange(count) if count <= 2 * _ROWS else _scattered(count)
+    picks = survey_picks(count)
 
     def taken(array: Array, index: np.ndarray) -> np.ndarray:
         return to_host(rows_at(detached(array), index)).astype(np.float64, copy=False)  # synchronize
 
     if weights is None:
-        return Survey(taken(points, picks), np.full(len(picks), count / len(picks)), count, math.sqrt(count))
+        return picked_survey(taken(points, picks), None, count, 1, count, math.sqrt(count))
     weights = detached(weights)
     if not (most := float(xp.max(weights))):  # synchronize
         return None
@@ -178,21 +178,37 @@ def survey_of(points: Array, weights: Array | None) -> Survey | None:
         some = some if unit == 1 else some / unit
         total, squares = total + xp.sum(some), squares + xp.sum(some * some)
     total, norm = float(total) * unit, math.sqrt(float(squares)) * unit  # synchronize
-    found = taken(weights, picks) * (count / len(picks))
-    is_fair = abs(found.sum() / total - 1) < 0.1 and most < total / 1000 and found.max() < total / 50
-    if len(picks) < count and not is_fair:  # A few rows hold much of the weight, and must not be missed.
-        picks, found = picks[:0], found[:0]
-        for part in parts:
-            more = to_host(weights[part]).astype(np.float64)  # synchronize
-            picks, found = _thinned(np.r_[picks, np.arange(part.start, part.stop)], np.r_[found, more])
+    if survey := picked_survey(taken(points, picks), taken(weights, picks), count, most, total, norm):
+        return survey
+    picks, found = picks[:0], np.empty(0)
+    for part in parts:
+        more = to_host(weights[part]).astype(np.float64)  # synchronize
+        picks, found = _thinned(np.r_[picks, np.arange(part.start, part.stop)], np.r_[found, more])
     return Survey(taken(points, picks[found > 0]), found[found > 0], total, norm)
 
 
 @lru_cache(8)
-def _scattered(count: int) -> np.ndarray:
-    """Row numbers at random, in order and without repeats."""
+def survey_picks(count: int) -> np.ndarray:
+    """Which of `count` rows to look at: all of a few, or some at random, in order and without repeats."""
+    if count <= 2 * _ROWS:
+        return np.arange(count)
     rows = (_fractions() * count).astype(np.int64)
     return rows[np.diff(rows, prepend=-1) > 0]
+
+
+def picked_survey(
+    rows: np.ndarray, weights: np.ndarray | None, count: int, most: float, total: float, norm: float
+) -> Survey | None:
+    """The survey from `survey_picks`, or None if a few rows hold so much weight that it could miss them."""
+    if weights is None:
+        return Survey(rows, np.full(len(rows), count / len(rows)), total, norm)
+    weights = weights * (count / len(rows))
+    is_fair = abs(weights.sum() / total - 1) < 0.1 and most < total / 1000 and weights.max() < total / 50
+    return (
+        Survey(rows[weights > 0], weights[weights > 0], total, norm)
+        if is_fair or len(rows) == count
+        else None
+    )
 
 
 @cache

@@ -83,7 +83,9 @@ def _without_masked(
     )
 
 
-def check_values(points: Array, weights: Array | None = None, name: str = "points") -> None:
+def check_values(
+    points: Array, weights: Array | None = None, name: str = "points", first_row: int = 0
+) -> None:
     """Raise for the first row with a coordinate that is not finite, or with an unusable weight."""
     xp, points = namespace(points), detached(points)
     if is_floating(points) and points.shape[0]:
@@ -91,12 +93,13 @@ def check_values(points: Array, weights: Array | None = None, name: str = "point
             suspect = not math.isfinite(float(xp.sum(points)))  # synchronize
         if suspect and (row := _first(~xp.all(xp.isfinite(points), axis=1))) is not None:
             values = np.array2string(to_host(points[row, :]), separator=", ", threshold=8)
+            row += first_row
             raise ValueError(f"{name} must be finite, but row {row} is {values}: drop or fill such rows")
     if weights is not None and weights.shape[0]:
-        weight_range(weights)
+        weight_range(weights, first_row)
 
 
-def weight_range(weights: Array) -> tuple[float, float]:
+def weight_range(weights: Array, first_row: int = 0) -> tuple[float, float]:
     """The least and the greatest of usable weights. Raises for the first row that is not usable."""
     xp, weights = (
         namespace(weights),
@@ -104,8 +107,9 @@ def weight_range(weights: Array) -> tuple[float, float]:
     )
     least, most = float(xp.min(weights)), float(xp.max(weights))  # synchronize
     if not 0 <= least <= most < math.inf:
-        row = _first(~xp.isfinite(weights) | (weights < 0))
-        raise ValueError(f"weights must be finite and not negative, but row {row} has {float(weights[row])}")
+        row = _first(~xp.isfinite(weights) | (weights < 0)) or 0
+        found = f"row {first_row + row} has {float(weights[row])}"
+        raise ValueError(f"weights must be finite and not negative, but {found}")
     if most == 0:
         raise ValueError("weights are all zero, from row 0 on: at least one point must count")
     return least, most

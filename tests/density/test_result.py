@@ -72,6 +72,13 @@ def test_modes_and_mass_on_a_grid_that_is_too_coarse(rng):
     assert few.mass_outside + many.mass_outside < 1e-9
 
 
+@pytest.mark.parametrize("count", [100, 5000])
+def test_a_slope_cut_by_the_bounds_is_no_mode(rng, count):
+    points = np.r_[rng.normal(0, 0.3, (count, 2)), rng.normal([5, 0], 0.3, (count, 2))]
+    np.testing.assert_allclose(gs.kde(points, 0.6, bounds=[(-2, 4.5), (-2, 2)]).modes(), [[0, 0]], atol=0.1)
+    assert gs.kde(points, 0.6, bounds=(90, 99)).modes().shape == (0, 2)
+
+
 def test_modes_on_walls_and_across_the_seam(rng):
     angles = np.degrees(rng.vonmises(0, 8, 3000))
     (mode,) = gs.kde(np.r_[angles, -angles], 15, bounds=(0, 360), boundary="periodic").modes()

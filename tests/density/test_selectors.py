@@ -25,7 +25,7 @@ def test_selectors_match_r(column, method):
 
 
 def test_the_plugin_matrix_is_near_that_of_ks():
-    np.testing.assert_allclose(np.sqrt(gs.select_bandwidth(FAITHFUL, "plugin") / R["Hpi"]), 1, atol=0.1)
+    np.testing.assert_allclose(np.sqrt(gs.select_bandwidth(FAITHFUL, "plugin") / R["Hpi"]), 1, atol=0.01)
 
 
 @pytest.mark.parametrize("method", METHODS)
