@@ -1,0 +1,55 @@
+"""The arguments of a call on Dask arrays, checked without reading any values."""
+
+import inspect
+import math
+from collections.abc import Callable
+from typing import Any
+
+import dask.array as da
+import numpy as np
+
+from gpushift.backend.arrays import to_host
+from gpushift.inputs.images import Layout, valid_values
+from gpushift.inputs.values import as_array
+
+
+def namesake_of(public: Callable[..., Any]) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
+    """Take the public function's arguments, and pass them all on by name, with its defaults."""
+    signature = inspect.signature(public)
+
+    def decorate(function: Callable[..., Any]) -> Callable[..., Any]:
+        def call(*args: Any, **kwargs: Any) -> Any:
+            bound = signature.bind(*args, **kwargs)
+            bound.apply_defaults()
+            return function(**bound.arguments)
+
+        return call
+
+    return decorate
+
+
+def as_lazy(value: Any, name: str) -> da.Array:
+    """A Dask array of real numbers, whose shape is known. Finding an unknown one takes a pass."""
+    if not isinstance(value, da.Array):
+        return da.from_array(value if np.ma.isMA(value) else to_host(as_array(value, name)), chunks=-1)
+    as_array(np.empty(0, value.dtype), name)
+    return value.copy().compute_chunk_sizes() if math.isnan(value.size) else value
+
+
+def stand_in(shape: tuple[int, ...]) -> np.ndarray:
+    """An array that takes no memory, for the rules that look only at shapes."""
+    return np.broadcast_to(True, shape)
+
+
+def lazy_mask(mask: Any, image: da.Array, layout: Layout) -> da.Array | None:
+    """The mask in the image's shape and chunks, but with one channel if it has only one."""
+    if mask is None:
+        return None
+    mask = as_lazy(mask, "mask")
+    spread: Any = valid_values(None, stand_in(mask.shape), layout, stand_in(()))
+    chunks = [
+        (1,) if axis == layout.channel_axis and spread.shape[axis] == 1 else sizes
+        for axis, sizes in enumerate(image.chunks)
+    ]
+    own = tuple(sizes if sum(sizes) == n else (n,) for sizes, n in zip(chunks, spread.shape, strict=True))
+    return da.broadcast_to(mask.reshape(spread.shape).rechunk(own), tuple(map(sum, chunks)), tuple(chunks))

@@ -1,0 +1,76 @@
+"""`segment`: fragments tile by tile, one merge of their graph, and lazy labels."""
+
+import math
+from functools import partial
+from operator import itemgetter
+from typing import Any
+
+import dask
+import dask.array as da
+import numpy as np
+from dask.array.utils import meta_from_array
+
+from gpushift import segmentation
+from gpushift.backend.arrays import cast, moved_like, namespace
+from gpushift.backend.libraries import Array
+from gpushift.distributed.arguments import lazy_mask, namesake_of
+from gpushift.distributed.blocks import collect, map_blocks
+from gpushift.distributed.filters import read_image
+from gpushift.distributed.fragments import joined_graph, tile_fragments
+from gpushift.distributed.regions import LazySegmentation
+from gpushift.distributed.scenes import Scene, scenes_of
+from gpushift.distributed.tiles import Tiling
+from gpushift.segmentation.fragments import Plan
+from gpushift.segmentation.segmenting import Request, check_request, chosen_parameters, make_plan, merge_graph
+
+
+@namesake_of(segmentation.segment)
+def segment(image: da.Array, mask: Any, ndim: int, channel_axis: Any, **options: Any) -> LazySegmentation:
+    image, layout = read_image(image, {"ndim": ndim, "channel_axis": channel_axis})
+    request = check_request(layout, **options)
+    scenes = scenes_of(image, lazy_mask(mask, image, layout), layout)
+    plans = [
+        make_plan(request, found, image.dtype.name, pixels) if pixels else None
+        for found, pixels in dask.compute(*(scene.survey() for scene in scenes))
+    ]
+    each, counts = zip(*_labelled(scenes, plans, request), strict=True)
+    labels = da.stack(each).reshape(layout.pixel_shape)
+    labels = labels.rechunk(tuple(n for axis, n in enumerate(image.chunks) if axis != layout.channel_axis))
+    return LazySegmentation(labels, counts, chosen_parameters(request, plans[0]), image, layout)
+
+
+def _labelled(scenes: list[Scene], plans: list[Plan | None], request: Request) -> list[tuple[da.Array, int]]:
+    """Each scene's labels, and how many regions it has."""
+    started = {k: _fragments(scenes[k], plan) for k, plan in enumerate(plans) if plan}
+    # The filter is most of the work, so its fragments are kept for the labels to be looked up from.
+    kept = dict(zip(started, dask.persist(*(arrays for _, arrays in started.values())), strict=True))
+    found = []
+    for k, (scene, plan) in enumerate(zip(scenes, plans, strict=True)):
+        meta = meta_from_array(scene.image, len(request.shape), np.int32)
+        if plan is None:
+            found.append((da.full_like(scene.image[..., 0], -1, dtype=np.int32), 0))
+            continue
+        tiling, fragments = started[k][0], kept[k][0]
+        graph, numbers = joined_graph(collect(kept.pop(k)[1]).compute(), tiling)
+        table, count = merge_graph(graph, plan, request)
+        tables = [table[own].astype(np.min_scalar_type(-count)) for own in numbers]
+        found.append(
+            (map_blocks(_relabel, fragments, each=tables, chunks=tiling.pixel_chunks, meta=meta), count)
+        )
+    return found
+
+
+def _fragments(scene: Scene, plan: Plan) -> tuple[Tiling, list[da.Array]]:
+    """The tiles, and for each its fragments and its piece of the graph. No fragment crosses a cell's wall."""
+    tiling = Tiling.of(
+        scene.image, scene.layout, plan.halo[-plan.axes :], grid=plan.joining.cell[-plan.axes :]
+    )
+    blocks = tiling.blocks(scene.image), tiling.blocks(scene.mask)
+    both = map_blocks(partial(tile_fragments, plan, scene.layout.spatial_shape), *blocks, each=tiling.tiles)
+    return tiling, [map_blocks(itemgetter(part), both) for part in (0, 1)]
+
+
+def _relabel(table: np.ndarray, fragments: Array) -> Array:
+    xp = namespace(fragments)
+    flat = cast(xp.reshape(fragments, (math.prod(fragments.shape),)), xp.int32)
+    return xp.reshape(xp.take(moved_like(table.astype(np.int32), flat), flat), fragments.shape)

@@ -1,0 +1,69 @@
+"""`segment` on Dask arrays gives the in-memory labels."""
+
+import dask.array as da
+import numpy as np
+import pytest
+from numpy.testing import assert_array_equal
+
+import gpushift as gs
+from tests.distributed.helpers import task_count
+from tests.segmentation.scenes import assert_well_formed, disc, photo
+
+
+def segmented(image, chunks, mask=None, **options):
+    """The lazy result and the in-memory one, which have been checked to agree."""
+    lazy_mask = None if mask is None else da.from_array(mask, 90)
+    lazy = gs.segment(da.from_array(image, chunks), mask=lazy_mask, **options)
+    expected = gs.segment(image, mask=mask, **options)
+    assert isinstance(lazy.labels, da.Array)
+    assert lazy.labels.dtype == np.int32
+    assert_array_equal(lazy.labels.compute(), expected.labels, strict=True)
+    assert_array_equal(lazy.count, expected.count)
+    assert lazy.parameters == expected.parameters
+    return lazy, expected
+
+
+@pytest.mark.parametrize("chunks", [128, (100, 77, 1), (7, 500, 3), -1])
+@pytest.mark.parametrize("options", [{}, {"n_regions": 700}, {"scale": 0.2, "spatial_radius": 10.5}])
+def test_a_photo(chunks, options):
+    lazy, _ = segmented(photo(390, 350), chunks, **options)
+    assert_well_formed(lazy.labels.compute(), lazy.count)
+
+
+def test_the_scale_of_contrast_is_the_whole_images(rng):
+    image = rng.normal(0, 1, (7, 260, 300)) + 6 * disc(260, 300) + np.linspace(0, 40, 300)
+    segmented(image.astype(np.float32), (2, 128, 128), channel_axis=0)
+
+
+def test_missing_pixels_and_whole_missing_tiles(rng):
+    image, mask = photo(390, 350).astype(np.float32), np.ones((390, 350), bool)
+    image[120:135, 100:140] = np.nan
+    mask[200:, :180] = False
+    lazy, _ = segmented(image, 128, mask)
+    assert (lazy.labels.compute()[200:, :180] == -1).all()
+
+
+def test_a_batch_with_a_missing_image():
+    image = np.ma.masked_array([photo(260, 90), photo(260, 90)[::-1], photo(260, 90)])
+    image[1] = np.ma.masked
+    assert segmented(image, (2, 128, 50, 3))[0].count[1] == 0
+
+
+def test_a_flat_image_is_one_region():
+    assert segmented(np.full((260, 260), 7, np.uint16), 128)[0].count == 1
+
+
+def test_a_volume_and_a_signal(rng):
+    ball = ((np.indices((100, 20, 100)).T - [50, 10, 50]) ** 2).sum(axis=-1) < 30**2
+    segmented(ball * 50 + rng.normal(0, 3, ball.shape), 48, ndim=3)
+    segmented(np.repeat(rng.random(20), 600) + rng.normal(0, 0.01, 12_000), 4000)
+
+
+def test_more_regions_than_a_short_integer_holds(rng):
+    image = rng.integers(0, 256, (600, 600), np.uint8)
+    assert segmented(image, (600, 300), n_regions=70_000, min_size=1)[0].count == 70_000
+
+
+def test_the_labels_take_a_few_tasks_a_chunk():
+    labels = gs.segment(da.zeros((768, 768), dtype=np.uint8, chunks=128)).labels
+    assert task_count(labels) <= 4 * 36
