@@ -20,6 +20,7 @@ _MOST_RUNGS = 400
 _LONG_RUN, _SHORT_RUN = 5, 2  # In rungs.
 _EVIDENCE_ON_A_LINE = 14
 _FEW_VALUES = 12
+_MOST_TRIAL_SEEDS = 2_500
 
 
 class _Rung(NamedTuple):
@@ -42,20 +43,26 @@ def choose_radius(cloud: Cloud, weights: Array | None) -> float:
     rungs = _climb_ladder(cloud, weights, gap * 1.05)
     axes = cloud.points.shape[1]
     evidence = _EVIDENCE_ON_A_LINE / axes**0.75  # More axes leave fewer gaps by chance.
-    run = _stable_run(rungs, 0.9, evidence) or _stable_run(
-        rungs, 0.5, 4 * evidence
-    )  # The second, among clutter.
+    # Failing that, clusters among clutter.
+    run = _stable_run(rungs, 0.9, evidence) or _stable_run(rungs, 0.5, 4 * evidence)
     # A window a little wider than the distance between two points of a cluster reaches into its tails.
-    per_spread = math.sqrt(2) + 0.3 / math.sqrt(axes)
-    wanted = per_spread * (run[len(run) // 2] if run else rungs[-1]).spread
+    wanted = (math.sqrt(2) + 0.3 / math.sqrt(axes)) * (run[len(run) // 2] if run else rungs[-1]).spread
     widest = run[-1 - len(run) // 4].radius if run else math.inf
     run = run or [rung for rung in rungs if rung.clusters == 1] or rungs[-1:]
     wanted = max(wanted, next(rung.radius for rung in run if rung.loose <= run[-1].loose + 0.01))
-    # It grows by up to a half if that gathers in the last stragglers.
-    wider = [rung for rung in run if wanted / RUNG < rung.radius <= 1.5 * wanted]
-    if wider:
-        wanted = max(wanted, min(wider, key=lambda rung: rung.loose).radius)
-    return min(wanted, widest)
+    return _with_fewest_modes(cloud, min(wanted, widest), min(1.5 * wanted, widest), run[0].clusters)
+
+
+def _with_fewest_modes(cloud: Cloud, radius: float, widest: float, clusters: int) -> float:
+    """Widen the window a little, if that gathers in stragglers or frees seeds that stall on a slope."""
+    seeds, tried = spread_rows(cloud.points, _MOST_TRIAL_SEEDS), []
+    while radius <= widest:
+        modes = find_modes(seeds, cloud, Rule(FLAT, radius)).positions.shape[0]
+        tried.append((max(modes, clusters), radius))
+        if modes <= clusters:
+            break
+        radius *= RUNG**0.75
+    return min(tried)[1]
 
 
 def typical_gap(points: Array, curvature: int = 0) -> tuple[float, int]:

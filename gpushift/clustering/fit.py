@@ -8,6 +8,8 @@ from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
+import numpy as np
+
 from gpushift.backend.arrays import arange, cast, moved_like, namespace
 from gpushift.backend.libraries import Array
 from gpushift.clustering.adaptive import adaptive_cloud
@@ -30,13 +32,14 @@ from gpushift.clustering.settings import Settings, is_auto
 from gpushift.clustering.space import Space
 from gpushift.clustering.summary import Summary, most_exact, summarise
 from gpushift.clustering.table import Source, Table
+from gpushift.density.bandwidth import as_bandwidth
 from gpushift.ops.cloud import make_cloud
 from gpushift.ops.cloud.portable import Cloud
 from gpushift.ops.shift import climb, window_sums
 from gpushift.ops.shift.portable import Climbed, Rule, iterate
 
 _MOST_SEPARATE_SEEDS = 2_000
-_MODES_WORTH_A_TREE = 200
+_WINDOWS_WORTH_A_TREE = 400
 
 
 @dataclass(frozen=True)
@@ -45,6 +48,7 @@ class Model:
 
     space: Space
     radius: float
+    bandwidth: float | np.ndarray  # In the user's terms.
     kernel: str
     modes: Array
     labeller: Labeller
@@ -85,8 +89,19 @@ def fit(source: Source, space: Space, bandwidth: Any, settings: Settings) -> Mod
         labeller = Labeller(centres, arange(modes.positions.shape[0], modes.positions))
     else:
         labeller = Labeller(cloud, modes.of_seed, summary.keys, summary.side)
+    stated = (
+        space.bandwidth(radius) if is_auto(bandwidth) else as_bandwidth(bandwidth, space.dimensions).value
+    )
     return Model(
-        space, radius, settings.kernel.name, modes.positions, labeller, cloud, modes.steps, modes.unsettled
+        space,
+        radius,
+        stated,
+        settings.kernel.name,
+        modes.positions,
+        labeller,
+        cloud,
+        modes.steps,
+        modes.unsettled,
     )
 
 
@@ -132,17 +147,22 @@ def _finished(modes: Modes, source: Source, space: Space, cloud: Cloud, rule: Ru
 
 
 def climb_over(source: Source, space: Space, rule: Rule, seeds: Array) -> Climbed:
-    """Climb on all the points. Each step is a pass over the chunks, unless one tree of them all pays."""
-    if seeds.shape[0] >= _MODES_WORTH_A_TREE and source.fits_in_memory:
-        everything = source.sample(space, source.count)
-        return climb(seeds, make_cloud(*everything, scale=rule.bandwidth, curvature=space.curvature), rule)
+    """Climb on all the points, a pass over the chunks a step, until one tree of them all would pay."""
 
     def sums_at(positions: Array) -> Array:
-        return source.fold(
-            space, partial(chunk_sums, positions, space.curvature, rule), lambda parts: sum(parts)
-        )
+        block = partial(chunk_sums, positions, space.curvature, rule)
+        return source.fold(space, block, lambda parts: sum(parts))
 
-    return iterate(seeds, sums_at, space.curvature, rule)
+    passes = _WINDOWS_WORTH_A_TREE // seeds.shape[0] if source.fits_in_memory else rule.max_steps
+    if passes:
+        ends = iterate(seeds, sums_at, space.curvature, rule._replace(max_steps=min(passes, rule.max_steps)))
+        if passes >= rule.max_steps or bool(namespace(seeds).all(ends.settled)):  # synchronize
+            return ends
+        seeds = ends.positions
+    everything = make_cloud(
+        *source.sample(space, source.count), scale=rule.bandwidth, curvature=space.curvature
+    )
+    return climb(seeds, everything, rule)
 
 
 def chunk_sums(

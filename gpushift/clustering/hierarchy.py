@@ -21,6 +21,7 @@ from gpushift.inputs.values import as_array, as_whole
 
 _MOST_LEVELS = 1_000
 _MOST_AUTO_LEVELS = 80
+_LEVELS_TO_THE_DEFAULT = 8
 _LEAST_LIFETIME = 1.6  # A ratio of bandwidths that bumps of noise seldom outlive.
 
 
@@ -127,7 +128,8 @@ def mode_tree(
             masses = totals(first.labels + 1, modes.shape[0] + 1, cast(given.table.weights, modes.dtype))[1:]
         levels, parents = [(modes, first.sizes, masses)], []
         for radius in radii[1:]:
-            if automatic and _large_clusters(*levels[-1][1:]) == 1 and len(levels) > 8:
+            single = levels[-1][0].shape[0] == 1 or _large_clusters(*levels[-1][1:]) == 1
+            if automatic and single and len(levels) > _LEVELS_TO_THE_DEFAULT:
                 break
             rule = settings.rule(radius)
             found = polished(find_modes(levels[-1][0], cloud, rule, exact=True), cloud, rule)

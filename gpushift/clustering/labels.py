@@ -26,5 +26,6 @@ class Labeller:
         xp, index = namespace(coordinates), find_cells(cell_keys(coordinates, self.side), self.keys)
         new = xp.nonzero(index >= self.keys.shape[0])[0]  # synchronize
         if new.shape[0]:
-            index = scatter(index, new, nearest(rows_of(coordinates, new), self.anchors)[0], "minimum")
+            anchors = nearest(rows_of(coordinates, new), self.anchors)[0]
+            index = scatter(index, new, anchors - rows_of(index, new))
         return rows_of(self.modes, index)

@@ -50,9 +50,8 @@ class Clustering:
         centers, sizes = (
             moved_like(part, like) for part in (cast(model.space.restore(model.modes), dtype), sizes)
         )
-        bandwidth = model.space.bandwidth(model.radius)
         return cls(
-            labels, centers, sizes, bandwidth, not model.unsettled, model.steps, model.unsettled, model
+            labels, centers, sizes, model.bandwidth, not model.unsettled, model.steps, model.unsettled, model
         )
 
     def predict(

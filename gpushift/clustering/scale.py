@@ -57,7 +57,7 @@ def robust_scale(residuals: Any, *, weights: Any = None) -> float:
         size, gap, absolute = _survey(*table.sample(space, _SURVEYED))
         if not gap:
             return 0.0
-        peak, bandwidth, scale = 0.0, max(size * _widening(table.count), gap), math.inf
+        peak, bandwidth, scale = 0.0, min(max(size * _widening(table.count), gap), 1e100), math.inf
         for _ in range(_MOST_ROUNDS):
             side = bandwidth / _BINS_A_BANDWIDTH
             bins = table.fold(space, partial(bin_points, side=side), merge_bins)
@@ -87,7 +87,11 @@ def _survey(values: Array, weights: Array | None) -> tuple[float, float, bool]:
     host, masses = to_host(values)[:, 0], to_host(weights_or_ones(weights, values))  # synchronize
     size = float(np.quantile(abs(host), _NEAREST_SHARE, weights=masses, method="inverted_cdf"))
     gaps = np.diff(np.unique(host))
-    return size, float(np.median(gaps)) if len(gaps) else 0.0, bool(0 <= host.min() <= size / 2)
+    return (
+        size,
+        float(np.sort(gaps)[(len(gaps) - 1) // 2]) if len(gaps) else 0.0,
+        bool(0 <= host.min() <= size / 2),
+    )
 
 
 def _peak_and_valleys(cloud: Cloud, rule: Rule, start: float) -> tuple[float, float, float]:

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from gpushift.backend.arrays import cast, detached, moved_like, namespace, to_host, widest_float
+from gpushift.backend.clipping import clipped
 from gpushift.backend.libraries import Array
 from gpushift.density.bandwidth import Bandwidth, as_bandwidth
 from gpushift.inputs.values import as_positive
@@ -64,10 +65,8 @@ class Space:
         radius = 2 * math.sin(shape.value / 2) if self.curvature else shape.value / self.unit
         return self, min(max(radius, 1e-100), 1e100)
 
-    def bandwidth(self, radius: float) -> float | np.ndarray:
-        """A radius in the user's terms."""
-        if self.shape is not None:
-            return self.shape.scaled(radius).value
+    def bandwidth(self, radius: float) -> float:
+        """The bandwidth that has this radius, where the space has no `shape`."""
         if self.curvature:
             return 2 * (math.asin(min(radius / 2, 1)) if self.curvature > 0 else math.asinh(radius / 2))
         return radius * self.unit
@@ -114,7 +113,7 @@ class Space:
         elif self.unit != 1:
             points = points / self.unit
         farthest = float(xp.finfo(points.dtype).max) ** 0.8  # So that sums of no-data values stay finite.
-        return xp.clip(points, -farthest, farthest)
+        return clipped(points, -farthest, farthest)
 
     def restore(self, coordinates: Array) -> Array:
         """The inverse of `embed`. Directions come back as unit vectors."""

@@ -10,6 +10,7 @@ import numpy as np
 
 from gpushift.backend.arrays import cast, detached, empty, moved_like, namespace, widest_float, working_float
 from gpushift.backend.blas import one_blas_thread
+from gpushift.backend.clipping import clipped
 from gpushift.backend.dispatch import path_for
 from gpushift.backend.libraries import Array, library
 from gpushift.backend.settings import config, worker_limit
@@ -50,6 +51,15 @@ class Source(Protocol):
         """`block(coordinates, weights)` of every chunk, combined in order and in any grouping."""
 
 
+def drawn_rows(count: int, most: int) -> np.ndarray:
+    return np.sort(np.random.default_rng(0).choice(count, most, replace=False))
+
+
+def drawn_shares(most: int) -> np.ndarray:
+    """One draw from each equal slice of the total weight, so that no heavy point is missed."""
+    return (np.arange(most) + np.random.default_rng(0).random(most)) / most
+
+
 @dataclass(frozen=True)
 class Table:
     """Points in memory, in the user's type. No pass copies more than a chunk a thread."""
@@ -70,40 +80,43 @@ class Table:
     def count(self) -> int:
         return self.points.shape[0]
 
-    def check(self, space: Space, name: str = "points") -> None:
+    def check(self, space: Space, name: str = "points", first_row: int = 0) -> None:
         for span in self._spans():
-            space.check(self.points[span, :], name, span.start)
+            space.check(self.points[span, :], name, first_row + span.start)
 
     def placed(self, metric: str = "euclidean") -> tuple["Table", Space]:
         """The points that count, and their space. It raises if any point is outside that."""
-        counting = self._counting()
+        counting = self.counting()
         space = Space.around(counting.points, metric)
         self.check(space)
         return counting, space
 
-    def _counting(self) -> "Table":
-        """The points that have weight, with weights scaled by a power of two to at most 1."""
+    def counting(self, largest: float | None = None) -> "Table":
+        """The points that have weight, with weights scaled by a power of two to at most 1.
+
+        For a part of some larger data, `largest` is the largest weight in the whole.
+        """
         if self.weights is None:
             return self
         xp, points = namespace(self.points), self.points
-        exponent = int(np.frexp(float(xp.max(self.weights)))[1])  # synchronize
+        exponent = int(np.frexp(largest or float(xp.max(self.weights)))[1])  # synchronize
         weights = self.weights * 2.0 ** -(exponent // 2) * 2.0 ** (exponent // 2 - exponent)
         if not bool(xp.all(weights > 0)):  # synchronize
             rows = xp.nonzero(weights > 0)[0]
             points, weights = xp.take(points, rows, axis=0), xp.take(weights, rows)
-        return Table(points, None if bool(xp.min(weights) == xp.max(weights)) else weights)  # synchronize
+        equal = largest is None and bool(xp.min(weights) == xp.max(weights))  # synchronize
+        return Table(points, None if equal else weights)
 
     def sample(self, space: Space, most: int) -> tuple[Array, Array | None]:
         if self.count <= most:
             return self._chunk(space, slice(0, self.count))
-        xp, random = namespace(self.points), np.random.default_rng(0)
+        xp = namespace(self.points)
         if self.weights is None:
-            rows = moved_like(np.sort(random.choice(self.count, most, replace=False)), self.points)
+            rows = moved_like(drawn_rows(self.count, most), self.points)
             return space.embed(xp.take(self.points, rows, axis=0)), None
-        # One draw from each equal slice of the weight, so that no heavy point is missed.
         running = xp.cumulative_sum(cast(self.weights, widest_float(self.weights)))
-        draws = moved_like((np.arange(most) + random.random(most)) / most, running) * running[-1]
-        rows, times = xp.unique_counts(xp.clip(xp.searchsorted(running, draws), None, self.count - 1))
+        draws = moved_like(drawn_shares(most), running) * running[-1]
+        rows, times = xp.unique_counts(clipped(xp.searchsorted(running, draws), None, self.count - 1))
         return space.embed(xp.take(self.points, rows, axis=0)), cast(times, running.dtype) / most
 
     def fold(

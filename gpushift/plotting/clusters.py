@@ -5,6 +5,9 @@ from typing import Any
 
 import numpy as np
 from matplotlib import colormaps
+from matplotlib.cm import ScalarMappable
+from matplotlib.collections import LineCollection
+from matplotlib.colors import ListedColormap, Normalize
 
 _MOST_DRAWN = 30_000
 _LEAST_A_CLUSTER = 200
@@ -53,9 +56,18 @@ def plot_clusters(
     )
     for number, center in enumerate(centers[:_MOST_NUMBERED]):
         ax.annotate(str(number), center, xytext=(6, 6), textcoords="offset points", fontweight="bold")
+    _color_bar(ax, len(centers))
+    ax.ticklabel_format(useOffset=False, scilimits=(-5, 10))
     ax.set_xlabel(names[0], parse_math=False)
     ax.set_ylabel(names[1], parse_math=False)
     return ax
+
+
+def _color_bar(ax: Any, clusters: int) -> None:
+    shown = min(max(clusters, 1), len(_COLORS))
+    shades = ScalarMappable(Normalize(-0.5, shown - 0.5), ListedColormap(_COLORS[:shown]))
+    label = "cluster" if clusters <= shown else f"cluster, modulo {shown}"
+    ax.figure.colorbar(shades, ax=ax, ticks=range(shown), label=label)
 
 
 def _axes(ax: Any) -> Any:
@@ -92,8 +104,6 @@ def plot_mode_tree(
     bandwidths: np.ndarray, centers: list[np.ndarray], parents: list[np.ndarray], stable: int, ax: Any = None
 ) -> Any:
     """Draw each mode's path up through the bandwidths, in the colour of its cluster at level `stable`."""
-    from matplotlib.collections import LineCollection
-
     ax = _axes(ax)
     if centers[0].shape[1] == 1:
         places = [level[:, 0] for level in centers]
@@ -112,6 +122,7 @@ def plot_mode_tree(
         ax.add_collection(LineCollection(list(lines), colors=colors.get(level, "black"), linewidths=1.2))
     ax.scatter(places[stable], np.full(len(places[stable]), bandwidths[stable]), c=colors[stable], zorder=3)
     ax.axhline(bandwidths[stable], color=_GREY, linestyle="--", linewidth=1, label="most stable", zorder=0)
+    _color_bar(ax, len(centers[stable]))
     ax.set_yscale("log")
     ax.set_ylabel("bandwidth")
     ax.autoscale_view()

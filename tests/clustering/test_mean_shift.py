@@ -51,6 +51,12 @@ def test_old_faithful_gives_the_modes_and_labels_of_r(backend):
     np.testing.assert_array_equal(found.bandwidth, kms["H"])
 
 
+def test_defaults_find_short_and_long_eruptions():
+    points = np.loadtxt(DATA / "faithful.csv", delimiter=",", skiprows=1)
+    assert agreement(gs.mean_shift(points).labels, (points[:, 0] < 3).astype(int)) > 0.97
+    assert len(gs.mean_shift(points).sizes) == 2
+
+
 @pytest.mark.parametrize("kernel", ["gaussian", "biweight"])
 def test_centres_are_the_modes_of_kde(kernel):
     density = gs.kde(POINTS, WIDTHS[kernel], kernel=kernel, method="exact")

@@ -6,6 +6,7 @@ from typing import NamedTuple, Protocol
 import numpy as np
 
 from gpushift.backend.arrays import arange, cast, moved_like, namespace, zeros
+from gpushift.backend.clipping import clipped
 from gpushift.backend.libraries import Array
 from gpushift.ops.cloud.portable import Cloud, distance_tiles, spans, squared_norms, tile_shape
 
@@ -87,11 +88,11 @@ def window_sums(queries: Array, cloud: Cloud, rule: Rule) -> Array:
 
 
 def _weights(squared: Array, rule: Rule) -> Array:
-    xp, limit = namespace(squared), rule.limit
+    limit = min(rule.limit, float(namespace(squared).finfo(squared.dtype).max))
     inside = cast(squared <= limit, squared.dtype)
     if rule.kernel.shadow_of != "uniform":
         # The cap keeps exp away from denormal results, which are slow.
-        squared = xp.minimum(squared, xp.full_like(squared[:1, :1], limit))
+        squared = clipped(squared, None, limit)
         squared *= rule.bandwidth**-2
         inside *= rule.kernel.shift_weight(squared)
     return inside
