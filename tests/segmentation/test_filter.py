@@ -30,13 +30,24 @@ def test_equals_opencv_at_any_radius(backend, spatial, color, steps):
     assert_array_equal(found, cv2.pyrMeanShiftFiltering(image, spatial, color, maxLevel=0, termcrit=stop))
 
 
-@pytest.mark.parametrize(("shape", "spatial", "color"), [((90, 300), 5, 12), ((80, 40), 40, 100)])
-def test_equals_opencv_across_runs_and_tall_windows(shape, spatial, color):
+@pytest.mark.parametrize(
+    ("shape", "spatial", "color"),
+    [((90, 300), 5, 12), ((80, 90), 40, 100), ((40, 50), 8, 45), ((40, 50), 10, 20)],
+)
+def test_equals_opencv_on_long_rows_and_wide_windows(shape, spatial, color):
     image = photo(*shape)
     assert_array_equal(
         gs.mean_shift_filter(image, spatial, color),
         cv2.pyrMeanShiftFiltering(image, spatial, color, maxLevel=0),
     )
+
+
+def test_wide_windows_in_a_batch_of_masked_volumes(rng):
+    volumes, mask = rng.integers(60, size=(2, 2, 19, 21, 3), dtype=np.uint8), rng.random((2, 2, 19, 21)) > 0.2
+    colors, positions = gs.mean_shift_filter(volumes, (1, 9, 8), 30, mask=mask, ndim=3, return_positions=True)
+    wanted = oracles.mean_shift_filter(volumes[1], (1, 9, 8), 30, present=mask[1])
+    assert_array_equal(colors[1], wanted[0])
+    assert_array_equal(positions[1], wanted[1])
 
 
 @pytest.mark.parametrize("name", ONE_PER_PATH)

@@ -115,6 +115,15 @@ def test_the_blur_of_an_edge_is_no_region(rng, sigma):
     assert_finds(gs.segment(image), disc(), 0.97)
 
 
+def test_no_wall_of_a_cell_divides_a_flat_background():
+    image = np.zeros((100, 128, 3), np.uint8)
+    image[4:48, 50:80], image[52:96, 50:80] = (255, 0, 0), (0, 0, 255)
+    image[10:90:3, 20:44, 0] = 255
+    labels = gs.segment(image).labels
+    flat = ~image.any(axis=2)[:, 63:65].any(axis=1)
+    assert_array_equal(labels[flat, 63], labels[flat, 64])
+
+
 def test_a_thin_line_is_a_region(rng):
     image = rng.normal(50, 3, (100, 100))
     image[:, 40:42] += 150

@@ -17,13 +17,16 @@ _LANES = 16
 _MOST_UNROLLED = 4  # Channels whose sums stay in registers.
 _REGISTER_VALUES = 2 * _MOST_UNROLLED * _LANES
 _MOST_ROWS = 63  # Past this, the lanes' sum of row numbers would overflow int16.
+_STRIP_COST = 4  # Adding up a strip's lanes takes as long as this many rows.
 _RUN = 256  # Pixels that take a step in turn, so that one's division overlaps the next one's window.
 
 
 def joint_shift(planes: np.ndarray, window: Window, with_positions: bool) -> tuple[Any, Any]:
     batch, channels, *shape = planes.shape
     number = planes.dtype.type
-    values = np.concatenate([planes.reshape(-1), np.zeros(_LANES, number)])  # The last load overhangs.
+    wide = min(shape[1:]) > 1 and 2 * max(window.reach[2]) >= _LANES
+    copies = [planes, planes.swapaxes(-1, -2)][: 1 + wide]
+    values = np.concatenate([*copies, np.zeros(_LANES, number)], axis=None)  # The last load overhangs.
     colors = planes.copy()
     positions = np.empty((batch, 3, *shape) if with_positions else 0, np.int32)
     rows = min(_MOST_ROWS, 2**15 // (_LANES * window.too_far + 1)) if number is np.int16 else _MOST_ROWS
@@ -37,7 +40,7 @@ def joint_shift(planes: np.ndarray, window: Window, with_positions: bool) -> tup
         window.max_iter,
         window.whole,
     )
-    geometry = (planes.shape, window.reach, window.origin)
+    geometry = (planes.shape, window.reach, window.origin, planes.size * wide)
     runs = batch * shape[0] * shape[1] * -(-shape[2] // _RUN)
     taps = math.prod(2 * max(pair) + 1 for pair in window.reach)
 
@@ -104,7 +107,7 @@ def _mean_place(total, count, share, origin):  # type: ignore[no-untyped-def]
 
 @jit
 def _shift(values, unrolled, geometry, rule, colors, positions, start, stop):  # type: ignore[no-untyped-def]
-    (_, channels, depth, height, width), reach, origin = geometry
+    (_, channels, depth, height, width), reach, origin, transposed = geometry
     limit, too_far, missing, most_rows, max_iter, whole = rule
     spacious = np.empty(2 * channels * _LANES, values.dtype)
     vectors = carray(_on_stack(values), _REGISTER_VALUES) if len(unrolled) else spacious
@@ -136,27 +139,41 @@ def _shift(values, unrolled, geometry, rule, colors, positions, start, stop):  #
                     center = colors[np.uintp(own + channel * plane) + pixel]
                     simd.store(vectors, 2 * channel * _LANES, simd.splat(center, _LANES))
                     sums[channel] = 0
+                # A few columns left over would waste most lanes: run along them in the transposed copy.
+                spare, tall = (right - left) % _LANES, bottom - top
+                spare *= transposed > 0 and (spare + _STRIP_COST) * ((tall - 1) // _LANES + 1) < tall
                 count = sum_z = sum_y = sum_x = 0
-                layer, row, column = front, top, left
-                while layer < back:
-                    rows = min(most_rows, bottom - row)
-                    limits = simd.where(lanes < right - column, simd.splat(limit, _LANES), -1)
-                    corner = first + (layer * height + row) * width + column
-                    counts, running = _add_strip(
-                        values, corner, (plane, width), channels, rows, limits, too_far, vectors
-                    )
-                    found = int(simd.total(counts))
-                    count += found
-                    sum_z += found * layer
-                    sum_y += found * (row + rows) - int(simd.total(running))
-                    sum_x += found * column + int(simd.total(counts * lanes))
-                    for channel in range(channels):
-                        sums[channel] += simd.total(simd.load(vectors, (2 * channel + 1) * _LANES, _LANES))
-                    column += _LANES
-                    if column >= right:
-                        column, row = left, row + rows
-                        if row == bottom:
-                            row, layer = top, layer + 1
+                for turned in range(1 + (spare > 0)):
+                    if turned:
+                        base, pitch, rows_from, rows_to = first + transposed, height, right - spare, right
+                        lanes_from, lanes_to = top, bottom
+                    else:
+                        base, pitch, rows_from, rows_to = first, width, top, bottom
+                        lanes_from, lanes_to = left, right - spare
+                    layer, row, column, down, across = front, rows_from, lanes_from, 0, 0
+                    while layer < back and column < lanes_to:
+                        rows = min(most_rows, rows_to - row)
+                        limits = simd.where(lanes < lanes_to - column, simd.splat(limit, _LANES), -1)
+                        corner = base + layer * height * width + row * pitch + column
+                        counts, running = _add_strip(
+                            values, corner, (plane, pitch), channels, rows, limits, too_far, vectors
+                        )
+                        found = int(simd.total(counts))
+                        count += found
+                        sum_z += found * layer
+                        down += found * (row + rows) - int(simd.total(running))
+                        across += found * column + int(simd.total(counts * lanes))
+                        for channel in range(channels):
+                            sums[channel] += simd.total(
+                                simd.load(vectors, (2 * channel + 1) * _LANES, _LANES)
+                            )
+                        column += _LANES
+                        if column >= lanes_to:
+                            column, row = lanes_from, row + rows
+                            if row == rows_to:
+                                row, layer = rows_from, layer + 1
+                    sum_y += across if turned else down
+                    sum_x += down if turned else across
                 if count == 0:
                     continue
                 share, recolored = 1 / count, False
