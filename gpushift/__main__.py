@@ -4,6 +4,7 @@ import gc
 import signal
 import sys
 from importlib.util import find_spec
+from io import TextIOWrapper
 
 from gpushift.cli.errors import INSTALL_THE_EXTRA, complain
 
@@ -12,6 +13,8 @@ def main() -> None:
     # Imports make half a million lasting objects, which the collector would scan again and again.
     gc.set_threshold(100_000)
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # Clean up as after Ctrl-C.
+    if isinstance(sys.stdout, TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # A name may not fit the terminal's encoding.
     status = _run(sys.argv[1:])
     gc.freeze()
     sys.exit(status)

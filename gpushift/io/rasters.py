@@ -53,8 +53,9 @@ def read_raster(path: PathLike, driver: str) -> Image:
         geo = map_coordinates(first)
         mask = first.read_masks(1) != 0 if first.mask_flag_enums[0] == [MaskFlags.per_dataset] else None
         nodata = None if first.colorinterp[0] == ColorInterp.palette else first.nodata
-    if driver == "GTiff" and not geo and mask is None:  # Map coordinates refer to the pixels as stored.
-        stack = upright(stack, _tiff_orientation(path))
+    orientation = _tiff_orientations(path)[0] if driver == "GTiff" else 1
+    if not geo and mask is None:  # Map coordinates refer to the pixels as stored.
+        stack = upright(stack, orientation)
     return from_stack(stack, has_alpha=has_alpha, nodata=nodata, stored_mask=mask, geo=geo)
 
 
@@ -104,16 +105,21 @@ def map_coordinates(dataset: Any) -> dict[str, Any]:
     return geo | ({"rpcs": dataset.rpcs} if dataset.rpcs else {})
 
 
-def _tiff_orientation(path: PathLike) -> int:
-    """GDAL neither applies this tag nor shows it."""
+def _tiff_orientations(path: PathLike) -> list[int]:
+    """Each page's. GDAL does not show this tag, and takes a file that is cut between pages as whole."""
     with open(path, "rb") as file, warnings.catch_warnings(action="ignore"):
         header = file.read(16)
         if header.startswith(b"MM\0+"):  # Pillow has no big-endian BigTIFF.
-            return 1
+            return [1]
         tags = ImageFileDirectory_v2(header if header.startswith(b"II+") else header[:8])
-        file.seek(tags.next)
-        tags.load(file)
-        return tags.get(ExifTags.Base.Orientation, 1)
+        by_offset: dict[int, int] = {}
+        while (offset := tags.next) and offset not in by_offset:
+            if offset >= os.path.getsize(path):
+                raise FileError(path, f"is cut short after page {len(by_offset)}")
+            file.seek(offset)
+            tags.load(file)
+            by_offset[offset] = tags.get(ExifTags.Base.Orientation, 1)
+        return list(by_offset.values())
 
 
 def write_raster(path: Path, image: Image, driver: str) -> None:
@@ -132,12 +138,16 @@ def write_raster(path: Path, image: Image, driver: str) -> None:
             options["tiled"] = True
     else:
         options["zlevel"] = 1
-    with _gdal(path, "cannot be written"):
+    # In memory first, because GDAL raises nothing when the disk fills as it closes a file.
+    with _gdal(path, "cannot be written"), rasterio.MemoryFile() as memory:
         for page in stack:
-            with rasterio.open(path, "w", driver, width, height, count, dtype=stack.dtype, **options) as out:
+            with rasterio.open(
+                memory.name, "w", driver, width, height, count, dtype=stack.dtype, **options
+            ) as out:
                 if image.has_alpha and driver == "GTiff":
                     out.colorinterp = (*out.colorinterp[:-1], ColorInterp.alpha)
                 out.write(np.moveaxis(page, -1, 0))
                 if image.stored_mask is not None:
                     out.write_mask(image.stored_mask)
             options["append_subdataset"] = True
+        path.write_bytes(memory.getbuffer())

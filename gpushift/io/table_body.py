@@ -53,7 +53,7 @@ class _Reader:
         self.encoding = encoding.lower().removesuffix("-sig")  # Arrow skips UTF-8's mark by itself.
         if layout.separator == " ":  # Arrow has no runs of separators.
             with open(layout.path, encoding=encoding, errors="replace") as file:
-                text = "\n".join("" if line.startswith("# ") else " ".join(line.split()) for line in file)
+                text = _single_spaced(file.read())
             self.source, self.encoding = pa.py_buffer(text.encode()), "utf-8"
 
     def read(self, texts: list[int], numbers: list[int] | None = None, decimal: str = ".") -> pa.Table:
@@ -99,6 +99,15 @@ class _Reader:
             layout.path,
             f"the row {row.text[:60]!r} has {row.actual_columns} cells, not {layout.width}: {cause}",
         )
+
+
+def _single_spaced(text: str) -> str:
+    """The same lines with one space between cells, and comments blank."""
+    text = text.replace("\t", " ")
+    while "  " in text:
+        text = text.replace("  ", " ")
+    text = text.replace("\n ", "\n").replace(" \n", "\n").strip(" ")
+    return re.sub(r"\n# .*", "\n", text)
 
 
 def _as_matrix(table: pa.Table) -> np.ndarray:

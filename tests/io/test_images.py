@@ -160,6 +160,29 @@ def test_a_file_cut_short_is_refused(tmp_path, rng, name):
         io.read_image(path)
 
 
+def test_a_tiff_cut_between_pages_is_refused(tmp_path, colors):
+    page = PIL.Image.fromarray(colors)
+    page.save(path := tmp_path / "pages.tif", save_all=True, append_images=[page])
+    path.write_bytes(path.read_bytes()[: path.stat().st_size // 2])
+    with pytest.raises(io.FileError, match="cut short after page 1"):
+        io.read_image(path)
+
+
+@pytest.mark.parametrize("suffix", ["tif", "png", "npy"])
+def test_a_full_disk_leaves_no_file(tmp_path, rng, suffix):
+    resource = pytest.importorskip("resource")
+    pixels = rng.integers(0, 256, (1100, 1100), np.uint8)
+    io.write_image(tmp_path / f"whole.{suffix}", pixels)
+    before = resource.getrlimit(resource.RLIMIT_FSIZE)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (10**6, before[1]))
+    try:
+        with pytest.raises(io.FileError, match="cannot be written"):
+            io.write_image(tmp_path / f"part.{suffix}", pixels)
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, before)
+    assert [path.stem for path in tmp_path.iterdir()] == ["whole"]
+
+
 def test_too_many_pixels_are_refused_before_reading(tmp_path):
     with rasterio.open(
         tmp_path / "vast.tif", "w", "GTiff", 10**5, 10**5, 1, dtype="uint8", sparse_ok=True, **GEO
