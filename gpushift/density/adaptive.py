@@ -13,11 +13,11 @@ from gpushift.density.mixture import Mixture
 from gpushift.density.result import Density
 from gpushift.density.source import Source
 
-MOST_FACTOR = 16.0
+_MOST_FACTOR = 16.0
 
 
 def factors_from_pilot(
-    log_pilot: Array, weights: Array | None, sensitivity: float = 0.5, most: float = MOST_FACTOR
+    log_pilot: Array, weights: Array | None, sensitivity: float = 0.5, most: float = _MOST_FACTOR
 ) -> Array:
     """(pilot / its geometric mean) ** −sensitivity at each point, kept within a factor `most` of 1."""
     xp = namespace(log_pilot)
@@ -26,7 +26,7 @@ def factors_from_pilot(
     return xp.exp(xp.clip(sensitivity * (mean - log_pilot), -math.log(most), math.log(most)))
 
 
-def pilot_factors(mixture: Mixture, sensitivity: float, most: float = MOST_FACTOR) -> Array:
+def pilot_factors(mixture: Mixture, sensitivity: float, most: float = _MOST_FACTOR) -> Array:
     """The factors that the mixture's own density gives to its points."""
     points, weights = mixture.source.rows()
     whole = replace(mixture, domain=mixture.domain.walls_only)
@@ -40,7 +40,7 @@ def local_factors(
     bandwidth: Bandwidth,
     kernel: Kernel,
     sensitivity: float = 0.5,
-    most: float = MOST_FACTOR,
+    most: float = _MOST_FACTOR,
 ) -> Array:
     """What to multiply the bandwidth by at each of these checked points, from a pilot that uses it."""
     mixture = Mixture(Source(points, weights), Domain.open(points.shape[1]), kernel, bandwidth)

@@ -28,7 +28,7 @@ _LEAST_AUTOMATIC_LENGTH = {1: 512, 2: 128, 3: 32}
 _TRIMMED_TAILS = (0.001, 0.005, 0.02)
 # Binning more finely than this gains nothing. Kernels with kinks need more.
 _FINEST = {True: (32, 12, 8), False: (256, 24, 8)}
-MARGIN = 2  # Nodes beyond the outermost point, which its stencil may touch.
+_MARGIN = 2  # Nodes beyond the outermost point, which its stencil may touch.
 
 
 @dataclass(frozen=True)
@@ -146,7 +146,7 @@ def lattice_for(grid: Grid, mixture: Mixture, refine: bool) -> Lattice:
     step = grid.step / (_subdivision(grid, mixture, finest) if refine else 1)
     step = step * np.maximum(fineness // finest, 1)
     span, is_closed = grid.high - grid.low, np.isfinite(walls.high - walls.low)
-    step = np.where(is_closed, span / np.maximum(np.ceil(span / step - 1e-6), 2 * MARGIN), step)
+    step = np.where(is_closed, span / np.maximum(np.ceil(span / step - 1e-6), 2 * _MARGIN), step)
 
     low = np.maximum(grid.low - mixture.reach, walls.low)
     high = np.minimum(grid.high + mixture.reach, walls.high)
@@ -160,23 +160,24 @@ def lattice_for(grid: Grid, mixture: Mixture, refine: bool) -> Lattice:
 def _subdivision(grid: Grid, mixture: Mixture, wanted: float) -> np.ndarray:
     """Into how many parts to cut each step of a grid that is small enough for that to cost little."""
     fineness, count = mixture.widths / grid.step, mixture.source.count
+    needed = _GOOD if count < 100_000 else RESOLVED  # Errors average out over many points.
     if mixture.kernel.is_gaussian:
         spare = min(count + (1 << 13), _MOST_REFINED_NODES)
-    else:  # The errors at kinks average out over many points.
+    else:
         spare = _MOST_REFINED_NODES if count < 10_000 else 1 << 15
     while True:
         parts = np.where(fineness < COARSEST, 1, np.ceil(wanted / fineness - 1e-6))
-        budget = _MOST_REFINED_NODES if wanted <= _GOOD else spare
+        budget = _MOST_REFINED_NODES if wanted <= needed else spare
         if (parts == 1).all() or np.prod(parts * grid.shape) <= budget:
             return parts
-        wanted = _GOOD if _GOOD < wanted < 1.5 * _GOOD else wanted / 1.5
+        wanted = needed if needed < wanted < 1.5 * needed else wanted / 1.5
 
 
 def aligned_lattice(box: Box, step: np.ndarray, domain: Domain, anchor: np.ndarray) -> Lattice:
     """A lattice around the box, with a node on each wall, or else on `anchor`."""
     walls = domain.walls_only
     anchor = finite_or(walls.low, finite_or(walls.high, anchor))
-    first, last = np.floor((box[0] - anchor) / step) - MARGIN, np.ceil((box[1] - anchor) / step) + MARGIN
+    first, last = np.floor((box[0] - anchor) / step) - _MARGIN, np.ceil((box[1] - anchor) / step) + _MARGIN
     shape = tuple(int(length) for length in last - first + 1)
     check_size(shape, "with room for the kernel, a grid", 4 * MOST_NODES)
     return Lattice(tuple((anchor + first * step).tolist()), tuple(step.tolist()), shape)

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from gpushift.backend.arrays import cast, moved_like, widest_float
+from gpushift.backend.arrays import cast, moved_like, to_host, widest_float
 from gpushift.backend.dispatch import accepts_dask
 from gpushift.backend.libraries import Array
 from gpushift.density import criteria
@@ -17,6 +17,7 @@ from gpushift.density.rules import RULES, apply_rule
 from gpushift.density.source import Bins, Box, Source, as_source
 from gpushift.density.spectrum import spectrum_of
 from gpushift.inputs.values import as_choice
+from gpushift.ops.binning.portable import Lattice
 
 METHODS = ("auto", *RULES, "sj", "isj", "lscv", "plugin")
 
@@ -76,6 +77,7 @@ def bandwidth_value(selected: np.ndarray, kernel: str) -> float | np.ndarray:
 
 def select(source: Source, method: str, domain: Domain) -> Selection:
     as_choice(method, "a bandwidth's method", METHODS)
+    first = _bins_before_box(source) if method in ("auto", "isj") and not domain.has_walls else None
     low, high = source.box
     varying = np.flatnonzero(high - low > 16 * np.spacing(np.maximum(abs(low), abs(high)))).tolist()
     if not varying or source.survey.size < 1.001:
@@ -114,7 +116,7 @@ def select(source: Source, method: str, domain: Domain) -> Selection:
     # On a line the best bandwidth is 0, so there each axis gets at least what it would alone.
     is_thin = source.dimensions > 1 and np.linalg.eigvalsh(_correlation(source))[0] < 0.01
     floor = _by_marginals(source, method, domain) if is_thin else _floor(source)
-    return _on_lattices(source, method, domain, floor)
+    return _on_lattices(source, method, domain, floor, first)
 
 
 def check_scale(lengths: np.ndarray, name: str) -> None:
@@ -176,13 +178,38 @@ def _binned(source: Source, box: Box, lengths: np.ndarray, domain: Domain) -> Bi
     return source.bins(aligned_lattice(box, (box[1] - box[0]) / lengths, domain, box[0]))
 
 
-def _on_lattices(source: Source, method: str, domain: Domain, floor: np.ndarray) -> Selection:
+def _bins_before_box(source: Source) -> Bins | None:
+    """In one dimension a lattice can afford to be far too wide, and then its bins show the data's extent.
+
+    That sets `source.box` and saves a pass over the points.
+    """
+    if source.dimensions > 1 or source.count < 200_000:
+        return None
+    low, inner_low, inner_high, high = source.survey.quantiles([0, 0.05, 0.95, 1])
+    width = high - low
+    if not 1e-9 * abs(low) + 1e-100 < width < 3 * (inner_high - inner_low):  # Long tails would overrun it.
+        return None
+    bins = _binned(source, (low - width, high + width), 2 * _first_lengths(source), Domain.open(1))
+    (origin,), (step,), _ = bins.lattice
+    first, last = np.flatnonzero(to_host(bins.counts) > 0)[[0, -1]].tolist()  # synchronize
+    held = origin + step * np.array([[first], [last]])
+    if bins.missed and not (held[0] <= source.box[0] and source.box[1] <= held[1]):
+        return None
+    if not bins.missed:
+        source.box = held[0], held[1]
+    lattice = Lattice((float(held[0, 0]),), (step,), (last - first + 1,))
+    return bins._replace(counts=bins.counts[first : last + 1], lattice=lattice)
+
+
+def _on_lattices(
+    source: Source, method: str, domain: Domain, floor: np.ndarray, bins: Bins | None
+) -> Selection:
     """Select on a lattice, and again on a finer one for as long as the answer is too small for it."""
     survey, dimensions, room = source.survey, source.dimensions, _room(source)
     found = survey.spread * normal_reference(survey.size, dimensions)
     box, lengths, wanted = source.box, _first_lengths(source), _STEPS_WANTED[dimensions]
     while True:
-        bins = _binned(source, box, lengths, domain)
+        bins = bins or _binned(source, box, lengths, domain)
         spectrum, steps = spectrum_of(bins, domain, survey, room), np.array(bins.lattice.step)
         least = np.maximum(floor, steps * wanted / 2)
         most = survey.deviation * normal_reference(spectrum.size, dimensions) * _OVERSMOOTHED
@@ -206,6 +233,7 @@ def _on_lattices(source: Source, method: str, domain: Domain, floor: np.ndarray)
         room = room if dimensions == 1 else np.minimum(room, 12 * found)
         growth = min(spare, 8 ** (1 / is_coarse.sum()))
         lengths = np.where(is_coarse & ~has_tails, np.round(lengths * growth), lengths)
+        bins = None
 
 
 def _plugin(source: Source) -> np.ndarray:

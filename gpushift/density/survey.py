@@ -14,7 +14,7 @@ _ROWS = 4096
 _SCANNED_ROWS = 1 << 15
 # A value is a stray if it lies this many widths beyond the interval that leaves out this share at each end.
 _FENCES = ((0.005, 3.0), (0.02, 10.0), (0.1, 50.0))
-IQR_OF_NORMAL = 1.349
+_IQR_OF_NORMAL = 1.349
 
 
 @dataclass(frozen=True)
@@ -84,7 +84,7 @@ class Survey:
     def spread(self) -> np.ndarray:
         """The lesser of that and the interquartile range's estimate of it, where that is not 0."""
         low, high = self.quantiles([0.25, 0.75])
-        return np.where(high > low, np.minimum(self.deviation, (high - low) / IQR_OF_NORMAL), self.deviation)
+        return np.where(high > low, np.minimum(self.deviation, (high - low) / _IQR_OF_NORMAL), self.deviation)
 
     @cached_property
     def _distinct(self) -> list[tuple[np.ndarray, np.ndarray] | None]:

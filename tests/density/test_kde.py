@@ -117,6 +117,18 @@ def test_strays_do_not_stretch_the_map(rng):
     assert_near_peak(density(some), oracle.exact(some, points, density.bandwidth), 1e-3)
 
 
+@pytest.mark.parametrize(("far", "outside"), [(0, 0), (9, 0), (-15, 0), (1e4, 1 / 200_000)])
+def test_the_grid_of_a_large_sample_holds_rare_points_but_not_strays(rng, far, outside):
+    points = rng.normal(size=200_000)
+    points[77] = far
+    density = gs.kde(points)
+    assert density.mass_outside == pytest.approx(outside, abs=1e-8)
+    assert density.bandwidth == pytest.approx(1.06 * 200_000**-0.2, rel=0.05)
+    assert_near_peak(
+        density.values[::40], oracle.exact(density.axes[0][::40], points, density.bandwidth), 1e-4
+    )
+
+
 def test_a_huge_first_row_costs_no_digits(rng):
     points = np.r_[-3.4e38, rng.normal(size=50)]
     np.testing.assert_allclose(gs.kde(points, 0.3)([0, 1]), oracle.exact([0, 1], points, 0.3))
