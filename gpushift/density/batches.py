@@ -172,18 +172,14 @@ def _as_sets(points: Any, weights: Any, like: Array) -> tuple[Array, Array]:
     table, weights = as_table(flat, None if weights is None else namespace(weights).reshape(weights, (-1,)))
     table = moved_like(table, like) if needs_gradient(like) else table
     xp, wide = namespace(table), widest_float(table)
-    sets = xp.reshape(cast(table, working_float(table)), shape)
+    sets = xp.reshape(cast(table, working_float(table)), shape) * 1  # Filters reuse their buffers.
     weights = (
         xp.ones_like(table[:, 0], dtype=wide) if weights is None else cast(moved_like(weights, table), wide)
     )
     weights = xp.reshape(weights, shape[:2])
     most = xp.max(detached(weights), axis=1, keepdims=True)
-    usable = (
-        xp.all(xp.isfinite(sets), axis=(1, 2))
-        & xp.all(weights >= 0, axis=1)
-        & (most[:, 0] > 0)
-        & xp.isfinite(most[:, 0])
-    )
+    usable = xp.all((weights >= 0) & (most > 0) & xp.isfinite(most), axis=1)
+    usable &= xp.all(xp.isfinite(sets), axis=(1, 2))
     for index in np.flatnonzero(~to_host(usable)).tolist():  # synchronize
         try:
             check_values(sets[index, ...], weights[index, :])

@@ -175,16 +175,17 @@ class Source:
 
     def extent(self, low: np.ndarray, high: np.ndarray) -> Box:
         """The least and greatest coordinates from `low` to `high`, among the points that have weight."""
+        has_zeros = self._has_zeros  # A step may be sent to another process, so it must not hold the source.
 
         def step(points: Array, weights: Array | None) -> Box:
-            if self._has_zeros and weights is not None:
+            if has_zeros and weights is not None:
                 points = rows_at(detached(points), namespace(points).nonzero(weights)[0])  # synchronize
             if not points.shape[0]:
                 return np.full(len(low), np.inf), np.full(len(low), -np.inf)
             least, most = binning.extent(points, low.tolist(), high.tolist())
             return np.array(least), np.array(most)
 
-        return self.fold(step, lambda a, b: (np.minimum(a[0], b[0]), np.maximum(a[1], b[1])), self._has_zeros)
+        return self.fold(step, lambda a, b: (np.minimum(a[0], b[0]), np.maximum(a[1], b[1])), has_zeros)
 
     def bins(self, lattice: Lattice, smoothly: bool = False) -> Bins:
         """The data on a lattice.

@@ -23,7 +23,9 @@ def test_each_set_gets_its_own_density(backend, rng, dimensions, bounds):
 @pytest.mark.parametrize("options", [{}, {"kernel": "biweight"}, {"boundary": "periodic", "bounds": (0, 3)}])
 @pytest.mark.parametrize("bandwidth", [0.9, [[0.8], [1.1]], [np.eye(3) + 0.1], "auto"])
 def test_indexing_gives_the_sets_density(rng, options, bandwidth):
-    batch = gs.kde_batch(rng.normal(size=(2, 50, 3)), bandwidth, shape=30, method="fft", **options)
+    sets = rng.normal(size=(2, 50, 3))
+    batch = gs.kde_batch(sets, bandwidth, shape=30, method="fft", **options)
+    sets[:] = 0
     assert len(batch) == 2
     assert_near_peak(batch.values[1], batch[-1].values, 0.01)
 
