@@ -39,6 +39,7 @@ def read(
     *,
     images: bool = True,
     name: str = "points",
+    first_row: int = 0,
 ) -> Given:
     """`dimensions` marks queries against points of that many dimensions."""
     original = detached(as_array(points, name))
@@ -65,7 +66,9 @@ def read(
         shape, valid = None, _valid_rows(array, points, mask)
     if valid is not None and array.shape[0]:
         array = _filled(array, valid)
-    table = Table.read(array, weights if valid is None else _masked(weights, valid), name, dimensions)
+    table = Table.read(
+        array, weights if valid is None else _masked(weights, valid), name, dimensions, first_row
+    )
     return Given(table, valid, shape or (table.count,), like)
 
 

@@ -70,10 +70,15 @@ class Table:
 
     @classmethod
     def read(
-        cls, points: Any, weights: Any = None, name: str = "points", dimensions: int | None = None
+        cls,
+        points: Any,
+        weights: Any = None,
+        name: str = "points",
+        dimensions: int | None = None,
+        first_row: int = 0,
     ) -> "Table":
         points, weights = as_table(detached(points), detached(weights), name=name, dimensions=dimensions)
-        check_values(points, weights, name)
+        check_values(points, weights, name, first_row)
         return cls(points, None if weights is None else cast(weights, working_float(weights)))
 
     @property

@@ -10,7 +10,7 @@ from gpushift.ops.neighbors import nearest, radius_holding, thin
 from gpushift.ops.shift import climb, window_sums
 from gpushift.ops.shift.portable import Rule
 from tests import backends
-from tests.backends import ONE_PER_PATH, on
+from tests.backends import CUDA, ONE_PER_PATH, on
 from tests.clustering import oracles
 
 
@@ -34,6 +34,17 @@ def test_crowded_seeds_each_get_their_own_sums(backend, kernel, rng):
     sums = window_sums(backend.array(queries), make_cloud(backend.array(points)), Rule(KERNELS[kernel], 1.0))
     expected = oracles.window_weights(queries, points, 1.0, kernel) @ np.c_[points, np.ones(1100)]
     np.testing.assert_allclose(backend.host(sums), expected, atol=1e-4 if kernel == "gaussian" else 1e-10)
+
+
+@on("numpy", CUDA[0])
+def test_a_tree_of_three_levels(backend, rng):
+    points, queries = rng.normal(size=(34_000, 2)), np.array([[0.1, 0.2], [2.0, 1], [-3, -2], [9, 9]])
+    cloud, squared = make_cloud(backend.array(points)), oracles.squared_distances(queries, points)
+    sums = window_sums(backend.array(queries), cloud, Rule(KERNELS["epanechnikov"], 2.0))
+    np.testing.assert_allclose(backend.host(sums), (squared <= 4) @ np.c_[points, np.ones(34_000)], atol=1e-8)
+    np.testing.assert_array_equal(
+        backend.host(nearest(backend.array(queries), cloud)[0]), squared.argmin(axis=1)
+    )
 
 
 @on(*ONE_PER_PATH)
