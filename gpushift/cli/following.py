@@ -47,35 +47,25 @@ def follow(
     with ExitStack() as stack:
         video = stack.enter_context(io.open_video(job.source, fps=fps, full_depth=False))
         stop = threading.Event()
-        last_resort = stack.enter_context(ExitStack())  # Outlives the outputs, so no signal can lose them.
+        signals = stack.enter_context(ExitStack())  # Outlives the outputs, so no signal can lose them.
         stage = stack.enter_context(job.writing(job.folder, "tracks.csv", *["tracks.mp4"] * annotated))
         source = video.frames(start, None if end is None else end + 1)
         first = _first_frame(job, video, source, start)
         _checked_boxes(targets, first)
-        job.note(
-            "parameters",
-            start=start,
-            end=end,
-            names=[t.name for t in targets],
-            boxes=[t.box for t in targets],
-        )
+        names = [target.name for target in targets]
+        job.note("parameters", start=start, end=end, names=names, boxes=[target.box for target in targets])
         job.print_news()
 
-        names = [target.name for target in targets]
-        write_rows = stack.enter_context(_table_writer(stage / "tracks.csv", names))
-        write_frame = (
-            stack.enter_context(_video_writer(stage / "tracks.mp4", video, first, names))
-            if annotated
-            else None
-        )
+        writers = [stack.enter_context(_table_writer(stage / "tracks.csv", names))]
+        if annotated:
+            writers.append(stack.enter_context(_video_writer(stage / "tracks.mp4", video, first, names)))
         frames = itertools.chain([first], stack.enter_context(_read_ahead(source)))
-        last_resort.enter_context(_signals_setting(stop))
+        signals.enter_context(_signals_setting(stop))
         total = video.expected_frames if end is None else min(end + 1, video.expected_frames or end + 1)
         lost_frames, count = np.zeros(len(targets), int), 0
         for count, (frame, boxes, scores, lost) in enumerate(_tracked(frames, targets, job.batch.device), 1):
-            write_rows(frame, boxes, scores, lost)
-            if write_frame:
-                write_frame(frame, boxes, lost)
+            for write in writers:
+                write(frame, boxes, scores, lost)
             lost_frames[: len(lost)] += lost
             job.progress.step("tracking", count, total and total - start)
             if stop.is_set():
@@ -146,7 +136,7 @@ def _video_writer(
     annotator = Annotator(first.pixels, names)
     waiting: deque[Future[None]] = deque()
 
-    def encode(frame: "io.Frame", boxes: np.ndarray, lost: np.ndarray) -> None:
+    def encode(frame: "io.Frame", boxes: np.ndarray, scores: np.ndarray, lost: np.ndarray) -> None:
         writer.write(annotator.drawn(frame.pixels, boxes, lost), frame.time - first.time)
 
     def write(*arguments: Any) -> None:

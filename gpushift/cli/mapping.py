@@ -35,9 +35,8 @@ def map_density(
         job.progress.step("estimating")
         found = gs.kde(job.on_device(table.values), weights=job.on_device(table.weights), **settings)
         modes = found.modes(min_height)
-        heights, levels, values = map(
-            to_host, (found(modes), found.levels(shares), found.values)
-        )  # synchronize
+        results = found(modes), found.levels(shares), found.values
+        heights, levels, values = map(to_host, results)  # synchronize
         modes, axes = to_host(modes), [to_host(axis).astype(np.float64) for axis in found.axes]
         chosen = {
             "bandwidth": found.bandwidth,
@@ -56,13 +55,11 @@ def map_density(
         job.progress.step("writing")
         io.write_table(stage / "modes.csv", [*zip(names, modes.T, strict=True), ("density", heights.ravel())])
         _write_grid(stage / f"grid.{grid}", names, axes, values, system)
-        if len(names) < 3:
-            lines = (
-                found.contours(shares)
-                if len(names) == 2
-                else [_intervals(axes[0], values, h) for h in levels]
-            )
+        if len(names) == 1:
+            lines = [_intervals(axes[0], values, level) for level in levels]
             _write_contours(stage / "contours.csv", names, shares, levels, lines)
+        elif len(names) == 2:
+            _write_contours(stage / "contours.csv", names, shares, levels, found.contours(shares))
         figure = new_figure()
         found.plot(figure, labels=names, probabilities=shares)
         figure.savefig(stage / "density.png")

@@ -114,10 +114,10 @@ def _tiff_orientations(path: PathLike) -> list[int]:
         tags = ImageFileDirectory_v2(header if header.startswith(b"II+") else header[:8])
         by_offset: dict[int, int] = {}
         while (offset := tags.next) and offset not in by_offset:
-            if offset >= os.path.getsize(path):
-                raise FileError(path, f"is cut short after page {len(by_offset)}")
             file.seek(offset)
             tags.load(file)
+            if tags.next == offset and by_offset:  # Pillow stops where the tags do, and keeps its place.
+                raise FileError(path, f"is cut short after page {len(by_offset)}")
             by_offset[offset] = tags.get(ExifTags.Base.Orientation, 1)
         return list(by_offset.values())
 

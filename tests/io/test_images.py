@@ -162,9 +162,9 @@ def test_a_file_cut_short_is_refused(tmp_path, rng, name):
 
 def test_a_tiff_cut_between_pages_is_refused(tmp_path, colors):
     page = PIL.Image.fromarray(colors)
-    page.save(path := tmp_path / "pages.tif", save_all=True, append_images=[page])
-    path.write_bytes(path.read_bytes()[: path.stat().st_size // 2])
-    with pytest.raises(io.FileError, match="cut short after page 1"):
+    page.save(path := tmp_path / "pages.tif", save_all=True, append_images=[page, page])
+    path.write_bytes(path.read_bytes()[: path.stat().st_size * 2 // 3])
+    with pytest.raises(io.FileError, match="cut short after page 2"):
         io.read_image(path)
 
 
