@@ -64,8 +64,10 @@ class _Forest:
             rank = min(int(len(costs) * _SHARE_A_ROUND), allowed - 1)
             cheap = np.flatnonzero(costs <= np.partition(costs, rank)[rank])
             order = cheap[np.argsort(costs[cheap], kind="stable")]
-            grown = np.zeros(len(self.parent), bool)
-            self.count -= _unite(self.regions, self.parent, self.ends, order, self.count - down_to, grown)
+            grown, absorbed = np.zeros((2, len(self.parent)), bool)
+            self.count -= _unite(
+                self.regions, self.parent, self.ends, order, self.count - down_to, grown, absorbed
+            )
             self._tidy(np.flatnonzero(grown))
 
     def _tidy(self, grown: np.ndarray) -> None:
@@ -95,7 +97,8 @@ def _describe(regions, traits, changed):  # type: ignore[no-untyped-def]
             variance -= traits[region, column] ** 2
         traits[region, _AREA], traits[region, _PERIMETER] = area, regions[region, _PERIMETER]
         traits[region, _SPREAD] = math.sqrt(max(variance, 0.0))
-        traits[region, _SLOPE] = regions[region, _SLOPE] / area
+        is_strip = area < 1.25 * regions[region, _PERIMETER]
+        traits[region, _SLOPE] = regions[region, _SLOPE] / area if is_strip else 0
         traits[region, _TEXTURE] = 60 * math.log(regions[region, _TEXTURE] / area + 1.3)
 
 
@@ -113,7 +116,7 @@ def _cost(traits, first, second, length, relief, step):  # type: ignore[no-untyp
     enclosure = length / min(traits[first, _PERIMETER], traits[second, _PERIMETER])
     size = math.sqrt(math.sqrt(math.sqrt((a * b / (a + b)) ** 3)))  # Far quicker than the power.
     # A strip that is as steep inside as along its side is the blur of an edge, not a thing.
-    slope = max(traits[first, _SLOPE] * (a < 3 * length), traits[second, _SLOPE] * (b < 3 * length))
+    slope = max(traits[first, _SLOPE], traits[second, _SLOPE])
     solidity = min(max((relief / slope - 1) / 0.15, 0.02), 1.0) if slope else 1.0
     return contrast * edge * size * solidity**2 / math.sqrt(spread * enclosure)
 
@@ -137,14 +140,16 @@ def _find(parent, region):  # type: ignore[no-untyped-def]
 
 
 @jit
-def _unite(regions, parent, ends, order, most, grown):  # type: ignore[no-untyped-def]
+def _unite(regions, parent, ends, order, most, grown, absorbed):  # type: ignore[no-untyped-def]
     """Remove up to `most` of the borders in `order`, mark the regions that grew, and return how many went.
 
-    A merge makes its region's other costs stale, so that region waits for the next round, unless it is
-    so much larger than a neighbour that it has hardly changed.
+    A merge makes its regions' other costs stale, so those borders wait for the next round. The larger
+    region alone has hardly changed, and may go on to take neighbours that are much smaller.
     """
     merges = 0
     for border in order:
+        if absorbed[ends[border, 0]] or absorbed[ends[border, 1]]:
+            continue
         small, large = _find(parent, ends[border, 0]), _find(parent, ends[border, 1])
         if regions[small, _AREA] > regions[large, _AREA]:
             small, large = large, small
@@ -153,7 +158,7 @@ def _unite(regions, parent, ends, order, most, grown):  # type: ignore[no-untype
         kept, gone = min(small, large), max(small, large)
         for column in range(regions.shape[1]):
             regions[kept, column] += regions[gone, column]
-        parent[gone], grown[kept] = kept, True
+        parent[gone], grown[kept], absorbed[small] = kept, True, True
         merges += 1
         if merges == most:
             break

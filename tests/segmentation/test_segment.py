@@ -130,6 +130,13 @@ def test_a_thin_line_is_a_region(rng):
     assert gs.segment(image).table()["area"].tolist() == [5800, 4000, 200]
 
 
+@pytest.mark.parametrize("radius", [5, 7, 12])
+def test_every_blurred_cell_in_a_crowd_is_found(rng, radius):
+    cells = ((np.indices((370, 370)) % 37 - 18) ** 2).sum(axis=0) < radius**2
+    image = 300 * ndimage.gaussian_filter(cells * 1.0, 1) + rng.normal(500, 20, cells.shape)
+    assert gs.segment(image.astype(np.uint16)).count == 101
+
+
 def test_the_coins_are_found():
     areas = gs.segment(data.coins()).table()["area"]
     assert np.count_nonzero((areas > 900) & (areas < 3500)) == 24
