@@ -77,13 +77,14 @@ def fit(source: Source, space: Space, bandwidth: Any, settings: Settings) -> Mod
         summary = Summary(cloud.points, cloud.weights, None, radius, exact=True)
     else:
         radius = radius or default_radius(source, space) / flat_equivalent(settings.kernel)
-        summary, cloud = summary_cloud(source, space, radius, settings)
+        summary, cloud = _summary_cloud(source, space, radius, settings)
     rule = settings.rule(radius)
     if settings.blurring:
         modes = (grid_modes if settings.blurring == "grid" else blurred_modes)(cloud, rule)
     else:
         modes = _summary_modes(cloud, space, rule, settings, summary.exact)
-        modes = _finished(modes, source, space, cloud, rule, summary.exact)
+        on_all = partial(climb_over, source, space, rule)
+        modes = polished(modes, cloud, rule) if summary.exact else refined(modes, on_all, cloud, rule)
     if settings.labels == "nearest":
         centres = make_cloud(modes.positions, scale=radius, curvature=space.curvature)
         labeller = Labeller(centres, arange(modes.positions.shape[0], modes.positions))
@@ -112,7 +113,7 @@ def default_radius(source: Source, space: Space) -> float:
     return choose_radius(make_cloud(points, weights, curvature=space.curvature, rough=True), weights)
 
 
-def summary_cloud(source: Source, space: Space, radius: float, settings: Settings) -> tuple[Summary, Cloud]:
+def _summary_cloud(source: Source, space: Space, radius: float, settings: Settings) -> tuple[Summary, Cloud]:
     summary = summarise(source, space, radius * flat_equivalent(settings.kernel), settings.uses_every_point)
     options: dict[str, Any] = {"scale": radius, "curvature": space.curvature, "rough": not summary.exact}
     return summary, make_cloud(summary.points, summary.weights, **options)
@@ -138,12 +139,6 @@ def _summary_modes(cloud: Cloud, space: Space, rule: Rule, settings: Settings, e
     ends, reached = climb_together(cloud.points, cloud, rule, separate)
     owners = nearest_of(ends.positions, modes.positions, rule.bandwidth, space.curvature)[0]
     return modes._replace(of_seed=rows_of(owners, reached))
-
-
-def _finished(modes: Modes, source: Source, space: Space, cloud: Cloud, rule: Rule, exact: bool) -> Modes:
-    if not exact:
-        return refined(modes, partial(climb_over, source, space, rule), cloud, rule)
-    return polished(modes, cloud, rule)
 
 
 def climb_over(source: Source, space: Space, rule: Rule, seeds: Array) -> Climbed:

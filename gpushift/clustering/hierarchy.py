@@ -3,7 +3,7 @@
 import itertools
 from collections.abc import Iterable
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -13,11 +13,21 @@ from gpushift.clustering.bandwidth import RUNG, loose_and_large
 from gpushift.clustering.fit import default_radius, fit
 from gpushift.clustering.groups import rows_of, totals
 from gpushift.clustering.inputs import read
-from gpushift.clustering.modes import find_modes, flat_equivalent, heaviest_first, polished, warn_if_unsettled
-from gpushift.clustering.result import clustering_of
+from gpushift.clustering.modes import (
+    Modes,
+    find_modes,
+    flat_equivalent,
+    heaviest_first,
+    polished,
+    warn_if_unsettled,
+)
+from gpushift.clustering.result import Clustering, clustering_of
 from gpushift.clustering.settings import Settings, is_auto
-from gpushift.clustering.table import computing
+from gpushift.clustering.space import MOST_HYPERBOLIC, Space
+from gpushift.clustering.table import Table, computing
 from gpushift.inputs.values import as_array, as_whole
+from gpushift.ops.cloud.portable import Cloud
+from gpushift.ops.shift.portable import Rule
 
 _MOST_LEVELS = 1_000
 _MOST_AUTO_LEVELS = 80
@@ -91,7 +101,7 @@ def mode_tree(
     points
         Shape (n, d), or (n,) in one dimension.
     bandwidths
-        One number a level, in any order. ``"auto"`` runs from a third of `mean_shift`'s default
+        One number a level, in any order. ``"auto"`` runs from below `mean_shift`'s default
         up to where one cluster remains, at four levels an octave.
     kernel, weights, metric, max_iter, tol
         As in `mean_shift`. The kernel is Gaussian by default, since its modes move smoothly.
@@ -107,52 +117,65 @@ def mode_tree(
     given, automatic = read(points, weights, images=False), is_auto(bandwidths)
     with computing():
         table, space = given.table.placed(metric)
-        if automatic:
-            finest = (
-                default_radius(table, space) / flat_equivalent(settings.kernel) / _fineness(space.dimensions)
-            )
-            ladder = np.unique([space.bandwidth(finest * RUNG**rung) for rung in range(_MOST_AUTO_LEVELS)])
-            ladder = ladder[ladder <= 100] if space.curvature else ladder
-        else:
-            ladder = _checked(bandwidths)
+        ladder = _automatic(table, space, settings) if automatic else _checked(bandwidths)
         radii = [space.with_bandwidth(bandwidth)[1] for bandwidth in ladder]
-        first = clustering_of(fit(table, space, ladder[0], settings), given._replace(like=table.points), 1)
-        xp, cloud, modes, unsettled = (
-            namespace(first.sizes),
-            first.model.summary,
-            first.model.modes,
-            first.unconverged,
-        )
-        masses = cast(first.sizes, modes.dtype)
-        if given.table.weights is not None:
-            masses = totals(first.labels + 1, modes.shape[0] + 1, cast(given.table.weights, modes.dtype))[1:]
-        levels, parents = [(modes, first.sizes, masses)], []
+        finest = clustering_of(fit(table, space, ladder[0], settings), given._replace(like=table.points), 1)
+        levels, parents, unsettled = [_Level.of(finest, given.table.weights)], [], finest.unconverged
         for radius in radii[1:]:
-            single = levels[-1][0].shape[0] == 1 or _large_clusters(*levels[-1][1:]) == 1
+            single = levels[-1].modes.shape[0] == 1 or levels[-1].large_clusters() == 1
             if automatic and single and len(levels) > _LEVELS_TO_THE_DEFAULT:
                 break
-            rule = settings.rule(radius)
-            found = polished(find_modes(levels[-1][0], cloud, rule, exact=True), cloud, rule)
-            sizes, masses = (totals(found.of_seed, found.positions.shape[0], part) for part in levels[-1][1:])
-            order, unsettled = heaviest_first(found.positions, masses, radius), unsettled + found.unsettled
-            levels.append((rows_of(found.positions, order), rows_of(sizes, order), rows_of(masses, order)))
-            parents.append(rows_of(xp.argsort(order), found.of_seed))
+            level, found = levels[-1].coarsened(finest.model.summary, settings.rule(radius))
+            levels.append(level)
+            parents.append(found.of_seed)
+            unsettled += found.unsettled
     warn_if_unsettled(unsettled, settings.max_iter)
     ladder, dtype = ladder[: len(levels)], working_float(table.points)
     return ModeTree(
         ladder,
-        [moved_like(cast(space.restore(level[0]), dtype), given.like) for level in levels],
-        [moved_like(level[1], given.like) for level in levels],
+        [moved_like(cast(space.restore(level.modes), dtype), given.like) for level in levels],
+        [moved_like(level.sizes, given.like) for level in levels],
         [moved_like(above, given.like) for above in parents],
-        moved_like(_lifetimes(ladder, map(to_host, parents), modes.shape[0]), given.like),
-        _stable_level(ladder, [_large_clusters(*level[1:]) for level in levels]),
-        moved_like(first.labels, given.like),
+        moved_like(_lifetimes(ladder, map(to_host, parents), finest.sizes.shape[0]), given.like),
+        _stable_level(ladder, [level.large_clusters() for level in levels]),
+        moved_like(finest.labels, given.like),
     )
 
 
-def _fineness(dimensions: int) -> float:
-    """How far below the default to start. In many dimensions every point is soon its own mode."""
-    return 3.0 if dimensions <= 8 else 1.5
+class _Level(NamedTuple):
+    modes: Array
+    sizes: Array
+    weights: Array
+
+    @classmethod
+    def of(cls, found: Clustering, weights: Array | None) -> "_Level":
+        modes = found.model.modes
+        if weights is None:
+            return cls(modes, found.sizes, cast(found.sizes, modes.dtype))
+        return cls(
+            modes, found.sizes, totals(found.labels + 1, modes.shape[0] + 1, cast(weights, modes.dtype))[1:]
+        )
+
+    def coarsened(self, cloud: Cloud, rule: Rule) -> tuple["_Level", Modes]:
+        """The next level, and which of its modes each of these reaches."""
+        found = polished(find_modes(self.modes, cloud, rule, exact=True), cloud, rule)
+        sizes, weights = (totals(found.of_seed, found.positions.shape[0], part) for part in self[1:])
+        order = heaviest_first(found.positions, weights, rule.bandwidth)
+        level = _Level(*(rows_of(part, order) for part in (found.positions, sizes, weights)))
+        return level, found._replace(of_seed=rows_of(namespace(order).argsort(order), found.of_seed))
+
+    def large_clusters(self) -> int:
+        """How many clusters are large, or 0 if those leave out over a tenth of the weight."""
+        shares = to_host(self.weights / namespace(self.weights).sum(self.weights))  # synchronize
+        large = loose_and_large(to_host(self.sizes), shares)[1]
+        return int(large.sum()) if shares[large].sum() >= 0.9 else 0
+
+
+def _automatic(table: Table, space: Space, settings: Settings) -> np.ndarray:
+    below = 3.0 if space.dimensions <= 8 else 1.5  # In many dimensions every point is soon its own mode.
+    finest = default_radius(table, space) / flat_equivalent(settings.kernel) / below
+    ladder = np.unique([space.bandwidth(finest * RUNG**rung) for rung in range(_MOST_AUTO_LEVELS)])
+    return ladder[ladder <= MOST_HYPERBOLIC] if space.curvature else ladder
 
 
 def _checked(bandwidths: Any) -> np.ndarray:
@@ -162,13 +185,6 @@ def _checked(bandwidths: Any) -> np.ndarray:
             f"bandwidths must be a list of 1 to {_MOST_LEVELS:,} numbers, not shape {ladder.shape}"
         )
     return np.unique(ladder)
-
-
-def _large_clusters(sizes: Array, masses: Array) -> int:
-    """How many clusters are large, or 0 if those leave out over a tenth of the weight."""
-    shares = to_host(masses) / to_host(masses).sum()  # synchronize
-    large = loose_and_large(to_host(sizes), shares)[1]
-    return int(large.sum()) if shares[large].sum() >= 0.9 else 0
 
 
 def _lifetimes(ladder: np.ndarray, parents: Iterable[np.ndarray], count: int) -> np.ndarray:

@@ -53,7 +53,7 @@ def climb_together(seeds: Array, cloud: Cloud, rule: Rule, exact: bool = False) 
         met /= float(xp.max(cloud.sharpness)) ** 0.5  # synchronize
     finished, routes, taken = [], [], 0
     while seeds.shape[0]:
-        firsts, groups = distinct(cell_keys(seeds, met if taken else _SAME * met))
+        firsts, groups = distinct(cell_keys(seeds, met if taken else _SAME * rule.bandwidth))
         left = rule.max_steps - taken
         steps = left if firsts.shape[0] <= _FEW_SEEDS else min(left, 2 + taken // 2)
         ends = climb(rows_of(seeds, firsts), cloud, rule._replace(max_steps=steps))
@@ -90,7 +90,7 @@ def find_modes(seeds: Array, cloud: Cloud, rule: Rule, exact: bool = False) -> M
 def refined(modes: Modes, climber: Callable[[Array], Climbed], cloud: Cloud, rule: Rule) -> Modes:
     """Let the modes climb on, over more points or to a finer tolerance, and merge those that meet."""
     better = merged(climber(modes.positions), modes.of_seed, cloud, rule)
-    return better._replace(steps=modes.steps, unsettled=modes.unsettled)
+    return better._replace(steps=modes.steps, unsettled=max(modes.unsettled, better.unsettled))
 
 
 def polished(modes: Modes, cloud: Cloud, rule: Rule) -> Modes:
@@ -98,7 +98,8 @@ def polished(modes: Modes, cloud: Cloud, rule: Rule) -> Modes:
     if rule.kernel.shadow_of == "uniform":
         return modes
     fine = rule._replace(tolerance=min(rule.tolerance, _POLISHED))
-    return refined(modes, lambda positions: climb(positions, cloud, fine), cloud, rule)
+    better = refined(modes, lambda positions: climb(positions, cloud, fine), cloud, rule)
+    return better._replace(unsettled=modes.unsettled)  # They had met the tolerance that was asked for.
 
 
 def heaviest_first(modes: Array, weights: Array, bandwidth: float) -> Array:

@@ -14,6 +14,7 @@ from gpushift.inputs.values import as_positive
 from gpushift.ops.cloud.portable import middle, spread_rows, squared_norms
 
 CURVATURES = {"euclidean": 0, "cosine": 1, "haversine": 1, "poincare": -1}
+MOST_HYPERBOLIC = 100  # More than the distance between any two points that floats can place in the ball.
 _ANGLE_SLACK = 1e-3  # Lets a half-precision π/2 through.
 _MOST_OFFSET = 1e3  # In spreads. Nearer data keeps its digits, so ties at a window's edge fall as written.
 
@@ -61,7 +62,7 @@ class Space:
                 + (": divide kilometres by 6,371" if self.metric == "haversine" else "")
             )
         if self.curvature < 0:
-            return self, 2 * math.sinh(as_positive(shape.value, "bandwidth", 100) / 2)
+            return self, 2 * math.sinh(as_positive(shape.value, "bandwidth", MOST_HYPERBOLIC) / 2)
         radius = 2 * math.sin(shape.value / 2) if self.curvature else shape.value / self.unit
         return self, min(max(radius, 1e-100), 1e100)
 

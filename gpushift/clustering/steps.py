@@ -18,7 +18,7 @@ from gpushift.backend.libraries import Array, is_tensor
 from gpushift.clustering.modes import GAUSSIAN
 from gpushift.clustering.space import Space
 from gpushift.clustering.table import Table, computing
-from gpushift.density.bandwidth import as_bandwidth
+from gpushift.density.bandwidth import Bandwidth, as_bandwidth
 from gpushift.inputs.values import as_array, as_array_like, as_choice, as_whole
 from gpushift.ops.cloud import make_cloud
 from gpushift.ops.cloud.portable import squared_norms
@@ -67,62 +67,56 @@ def mean_shift_steps(
     steps = as_whole(steps, "steps", 0, 10_000)
     as_choice(metric, "metric", ("euclidean", "cosine"))
     original = as_array(points, "points")
-    xp, shape = namespace(original), tuple(original.shape)
+    xp, (batch, weights) = namespace(original), _as_batch(original, weights, metric)
+    with computing():
+        pooled = Table.read(xp.reshape(batch, (-1, batch.shape[2])), xp.reshape(weights, (-1,)))
+        space, radius = pooled.placed(metric)[1].with_bandwidth(bandwidth)
+        shape = as_bandwidth(bandwidth, space.dimensions)
+        tracked = any(map(needs_gradient, (batch, weights, shape.root)))
+        if is_tensor(batch) and (tracked or path_for(batch) != "cpu"):
+            moved = _by_attention(batch, weights, shape, space.curvature, steps, blurring)
+        else:
+            # The steps of a round share one cloud, so blurring takes a round a step.
+            rules = [Rule(GAUSSIAN, radius, 0.0, 1 if blurring else steps)] * (
+                steps if blurring else min(steps, 1)
+            )
+            sets = [
+                _by_climbing(batch[at, ...], weights[at, :], space, rules) for at in range(batch.shape[0])
+            ]
+            moved = moved_like(namespace(sets[0]).stack(sets), original)
+    dtype = original.dtype if is_floating(original) else working_float(original)
+    return cast(xp.reshape(moved, tuple(original.shape)), dtype)
+
+
+def _as_batch(points: Array, weights: Any, metric: str) -> tuple[Array, Array]:
+    """Points of shape (batch, n, d), and weights of shape (batch, n)."""
+    xp, shape = namespace(points), tuple(points.shape)
     if len(shape) < 2 or not math.prod(shape):
         raise ValueError(f"points must have shape (..., n, d) and not be empty, not {shape}")
-    if weights is not None:
-        weights = as_array_like(weights, "weights", original)
-        if tuple(weights.shape) != shape[:-1]:
-            raise ValueError(
-                f"weights must have shape {shape[:-1]}, one for each point, not {tuple(weights.shape)}"
-            )
-        weights = xp.reshape(weights, (-1, shape[-2]))
-    batch = xp.reshape(original, (-1, *shape[-2:]))
-    with computing():
-        pooled = Table.read(
-            xp.reshape(batch, (-1, shape[-1])), weights if weights is None else xp.reshape(weights, (-1,))
-        )
-        space, radius = pooled.placed(metric)[1].with_bandwidth(bandwidth)
-        tracked = any(map(needs_gradient, (original, weights, as_bandwidth(bandwidth, shape[-1]).root)))
-        if is_tensor(original) and (tracked or path_for(original) != "cpu"):
-            moved = _by_attention(batch, weights, bandwidth, space, steps, bool(blurring))
-        else:
-            rule, sets = Rule(GAUSSIAN, radius, 0.0), range(batch.shape[0])
-            moved = [
-                _by_climbing(
-                    batch[at, ...],
-                    weights if weights is None else weights[at, :],
-                    space,
-                    rule,
-                    steps,
-                    bool(blurring),
-                )
-                for at in sets
-            ]
-            moved = moved_like(namespace(moved[0]).stack(moved), original)
-    return cast(
-        xp.reshape(moved, shape), original.dtype if is_floating(original) else working_float(original)
-    )
+    weights = xp.ones_like(points[..., 0]) if weights is None else as_array_like(weights, "weights", points)
+    if tuple(weights.shape) != shape[:-1]:
+        raise ValueError(f"weights must have shape {shape[:-1]}, one a point, not {tuple(weights.shape)}")
+    weights = cast(weights, working_float(weights))
+    if metric == "cosine":  # Padding needs no direction of its own.
+        padding = (weights == 0) & xp.all(points == 0, axis=-1)
+        points = xp.where(padding[..., None], xp.ones_like(points), points)
+    return xp.reshape(points, (-1, *shape[-2:])), xp.reshape(weights, (-1, shape[-2]))
 
 
-def _by_climbing(
-    points: Array, weights: Array | None, space: Space, rule: Rule, steps: int, blurring: bool
-) -> Array:
+def _by_climbing(points: Array, weights: Array, space: Space, rounds: list[Rule]) -> Array:
     positions = space.embed(unwrapped(detached(points)))
-    if weights is not None:
-        weights = cast(unwrapped(detached(weights)), positions.dtype)
-    for taken in [1] * steps if blurring or not steps else [steps]:
+    weights = cast(unwrapped(detached(weights)), positions.dtype)
+    for rule in rounds:
         cloud = make_cloud(positions, weights, scale=rule.bandwidth, curvature=space.curvature)
-        positions = climb(positions, cloud, rule._replace(max_steps=taken)).positions
+        positions = climb(positions, cloud, rule).positions
     return space.restore(positions)
 
 
 def _by_attention(
-    batch: Array, weights: Array | None, bandwidth: Any, space: Space, steps: int, blurring: bool
+    batch: Array, weights: Array, shape: Bandwidth, curvature: int, steps: int, blurring: bool
 ) -> Array:
-    xp, shape = namespace(batch), as_bandwidth(bandwidth, batch.shape[-1])
-    points = cast(batch, working_float(batch))
-    if space.curvature:
+    xp, points = namespace(batch), cast(batch, working_float(batch))
+    if curvature:
         points = points / detached(xp.max(xp.abs(points), axis=-1, keepdims=True))
         points = points / xp.sqrt(squared_norms(points))[..., None]
         width = 2 * xp.sin(cast(moved_like(shape.root[:1], points), points.dtype) / 2)
@@ -132,5 +126,5 @@ def _by_attention(
     positions = points
     for _ in range(steps):
         means = gaussian_means(positions, positions if blurring else points, weights, width)
-        positions = onto_surface(means, space.curvature, positions)
-    return positions if space.curvature else shape.unwhiten(positions) + origin
+        positions = onto_surface(means, curvature, positions)
+    return positions if curvature else shape.unwhiten(positions) + origin

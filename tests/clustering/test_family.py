@@ -281,6 +281,14 @@ def test_fixed_steps_match_the_plain_iteration_in_batches(backend, metric, blurr
     np.testing.assert_allclose(backend.host(moved), expected, atol=1e-5)
 
 
+@on(*ONE_PER_PATH)
+def test_no_steps_and_padding_of_zeros(backend):
+    padded, weights = backend.array([[3.0, 4], [0, 0]]), backend.array([1, 0])
+    for steps in (0, 2):
+        moved = gs.mean_shift_steps(padded, 1.0, steps, weights=weights, metric="cosine")
+        np.testing.assert_allclose(backend.host(moved)[0], [0.6, 0.8])
+
+
 @on(*TORCH[:1], *TORCH[-1:])
 @pytest.mark.parametrize(("metric", "blurring"), [("euclidean", False), ("cosine", True)])
 def test_gradcheck_reaches_points_weights_and_bandwidth(backend, metric, blurring, rng):

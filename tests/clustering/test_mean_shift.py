@@ -4,6 +4,7 @@ import tracemalloc
 from concurrent.futures import ThreadPoolExecutor
 from functools import cache
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -13,6 +14,7 @@ from hypothesis import strategies as st
 
 import gpushift as gs
 from gpushift.backend.blas import one_blas_thread
+from gpushift.backend.libraries import Torch
 from gpushift.density.kernels import SHIFT_KERNELS
 from tests.backends import ONE_PER_PATH, on
 from tests.clustering import oracles
@@ -230,6 +232,13 @@ def test_the_default_bandwidth_is_the_same_everywhere(backend):
     found = gs.mean_shift(backend.array(POINTS[:60]))
     with gs.config(kernels="auto"):
         assert found.bandwidth == pytest.approx(gs.mean_shift(POINTS[:60]).bandwidth)
+
+
+@on("torch-portable")
+def test_a_device_without_float64(backend):
+    with mock.patch.object(Torch, "has_float64", return_value=False):
+        found = gs.mean_shift(backend.array(POINTS + 1e5, "float32"))
+    np.testing.assert_array_equal(backend.host(found.labels), TRUTH)
 
 
 def test_weights_act_as_repeats(rng):
