@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 from gpushift.backend.arrays import cast, detached, moved_like, namespace, unwrapped, zeros
 from gpushift.backend.libraries import Array
 from gpushift.clustering.table import Table
-from gpushift.inputs.images import ChannelAxis, image_layout, valid_values
+from gpushift.inputs.images import ChannelAxis, Layout, image_layout, valid_values
 from gpushift.inputs.values import as_array, as_array_like, missing_in
 
 
@@ -46,14 +46,7 @@ def read(
     like = zeros((0,), None, original)
     array, xp = unwrapped(original), namespace(unwrapped(original))
     if images and array.ndim > 2:
-        if channel_axis == "auto":
-            channel_axis = _channel_axis(tuple(array.shape), ndim, mask, dimensions)
-        layout = image_layout(array.shape, ndim, channel_axis)
-        if layout.batch_size > 1:
-            raise ValueError(
-                f"points of shape {layout.shape} are a batch of images: cluster each by itself, reshape "
-                "them to (n, d) to pool them, or pass ndim=3 for a volume"
-            )
+        layout = pixel_layout(tuple(array.shape), ndim, channel_axis, mask, dimensions)
         shape, count = layout.pixel_shape, math.prod(layout.pixel_shape)
         if (valid := valid_values(points, mask, layout, array)) is not None:
             valid = xp.reshape(
@@ -72,13 +65,28 @@ def read(
     return Given(table, valid, shape or (table.count,), like)
 
 
+def pixel_layout(
+    shape: tuple[int, ...], ndim: int, channel_axis: ChannelAxis, mask: Any, dimensions: int | None
+) -> Layout:
+    """The axes of one image. Only the mask's shape is read."""
+    if channel_axis == "auto":
+        channel_axis = _channel_axis(shape, ndim, mask, dimensions)
+    layout = image_layout(shape, ndim, channel_axis)
+    if layout.batch_size > 1:
+        raise ValueError(
+            f"points of shape {shape} are a batch of images: cluster each by itself, reshape "
+            "them to (n, d) to pool them, or pass ndim=3 for a volume"
+        )
+    return layout
+
+
 def _channel_axis(shape: tuple[int, ...], ndim: int, mask: Any, dimensions: int | None) -> ChannelAxis:
     """Embeddings have too many channels for the usual rule, but a mask or a fitted model tells."""
     axes = [axis for axis in (len(shape) - 1, len(shape) - 1 - ndim) if axis >= 0]
     if dimensions is not None:
         axes = [axis for axis in axes if shape[axis] == dimensions]
     if mask is not None:
-        space = tuple(as_array(mask, "mask").shape)[-ndim:]
+        space = tuple((mask if hasattr(mask, "shape") else as_array(mask, "mask")).shape)[-ndim:]
         axes = [axis for axis in axes if (shape[:axis] + shape[axis + 1 :])[-ndim:] == space]
     return axes[0] if len(axes) == 1 and (mask is not None or dimensions is not None) else "auto"
 

@@ -119,10 +119,16 @@ class Table:
         if self.weights is None:
             rows = moved_like(drawn_rows(self.count, most), self.points)
             return space.embed(xp.take(self.points, rows, axis=0)), None
-        running = xp.cumulative_sum(cast(self.weights, widest_float(self.weights)))
-        draws = moved_like(drawn_shares(most), running) * running[-1]
-        rows, times = xp.unique_counts(clipped(xp.searchsorted(running, draws), None, self.count - 1))
-        return space.embed(xp.take(self.points, rows, axis=0)), cast(times, running.dtype) / most
+        rows, times = self.drawn(drawn_shares(most))
+        return space.embed(xp.take(self.points, rows, axis=0)), times / most
+
+    def drawn(self, shares: np.ndarray) -> tuple[Array, Array]:
+        """The rows at which the running weight passes these shares of its total, and how many at each."""
+        xp = namespace(self.points)
+        running = xp.cumulative_sum(cast(self.weights, widest_float(self.points)))
+        rows = xp.searchsorted(running, moved_like(shares, running) * running[-1])
+        rows, times = xp.unique_counts(clipped(rows, None, self.count - 1))
+        return rows, cast(times, running.dtype)
 
     def fold(
         self,
