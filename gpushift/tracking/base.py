@@ -1,17 +1,18 @@
 """What every tracker shares: its device, its frames, and the ids of its targets."""
 
 from abc import ABC, abstractmethod
-from typing import Any, Literal, NamedTuple, Self
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
-from gpushift.backend.arrays import dtype_name, is_floating, moved_like, namespace, to_host, unwrapped, zeros
+from gpushift.backend.arrays import cast, dtype_name, moved_like, namespace, to_host, unwrapped, zeros
 from gpushift.backend.devices import to_device
 from gpushift.backend.libraries import Array
 from gpushift.backend.upload import uploaded_like
 from gpushift.inputs.images import ChannelAxis
 from gpushift.inputs.values import as_array
-from gpushift.tracking.inputs import MOST_TARGETS, as_boxes, as_pixels, readable, rows_of
+from gpushift.ops.track.recipe import PIXEL_TYPES
+from gpushift.tracking.inputs import MOST_TARGETS, as_boxes, as_image, as_pixels, rows_of
 
 
 class Tracks(NamedTuple):
@@ -34,9 +35,9 @@ class Tracks(NamedTuple):
     scores: Array
     lost: Array
 
-    def to_host(self) -> Self:
+    def to_host(self) -> "Tracks":
         """The same as NumPy arrays. On a GPU this waits for the device."""
-        return self._make(map(to_host, self))  # synchronize
+        return Tracks(*map(to_host, self))  # synchronize
 
 
 class BaseTracker(ABC):
@@ -55,8 +56,7 @@ class BaseTracker(ABC):
         self._results_like = sample if device is None else to_device(sample, device)
         self._state_like = unwrapped(self._results_like)
         self._channel_axis = channel_axis
-        first = as_pixels(frame, channel_axis)
-        self._shape, self._dtype = tuple(first.shape), _kind(first)
+        self._shape, self._kind = tuple(as_pixels(frame, channel_axis).shape), _kind(dtype_name(frame))
         self._state = self._started(frame, self._checked(boxes, 0))
         self._next_id = self._state[0].shape[0]
         self._set_ids(np.arange(self._next_id, dtype=np.int64))
@@ -68,7 +68,8 @@ class BaseTracker(ABC):
         """Find every target in the next frame, which has the first one's size, channels and type."""
         pixels = self._pixels(frame)
         self._state, *found = self._advance(pixels, self._state)
-        return Tracks(self._shown_ids, *(moved_like(array, self._results_like) for array in found))
+        ids = namespace(pixels).asarray(self._ids_on_device, copy=True)
+        return Tracks(*(moved_like(array, self._results_like) for array in (ids, *found)))
 
     def add(self, frame: Any, boxes: Any) -> Array:
         """Start to follow these boxes of `frame`, and return their ids."""
@@ -95,7 +96,7 @@ class BaseTracker(ABC):
         self._state = self._picked(self._joined(self._started(frame, boxes)), order)
 
     @abstractmethod
-    def _start(self, pixels: Array, boxes: Array) -> Any:
+    def _start(self, pixels: Array, centres: Array, sizes: Array) -> Any:
         """The state of new targets."""
 
     @abstractmethod
@@ -111,19 +112,23 @@ class BaseTracker(ABC):
         return boxes
 
     def _started(self, frame: Any, boxes: np.ndarray) -> Any:
-        return self._start(self._pixels(frame), moved_like(boxes.astype(np.float32), self._state_like))
+        pairs = boxes[:, :2] + boxes[:, 2:] / 2, np.maximum(boxes[:, 2:], 1)
+        return self._start(
+            self._pixels(frame), *(moved_like(pair.astype(np.float32), self._state_like) for pair in pairs)
+        )
 
     def _pixels(self, frame: Any) -> Array:
-        pixels = as_pixels(frame, self._channel_axis)
-        if pixels.shape != self._shape or _kind(pixels) != self._dtype:
+        frame = uploaded_like(as_image(frame, "frame"), self._state_like)
+        pixels, dtype = as_pixels(frame, self._channel_axis), dtype_name(frame)
+        if pixels.shape != self._shape or _kind(dtype) != self._kind:
             raise ValueError(
-                f"this frame is {_described(pixels.shape, _kind(pixels))}, but the first was "
-                f"{_described(self._shape, self._dtype)}: convert it, or start a new tracker"
+                f"this frame is {_described(pixels.shape, dtype)}, but the first was "
+                f"{_described(self._shape, self._kind)}: convert it, or start a new tracker"
             )
-        return readable(uploaded_like(pixels, self._state_like))
+        return pixels if dtype in PIXEL_TYPES else cast(pixels, namespace(pixels).float32)
 
     def _set_ids(self, ids: np.ndarray) -> None:
-        self._ids, self._shown_ids = ids, moved_like(ids.copy(), self._results_like)
+        self._ids, self._ids_on_device = ids, moved_like(ids, self._state_like)
 
     def _joined(self, added: Any) -> Any:
         xp = namespace(self._state_like)
@@ -134,8 +139,9 @@ class BaseTracker(ABC):
         return state._make(xp.take(array, index, axis=0) for array in state)
 
 
-def _kind(pixels: Array) -> str:
-    return "float" if is_floating(pixels) else dtype_name(pixels)
+def _kind(dtype: str) -> str:
+    """Frames of one kind can share a range of values."""
+    return "float" if "float" in dtype else dtype
 
 
 def _described(shape: tuple[int, ...], kind: str) -> str:

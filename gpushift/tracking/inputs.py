@@ -4,35 +4,32 @@ from typing import Any
 
 import numpy as np
 
-from gpushift.backend.arrays import cast, detached, dtype_name, namespace, to_host, unwrapped
+from gpushift.backend.arrays import detached, namespace, to_host, unwrapped
 from gpushift.backend.libraries import Array
 from gpushift.inputs.images import ChannelAxis, image_layout
 from gpushift.inputs.values import as_array
 
-MOST_TARGETS = 100_000
+MOST_TARGETS = 50_000
 _LARGEST_BOX = 16  # In frames' widths or heights.
-_READ_IN_PLACE = ("uint8", "uint16", "float32", "float64")
 
 
-def as_pixels(frame: Any, channel_axis: ChannelAxis, name: str = "frame") -> Array:
+def as_image(image: Any, name: str) -> Array:
+    return unwrapped(detached(as_array(image, name)))
+
+
+def as_pixels(frame: Array, channel_axis: ChannelAxis) -> Array:
     """One image as a (height, width, 1 or 3) view. An alpha channel is left out."""
-    frame = unwrapped(detached(as_array(frame, name)))
     shape = tuple(frame.shape)
     if len(shape) not in (2, 3) or 0 in shape:
-        raise ValueError(f"{name} must be one grey or colour image, not an array of shape {shape}")
+        raise ValueError(f"frame must be one grey or colour image, not an array of shape {shape}")
     if len(shape) == 2:
         return frame[..., None]
     unclear = channel_axis == "auto" and min(shape[0], shape[2]) > 4
     axis = None if unclear else image_layout(shape, 2, channel_axis).channel_axis
     if axis is None or shape[axis] > 4:
-        raise ValueError(f"{name} must be one image with 1 to 4 channels, not an array of shape {shape}")
+        raise ValueError(f"frame must be one image with 1 to 4 channels, not an array of shape {shape}")
     pixels = frame if axis == 2 else namespace(frame).moveaxis(frame, axis, -1)
     return pixels if shape[axis] % 2 else pixels[..., :-1]
-
-
-def readable(pixels: Array) -> Array:
-    """The pixels in a type that the kernels read."""
-    return pixels if dtype_name(pixels) in _READ_IN_PLACE else cast(pixels, namespace(pixels).float32)
 
 
 def as_boxes(boxes: Any, height: int, width: int) -> np.ndarray:

@@ -1,54 +1,67 @@
 """The default tracker."""
 
-from typing import NamedTuple
+from functools import cached_property
 
-import numpy as np
-
-from gpushift.backend.arrays import moved_like, to_host
+from gpushift.backend.arrays import moved_like, namespace, zeros
 from gpushift.backend.libraries import Array
+from gpushift.ops import track
+from gpushift.ops.track import recipe
 from gpushift.tracking.base import BaseTracker
-
-
-class _State(NamedTuple):
-    boxes: Array
-    models: Array
-
-
-def _look(pixels: np.ndarray, box: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    offsets = np.stack(np.meshgrid(*[np.linspace(-0.5, 0.5, 24)] * 2), -1).reshape(-1, 2)
-    offsets = offsets[(offsets**2).sum(1) < 0.25]
-    x, y = np.clip(box[:2] + (offsets + 0.5) * box[2:], 0, np.array(pixels.shape[1::-1]) - 1).astype(int).T
-    top = np.iinfo(pixels.dtype).max if pixels.dtype.kind == "u" else 1
-    levels = np.clip(np.nan_to_num(pixels[y, x] / top) * 16, 0, 15).astype(int)
-    bins = levels @ 16 ** np.arange(pixels.shape[2])
-    counts = np.bincount(bins, 0.25 - (offsets**2).sum(1), 4096)
-    return offsets, bins, counts / counts.sum()
+from gpushift.tracking.levels import levels
 
 
 class Tracker(BaseTracker):
-    """Follow many targets through a video.
+    """Follow many targets through a video, as they move, change size, hide and return.
+
+    Each target is known by its colours against those around it, as in mean-shift tracking, and by a small
+    correlation filter on its edges. Both are learnt from the video alone.
 
     Parameters
     ----------
     frame
-        The first frame: grey or colour, channels first or last.
+        The first frame: grey or colour in either channel order, of any real type and range.
     boxes
-        (n, 4) of x, y, width and height. Their ids are 0 to n - 1.
+        (n, 4) of x, y, width and height in pixels, or one such box. Their ids are 0 to n - 1.
     device
-        Where the tracker lives: by default, with `frame`. NumPy frames can feed one on a GPU.
+        Where the state and the results live: by default, with `frame`. NumPy frames can feed a tracker
+        on ``"cuda"``. ``"auto"`` is a working GPU if there is one.
+    channel_axis
+        By default the last axis, else the first, if its length is at most 4.
+
+    Examples
+    --------
+    >>> import numpy as np, gpushift as gs
+    >>> frame = np.zeros((120, 160), np.uint8)
+    >>> frame[40:60, 30:50] = 255
+    >>> tracker = gs.Tracker(frame, [[30, 40, 20, 20]])
+    >>> tracks = tracker.update(np.roll(frame, 7, axis=1))
+    >>> round(float(tracks.boxes[0, 0])), bool(tracks.lost[0])
+    (37, False)
+    >>> tracker.update(np.zeros_like(frame)).lost
+    array([ True])
     """
 
-    def _start(self, pixels: Array, boxes: Array) -> _State:
-        models = np.array([_look(to_host(pixels), box)[2] for box in to_host(boxes)]).reshape(-1, 4096)
-        return _State(boxes, moved_like(models, boxes))
+    _tuning = recipe.Tuning()
 
-    def _advance(self, pixels: Array, state: _State) -> tuple[_State, Array, Array, Array]:
-        boxes, scores = to_host(state.boxes).copy(), np.zeros(state.boxes.shape[0], np.float32)
-        for row, model in enumerate(to_host(state.models)):
-            for _ in range(8):
-                offsets, bins, seen = _look(to_host(pixels), boxes[row])
-                weights = np.sqrt(model[bins] / seen[bins]) + 1e-9
-                boxes[row, :2] += weights @ offsets / weights.sum() * boxes[row, 2:]
-                scores[row] = min(np.sqrt(model * seen).sum(), 1)
-        moved, rated = moved_like(boxes, pixels), moved_like(scores, pixels)
-        return _State(moved, state.models), moved, rated, rated < 0.4
+    @cached_property
+    def _tables(self) -> recipe.Tables:
+        return recipe.Tables._make(moved_like(table, self._state_like) for table in recipe.host_tables())
+
+    def _start(self, pixels: Array, centres: Array, sizes: Array) -> recipe.State:
+        xp, count = namespace(pixels), centres.shape[0]
+        motion = zeros((count, recipe.COLUMNS), xp.float32, pixels)
+        for column, pair in ((recipe.X, centres), (recipe.SEEN_X, centres), (recipe.WIDTH, sizes)):
+            motion[:, column : column + 2] = pair
+        motion[:, recipe.FIRST_ASPECT] = sizes[:, 0] / sizes[:, 1]
+        motion[:, recipe.LOW], motion[:, recipe.GAIN] = levels(pixels, centres, sizes)
+        blank = recipe.State(
+            motion,
+            unsure=zeros((count,), xp.int32, pixels),
+            filters=zeros((count, 2, recipe.FILTER, recipe.FILTER, recipe.CHANNELS), xp.float32, pixels),
+            colours=zeros((count, recipe.BINS, 2), xp.float32, pixels),
+            thumbnails=zeros((count, recipe.THUMBNAIL, recipe.THUMBNAIL, 3), xp.float32, pixels),
+        )
+        return track.start(pixels, blank, self._tables, self._tuning)
+
+    def _advance(self, pixels: Array, state: recipe.State) -> tuple[recipe.State, Array, Array, Array]:
+        return track.advance(pixels, state, self._tables, self._tuning)

@@ -1,0 +1,26 @@
+import numpy as np
+
+from gpushift.backend.arrays import contiguous, empty
+from gpushift.backend.launcher import Kernel, blocks_for, c_type
+from gpushift.backend.libraries import Array
+
+_THREADS = 256
+
+
+def back_project(pixels: Array, low: Array, scale: Array, bins: int, table: Array) -> Array:
+    count, channels = pixels.shape
+    out = empty((count,), table.dtype, pixels)
+    arguments = (
+        contiguous(pixels),
+        np.int64(count),
+        np.int32(channels),
+        low,
+        scale,
+        np.int32(bins),
+        table,
+        out,
+    )
+    Kernel("back_project.cu", "back_project", c_type(pixels), c_type(low))(
+        blocks_for(count, _THREADS), _THREADS, *arguments
+    )
+    return out

@@ -1,0 +1,300 @@
+"""The tracker on the array API, a batch of targets at a time."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from gpushift.backend.arrays import arange, cast, namespace, to_host, zeros
+from gpushift.backend.libraries import Array
+from gpushift.ops.track import recipe
+from gpushift.ops.track.portable_patches import (
+    colour_bins,
+    correlate,
+    describe,
+    histograms,
+    in_frame,
+    looked_up,
+    normalised,
+    offsets,
+    pooled,
+    sample,
+)
+from gpushift.ops.track.recipe import (
+    APART,
+    CELL,
+    FILTER,
+    GRID,
+    POOL,
+    SHIFTS,
+    STANDING,
+    SURVEY,
+    SURVEY_PER_BOX,
+    THUMBNAIL,
+    TINY,
+    USUAL,
+    State,
+    Tables,
+    Tuning,
+)
+
+_TARGETS_AT_ONCE = 32
+_PLACE, _SIZE, _VELOCITY, _SEEN = (
+    (slice(None), slice(column, column + 2)) for column in (recipe.X, recipe.WIDTH, recipe.VX, recipe.SEEN_X)
+)
+
+
+def start(pixels: Array, state: State, tables: Tables, tuning: Tuning) -> State:
+    """Learn new targets from a (height, width, 1 or 3) frame, into a state that is 0 but for `motion`."""
+    for batch in _batches(pixels, state, tables, tuning):
+        batch.start()
+    return state
+
+
+def advance(pixels: Array, state: State, tables: Tables, tuning: Tuning) -> tuple[State, Array, Array, Array]:
+    """Update the state in place. Gives it, and new arrays of the boxes, the scores and who is lost."""
+    xp, motion = namespace(pixels), state.motion
+    before, scores = xp.asarray(motion, copy=True), zeros(state.unsure.shape, xp.float32, pixels)
+    for batch in _batches(pixels, state, tables, tuning):
+        scores[batch.rows] = xp.clip(batch.advance(before), None, 1.0)
+    boxes = xp.concat([motion[_SEEN] - motion[_SIZE] / 2, motion[_SIZE]], axis=1)
+    return state, boxes, scores, motion[:, STANDING] < 0
+
+
+def _batches(pixels: Array, state: State, tables: Tables, tuning: Tuning) -> list["_Batch"]:
+    count = state.motion.shape[0]
+    spans = (
+        slice(first, min(first + _TARGETS_AT_ONCE, count)) for first in range(0, count, _TARGETS_AT_ONCE)
+    )
+    return [_Batch(pixels, state, tables, tuning, rows) for rows in spans]
+
+
+class _View(NamedTuple):
+    cells: Array
+    response: Array
+    blurred: Array  # The back-projection.
+
+
+class _Sighting(NamedTuple):
+    cells: Array
+    response: Array
+    shift: Array  # In cells.
+    place: Array
+    score: Array
+
+
+class _Batch:
+    """Neighbouring targets, with views of their rows of the state."""
+
+    def __init__(self, pixels: Array, state: State, tables: Tables, tuning: Tuning, rows: slice) -> None:
+        self.pixels, self.state, self.tables, self.tuning, self.rows = pixels, state, tables, tuning, rows
+        self.motion, self.unsure, self.filters, self.colours, self.thumbnails = (a[rows, ...] for a in state)
+        self.xp = namespace(pixels)
+
+    def start(self) -> None:
+        xp, tuning, middle = self.xp, self.tuning, SHIFTS // 2
+        self._survey(1.0, 1.0, 1.0, xp.ones_like(self.motion[:, 0]))
+        cells, response, blurred = self._look(self.motion[_PLACE])
+        for _ in range(int(tuning.first_steps)):
+            step, change = self._descent(cells, response, xp.zeros_like(self.motion[_PLACE]))
+            self.filters[:, 0, ...] += tuning.first_rate * step
+            response = response + tuning.first_rate * change
+        self.filters[:, 1, ...] = self.filters[:, 0, ...]
+        match = self._match(response[:, middle, middle], blurred[:, middle, middle])
+        self.motion[:, USUAL] = xp.clip(tuning.first_usual * match, tuning.least_usual, None)
+
+    def advance(self, before: Array) -> Array:
+        xp, tuning, motion = self.xp, self.tuning, self.motion
+        heading, seen = motion[_PLACE] + motion[_VELOCITY], motion[:, STANDING] >= 0
+        best = self._locate(before, heading)
+        found = (best.score >= tuning.regain_score) | (seen & (best.score >= tuning.keep_score))
+        sure = found & ((best.score >= tuning.confirm_score) | (self.unsure == 0))
+        for row in np.flatnonzero(~to_host(sure)).tolist():  # synchronize
+            rows = slice(self.rows.start + row, self.rows.start + row + 1)
+            alone = _Batch(self.pixels, self.state, self.tables, tuning, rows)
+            for near in (True, False):
+                other = alone._locate(before, alone._scan(before, near))
+                score = float(other.score[0])  # synchronize
+                if score >= max(tuning.jump_score, float(best.score[row]) * tuning.jump_margin):
+                    for whole, part in zip(best, other, strict=True):
+                        whole[row, ...] = part[0, ...]
+                    found[row], sure[row] = True, score >= tuning.confirm_score
+                    if score >= tuning.confirm_score:
+                        break
+        place = xp.where(found[:, None], best.place, heading)
+        motion[_PLACE] = xp.minimum(xp.clip(place, 0.0, None), self._frame_size())
+        surprise, velocity = motion[_PLACE] - heading, motion[_VELOCITY]
+        steady = (found & seen)[:, None] & (xp.abs(surprise) < tuning.near_reach * motion[_SIZE])
+        motion[_VELOCITY] = xp.where(
+            steady, velocity + tuning.velocity_rate * surprise, velocity * tuning.coasting
+        )
+        motion[_SEEN] = xp.where(found[:, None], motion[_PLACE], motion[_SEEN])
+        learning = cast(sure, xp.float32)
+        rate = learning * tuning.usual_rate + cast(found & ~sure, xp.float32) * tuning.unsure_rate
+        motion[:, USUAL] = xp.clip(motion[:, USUAL] * (1 + rate * (best.score - 1)), tuning.least_usual, None)
+        motion[:, STANDING] = xp.where(found, best.score, -1.0)
+        self.unsure[...] = xp.where(sure, 0, self.unsure + 1)
+        motion[_SIZE] = xp.where(sure[:, None], self._resized(), motion[_SIZE])
+        fitted = self.filters[:, 0, ...] + tuning.filter_rate * self._descent(*best[:3])[0]
+        fitted += tuning.filter_pull * (self.filters[:, 1, ...] - fitted)
+        self.filters[:, 0, ...] = xp.where(sure[:, None, None, None], fitted, self.filters[:, 0, ...])
+        self._survey(tuning.target_rate, tuning.surroundings_rate, tuning.thumbnail_rate, learning)
+        return best.score
+
+    def _pair(self, x: float, y: float) -> Array:
+        pair = zeros((1, 2), self.xp.float32, self.pixels)
+        pair[0, 0], pair[0, 1] = float(x), float(y)
+        return pair
+
+    def _frame_size(self) -> Array:
+        return self._pair(self.pixels.shape[1], self.pixels.shape[0])
+
+    def _patches(self, centres: Array, pitches: Array, shape: tuple[int, int]) -> Array:
+        low, gain = self.motion[:, recipe.LOW], self.motion[:, recipe.GAIN]
+        return normalised(sample(self.pixels, centres, pitches, shape), low, gain, self.tuning.headroom)
+
+    def _likeness(self, patches: Array) -> Array:
+        own, around = self.colours[..., 0], self.colours[..., 1]
+        return looked_up(own / (own + around + self.tuning.rare_colour), colour_bins(patches))
+
+    def _cell_size(self, sizes: Array) -> Array:
+        margin = self.tuning.context * self.xp.sqrt(sizes[:, :1] * sizes[:, 1:]) + self.tuning.padding
+        return (sizes + margin) / FILTER
+
+    def _match(self, response: Array, blurred: Array) -> Array:
+        weight = self.tuning.filter_weight
+        return self.xp.clip(response, 0.0, None) ** weight * blurred ** (1 - weight)
+
+    def _look(self, centres: Array) -> _View:
+        xp, window = self.xp, self.tables.window
+        patches = self._patches(centres, self._cell_size(self.motion[_SIZE]) / CELL, (GRID * CELL + 2,) * 2)
+        cells = describe(patches, self.tables, self.tuning)
+        cells -= xp.mean(cells, axis=(1, 2), keepdims=True)
+        blurred = pooled(self._likeness(patches[:, 1:-1, 1:-1, :]), CELL)
+        for _ in range(2):
+            blurred = sum(window[i] * blurred[:, i : i + SHIFTS, :] for i in range(FILTER))
+            blurred = xp.matrix_transpose(blurred)
+        return _View(cells, xp.sum(correlate(cells, self.filters[:, 0, ...]), axis=-1), blurred)
+
+    def _locate(self, before: Array, centres: Array) -> _Sighting:
+        xp, tuning, pitches = self.xp, self.tuning, self._cell_size(self.motion[_SIZE])
+        cells, response, blurred = self._look(centres)
+        fused = response + tuning.colour_share * (blurred - response)
+        inner = (slice(None), slice(1, -1), slice(1, -1))
+        left, right, up, down = (
+            fused[:, 1:-1, :-2],
+            fused[:, 1:-1, 2:],
+            fused[:, :-2, 1:-1],
+            fused[:, 2:, 1:-1],
+        )
+        peaks = fused[inner] >= xp.maximum(xp.maximum(left, right), xp.maximum(up, down))
+        squares = (offsets(SHIFTS - 2, cells) / (SHIFTS // 2)) ** 2
+        ranks = fused[inner] * (1 - tuning.move_penalty * (squares + squares[:, None]))
+        shift, chosen = self._best_unclaimed(before, xp.where(peaks, ranks, -math.inf), centres, pitches)
+
+        def at_peak(values: Array) -> Array:
+            return xp.sum(xp.where(chosen, values, 0.0), axis=(1, 2))
+
+        top = at_peak(fused[inner])
+        vertices = [_vertex(at_peak(low), top, at_peak(high)) for low, high in ((left, right), (up, down))]
+        shift += xp.stack(vertices, axis=1)
+        score = self._match(at_peak(response[inner]), at_peak(blurred[inner])) / self.motion[:, USUAL]
+        return _Sighting(cells, response, shift, centres + shift * pitches, score)
+
+    def _best_unclaimed(
+        self, before: Array, ranks: Array, centres: Array, pitches: Array
+    ) -> tuple[Array, Array]:
+        """Each map's best place that no rival claims: its offset from the middle, and a mask of it alone."""
+        xp, tuning, (count, rows, columns) = self.xp, self.tuning, ranks.shape
+        own, others, everyone = before[self.rows, :], before[None, ...], arange(before.shape[0], before)
+        headings, reach = before[_PLACE] + before[_VELOCITY], tuning.claim * own[_SIZE][:, None, :]
+        ratios, order = before[_SIZE] / own[_SIZE][:, None, :], everyone - everyone[self.rows, None]
+        alike = xp.all(xp.maximum(ratios, 1 / ratios) <= tuning.rival_size, axis=-1) & (order != 0)
+        close = xp.all(xp.abs(headings - headings[self.rows, None, :]) < reach, axis=-1)
+        lead = others[..., STANDING] - own[:, STANDING, None]
+        claims = alike & (own[:, APART, None] * others[..., APART] > 0) & (others[..., STANDING] >= 0)
+        claims &= (lead > 0) | ((lead == 0) & (order < 0)) | ~close
+        self.motion[:, APART] = xp.where(xp.any(alike & close, axis=1), own[:, APART], 1.0)
+
+        def covered(axis: int, length: int) -> Array:
+            places = centres[:, axis, None] + offsets(length, ranks) * pitches[:, axis, None]
+            near = xp.abs(places[..., None] - headings[:, axis]) <= reach[..., axis, None]
+            return cast(near & claims[:, None, :], xp.float32)
+
+        ranks = xp.where(covered(1, rows) @ xp.matrix_transpose(covered(0, columns)) > 0, -math.inf, ranks)
+        best = xp.argmax(xp.reshape(ranks, (count, -1)), axis=1)
+        chosen = xp.reshape(arange(rows * columns, ranks) == best[:, None], ranks.shape) & (ranks > -math.inf)
+        place = cast(xp.stack([best % columns, best // columns], axis=1), xp.float32)
+        return place - self._pair(columns - 1, rows - 1) / 2, chosen
+
+    def _scan(self, before: Array, near: bool) -> Array:
+        """For a batch of one: the place near it, or in this frame's part, that looks most like it."""
+        xp, tuning, weights = self.xp, self.tuning, self.tables.thumbnail[..., None]
+        unsure, size = int(self.unsure[0]), to_host(self.motion[_SIZE])[0].astype(float)  # synchronize
+        pitch = size * POOL / SURVEY_PER_BOX
+        if near:
+            centre = self.motion[_PLACE] + self.motion[_VELOCITY]
+            extent = 2 * size * min(tuning.near_reach + tuning.near_growth * unsure, tuning.near_limit)
+        else:
+            frame = np.array(self.pixels.shape[1::-1])
+            parts = np.ceil(np.maximum(tuning.frame_parts, frame / (tuning.scan_limit * pitch)))
+            extent = frame / parts
+            centre = self._pair(*(np.array([unsure, unsure // parts[0]]) % parts + 0.5) * extent)
+        columns, rows = (int(count + recipe.SCAN_ROUNDING) + THUMBNAIL - 1 for count in extent / pitch)
+        patches, weighted = (
+            self._patches(centre, self._pair(*pitch), (columns, rows)),
+            weights * self.thumbnails,
+        )
+        variance = xp.sum(weighted * self.thumbnails) - xp.sum(xp.sum(weighted, axis=(1, 2)) ** 2)
+        rest = tuning.scan_colour_weight * (variance + tuning.least_variance) * self._likeness(patches)
+        planes = xp.concat([patches, (rest - xp.sum(patches * patches, axis=-1))[..., None]], axis=-1)
+        ranks = xp.sum(correlate(planes, xp.concat([2 * weighted, weights[None, ...]], axis=-1)), axis=-1)
+        return centre + self._best_unclaimed(before, ranks, centre, self._pair(*pitch))[0] * self._pair(
+            *pitch
+        )
+
+    def _resized(self) -> Array:
+        xp, tuning, old = self.xp, self.tuning, self.motion[_SIZE]
+        tried = []
+        for steps in recipe.TRIALS:
+            pitches = self._cell_size(old * xp.exp(self._pair(*steps) * tuning.size_step)) / CELL
+            cells = describe(
+                self._patches(self.motion[_PLACE], pitches, (FILTER * CELL + 2,) * 2), self.tables, tuning
+            )
+            tried.append(xp.sum(cells * self.filters[:, 0, ...], axis=(1, 2, 3)))
+        scale = tuning.scale_rate * tuning.size_step * _vertex(tried[1], tried[0], tried[2])
+        aspect = tuning.aspect_rate * tuning.size_step * _vertex(tried[3], tried[0], tried[4])
+        aspect -= tuning.aspect_pull * xp.log(old[:, 0] / old[:, 1] / self.motion[:, recipe.FIRST_ASPECT])
+        new = old * xp.exp(xp.stack([scale + aspect, scale - aspect], axis=1))
+        new = xp.maximum(new, xp.clip(old, None, tuning.smallest_side))
+        return xp.minimum(new, xp.maximum(old, self._frame_size()))
+
+    def _descent(self, cells: Array, response: Array, shift: Array) -> tuple[Array, Array]:
+        """The best step of the filter towards a response that peaks at `shift`, and its effect."""
+        xp, tuning = self.xp, self.tuning
+        bells = xp.exp(-(((offsets(SHIFTS, cells) - shift[..., None]) / tuning.peak_width) ** 2) / 2)
+        gradient = correlate(cells, (bells[:, 0, None, :] * bells[:, 1, :, None] - response)[..., None])
+        direction = gradient * self.tables.focus[..., None]
+        change = xp.sum(correlate(cells, direction), axis=-1)
+        slope = xp.sum(gradient * direction, axis=(1, 2, 3))
+        length = slope / (xp.sum(change * change, axis=(1, 2)) + tuning.damping * slope + TINY)
+        return length[:, None, None, None] * direction, length[:, None, None] * change
+
+    def _survey(
+        self, target_rate: float, surroundings_rate: float, thumbnail_rate: float, learning: Array
+    ) -> None:
+        xp, centres, pitches = self.xp, self.motion[_PLACE], self.motion[_SIZE] / SURVEY_PER_BOX
+        patches = self._patches(centres, pitches, (SURVEY, SURVEY))
+        bins, counted = colour_bins(patches), in_frame(self.pixels, centres, pitches, SURVEY)
+        for zone, rate in enumerate((target_rate, surroundings_rate)):
+            shares = histograms(bins, counted * cast(self.tables.zones[..., zone], xp.float32))
+            self.colours[..., zone] += rate * learning[:, None] * (shares + TINY - self.colours[..., zone])
+        middle = slice((SURVEY - THUMBNAIL * POOL) // 2, (SURVEY + THUMBNAIL * POOL) // 2)
+        change = pooled(patches[:, middle, middle, :], POOL) - self.thumbnails
+        self.thumbnails += thumbnail_rate * learning[:, None, None, None] * change
+
+
+def _vertex(before: Array, middle: Array, after: Array) -> Array:
+    """Where the parabola through three values peaks, from -1 to 1."""
+    xp = namespace(middle)
+    return xp.clip((after - before) / (2 * xp.clip(2 * middle - before - after, 1e-6, None)), -1.0, 1.0)

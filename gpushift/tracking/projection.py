@@ -1,0 +1,105 @@
+"""Histogram back-projection."""
+
+from typing import Any
+
+import numpy as np
+
+from gpushift.backend.arrays import cast, dtype_name, moved_like, namespace, scatter, working_float, zeros
+from gpushift.backend.libraries import Array
+from gpushift.inputs.images import ChannelAxis, image_layout, valid_values
+from gpushift.inputs.values import as_array, as_whole
+from gpushift.ops import back_project as ops
+from gpushift.ops.back_project.portable import bins_of
+from gpushift.tracking.inputs import as_image
+from gpushift.tracking.levels import extremes
+
+MOST_BINS = 1 << 24
+
+
+def back_project(
+    image: Array,
+    sample: Array,
+    bins: int = 16,
+    *,
+    mask: Array | None = None,
+    bounds: Any = None,
+    channel_axis: ChannelAxis = "auto",
+) -> Array:
+    """For each pixel, how common its colour is in a sample of the target.
+
+    Parameters
+    ----------
+    image
+        An image or a batch of them.
+    sample
+        A picture of the target, such as a crop of an earlier frame, with the image's channels.
+    bins
+        How many along each channel.
+    mask
+        True for the pixels of `sample` that count.
+    bounds
+        The (low, high) that the bins span, or one pair a channel. By default (0, 256) for uint8, and
+        otherwise the range of the image's values. A pixel outside them, or NaN, gives 0.
+    channel_axis
+        By default the last axis, else the one before the spatial axes, if its length is at most 4.
+
+    Returns
+    -------
+    array
+        float32, of the image's shape without its channels. The sample's commonest colour gives 1.
+
+    Examples
+    --------
+    >>> import numpy as np, gpushift as gs
+    >>> image = np.array([[10, 10, 90, 200]], np.uint8)
+    >>> gs.back_project(image, image[:, :3])
+    array([[1. , 1. , 0.5, 0. ]], dtype=float32)
+    """
+    original = as_array(image, "image")
+    array = as_image(original, "image")
+    xp, layout = namespace(array), image_layout(array.shape, 2, channel_axis)
+    example = moved_like(as_image(sample, "sample"), array)
+    channels, axis = layout.channels, layout.channel_axis
+    if axis is not None and example.ndim < 3:
+        raise ValueError(f"sample has shape {tuple(example.shape)}, but the image has {channels} channels")
+    example_layout = image_layout(example.shape, 2, None if axis is None else axis - array.ndim)
+    if example_layout.channels != channels or (axis is None and example.ndim > array.ndim):
+        raise ValueError(f"sample has shape {tuple(example.shape)}, but the image has {channels} channels")
+    bins = as_whole(bins, "bins", 1)
+    if bins**channels > MOST_BINS:
+        raise ValueError(f"{bins} bins along {channels} channels make more than {MOST_BINS:,}: use fewer")
+    if 0 in array.shape:
+        return moved_like(zeros(layout.pixel_shape, xp.float32, array), original)
+    pixels = xp.reshape(layout.stacked(array), (-1, channels))
+    if dtype_name(pixels) not in ("uint8", "uint16"):
+        pixels = cast(pixels, working_float(pixels))
+    low, high = _bounds(pixels, bounds)
+    scale = bins / xp.where(high > low, high - low, 1.0)
+    places = bins_of(xp.reshape(example_layout.stacked(example), (-1, channels)), low, scale, bins)
+    if (valid := valid_values(sample, mask, example_layout, example)) is not None:
+        valid = xp.all(example_layout.stacked(xp.broadcast_to(valid, example.shape)), axis=-1)
+        places = xp.where(xp.reshape(valid, (-1,)), places, bins**channels)
+    counts = scatter(zeros((bins**channels + 1,), xp.int64, pixels), places, xp.ones_like(places))
+    counts[-1] = 0
+    if not (most := int(xp.max(counts))):  # synchronize
+        raise ValueError("no pixel of sample lies within the bounds and the mask: has it the image's range?")
+    found = ops.back_project(pixels, low, scale, bins, cast(counts, xp.float32) / most)
+    return moved_like(xp.reshape(found, layout.pixel_shape), original)
+
+
+def _bounds(pixels: Array, bounds: Any) -> tuple[Array, Array]:
+    xp, real, channels = namespace(pixels), working_float(pixels), pixels.shape[1]
+    if bounds is None and dtype_name(pixels) != "uint8":
+        low, high = extremes(xp.reshape(cast(pixels, real), (1, -1)))
+        return xp.tile(low, (channels,)), xp.tile(high, (channels,))
+    pairs = np.asarray((0, 256) if bounds is None else bounds, np.float64)
+    if pairs.shape not in ((2,), (channels, 2)) or not (
+        np.isfinite(pairs).all() and (np.diff(pairs) > 0).all()
+    ):
+        raise ValueError(
+            f"bounds must be a finite (low, high), or one for each of {channels} channels: {bounds!r}"
+        )
+    low, high = (
+        cast(moved_like(side.copy(), pixels), real) for side in np.broadcast_to(pairs, (channels, 2)).T
+    )
+    return low, high

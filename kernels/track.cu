@@ -1,0 +1,323 @@
+// The tracker of gpushift/ops/track/recipe.py. One block takes one target through a whole frame, with its
+// cells, filter and motion in shared memory. The threads share out samples, cells, shifts, bins and rivals,
+// and all make the same decisions. Thread 0 alone changes the motion.
+#include "track_patches.cuh"
+
+// Where the parabola through three values peaks, from -1 to 1.
+__device__ __forceinline__ float vertex(float before, float middle, float after) {
+    return clamp((after - before) / (2 * fmaxf(2 * middle - before - after, 1e-6f)), -1, 1);
+}
+
+struct Peak {
+    float2 shift;  // In cells.
+    float score;
+};
+
+template <typename T>
+struct Target {
+    Frame<T> frame;
+    Tables tables;
+    const Tuning& tuning;
+    Motion& motion;
+    float2* colours;
+    float* thumbnail;
+    const Motion* before;  // Every target, as the last frame left it.
+
+    __device__ float2 cell_size(float2 size) const {
+        const float margin = tuning.context * sqrtf(size.x * size.y) + tuning.padding;
+        return (size + float2{margin, margin}) * (1.f / FILTER);
+    }
+
+    __device__ float match(int shift) const {
+        const float response = fmaxf(shared().response[shift], 0), weight = tuning.filter_weight;
+        return exp2f(weight * log2f(response) + (1 - weight) * log2f(shared().blurred[shift]));
+    }
+
+    __device__ float fused(int shift) const {
+        return shared().response[shift] + tuning.colour_share * (shared().blurred[shift] - shared().response[shift]);
+    }
+
+    // Fill `cells`, the filter's `response` and the `blurred` back-projection.
+    __device__ __forceinline__ void look(float2 centre) const {
+        Shared& s = shared();
+        describe(frame, tables, tuning, colours, centre, cell_size(motion.size), GRID, s.cells);
+#pragma unroll 1
+        for (int quad = 0; quad < QUADS; quad++) {
+            float4 mean = {};
+            FOR_EACH(cell, GRID * GRID) mean = mean + s.cells[cell * QUADS + quad];
+            mean = block_sum(mean) * (1.f / (GRID * GRID));
+            FOR_EACH(cell, GRID * GRID) s.cells[cell * QUADS + quad] = s.cells[cell * QUADS + quad] - mean;
+        }
+        __syncthreads();
+        FOR_EACH(shift, SHIFTS * SHIFTS) {
+            const float* corner = s.likeness + shift / SHIFTS * GRID + shift % SHIFTS;
+            float blurred = 0;
+#pragma unroll 1
+            for (int y = 0; y < FILTER; y++)
+#pragma unroll 2
+                for (int x = 0; x < FILTER; x++) blurred += tables.window[y] * tables.window[x] * corner[y * GRID + x];
+            s.response[shift] = response_at(shift, s.filter), s.blurred[shift] = blurred;
+        }
+        __syncthreads();
+    }
+
+    // Strike rivals' claims out of `ranks`, a map around `centre`, and give the best place that is left.
+    __device__ __forceinline__ Best best_unclaimed(float2 centre, float2 pitch, int columns, int rows) {
+        const float2 reach = motion.size * tuning.claim, heading = motion.place + motion.velocity;
+        const bool apart = before[blockIdx.x].apart;
+        bool crowded = false;
+        __syncthreads();
+        FOR_EACH(row, gridDim.x) {
+            const Motion& other = before[row];
+            const float wider = other.size.x / motion.size.x, taller = other.size.y / motion.size.y;
+            if (row == blockIdx.x || fmaxf(fmaxf(wider, taller), 1 / fminf(wider, taller)) > tuning.rival_size) continue;
+            const float2 place = other.place + other.velocity, gap = place - heading;
+            const bool close = fabsf(gap.x) < reach.x && fabsf(gap.y) < reach.y;
+            const bool outranks = other.standing > motion.standing || (other.standing == motion.standing && row < blockIdx.x);
+            crowded |= close;
+            if (!apart || !other.apart || other.standing < 0 || (close && !outranks)) continue;
+            const float2 middle = from_middle(0, 0, columns, rows), low = place - centre - reach, high = place - centre + reach;
+            const int left = clamp(ceilf(low.x / pitch.x - middle.x), 0, columns);
+            const int right = clamp(floorf(high.x / pitch.x - middle.x) + 1, 0, columns);
+            const int top = clamp(ceilf(low.y / pitch.y - middle.y), 0, rows);
+            const int bottom = clamp(floorf(high.y / pitch.y - middle.y) + 1, 0, rows);
+#pragma unroll 1
+            for (int y = top; y < bottom; y++)
+#pragma unroll 1
+                for (int x = left; x < right; x++) atomicExch(&shared().ranks[y * columns + x], -infinity());
+        }
+        if (!__syncthreads_or(crowded) && threadIdx.x == 0) motion.apart = 1;
+        return block_best(columns * rows);
+    }
+
+    __device__ __forceinline__ Peak locate(float2 centre) {
+        constexpr int MIDDLE = SHIFTS / 2;
+        FOR_EACH(i, SHIFTS * SHIFTS) {
+            const int x = i % SHIFTS - MIDDLE, y = i / SHIFTS - MIDDLE;
+            const bool peak = max(abs(x), abs(y)) < MIDDLE &&
+                fused(i) >= fmaxf(fmaxf(fused(i - 1), fused(i + 1)), fmaxf(fused(i - SHIFTS), fused(i + SHIFTS)));
+            const float kept = 1 - tuning.move_penalty * (x * x + y * y) / (MIDDLE * MIDDLE);
+            shared().ranks[i] = peak ? fused(i) * kept : -infinity();
+        }
+        const Best best = best_unclaimed(centre, cell_size(motion.size), SHIFTS, SHIFTS);
+        if (best.rank == -infinity()) return {};
+        const int i = best.index;
+        const float2 fine = {vertex(fused(i - 1), fused(i), fused(i + 1)), vertex(fused(i - SHIFTS), fused(i), fused(i + SHIFTS))};
+        return {from_middle(i % SHIFTS, i / SHIFTS, SHIFTS, SHIFTS) + fine, match(i) / motion.usual};
+    }
+
+    // The place near the target, or in this frame's part, that looks most like it.
+    __device__ __forceinline__ float2 scan(int unsure, bool near) {
+        Shared& s = shared();
+        const float2 pitch = motion.size * (float(POOL) / SURVEY_PER_BOX);
+        float2 centre = motion.place + motion.velocity;
+        float2 extent = motion.size * (2 * fminf(tuning.near_reach + tuning.near_growth * unsure, tuning.near_limit));
+        if (!near) {
+            const int across = ceilf(fmaxf(tuning.frame_parts, frame.width / (tuning.scan_limit * pitch.x)));
+            const int down = ceilf(fmaxf(tuning.frame_parts, frame.height / (tuning.scan_limit * pitch.y)));
+            extent = {float(frame.width) / across, float(frame.height) / down};
+            centre = extent * float2{unsure % across + 0.5f, unsure / across % down + 0.5f};
+        }
+        float4 moments = {};
+        FOR_EACH(i, THUMBNAIL * THUMBNAIL) {
+            const float4 colour = {thumbnail[3 * i], thumbnail[3 * i + 1], thumbnail[3 * i + 2], 0};
+            s.small[i] = (colour * 2 + float4{0, 0, 0, 1}) * tables.thumbnail[i];
+            moments = (colour + float4{0, 0, 0, dot(colour, colour)}) * tables.thumbnail[i];
+        }
+        moments = block_sum(moments);
+        const float variance = moments.w - moments.x * moments.x - moments.y * moments.y - moments.z * moments.z;
+        const float colour_weight = tuning.scan_colour_weight * (variance + tuning.least_variance);
+        const int columns = extent.x / pitch.x + SCAN_ROUNDING, rows = extent.y / pitch.y + SCAN_ROUNDING;
+        float2 place = centre;
+        float highest = -infinity();
+        for (int top = 0; top < rows; top += TILE)
+            for (int left = 0; left < columns; left += TILE) {
+                const int across = min(TILE, columns - left), down = min(TILE, rows - top);
+                const int wide = across + THUMBNAIL - 1, tall = down + THUMBNAIL - 1;
+                const float2 middle = centre + pitch * float2{left + (across - columns) / 2.f, top + (down - rows) / 2.f};
+                FOR_EACH(i, wide * tall) {
+                    float4 colour = frame.sample(middle, pitch, from_middle(i % wide, i / wide, wide, tall));
+                    colour.w = 0;
+                    colour.w = colour_weight * likeness(colour, colours, tuning) - dot(colour, colour);
+                    s.cells[i] = colour;
+                }
+                __syncthreads();
+                FOR_EACH(i, across * down)
+                    s.ranks[i] = correlation<THUMBNAIL, 1>(s.cells + i / across * wide + i % across, wide, s.small);
+                const Best best = best_unclaimed(middle, pitch, across, down);
+                if (best.rank > highest) {
+                    highest = best.rank;
+                    place = middle + pitch * from_middle(best.index % across, best.index / across, across, down);
+                }
+            }
+        return place;
+    }
+
+    __device__ __forceinline__ void resize() {
+        Shared& s = shared();
+        float same, first, steps[2];
+#pragma unroll 1
+        for (int trial = 0; trial < 5; trial++) {  // The same size, smaller, larger, taller, wider.
+            const float wider = trial ? trial % 2 ? -1 : 1 : 0, taller = trial < 3 ? wider : -wider;
+            const float2 size = motion.size * float2{expf(wider * tuning.size_step), expf(taller * tuning.size_step)};
+            describe(frame, tables, tuning, nullptr, motion.place, cell_size(size), FILTER, s.small);
+            const float tried = block_sum({threadIdx.x < FILTER_QUADS ? dot(s.small[threadIdx.x], s.filter[threadIdx.x]) : 0}).x;
+            if (trial == 0) same = tried;
+            else if (trial % 2) first = tried;
+            else (trial == 2 ? steps[0] : steps[1]) = tuning.size_step * vertex(first, same, tried);
+        }
+        if (threadIdx.x) return;
+        const float2 old = motion.size;
+        const float scale = tuning.scale_rate * steps[0];
+        const float aspect = tuning.aspect_rate * steps[1] - tuning.aspect_pull * logf(old.x / old.y / motion.first_aspect);
+        motion.size.x = clamp(old.x * expf(scale + aspect), fminf(old.x, tuning.smallest_side), fmaxf(old.x, frame.width));
+        motion.size.y = clamp(old.y * expf(scale - aspect), fminf(old.y, tuning.smallest_side), fmaxf(old.y, frame.height));
+    }
+
+    // Move the filter towards a response that peaks at `shift` and is 0 elsewhere.
+    __device__ __forceinline__ void fit(float2 shift, float rate) const {
+        Shared& s = shared();
+        const int own = threadIdx.x;
+        float slope = 0, change = 0;
+        FOR_EACH(i, SHIFTS * SHIFTS) {
+            const float2 off = (from_middle(i % SHIFTS, i / SHIFTS, SHIFTS, SHIFTS) - shift) * (1 / tuning.peak_width);
+            s.ranks[i] = expf(-(off.x * off.x + off.y * off.y) / 2) - s.response[i];
+        }
+        __syncthreads();
+        if (own < FILTER_QUADS) {
+            const float4* corner = s.cells + own / (FILTER * QUADS) * GRID * QUADS + own % (FILTER * QUADS);
+            float4 gradient = {};
+#pragma unroll 1
+            for (int y = 0; y < SHIFTS; y++)
+#pragma unroll 3
+                for (int x = 0; x < SHIFTS; x++) gradient = gradient + corner[(y * GRID + x) * QUADS] * s.ranks[y * SHIFTS + x];
+            s.small[own] = gradient * tables.focus[own / QUADS];
+            slope = dot(gradient, s.small[own]);
+        }
+        __syncthreads();
+        if (own < SHIFTS * SHIFTS) change = response_at(own, s.small);
+        const float4 totals = block_sum({slope, change * change});
+        const float length = rate * totals.x / (totals.y + tuning.damping * totals.x + TINY);
+        if (own < FILTER_QUADS) s.filter[own] = s.filter[own] + s.small[own] * length;
+        if (own < SHIFTS * SHIFTS) s.response[own] += length * change;
+        __syncthreads();
+    }
+
+    // Blend what is in and around the box into the two histograms and the thumbnail.
+    __device__ __forceinline__ void survey(float2 colour_rates, float thumbnail_rate) const {
+        constexpr int MIDDLE = THUMBNAIL * POOL, MARGIN = (SURVEY - MIDDLE) / 2;
+        Shared& s = shared();
+        const float2 pitch = motion.size * (1.f / SURVEY_PER_BOX);
+        FOR_EACH(i, 2 * BINS) s.votes[i] = 0;
+        __syncthreads();
+        float4 totals = {};
+        FOR_EACH(i, SURVEY * SURVEY) {
+            const float2 steps = from_middle(i % SURVEY, i / SURVEY, SURVEY, SURVEY), place = motion.place + steps * pitch;
+            const float4 colour = frame.sample(motion.place, pitch, steps);
+            const u32 x = i % SURVEY - MARGIN, y = i / SURVEY - MARGIN;
+            if (x < MIDDLE && y < MIDDLE) s.cells[y * MIDDLE + x] = colour;
+            if (place.x < 0 || place.y < 0 || place.x > frame.width || place.y > frame.height) continue;
+            for (int zone = 0; zone < 2; zone++)
+                if (const int votes = tables.zones[2 * i + zone]) {
+                    atomicAdd(&s.votes[2 * colour_bin(colour) + zone], votes);
+                    (zone ? totals.y : totals.x) += votes;
+                }
+        }
+        totals = block_sum(totals);
+        const float2 share = {1 / fmaxf(totals.x, 1), 1 / fmaxf(totals.y, 1)};
+        FOR_EACH(bin, BINS) {
+            const float2 shares = float2{float(s.votes[2 * bin]), float(s.votes[2 * bin + 1])} * share + float2{TINY, TINY};
+            colours[bin] = colours[bin] + (shares - colours[bin]) * colour_rates;
+        }
+        FOR_EACH(i, THUMBNAIL * THUMBNAIL * 3) {
+            const float* corner = &s.cells[(i / 3 / THUMBNAIL * MIDDLE + i / 3 % THUMBNAIL) * POOL].x + i % 3;
+            float total = 0;
+            for (int k = 0; k < POOL * POOL; k++) total += corner[4 * (k / POOL * MIDDLE + k % POOL)];
+            thumbnail[i] += thumbnail_rate * (total / (POOL * POOL) - thumbnail[i]);
+        }
+        __syncthreads();
+    }
+};
+
+// The frame, then the fields of State and of Tables.
+#define PARAMETERS                                                                                          \
+    const T *pixels, int height, int width, int channels, Motion *motions, int *unsures, float4 *filters,   \
+        float2 *colours, float *thumbnails, const float *directions, const float *focus, const float *window, \
+        const int *zones, const float *thumbnail_weights, const __grid_constant__ Tuning tuning
+
+#define LOAD_TARGET(before)                                                                                 \
+    Shared& s = shared();                                                                                   \
+    const i64 row = blockIdx.x;                                                                             \
+    Target<T> target = {                                                                                    \
+        {pixels, height, width, channels, motions[row].low, motions[row].gain, tuning.headroom},            \
+        {directions, focus, window, zones, thumbnail_weights},                                              \
+        tuning, s.motion, colours + row * BINS, thumbnails + row * THUMBNAIL * THUMBNAIL * 3, before};  \
+    float4 *filter = filters + row * 2 * FILTER_QUADS, *first_filter = filter + FILTER_QUADS;               \
+    FOR_EACH(i, FILTER_QUADS) s.filter[i] = filter[i];  \
+    if (threadIdx.x == 0) s.motion = motions[row];  \
+    __syncthreads()
+
+template <typename T>
+__global__ void __launch_bounds__(THREADS, 2) start_targets(PARAMETERS) {
+    LOAD_TARGET(nullptr);
+    target.survey({1, 1}, 1);
+    target.look(target.motion.place);
+    for (int step = 0; step < tuning.first_steps; step++) target.fit({}, tuning.first_rate);
+    FOR_EACH(i, FILTER_QUADS) filter[i] = first_filter[i] = s.filter[i];
+    if (threadIdx.x == 0)
+        motions[row].usual = fmaxf(tuning.first_usual * target.match(SHIFTS * SHIFTS / 2), tuning.least_usual);
+}
+
+template <typename T>
+__global__ void __launch_bounds__(THREADS, 2)
+advance_targets(PARAMETERS, const Motion* before, float4* boxes, float* scores, bool* lost) {
+    LOAD_TARGET(before);
+    Motion& motion = target.motion;
+    const int unsure = unsures[row];
+    const bool seen = motion.standing >= 0;
+    float2 place = motion.place + motion.velocity;
+    Peak peak;
+    float score = 0;
+    bool found = false, sure = false;
+#pragma unroll 1
+    for (int attempt = 0; attempt < 3 && !sure; attempt++) {
+        const float2 centre = attempt ? target.scan(unsure, attempt == 1) : place;
+        target.look(centre);
+        peak = target.locate(centre);
+        const float needed = attempt ? fmaxf(tuning.jump_score, score * tuning.jump_margin)
+                             : seen  ? tuning.keep_score
+                                     : tuning.regain_score;
+        if (peak.score >= needed || !attempt) score = peak.score;
+        if (peak.score >= needed) {
+            place = centre + peak.shift * target.cell_size(motion.size), found = true;
+            sure = peak.score >= tuning.confirm_score || !(attempt || unsure);
+        }
+        __syncthreads();
+    }
+    if (threadIdx.x == 0) {
+        const auto move = [&](float& now, float& velocity, float next, float size) {
+            const float surprise = next - (now + velocity);
+            const bool steady = found && seen && fabsf(surprise) < tuning.near_reach * size;
+            now = next, velocity = steady ? velocity + tuning.velocity_rate * surprise : velocity * tuning.coasting;
+        };
+        move(motion.place.x, motion.velocity.x, clamp(place.x, 0, width), motion.size.x);
+        move(motion.place.y, motion.velocity.y, clamp(place.y, 0, height), motion.size.y);
+        motion.standing = found ? score : -1;
+        if (found) {
+            const float rate = sure ? tuning.usual_rate : tuning.unsure_rate;
+            motion.seen = motion.place, motion.usual = fmaxf(motion.usual * (1 + rate * (score - 1)), tuning.least_usual);
+        }
+        unsures[row] = sure ? 0 : unsure + 1, scores[row] = fminf(score, 1), lost[row] = !found;
+    }
+    __syncthreads();
+    if (sure) {
+        target.resize();
+        target.fit(peak.shift, tuning.filter_rate);
+        FOR_EACH(i, FILTER_QUADS) filter[i] = s.filter[i] + (first_filter[i] - s.filter[i]) * tuning.filter_pull;
+        target.survey({tuning.target_rate, tuning.surroundings_rate}, tuning.thumbnail_rate);
+    }
+    if (threadIdx.x == 0) {
+        const float2 corner = motion.seen - motion.size * 0.5f;
+        motions[row] = motion, boxes[row] = {corner.x, corner.y, motion.size.x, motion.size.y};
+    }
+}

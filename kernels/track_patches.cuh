@@ -1,0 +1,203 @@
+// Resampling, describing and correlating patches, by a whole block in its shared memory.
+// Each function that the block calls together ends with a barrier.
+#include "common.cuh"
+#include "track_recipe.cuh"
+
+constexpr int THREADS = 320, WARPS = THREADS / WARP;  // A thread for each shift, or each quad of the filter.
+constexpr int QUADS = CHANNELS / 4, FILTER_QUADS = FILTER * FILTER * QUADS;
+constexpr int SIDE = GRID * CELL + 2;
+constexpr int TILE = 40;  // Positions along a tile of a scan.
+
+// Unrolling these would cost more registers than two blocks on a multiprocessor leave.
+#define FOR_EACH(i, count) _Pragma("unroll 1") for (int i = threadIdx.x; i < (count); i += THREADS)
+
+struct Shared {
+    float4 cells[GRID * GRID * QUADS];  // Also a scan's tile, and the middle of the survey.
+    float4 filter[FILTER_QUADS], small[FILTER_QUADS];
+    float4 partial[WARPS];
+    Motion motion;
+    float likeness[GRID * GRID], energy[GRID * GRID];
+    float response[SHIFTS * SHIFTS], blurred[SHIFTS * SHIFTS];
+    union {
+        u16 brightness[SIDE * SIDE];  // Fixed point, to fit.
+        float ranks[TILE * TILE];
+        int votes[BINS * 2];
+    };
+};
+static_assert(sizeof(Shared) <= 64 * 1024, "cuda.py asks for 64 KB");
+static_assert((TILE + THUMBNAIL - 1) * (TILE + THUMBNAIL - 1) <= GRID * GRID * QUADS, "a tile must fit");
+
+__device__ __forceinline__ Shared& shared() { return *dynamic_shared<Shared>(); }
+
+__device__ __forceinline__ float2 operator+(float2 a, float2 b) { return {a.x + b.x, a.y + b.y}; }
+__device__ __forceinline__ float2 operator-(float2 a, float2 b) { return {a.x - b.x, a.y - b.y}; }
+__device__ __forceinline__ float2 operator*(float2 a, float2 b) { return {a.x * b.x, a.y * b.y}; }
+__device__ __forceinline__ float2 operator*(float2 a, float b) { return {a.x * b, a.y * b}; }
+__device__ __forceinline__ float4 operator+(float4 a, float4 b) { return {a.x + b.x, a.y + b.y, a.z + b.z, a.w + b.w}; }
+__device__ __forceinline__ float4 operator-(float4 a, float4 b) { return {a.x - b.x, a.y - b.y, a.z - b.z, a.w - b.w}; }
+__device__ __forceinline__ float4 operator*(float4 a, float b) { return {a.x * b, a.y * b, a.z * b, a.w * b}; }
+__device__ __forceinline__ float dot(float4 a, float4 b) { return a.x * b.x + a.y * b.y + a.z * b.z + a.w * b.w; }
+__device__ __forceinline__ float clamp(float value, float low, float high) { return fminf(fmaxf(value, low), high); }
+
+// A place in a map, counted from the map's middle.
+__device__ __forceinline__ float2 from_middle(int x, int y, int columns, int rows) {
+    return {x - (columns - 1) / 2.f, y - (rows - 1) / 2.f};
+}
+
+__device__ __forceinline__ float4 block_sum(float4 value) {
+    value = {warp_sum(value.x), warp_sum(value.y), warp_sum(value.z), warp_sum(value.w)};
+    if (threadIdx.x % WARP == 0) shared().partial[threadIdx.x / WARP] = value;
+    __syncthreads();
+    float4 total = {};
+    for (int warp = 0; warp < WARPS; warp++) total = total + shared().partial[warp];
+    __syncthreads();
+    return total;
+}
+
+struct Best {
+    float rank;
+    int index;
+
+    __device__ void offer(float other_rank, int other_index) {
+        if (other_rank > rank || (other_rank == rank && other_index < index)) rank = other_rank, index = other_index;
+    }
+};
+
+// The first of the highest of `ranks`.
+__device__ __forceinline__ Best block_best(int count) {
+    Best best = {-infinity(), 0};
+    FOR_EACH(i, count) best.offer(shared().ranks[i], i);
+    for (int step = WARP / 2; step; step /= 2)
+        best.offer(__shfl_xor_sync(ALL_LANES, best.rank, step), __shfl_xor_sync(ALL_LANES, best.index, step));
+    Best* partial = reinterpret_cast<Best*>(shared().partial);
+    if (threadIdx.x % WARP == 0) partial[threadIdx.x / WARP] = best;
+    __syncthreads();
+    for (int warp = 0; warp < WARPS; warp++) best.offer(partial[warp].rank, partial[warp].index);
+    __syncthreads();
+    return best;
+}
+
+// The two pixels that a sample blends along one axis.
+struct Taps {
+    int low, high;
+    float blend;
+
+    __device__ Taps(float place, float pitch, int length) {
+        const float gap = fmaxf(floorf(pitch / 2 + 0.5f), 1), position = place - gap / 2, first = floorf(position);
+        low = clamp(first, 0, length - 1), high = clamp(first + gap, 0, length - 1);
+        blend = __fdividef(position - first + (gap - 1) / 2, gap);
+    }
+};
+
+template <typename T>
+struct Frame {
+    const T* pixels;
+    int height, width, channels;
+    float low, gain, headroom;
+
+    // Red, green, blue and brightness, `steps` pitches from the centre.
+    __device__ float4 sample(float2 centre, float2 pitch, float2 steps) const {
+        const Taps x(centre.x + steps.x * pitch.x, pitch.x, width), y(centre.y + steps.y * pitch.y, pitch.y, height);
+        const T *upper = pixels + (i64)y.low * width * channels, *lower = pixels + (i64)y.high * width * channels;
+        const auto read = [&](int channel) {
+            const int left = x.low * channels + channel, right = x.high * channels + channel;
+            float top = __ldg(upper + left), bottom = __ldg(lower + left);
+            top += ((float)__ldg(upper + right) - top) * x.blend;
+            bottom += ((float)__ldg(lower + right) - bottom) * x.blend;
+            return clamp((top + (bottom - top) * y.blend - low) * gain, -headroom, 1 + headroom);
+        };
+        const float red = read(0);
+        if (channels == 1) return {red, red, red, red};
+        const float green = read(1), blue = read(2);
+        return {red, green, blue, (red + green + blue) * (1 / 3.f)};
+    }
+};
+
+__device__ __forceinline__ int colour_bin(float4 colour) {
+    const int red = clamp(colour.x * LEVELS, 0, LEVELS - 1), blue = clamp(colour.z * LEVELS, 0, LEVELS - 1);
+    return (blue * LEVELS + (int)clamp(colour.y * LEVELS + 0.5f, 0, LEVELS - 1)) * LEVELS + red;
+}
+
+// How much of this colour is the target's.
+__device__ __forceinline__ float likeness(float4 colour, const float2* colours, const Tuning& tuning) {
+    const float2 shares = colours[colour_bin(colour)];
+    return __fdividef(shares.x, shares.x + shares.y + tuning.rare_colour);
+}
+
+// Sample and describe `count` x `count` cells of the given size. With `colours`, also fill `likeness`.
+template <typename T>
+__device__ __forceinline__ void describe(
+    const Frame<T>& frame, const Tables& tables, const Tuning& tuning, const float2* colours,
+    float2 centre, float2 cell_size, int count, float4* cells
+) {
+    Shared& s = shared();
+    const int side = count * CELL + 2;
+    const float units = 65535 / (1 + 2 * tuning.headroom);
+    const auto sample = [&](int x, int y) {
+        const float4 colour = frame.sample(centre, cell_size * (1.f / CELL), from_middle(x, y, side, side));
+        s.brightness[y * side + x] = __float2int_rn((colour.w + tuning.headroom) * units);
+        return colour;
+    };
+    FOR_EACH(cell, count * count) {
+        float4 colour = {};
+        float alike = 0;
+#pragma unroll 3
+        for (int i = 0; i < CELL * CELL; i++) {
+            const float4 one = sample(cell % count * CELL + 1 + i % CELL, cell / count * CELL + 1 + i / CELL);
+            colour = colour + one * (1.f / (CELL * CELL));
+            if (colours) alike += likeness(one, colours, tuning);
+        }
+        float4 features = (colour - float4{colour.w, colour.w, colour.w, 0}) * tuning.colour_gain;
+        features.w = colour.w * tuning.brightness_gain;
+        cells[cell * QUADS + 2] = features, s.likeness[cell] = alike / (CELL * CELL);
+    }
+    FOR_EACH(i, 4 * (side - 2)) {  // The rim, which only the gradients need.
+        const int along = i / 4 + 1, edge = i % 2 * (side - 1);
+        sample(i & 2 ? edge : along, i & 2 ? along : edge);
+    }
+    __syncthreads();
+    FOR_EACH(cell, count * count) {
+        constexpr float COS_45 = 0.70710678f;
+        float edges[DIRECTIONS] = {};
+#pragma unroll 3
+        for (int i = 0; i < CELL * CELL; i++) {
+            const u16* at = s.brightness + (cell / count * CELL + 1 + i / CELL) * side + cell % count * CELL + 1 + i % CELL;
+            const float dx = at[1] - at[-1], dy = at[side] - at[-side], least = COS_45 * sqrtf(dx * dx + dy * dy);
+            for (int k = 0; k < DIRECTIONS; k++)
+                edges[k] += fmaxf(tables.directions[k] * dx + tables.directions[DIRECTIONS + k] * dy - least, 0);
+        }
+        const float scale = 1 / (units * CELL * CELL * (1 - COS_45));
+        const float4 first = float4{edges[0], edges[1], edges[2], edges[3]} * scale;
+        const float4 second = float4{edges[4], edges[5], edges[6], edges[7]} * scale;
+        cells[cell * QUADS] = first, cells[cell * QUADS + 1] = second;
+        s.energy[cell] = dot(first, first) + dot(second, second);
+    }
+    __syncthreads();
+    FOR_EACH(cell, count * count) {
+        float around = 0;
+        for (int dy = -1; dy <= 1; dy++)
+            for (int dx = -1; dx <= 1; dx++) {
+                const int x = min(max(cell % count + dx, 0), count - 1), y = min(max(cell / count + dy, 0), count - 1);
+                around += s.energy[y * count + x] * (dx ? 1 : 2) * (dy ? 1 : 2);
+            }
+        const float scale = rsqrtf(around / 16 + tuning.faint_edge * tuning.faint_edge);
+        for (int quad = 0; quad < 2; quad++) cells[cell * QUADS + quad] = cells[cell * QUADS + quad] * scale;
+    }
+    __syncthreads();
+}
+
+// One output of a correlation with a SIZE x SIZE kernel, over an image whose rows are `stride` quads long.
+template <int SIZE, int DEPTH>
+__device__ __forceinline__ float correlation(const float4* corner, int stride, const float4* kernel) {
+    float total = 0;
+#pragma unroll 1
+    for (int y = 0; y < SIZE; y++)
+#pragma unroll 3
+        for (int x = 0; x < SIZE * DEPTH; x++) total += dot(corner[y * stride + x], kernel[y * SIZE * DEPTH + x]);
+    return total;
+}
+
+__device__ __forceinline__ float response_at(int shift, const float4* kernel) {
+    const float4* corner = shared().cells + (shift / SHIFTS * GRID + shift % SHIFTS) * QUADS;
+    return correlation<FILTER, QUADS>(corner, GRID * QUADS, kernel);
+}
