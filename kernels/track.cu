@@ -4,9 +4,11 @@
 #include "track_patches.cuh"
 
 // Where the parabola through three values peaks, from -1 to 1.
-__device__ __forceinline__ float vertex(float before, float middle, float after) {
-    return clamp((after - before) / (2 * fmaxf(2 * middle - before - after, 1e-6f)), -1, 1);
+__device__ __forceinline__ float vertex(float before, float middle, float after, float damping) {
+    return clamp((after - before) / (2 * (fmaxf(2 * middle - before - after, 0) + damping)), -1, 1);
 }
+
+__device__ __forceinline__ float largest(float2 pair) { return fmaxf(fabsf(pair.x), fabsf(pair.y)); }
 
 struct Peak {
     float2 shift;  // In cells.
@@ -64,19 +66,25 @@ struct Target {
     // Strike rivals' claims out of `ranks`, a map around `centre`, and give the best place that is left.
     __device__ __forceinline__ Best best_unclaimed(float2 centre, float2 pitch, int columns, int rows) {
         const float2 reach = motion.size * tuning.claim, heading = motion.place + motion.velocity;
+        const float2 per_box = {1 / motion.size.x, 1 / motion.size.y};
         const bool apart = before[blockIdx.x].apart;
-        bool crowded = false;
+        bool crowded = false, crossing = false;
         __syncthreads();
         FOR_EACH(row, gridDim.x) {
             const Motion& other = before[row];
-            const float wider = other.size.x / motion.size.x, taller = other.size.y / motion.size.y;
-            if (row == blockIdx.x || fmaxf(fmaxf(wider, taller), 1 / fminf(wider, taller)) > tuning.rival_size) continue;
-            const float2 place = other.place + other.velocity, gap = place - heading;
-            const bool close = fabsf(gap.x) < reach.x && fabsf(gap.y) < reach.y;
-            const bool outranks = other.standing > motion.standing || (other.standing == motion.standing && row < blockIdx.x);
-            crowded |= close;
-            if (!apart || !other.apart || other.standing < 0 || (close && !outranks)) continue;
-            const float2 middle = from_middle(0, 0, columns, rows), low = place - centre - reach, high = place - centre + reach;
+            const float2 place = other.place + other.velocity, ratio = other.size * per_box;
+            const float unlike = fmaxf(largest(ratio), 1 / fminf(ratio.x, ratio.y));
+            if (row == blockIdx.x || unlike > tuning.rival_size) continue;
+            const float gap = largest((place - heading) * per_box);
+            crowded |= gap < tuning.claim;
+            if (!apart || !other.apart) continue;
+            const float speed = largest((other.velocity - motion.velocity) * per_box);
+            crossing |= gap < tuning.crossing_reach && speed > tuning.crossing_speed;
+            const float lead = other.standing - motion.standing;
+            const bool outranks = lead > 0 || (lead == 0 && row < blockIdx.x);
+            if (other.standing < 0 || (gap < tuning.claim && !outranks)) continue;
+            const float2 middle = from_middle(0, 0, columns, rows);
+            const float2 low = place - centre - reach, high = place - centre + reach;
             const int left = clamp(ceilf(low.x / pitch.x - middle.x), 0, columns);
             const int right = clamp(floorf(high.x / pitch.x - middle.x) + 1, 0, columns);
             const int top = clamp(ceilf(low.y / pitch.y - middle.y), 0, rows);
@@ -86,7 +94,8 @@ struct Target {
 #pragma unroll 1
                 for (int x = left; x < right; x++) atomicExch(&shared().ranks[y * columns + x], -infinity());
         }
-        if (!__syncthreads_or(crowded) && threadIdx.x == 0) motion.apart = 1;
+        crowded = __syncthreads_or(crowded), crossing = __syncthreads_or(crossing);
+        if (threadIdx.x == 0) motion.apart = apart || !crowded, motion.crossing = crossing;
         return block_best(columns * rows);
     }
 
@@ -102,7 +111,8 @@ struct Target {
         const Best best = best_unclaimed(centre, cell_size(motion.size), SHIFTS, SHIFTS);
         if (best.rank == -infinity()) return {};
         const int i = best.index;
-        const float2 fine = {vertex(fused(i - 1), fused(i), fused(i + 1)), vertex(fused(i - SHIFTS), fused(i), fused(i + SHIFTS))};
+        const float2 fine = {vertex(fused(i - 1), fused(i), fused(i + 1), TINY),
+                             vertex(fused(i - SHIFTS), fused(i), fused(i + SHIFTS), TINY)};
         return {from_middle(i % SHIFTS, i / SHIFTS, SHIFTS, SHIFTS) + fine, match(i) / motion.usual};
     }
 
@@ -164,7 +174,7 @@ struct Target {
             const float tried = block_sum({threadIdx.x < FILTER_QUADS ? dot(s.small[threadIdx.x], s.filter[threadIdx.x]) : 0}).x;
             if (trial == 0) same = tried;
             else if (trial % 2) first = tried;
-            else (trial == 2 ? steps[0] : steps[1]) = tuning.size_step * vertex(first, same, tried);
+            else (trial == 2 ? steps[0] : steps[1]) = tuning.size_step * vertex(first, same, tried, tuning.size_damping);
         }
         if (threadIdx.x) return;
         const float2 old = motion.size;
@@ -295,22 +305,26 @@ advance_targets(PARAMETERS, const Motion* before, float4* boxes, float* scores, 
         __syncthreads();
     }
     if (threadIdx.x == 0) {
-        const auto move = [&](float& now, float& velocity, float next, float size) {
-            const float surprise = next - (now + velocity);
+        const auto move = [&](float& now, float& velocity, float next, float size, int length) {
+            const float heading = now + velocity, surprise = next - heading;
             const bool steady = found && seen && fabsf(surprise) < tuning.near_reach * size;
-            now = next, velocity = steady ? velocity + tuning.velocity_rate * surprise : velocity * tuning.coasting;
+            const float trust = steady && motion.crossing ? tuning.crossing_trust : 1;
+            now = clamp(heading + trust * surprise, 0, length);
+            if (steady) velocity += tuning.velocity_rate * trust * trust * surprise;
+            else if (!motion.crossing) velocity *= tuning.coasting;
         };
-        move(motion.place.x, motion.velocity.x, clamp(place.x, 0, width), motion.size.x);
-        move(motion.place.y, motion.velocity.y, clamp(place.y, 0, height), motion.size.y);
+        move(motion.place.x, motion.velocity.x, place.x, motion.size.x, width);
+        move(motion.place.y, motion.velocity.y, place.y, motion.size.y, height);
         motion.standing = found ? score : -1;
         if (found) {
             const float rate = sure ? tuning.usual_rate : tuning.unsure_rate;
-            motion.seen = motion.place, motion.usual = fmaxf(motion.usual * (1 + rate * (score - 1)), tuning.least_usual);
+            motion.seen = motion.place;
+            motion.usual = fmaxf(motion.usual * (1 + rate * (score - 1)), tuning.least_usual);
         }
         unsures[row] = sure ? 0 : unsure + 1, scores[row] = fminf(score, 1), lost[row] = !found;
     }
     __syncthreads();
-    if (sure) {
+    if (sure && !motion.crossing) {
         target.resize();
         target.fit(peak.shift, tuning.filter_rate);
         FOR_EACH(i, FILTER_QUADS) filter[i] = s.filter[i] + (first_filter[i] - s.filter[i]) * tuning.filter_pull;

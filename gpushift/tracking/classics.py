@@ -125,9 +125,9 @@ class KernelTracker(_ColourTracker):
     >>> import numpy as np, gpushift as gs
     >>> frame = np.zeros((120, 160), np.uint8)
     >>> frame[40:60, 30:50] = 255
-    >>> tracks = gs.KernelTracker(frame, [27, 37, 26, 26]).update(np.roll(frame, 7, axis=1))
-    >>> bool(abs(tracks.boxes[0, 0] - 34) < 1.5)
-    True
+    >>> tracks = gs.KernelTracker(frame, [30, 40, 20, 20]).update(np.roll(frame, 7, axis=1))
+    >>> tracks.boxes.round()
+    array([[37., 40., 20., 20.]], dtype=float32)
     """
 
     def _model(self, patch: _Patch) -> Array:

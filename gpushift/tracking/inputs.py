@@ -9,7 +9,7 @@ from gpushift.backend.libraries import Array
 from gpushift.inputs.images import ChannelAxis, image_layout
 from gpushift.inputs.values import as_array
 
-MOST_TARGETS = 50_000
+MOST_TARGETS = 20_000
 _LARGEST_BOX = 16  # In frames' widths or heights.
 
 

@@ -23,6 +23,7 @@ from gpushift.ops.track.portable_patches import (
 from gpushift.ops.track.recipe import (
     APART,
     CELL,
+    CROSSING,
     FILTER,
     GRID,
     POOL,
@@ -104,10 +105,31 @@ class _Batch:
         self.motion[:, USUAL] = xp.clip(tuning.first_usual * match, tuning.least_usual, None)
 
     def advance(self, before: Array) -> Array:
+        """Gives the scores. `before` is every target's motion, as the last frame left it."""
         xp, tuning, motion = self.xp, self.tuning, self.motion
-        heading, seen = motion[_PLACE] + motion[_VELOCITY], motion[:, STANDING] >= 0
-        best = self._locate(before, heading)
-        found = (best.score >= tuning.regain_score) | (seen & (best.score >= tuning.keep_score))
+        best, found, sure = self._search(before)
+        self._move(best.place, found)
+        rate = (
+            cast(sure, xp.float32) * tuning.usual_rate + cast(found & ~sure, xp.float32) * tuning.unsure_rate
+        )
+        motion[:, USUAL] = xp.clip(motion[:, USUAL] * (1 + rate * (best.score - 1)), tuning.least_usual, None)
+        motion[:, STANDING] = xp.where(found, best.score, -1.0)
+        self.unsure[...] = xp.where(sure, 0, self.unsure + 1)
+        learns = sure & (motion[:, CROSSING] == 0)
+        motion[_SIZE] = xp.where(learns[:, None], self._resized(), motion[_SIZE])
+        fitted = self.filters[:, 0, ...] + tuning.filter_rate * self._descent(*best[:3])[0]
+        fitted += tuning.filter_pull * (self.filters[:, 1, ...] - fitted)
+        self.filters[:, 0, ...] = xp.where(learns[:, None, None, None], fitted, self.filters[:, 0, ...])
+        self._survey(
+            tuning.target_rate, tuning.surroundings_rate, tuning.thumbnail_rate, cast(learns, xp.float32)
+        )
+        return best.score
+
+    def _search(self, before: Array) -> tuple[_Sighting, Array, Array]:
+        """The best sighting of each target, which are found, and which of those are sure."""
+        tuning, seen = self.tuning, self.motion[:, STANDING] >= 0
+        best = self._locate(before, self.motion[_PLACE] + self.motion[_VELOCITY])
+        found = self.xp.where(seen, best.score >= tuning.keep_score, best.score >= tuning.regain_score)
         sure = found & ((best.score >= tuning.confirm_score) | (self.unsure == 0))
         for row in np.flatnonzero(~to_host(sure)).tolist():  # synchronize
             rows = slice(self.rows.start + row, self.rows.start + row + 1)
@@ -121,25 +143,24 @@ class _Batch:
                     found[row], sure[row] = True, score >= tuning.confirm_score
                     if score >= tuning.confirm_score:
                         break
-        place = xp.where(found[:, None], best.place, heading)
-        motion[_PLACE] = xp.minimum(xp.clip(place, 0.0, None), self._frame_size())
-        surprise, velocity = motion[_PLACE] - heading, motion[_VELOCITY]
-        steady = (found & seen)[:, None] & (xp.abs(surprise) < tuning.near_reach * motion[_SIZE])
-        motion[_VELOCITY] = xp.where(
-            steady, velocity + tuning.velocity_rate * surprise, velocity * tuning.coasting
+        return best, found, sure
+
+    def _move(self, place: Array, found: Array) -> None:
+        xp, tuning, motion = self.xp, self.tuning, self.motion
+        heading, velocity, crossing = (
+            motion[_PLACE] + motion[_VELOCITY],
+            motion[_VELOCITY],
+            motion[:, CROSSING, None] > 0,
         )
+        surprise = xp.where(found[:, None], place - heading, 0.0)
+        steady = (found & (motion[:, STANDING] >= 0))[:, None] & (
+            xp.abs(surprise) < tuning.near_reach * motion[_SIZE]
+        )
+        trust = xp.where(steady & crossing, tuning.crossing_trust, xp.ones_like(surprise))
+        motion[_PLACE] = xp.minimum(xp.clip(heading + trust * surprise, 0.0, None), self._frame_size())
+        coasted = xp.where(crossing, velocity, velocity * tuning.coasting)
+        motion[_VELOCITY] = xp.where(steady, velocity + tuning.velocity_rate * trust**2 * surprise, coasted)
         motion[_SEEN] = xp.where(found[:, None], motion[_PLACE], motion[_SEEN])
-        learning = cast(sure, xp.float32)
-        rate = learning * tuning.usual_rate + cast(found & ~sure, xp.float32) * tuning.unsure_rate
-        motion[:, USUAL] = xp.clip(motion[:, USUAL] * (1 + rate * (best.score - 1)), tuning.least_usual, None)
-        motion[:, STANDING] = xp.where(found, best.score, -1.0)
-        self.unsure[...] = xp.where(sure, 0, self.unsure + 1)
-        motion[_SIZE] = xp.where(sure[:, None], self._resized(), motion[_SIZE])
-        fitted = self.filters[:, 0, ...] + tuning.filter_rate * self._descent(*best[:3])[0]
-        fitted += tuning.filter_pull * (self.filters[:, 1, ...] - fitted)
-        self.filters[:, 0, ...] = xp.where(sure[:, None, None, None], fitted, self.filters[:, 0, ...])
-        self._survey(tuning.target_rate, tuning.surroundings_rate, tuning.thumbnail_rate, learning)
-        return best.score
 
     def _pair(self, x: float, y: float) -> Array:
         pair = zeros((1, 2), self.xp.float32, self.pixels)
@@ -196,7 +217,9 @@ class _Batch:
             return xp.sum(xp.where(chosen, values, 0.0), axis=(1, 2))
 
         top = at_peak(fused[inner])
-        vertices = [_vertex(at_peak(low), top, at_peak(high)) for low, high in ((left, right), (up, down))]
+        vertices = [
+            _vertex(at_peak(low), top, at_peak(high), TINY) for low, high in ((left, right), (up, down))
+        ]
         shift += xp.stack(vertices, axis=1)
         score = self._match(at_peak(response[inner]), at_peak(blurred[inner])) / self.motion[:, USUAL]
         return _Sighting(cells, response, shift, centres + shift * pitches, score)
@@ -207,14 +230,26 @@ class _Batch:
         """Each map's best place that no rival claims: its offset from the middle, and a mask of it alone."""
         xp, tuning, (count, rows, columns) = self.xp, self.tuning, ranks.shape
         own, others, everyone = before[self.rows, :], before[None, ...], arange(before.shape[0], before)
-        headings, reach = before[_PLACE] + before[_VELOCITY], tuning.claim * own[_SIZE][:, None, :]
-        ratios, order = before[_SIZE] / own[_SIZE][:, None, :], everyone - everyone[self.rows, None]
+        headings, sizes = before[_PLACE] + before[_VELOCITY], own[_SIZE][:, None, :]
+        ratios, order, reach = (
+            before[_SIZE] / sizes,
+            everyone - everyone[self.rows, None],
+            tuning.claim * sizes,
+        )
         alike = xp.all(xp.maximum(ratios, 1 / ratios) <= tuning.rival_size, axis=-1) & (order != 0)
-        close = xp.all(xp.abs(headings - headings[self.rows, None, :]) < reach, axis=-1)
-        lead = others[..., STANDING] - own[:, STANDING, None]
-        claims = alike & (own[:, APART, None] * others[..., APART] > 0) & (others[..., STANDING] >= 0)
-        claims &= (lead > 0) | ((lead == 0) & (order < 0)) | ~close
-        self.motion[:, APART] = xp.where(xp.any(alike & close, axis=1), own[:, APART], 1.0)
+        gap, speed = (
+            xp.max(xp.abs(pairs - pairs[self.rows, None, :]) / sizes, axis=-1)
+            for pairs in (headings, before[_VELOCITY])
+        )
+        rivals, lead = (
+            alike & (own[:, APART, None] * others[..., APART] > 0),
+            others[..., STANDING] - own[:, STANDING, None],
+        )
+        outranks = (lead > 0) | ((lead == 0) & (order < 0))
+        claims = rivals & (others[..., STANDING] >= 0) & (outranks | (gap >= tuning.claim))
+        crossing = rivals & (gap < tuning.crossing_reach) & (speed > tuning.crossing_speed)
+        self.motion[:, CROSSING] = cast(xp.any(crossing, axis=1), xp.float32)
+        self.motion[:, APART] = xp.where(xp.any(alike & (gap < tuning.claim), axis=1), own[:, APART], 1.0)
 
         def covered(axis: int, length: int) -> Array:
             places = centres[:, axis, None] + offsets(length, ranks) * pitches[:, axis, None]
@@ -262,8 +297,12 @@ class _Batch:
                 self._patches(self.motion[_PLACE], pitches, (FILTER * CELL + 2,) * 2), self.tables, tuning
             )
             tried.append(xp.sum(cells * self.filters[:, 0, ...], axis=(1, 2, 3)))
-        scale = tuning.scale_rate * tuning.size_step * _vertex(tried[1], tried[0], tried[2])
-        aspect = tuning.aspect_rate * tuning.size_step * _vertex(tried[3], tried[0], tried[4])
+        scale = (
+            tuning.scale_rate * tuning.size_step * _vertex(tried[1], tried[0], tried[2], tuning.size_damping)
+        )
+        aspect = (
+            tuning.aspect_rate * tuning.size_step * _vertex(tried[3], tried[0], tried[4], tuning.size_damping)
+        )
         aspect -= tuning.aspect_pull * xp.log(old[:, 0] / old[:, 1] / self.motion[:, recipe.FIRST_ASPECT])
         new = old * xp.exp(xp.stack([scale + aspect, scale - aspect], axis=1))
         new = xp.maximum(new, xp.clip(old, None, tuning.smallest_side))
@@ -294,7 +333,9 @@ class _Batch:
         self.thumbnails += thumbnail_rate * learning[:, None, None, None] * change
 
 
-def _vertex(before: Array, middle: Array, after: Array) -> Array:
+def _vertex(before: Array, middle: Array, after: Array, damping: float) -> Array:
     """Where the parabola through three values peaks, from -1 to 1."""
     xp = namespace(middle)
-    return xp.clip((after - before) / (2 * xp.clip(2 * middle - before - after, 1e-6, None)), -1.0, 1.0)
+    return xp.clip(
+        (after - before) / (2 * (xp.clip(2 * middle - before - after, 0.0, None) + damping)), -1.0, 1.0
+    )

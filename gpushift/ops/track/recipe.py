@@ -38,11 +38,16 @@ TRIALS = ((0, 0), (-1, -1), (1, 1), (-1, 1), (1, -1))  # The steps in width and 
 SCAN_ROUNDING = 1.3  # Added to a scan's length in steps, so that whole and half lengths round safely.
 TINY = 1e-12  # Keeps divisors above 0, and fading bins out of the slow denormal range.
 
-# The columns of `State.motion`. X and Y are the centre, which coasts on from SEEN_X and SEEN_Y while the
-# target is lost. STANDING is the last score, or -1 while lost. APART becomes 1 once the target has stood
-# clear of others: boxes that were drawn on one object are no rivals. Pixels become (value - LOW) * GAIN.
-COLUMNS = 14
-X, Y, WIDTH, HEIGHT, VX, VY, SEEN_X, SEEN_Y, USUAL, STANDING, APART, FIRST_ASPECT, LOW, GAIN = range(COLUMNS)
+# The columns of `State.motion`.
+COLUMNS = 16  # One is spare, to align the pairs.
+X, Y, WIDTH, HEIGHT, VX, VY = range(6)  # The centre coasts on while the target is lost.
+SEEN_X, SEEN_Y = 6, 7  # Where it was last seen.
+USUAL = 8  # The running mean of its matches.
+STANDING = 9  # Its last score, or -1 while it is lost.
+APART = 10  # 1 once it has stood clear of others: boxes that were drawn on one object are no rivals.
+CROSSING = 11  # 1 while it passes through a rival.
+FIRST_ASPECT = 12
+LOW, GAIN = 13, 14  # A pixel counts as (value - LOW) * GAIN.
 
 
 class State(NamedTuple):
@@ -57,7 +62,7 @@ class Tuning(NamedTuple):
     """In the order of the struct in kernels/track_recipe.cuh."""
 
     # Looking
-    context: float = 0.1  # The filter's margin, in geometric means of the box's sides...
+    context: float = 0.17  # The filter's margin, in geometric means of the box's sides...
     padding: float = 1.0  # ...plus this many pixels.
     headroom: float = 1.0  # Values are clipped this far outside the first frame's range, which counts as 1.
     faint_edge: float = 0.04  # Weaker edges are not raised to full contrast.
@@ -69,6 +74,10 @@ class Tuning(NamedTuple):
     move_penalty: float = 0.4  # The share that a peak loses at the edge of the window.
     claim: float = 0.35  # How near to a rival's centre a peak is the rival's.
     rival_size: float = 1.5  # Sides that differ by more than this factor make no rivals.
+    # While it passes through a rival, a target learns nothing and mostly keeps to its course.
+    crossing_reach: float = 0.9
+    crossing_speed: float = 0.03
+    crossing_trust: float = 0.3
     # Scoring: a match is a weighted geometric mean of the response and the back-projection.
     filter_weight: float = 0.6
     first_usual: float = 0.65  # No later frame matches as well as the one that was learnt.
@@ -92,7 +101,8 @@ class Tuning(NamedTuple):
     velocity_rate: float = 0.3
     coasting: float = 0.9
     size_step: float = 0.05  # As a logarithm.
-    scale_rate: float = 0.8
+    size_damping: float = 0.03  # Added to the curvature, which a plain target hardly has.
+    scale_rate: float = 0.9
     aspect_rate: float = 0.2
     aspect_pull: float = 0.01  # Towards the first box's shape.
     smallest_side: float = 3.0  # In pixels.
