@@ -3,8 +3,8 @@
 
 template <typename T, typename Real>
 __global__ void back_project(
-    const T* pixels, i64 count, int channels, const Real* low, const Real* scale, int bins, const float* table,
-    float* out
+    const T* pixels, i64 count, int channels, const Real* low, const Real* scale, int bins,
+    const float* table, float* out
 ) {
     const i64 pixel = global_thread();
     if (pixel >= count) return;

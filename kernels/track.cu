@@ -36,7 +36,8 @@ struct Target {
     }
 
     __device__ float fused(int shift) const {
-        return shared().response[shift] + tuning.colour_share * (shared().blurred[shift] - shared().response[shift]);
+        return shared().response[shift] +
+               tuning.colour_share * (shared().blurred[shift] - shared().response[shift]);
     }
 
     // Fill `cells`, the filter's `response` and the `blurred` back-projection.
@@ -57,7 +58,8 @@ struct Target {
 #pragma unroll 1
             for (int y = 0; y < FILTER; y++)
 #pragma unroll 2
-                for (int x = 0; x < FILTER; x++) blurred += tables.window[y] * tables.window[x] * corner[y * GRID + x];
+                for (int x = 0; x < FILTER; x++)
+                    blurred += tables.window[y] * tables.window[x] * corner[y * GRID + x];
             s.response[shift] = response_at(shift, s.filter), s.blurred[shift] = blurred;
         }
         __syncthreads();
@@ -103,16 +105,20 @@ struct Target {
         constexpr int MIDDLE = SHIFTS / 2;
         FOR_EACH(i, SHIFTS * SHIFTS) {
             const int x = i % SHIFTS - MIDDLE, y = i / SHIFTS - MIDDLE;
-            const bool peak = max(abs(x), abs(y)) < MIDDLE &&
-                fused(i) >= fmaxf(fmaxf(fused(i - 1), fused(i + 1)), fmaxf(fused(i - SHIFTS), fused(i + SHIFTS)));
+            const bool peak =
+                max(abs(x), abs(y)) < MIDDLE &&
+                fused(i) >=
+                    fmaxf(fmaxf(fused(i - 1), fused(i + 1)), fmaxf(fused(i - SHIFTS), fused(i + SHIFTS)));
             const float kept = 1 - tuning.move_penalty * (x * x + y * y) / (MIDDLE * MIDDLE);
             shared().ranks[i] = peak ? fused(i) * kept : -infinity();
         }
         const Best best = best_unclaimed(centre, cell_size(motion.size), SHIFTS, SHIFTS);
         if (best.rank == -infinity()) return {};
         const int i = best.index;
-        const float2 fine = {vertex(fused(i - 1), fused(i), fused(i + 1), TINY),
-                             vertex(fused(i - SHIFTS), fused(i), fused(i + SHIFTS), TINY)};
+        const float2 fine = {
+            vertex(fused(i - 1), fused(i), fused(i + 1), TINY),
+            vertex(fused(i - SHIFTS), fused(i), fused(i + SHIFTS), TINY)
+        };
         return {from_middle(i % SHIFTS, i / SHIFTS, SHIFTS, SHIFTS) + fine, match(i) / motion.usual};
     }
 
@@ -121,7 +127,8 @@ struct Target {
         Shared& s = shared();
         const float2 pitch = motion.size * (float(POOL) / SURVEY_PER_BOX);
         float2 centre = motion.place + motion.velocity;
-        float2 extent = motion.size * (2 * fminf(tuning.near_reach + tuning.near_growth * unsure, tuning.near_limit));
+        float2 extent =
+            motion.size * (2 * fminf(tuning.near_reach + tuning.near_growth * unsure, tuning.near_limit));
         if (!near) {
             const int across = ceilf(fmaxf(tuning.frame_parts, frame.width / (tuning.scan_limit * pitch.x)));
             const int down = ceilf(fmaxf(tuning.frame_parts, frame.height / (tuning.scan_limit * pitch.y)));
@@ -135,7 +142,8 @@ struct Target {
             moments = (colour + float4{0, 0, 0, dot(colour, colour)}) * tables.thumbnail[i];
         }
         moments = block_sum(moments);
-        const float variance = moments.w - moments.x * moments.x - moments.y * moments.y - moments.z * moments.z;
+        const float variance =
+            moments.w - moments.x * moments.x - moments.y * moments.y - moments.z * moments.z;
         const float colour_weight = tuning.scan_colour_weight * (variance + tuning.least_variance);
         const int columns = extent.x / pitch.x + SCAN_ROUNDING, rows = extent.y / pitch.y + SCAN_ROUNDING;
         float2 place = centre;
@@ -144,7 +152,8 @@ struct Target {
             for (int left = 0; left < columns; left += TILE) {
                 const int across = min(TILE, columns - left), down = min(TILE, rows - top);
                 const int wide = across + THUMBNAIL - 1, tall = down + THUMBNAIL - 1;
-                const float2 middle = centre + pitch * float2{left + (across - columns) / 2.f, top + (down - rows) / 2.f};
+                const float2 middle =
+                    centre + pitch * float2{left + (across - columns) / 2.f, top + (down - rows) / 2.f};
                 FOR_EACH(i, wide * tall) {
                     float4 colour = frame.sample(middle, pitch, from_middle(i % wide, i / wide, wide, tall));
                     colour.w = 0;
@@ -153,11 +162,13 @@ struct Target {
                 }
                 __syncthreads();
                 FOR_EACH(i, across * down)
-                    s.ranks[i] = correlation<THUMBNAIL, 1>(s.cells + i / across * wide + i % across, wide, s.small);
+                    s.ranks[i] =
+                        correlation<THUMBNAIL, 1>(s.cells + i / across * wide + i % across, wide, s.small);
                 const Best best = best_unclaimed(middle, pitch, across, down);
                 if (best.rank > highest) {
                     highest = best.rank;
-                    place = middle + pitch * from_middle(best.index % across, best.index / across, across, down);
+                    place =
+                        middle + pitch * from_middle(best.index % across, best.index / across, across, down);
                 }
             }
         return place;
@@ -169,19 +180,28 @@ struct Target {
 #pragma unroll 1
         for (int trial = 0; trial < 5; trial++) {  // The same size, smaller, larger, taller, wider.
             const float wider = trial ? trial % 2 ? -1 : 1 : 0, taller = trial < 3 ? wider : -wider;
-            const float2 size = motion.size * float2{expf(wider * tuning.size_step), expf(taller * tuning.size_step)};
+            const float2 size =
+                motion.size * float2{expf(wider * tuning.size_step), expf(taller * tuning.size_step)};
             describe(frame, tables, tuning, nullptr, motion.place, cell_size(size), FILTER, s.small);
-            const float tried = block_sum({threadIdx.x < FILTER_QUADS ? dot(s.small[threadIdx.x], s.filter[threadIdx.x]) : 0}).x;
+            const int own = threadIdx.x;
+            const float tried = block_sum({own < FILTER_QUADS ? dot(s.small[own], s.filter[own]) : 0}).x;
             if (trial == 0) same = tried;
             else if (trial % 2) first = tried;
-            else (trial == 2 ? steps[0] : steps[1]) = tuning.size_step * vertex(first, same, tried, tuning.size_damping);
+            else
+                (trial == 2 ? steps[0] : steps[1]) =
+                    tuning.size_step * vertex(first, same, tried, tuning.size_damping);
         }
         if (threadIdx.x) return;
         const float2 old = motion.size;
         const float scale = tuning.scale_rate * steps[0];
-        const float aspect = tuning.aspect_rate * steps[1] - tuning.aspect_pull * logf(old.x / old.y / motion.first_aspect);
-        motion.size.x = clamp(old.x * expf(scale + aspect), fminf(old.x, tuning.smallest_side), fmaxf(old.x, frame.width));
-        motion.size.y = clamp(old.y * expf(scale - aspect), fminf(old.y, tuning.smallest_side), fmaxf(old.y, frame.height));
+        const float aspect =
+            tuning.aspect_rate * steps[1] - tuning.aspect_pull * logf(old.x / old.y / motion.first_aspect);
+        motion.size.x = clamp(
+            old.x * expf(scale + aspect), fminf(old.x, tuning.smallest_side), fmaxf(old.x, frame.width)
+        );
+        motion.size.y = clamp(
+            old.y * expf(scale - aspect), fminf(old.y, tuning.smallest_side), fmaxf(old.y, frame.height)
+        );
     }
 
     // Move the filter towards a response that peaks at `shift` and is 0 elsewhere.
@@ -190,7 +210,8 @@ struct Target {
         const int own = threadIdx.x;
         float slope = 0, change = 0;
         FOR_EACH(i, SHIFTS * SHIFTS) {
-            const float2 off = (from_middle(i % SHIFTS, i / SHIFTS, SHIFTS, SHIFTS) - shift) * (1 / tuning.peak_width);
+            const float2 off =
+                (from_middle(i % SHIFTS, i / SHIFTS, SHIFTS, SHIFTS) - shift) * (1 / tuning.peak_width);
             s.ranks[i] = expf(-(off.x * off.x + off.y * off.y) / 2) - s.response[i];
         }
         __syncthreads();
@@ -200,7 +221,8 @@ struct Target {
 #pragma unroll 1
             for (int y = 0; y < SHIFTS; y++)
 #pragma unroll 3
-                for (int x = 0; x < SHIFTS; x++) gradient = gradient + corner[(y * GRID + x) * QUADS] * s.ranks[y * SHIFTS + x];
+                for (int x = 0; x < SHIFTS; x++)
+                    gradient = gradient + corner[(y * GRID + x) * QUADS] * s.ranks[y * SHIFTS + x];
             s.small[own] = gradient * tables.focus[own / QUADS];
             slope = dot(gradient, s.small[own]);
         }
@@ -222,7 +244,8 @@ struct Target {
         __syncthreads();
         float4 totals = {};
         FOR_EACH(i, SURVEY * SURVEY) {
-            const float2 steps = from_middle(i % SURVEY, i / SURVEY, SURVEY, SURVEY), place = motion.place + steps * pitch;
+            const float2 steps = from_middle(i % SURVEY, i / SURVEY, SURVEY, SURVEY),
+                         place = motion.place + steps * pitch;
             const float4 colour = frame.sample(motion.place, pitch, steps);
             const u32 x = i % SURVEY - MARGIN, y = i / SURVEY - MARGIN;
             if (x < MIDDLE && y < MIDDLE) s.cells[y * MIDDLE + x] = colour;
@@ -236,7 +259,8 @@ struct Target {
         totals = block_sum(totals);
         const float2 share = {1 / fmaxf(totals.x, 1), 1 / fmaxf(totals.y, 1)};
         FOR_EACH(bin, BINS) {
-            const float2 shares = float2{float(s.votes[2 * bin]), float(s.votes[2 * bin + 1])} * share + float2{TINY, TINY};
+            const float2 shares =
+                float2{float(s.votes[2 * bin]), float(s.votes[2 * bin + 1])} * share + float2{TINY, TINY};
             colours[bin] = colours[bin] + (shares - colours[bin]) * colour_rates;
         }
         FOR_EACH(i, THUMBNAIL * THUMBNAIL * 3) {
@@ -249,38 +273,53 @@ struct Target {
     }
 };
 
-// The frame, then the fields of State and of Tables.
-#define PARAMETERS                                                                                          \
-    const T *pixels, int height, int width, int channels, Motion *motions, int *unsures, float4 *filters,   \
-        float2 *colours, float *thumbnails, const float *directions, const float *focus, const float *window, \
-        const int *zones, const float *thumbnail_weights, const __grid_constant__ Tuning tuning
+// Only the largest cards have the shared memory for a second block, which halves the registers.
+#if __CUDA_ARCH__ == 800 || __CUDA_ARCH__ == 900 || __CUDA_ARCH__ == 1000
+constexpr int RESIDENT_BLOCKS = 2;
+#else
+constexpr int RESIDENT_BLOCKS = 1;
+#endif
 
-#define LOAD_TARGET(before)                                                                                 \
-    Shared& s = shared();                                                                                   \
-    const i64 row = blockIdx.x;                                                                             \
-    Target<T> target = {                                                                                    \
-        {pixels, height, width, channels, motions[row].low, motions[row].gain, tuning.headroom},            \
-        {directions, focus, window, zones, thumbnail_weights},                                              \
-        tuning, s.motion, colours + row * BINS, thumbnails + row * THUMBNAIL * THUMBNAIL * 3, before};  \
-    float4 *filter = filters + row * 2 * FILTER_QUADS, *first_filter = filter + FILTER_QUADS;               \
-    FOR_EACH(i, FILTER_QUADS) s.filter[i] = filter[i];  \
-    if (threadIdx.x == 0) s.motion = motions[row];  \
+// The frame, then the fields of State and of Tables.
+#define PARAMETERS                                                                                        \
+    const T *pixels, int height, int width, int channels, Motion *motions, int *unsures, float4 *filters, \
+        float2 *colours, float *thumbnails, const float *directions, const float *focus,                  \
+        const float *window, const int *zones, const float *thumbnail_weights,                            \
+        const __grid_constant__ Tuning tuning
+
+#define LOAD_TARGET(before)                                                                      \
+    Shared& s = shared();                                                                        \
+    const i64 row = blockIdx.x;                                                                  \
+    Target<T> target = {                                                                         \
+        {pixels, height, width, channels, motions[row].low, motions[row].gain, tuning.headroom}, \
+        {directions, focus, window, zones, thumbnail_weights},                                   \
+        tuning,                                                                                  \
+        s.motion,                                                                                \
+        colours + row * BINS,                                                                    \
+        thumbnails + row * THUMBNAIL * THUMBNAIL * 3,                                            \
+        before                                                                                   \
+    };                                                                                           \
+    float4 *filter = filters + row * 2 * FILTER_QUADS, *first_filter = filter + FILTER_QUADS;    \
+    FOR_EACH(i, FILTER_QUADS) s.filter[i] = filter[i];                                           \
+    if (threadIdx.x == 0) s.motion = motions[row];                                               \
     __syncthreads()
 
 template <typename T>
-__global__ void __launch_bounds__(THREADS, 2) start_targets(PARAMETERS) {
+__global__ void __launch_bounds__(THREADS, RESIDENT_BLOCKS) start_targets(PARAMETERS) {
     LOAD_TARGET(nullptr);
     target.survey({1, 1}, 1);
     target.look(target.motion.place);
     for (int step = 0; step < tuning.first_steps; step++) target.fit({}, tuning.first_rate);
     FOR_EACH(i, FILTER_QUADS) filter[i] = first_filter[i] = s.filter[i];
     if (threadIdx.x == 0)
-        motions[row].usual = fmaxf(tuning.first_usual * target.match(SHIFTS * SHIFTS / 2), tuning.least_usual);
+        motions[row].usual =
+            fmaxf(tuning.first_usual * target.match(SHIFTS * SHIFTS / 2), tuning.least_usual);
 }
 
 template <typename T>
-__global__ void __launch_bounds__(THREADS, 2)
-advance_targets(PARAMETERS, const Motion* before, float4* boxes, float* scores, bool* lost) {
+__global__ void __launch_bounds__(THREADS, RESIDENT_BLOCKS) advance_targets(
+    PARAMETERS, const Motion* before, float4* boxes, float* scores, bool* lost
+) {
     LOAD_TARGET(before);
     Motion& motion = target.motion;
     const int unsure = unsures[row];
@@ -327,7 +366,8 @@ advance_targets(PARAMETERS, const Motion* before, float4* boxes, float* scores, 
     if (sure && !motion.crossing) {
         target.resize();
         target.fit(peak.shift, tuning.filter_rate);
-        FOR_EACH(i, FILTER_QUADS) filter[i] = s.filter[i] + (first_filter[i] - s.filter[i]) * tuning.filter_pull;
+        FOR_EACH(i, FILTER_QUADS)
+            filter[i] = s.filter[i] + (first_filter[i] - s.filter[i]) * tuning.filter_pull;
         target.survey({tuning.target_rate, tuning.surroundings_rate}, tuning.thumbnail_rate);
     }
     if (threadIdx.x == 0) {

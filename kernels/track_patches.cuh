@@ -33,11 +33,21 @@ __device__ __forceinline__ float2 operator+(float2 a, float2 b) { return {a.x + 
 __device__ __forceinline__ float2 operator-(float2 a, float2 b) { return {a.x - b.x, a.y - b.y}; }
 __device__ __forceinline__ float2 operator*(float2 a, float2 b) { return {a.x * b.x, a.y * b.y}; }
 __device__ __forceinline__ float2 operator*(float2 a, float b) { return {a.x * b, a.y * b}; }
-__device__ __forceinline__ float4 operator+(float4 a, float4 b) { return {a.x + b.x, a.y + b.y, a.z + b.z, a.w + b.w}; }
-__device__ __forceinline__ float4 operator-(float4 a, float4 b) { return {a.x - b.x, a.y - b.y, a.z - b.z, a.w - b.w}; }
-__device__ __forceinline__ float4 operator*(float4 a, float b) { return {a.x * b, a.y * b, a.z * b, a.w * b}; }
-__device__ __forceinline__ float dot(float4 a, float4 b) { return a.x * b.x + a.y * b.y + a.z * b.z + a.w * b.w; }
-__device__ __forceinline__ float clamp(float value, float low, float high) { return fminf(fmaxf(value, low), high); }
+__device__ __forceinline__ float4 operator+(float4 a, float4 b) {
+    return {a.x + b.x, a.y + b.y, a.z + b.z, a.w + b.w};
+}
+__device__ __forceinline__ float4 operator-(float4 a, float4 b) {
+    return {a.x - b.x, a.y - b.y, a.z - b.z, a.w - b.w};
+}
+__device__ __forceinline__ float4 operator*(float4 a, float b) {
+    return {a.x * b, a.y * b, a.z * b, a.w * b};
+}
+__device__ __forceinline__ float dot(float4 a, float4 b) {
+    return a.x * b.x + a.y * b.y + a.z * b.z + a.w * b.w;
+}
+__device__ __forceinline__ float clamp(float value, float low, float high) {
+    return fminf(fmaxf(value, low), high);
+}
 
 // A place in a map, counted from the map's middle.
 __device__ __forceinline__ float2 from_middle(int x, int y, int columns, int rows) {
@@ -59,7 +69,8 @@ struct Best {
     int index;
 
     __device__ void offer(float other_rank, int other_index) {
-        if (other_rank > rank || (other_rank == rank && other_index < index)) rank = other_rank, index = other_index;
+        if (other_rank > rank || (other_rank == rank && other_index < index))
+            rank = other_rank, index = other_index;
     }
 };
 
@@ -83,7 +94,8 @@ struct Taps {
     float blend;
 
     __device__ Taps(float place, float pitch, int length) {
-        const float gap = fmaxf(floorf(pitch / 2 + 0.5f), 1), position = place - gap / 2, first = floorf(position);
+        const float gap = fmaxf(floorf(pitch / 2 + 0.5f), 1), position = place - gap / 2,
+                    first = floorf(position);
         low = clamp(first, 0, length - 1), high = clamp(first + gap, 0, length - 1);
         blend = __fdividef(position - first + (gap - 1) / 2, gap);
     }
@@ -97,8 +109,10 @@ struct Frame {
 
     // Red, green, blue and brightness, `steps` pitches from the centre.
     __device__ float4 sample(float2 centre, float2 pitch, float2 steps) const {
-        const Taps x(centre.x + steps.x * pitch.x, pitch.x, width), y(centre.y + steps.y * pitch.y, pitch.y, height);
-        const T *upper = pixels + (i64)y.low * width * channels, *lower = pixels + (i64)y.high * width * channels;
+        const Taps x(centre.x + steps.x * pitch.x, pitch.x, width),
+            y(centre.y + steps.y * pitch.y, pitch.y, height);
+        const T *upper = pixels + (i64)y.low * width * channels,
+                *lower = pixels + (i64)y.high * width * channels;
         const auto read = [&](int channel) {
             const int left = x.low * channels + channel, right = x.high * channels + channel;
             float top = __ldg(upper + left), bottom = __ldg(lower + left);
@@ -127,8 +141,8 @@ __device__ __forceinline__ float likeness(float4 colour, const float2* colours, 
 // Sample and describe `count` x `count` cells of the given size. With `colours`, also fill `likeness`.
 template <typename T>
 __device__ __forceinline__ void describe(
-    const Frame<T>& frame, const Tables& tables, const Tuning& tuning, const float2* colours,
-    float2 centre, float2 cell_size, int count, float4* cells
+    const Frame<T>& frame, const Tables& tables, const Tuning& tuning, const float2* colours, float2 centre,
+    float2 cell_size, int count, float4* cells
 ) {
     Shared& s = shared();
     const int side = count * CELL + 2;
@@ -161,10 +175,13 @@ __device__ __forceinline__ void describe(
         float edges[DIRECTIONS] = {};
 #pragma unroll 3
         for (int i = 0; i < CELL * CELL; i++) {
-            const u16* at = s.brightness + (cell / count * CELL + 1 + i / CELL) * side + cell % count * CELL + 1 + i % CELL;
-            const float dx = at[1] - at[-1], dy = at[side] - at[-side], least = COS_45 * sqrtf(dx * dx + dy * dy);
+            const u16* at = s.brightness + (cell / count * CELL + 1 + i / CELL) * side + cell % count * CELL +
+                            1 + i % CELL;
+            const float dx = at[1] - at[-1], dy = at[side] - at[-side],
+                        least = COS_45 * sqrtf(dx * dx + dy * dy);
             for (int k = 0; k < DIRECTIONS; k++)
-                edges[k] += fmaxf(tables.directions[k] * dx + tables.directions[DIRECTIONS + k] * dy - least, 0);
+                edges[k] +=
+                    fmaxf(tables.directions[k] * dx + tables.directions[DIRECTIONS + k] * dy - least, 0);
         }
         const float scale = 1 / (units * CELL * CELL * (1 - COS_45));
         const float4 first = float4{edges[0], edges[1], edges[2], edges[3]} * scale;
@@ -177,7 +194,8 @@ __device__ __forceinline__ void describe(
         float around = 0;
         for (int dy = -1; dy <= 1; dy++)
             for (int dx = -1; dx <= 1; dx++) {
-                const int x = min(max(cell % count + dx, 0), count - 1), y = min(max(cell / count + dy, 0), count - 1);
+                const int x = min(max(cell % count + dx, 0), count - 1),
+                          y = min(max(cell / count + dy, 0), count - 1);
                 around += s.energy[y * count + x] * (dx ? 1 : 2) * (dy ? 1 : 2);
             }
         const float scale = rsqrtf(around / 16 + tuning.faint_edge * tuning.faint_edge);
@@ -193,7 +211,8 @@ __device__ __forceinline__ float correlation(const float4* corner, int stride, c
 #pragma unroll 1
     for (int y = 0; y < SIZE; y++)
 #pragma unroll 3
-        for (int x = 0; x < SIZE * DEPTH; x++) total += dot(corner[y * stride + x], kernel[y * SIZE * DEPTH + x]);
+        for (int x = 0; x < SIZE * DEPTH; x++)
+            total += dot(corner[y * stride + x], kernel[y * SIZE * DEPTH + x]);
     return total;
 }
 

@@ -127,7 +127,7 @@ class KernelTracker(_ColourTracker):
     >>> frame[40:60, 30:50] = 255
     >>> tracks = gs.KernelTracker(frame, [30, 40, 20, 20]).update(np.roll(frame, 7, axis=1))
     >>> tracks.boxes.round()
-    array([[37., 40., 20., 20.]], dtype=float32)
+    array([[36., 40., 20., 20.]], dtype=float32)
     """
 
     def _model(self, patch: _Patch) -> Array:

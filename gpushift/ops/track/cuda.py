@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from gpushift.backend.arrays import contiguous, empty, namespace
+from gpushift.backend.arrays import cast, contiguous, dtype_name, empty, namespace
 from gpushift.backend.launcher import Kernel, c_type
 from gpushift.backend.libraries import Array
 from gpushift.ops.track.recipe import State, Tables, Tuning
@@ -28,6 +28,8 @@ def advance(pixels: Array, state: State, tables: Tables, tuning: Tuning) -> tupl
 
 
 def _launch(name: str, pixels: Array, state: State, tables: Tables, tuning: Tuning, *more: Any) -> None:
+    if dtype_name(pixels) == "float64":  # Reading doubles would spill registers.
+        pixels = cast(pixels, state.motion.dtype)
     arguments = contiguous(pixels), *map(np.int32, pixels.shape), *state, *tables, _packed(tuning), *more
     Kernel("track.cu", name, c_type(pixels))(
         state.motion.shape[0], _THREADS, *arguments, shared=_SHARED_BYTES
