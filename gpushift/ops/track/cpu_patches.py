@@ -257,8 +257,8 @@ def correlate(
 
 @inline
 def _corner(index: int, columns: int, stride: int, depth: int) -> int:
-    row = np.uint32(index) // np.uint32(columns)
-    return np.int64(row) * stride + (index - np.int64(row) * columns) * depth
+    row = int(np.uint32(index) // np.uint32(columns))  # Narrow division is the faster.
+    return row * stride + (index - row * columns) * depth
 
 
 @step

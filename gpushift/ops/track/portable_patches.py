@@ -98,7 +98,7 @@ def looked_up(tables: Array, bins: Array) -> Array:
 
 def pooled(patches: Array, size: int) -> Array:
     """The means of `size` x `size` blocks."""
-    rows = sum(patches[:, first::size, ...] for first in range(size))
+    rows: Array = sum(patches[:, first::size, ...] for first in range(size))
     return sum(rows[:, :, first::size, ...] for first in range(size)) / size**2
 
 
