@@ -20,11 +20,11 @@ def device(array: Array) -> Any:
 
 def dtype_name(array: Array) -> str:
     """The element type without its library: "uint8", "float32", "bool"."""
-    return _name_of(type(array), array.dtype)
+    return _name_of(array.__class__, array.dtype)
 
 
 @cache
-def _name_of(array_type: type, dtype: Any) -> str:
+def _name_of(array_type: Any, dtype: Any) -> str:
     # The array's type is in the key because libraries' dtypes must not be compared with each other.
     return dtype.name if isinstance(dtype, np.dtype) else str(dtype).rpartition(".")[2]
 

@@ -1,5 +1,6 @@
 """Finding the machine's devices, and moving arrays between them."""
 
+import ctypes
 import platform
 import sys
 from importlib import import_module, metadata
@@ -17,12 +18,14 @@ from gpushift.backend.settings import kernel_policy, worker_limit
 def _cupy_cards() -> tuple[list[dict[str, Any]], str | None]:
     """The GPUs that CuPy can use, or the reason why there are none."""
     try:
+        if sys.platform == "linux" and find_spec("cupy"):
+            ctypes.CDLL("libcuda.so.1")  # Fails far sooner than CuPy imports.
         cupy = launcher.load_cupy()
         if cupy is None:
             return [], "CuPy is not installed: install gpushift's `cuda12` or `cuda13` extra"
         runtime = cupy.cuda.runtime
         found = [runtime.getDeviceProperties(card) for card in range(runtime.getDeviceCount())]
-    except (ImportError, RuntimeError) as error:  # CuPy imports without a driver, and fails here.
+    except (ImportError, OSError, RuntimeError) as error:
         return [], f"CuPy cannot reach a GPU: {' '.join(str(error).split())}"
     cards = [
         {

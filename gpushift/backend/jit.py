@@ -6,6 +6,16 @@ from typing import Any
 
 import numba
 import numpy as np
+from numba.core.caching import FunctionCache
+from numba.core.runtime import rtsys
+
+
+class _QuickCache(FunctionCache):
+    def load_overload(self, signature: Any, context: Any) -> Any:
+        # Numba's own first imports all that compiling would need, which is half of a warm start.
+        rtsys.initialize(context)
+        with self._guard_against_spurious_io_errors():
+            return self._load_overload(signature, context)
 
 
 def jit(function: Callable[..., Any] | None = None, **options: Any) -> Any:
@@ -14,7 +24,7 @@ def jit(function: Callable[..., Any] | None = None, **options: Any) -> Any:
         return lambda later: jit(later, **options)
     kernel = numba.njit(function, nogil=True, error_model="numpy", **options)
     with suppress(RuntimeError):  # Numba's way of saying that it has nowhere to write.
-        kernel.enable_caching()
+        kernel._cache = _QuickCache(function)
     return kernel
 
 

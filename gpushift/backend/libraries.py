@@ -72,12 +72,35 @@ class NumPy(Library):
         return target
 
 
+class _CuPyNamespace:
+    """array-api-compat's, but for its `clip`, whose boolean masks wait for the device."""
+
+    def __init__(self, compat: Any) -> None:
+        self._compat = compat
+
+    def __getattr__(self, name: str) -> Any:
+        setattr(self, name, getattr(self._compat, name))
+        return getattr(self, name)
+
+    def clip(self, array: Array, /, min: Any = None, max: Any = None) -> Array:
+        result = array if min is None else self.maximum(array, min)
+        return (result if max is None else self.minimum(result, max)).astype(array.dtype, copy=False)
+
+
 class CuPy(NumPy):
+    def __init__(self, xp: Any) -> None:
+        super().__init__(_CuPyNamespace(xp))
+
     def hardware(self, array: Array) -> Literal["cpu", "cuda", "other"]:
         return "cuda"
 
     def to_host(self, array: Array) -> np.ndarray:
         return array.get()
+
+    def scatter(self, target: Array, index: Array, values: Array, reduction: Reduction) -> Array:
+        # Not every release of CuPy has atomics on int64.
+        by = Library if target.dtype == np.int64 else NumPy
+        return by.scatter(self, target, index, values, reduction)
 
     def address(self, array: Array) -> int:
         return array.data.ptr

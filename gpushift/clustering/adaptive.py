@@ -3,7 +3,6 @@
 import math
 
 from gpushift.backend.arrays import cast, namespace
-from gpushift.backend.clipping import clipped
 from gpushift.backend.libraries import Array
 from gpushift.clustering.bandwidth import choose_radius, typical_gap
 from gpushift.clustering.groups import weights_or_ones
@@ -39,7 +38,7 @@ def adaptive_cloud(
     xp, factors = namespace(factors), cast(factors, plain.points.dtype)
     # The gradient of the sample-point estimator weighs each point by its bandwidth to the −(d + 2).
     logs = -(dimensions + 2) * xp.log(factors / xp.min(factors))
-    weights = weights_or_ones(plain.weights, plain.points) * xp.exp(clipped(logs, _LEAST_LOG_WEIGHT, None))
+    weights = weights_or_ones(plain.weights, plain.points) * xp.exp(xp.clip(logs, _LEAST_LOG_WEIGHT, None))
     cloud = make_cloud(plain.points, weights, curvature=space.curvature, sharpness=factors**-2)
     radius = radius or choose_radius(cloud, plain.weights) / flat_equivalent(settings.kernel)
     return cloud, radius

@@ -5,7 +5,6 @@ import itertools
 import numpy as np
 
 from gpushift.backend.arrays import arange, moved_like, namespace
-from gpushift.backend.clipping import clipped
 from gpushift.backend.libraries import Array
 from gpushift.clustering.groups import rows_of
 from gpushift.clustering.modes import Modes, flat_equivalent
@@ -66,6 +65,6 @@ def _neighborhood_sums(bins: Bins, offsets: Array) -> Array:
     )  # The last row serves empty cells.
     for span in spans(count, max(1 << 18, count) // size):
         cells = find_cells(xp.reshape(bins.keys[span, None] + offsets, (-1,)), bins.keys)
-        found = rows_of(sums, clipped(cells, None, count))
+        found = rows_of(sums, xp.clip(cells, None, count))
         parts.append(xp.sum(xp.reshape(found, (-1, size, sums.shape[1])), axis=1))
     return xp.concat(parts)

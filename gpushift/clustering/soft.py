@@ -4,7 +4,6 @@ from dataclasses import dataclass
 from typing import Any
 
 from gpushift.backend.arrays import arange, cast, device, namespace, scatter
-from gpushift.backend.clipping import clipped
 from gpushift.backend.libraries import Array
 from gpushift.clustering.fit import Model
 from gpushift.clustering.groups import rows_of, totals, weights_or_ones
@@ -60,7 +59,7 @@ class Walk:
         count, steps = points.shape[0], (1 - _LEAK) * _step_chances(points, states)
         closest = nearest_of(points, modes, width, cloud.curvature)[0]
         leaks = _LEAK * cast(closest[:, None] == arange(modes.shape[0], modes), steps.dtype)
-        ends = clipped(
+        ends = xp.clip(
             xp.linalg.solve(_identity(points) - steps[:, :count], steps[:, count:] + leaks), 0.0, None
         )
         if modes.shape[0] > _MOST_CARRIED:
@@ -95,10 +94,10 @@ def _identity(rows: Array) -> Array:
 def _step_chances(queries: Array, states: Cloud) -> Array:
     xp, ((_, logs),) = namespace(queries), distance_tiles(queries, states, states.points.shape[0])
     assert states.sharpness is not None
-    logs = clipped(logs, None, 1e30 / float(xp.max(states.sharpness)))  # synchronize
+    logs = xp.clip(logs, None, 1e30 / float(xp.max(states.sharpness)))  # synchronize
     logs *= -0.5 * states.sharpness
     logs += states.weights
     logs -= xp.max(logs, axis=1, keepdims=True)
-    chances = xp.exp(clipped(logs, -60.0, None))  # Denormal results are slow.
+    chances = xp.exp(xp.clip(logs, -60.0, None))  # Denormal results are slow.
     chances /= xp.sum(chances, axis=1, keepdims=True)
     return chances

@@ -7,7 +7,6 @@ from typing import Any
 import numpy as np
 
 from gpushift.backend.arrays import cast, detached, moved_like, namespace, to_host, widest_float
-from gpushift.backend.clipping import clipped
 from gpushift.backend.libraries import Array
 from gpushift.density.bandwidth import Bandwidth, as_bandwidth
 from gpushift.inputs.values import as_positive
@@ -114,7 +113,7 @@ class Space:
         elif self.unit != 1:
             points = points / self.unit
         farthest = float(xp.finfo(points.dtype).max) ** 0.8  # So that sums of no-data values stay finite.
-        return clipped(points, -farthest, farthest)
+        return xp.clip(points, -farthest, farthest)
 
     def restore(self, coordinates: Array) -> Array:
         """The inverse of `embed`. Directions come back as unit vectors."""

@@ -10,7 +10,6 @@ import numpy as np
 
 from gpushift.backend.arrays import cast, detached, empty, moved_like, namespace, widest_float, working_float
 from gpushift.backend.blas import one_blas_thread
-from gpushift.backend.clipping import clipped
 from gpushift.backend.dispatch import path_for
 from gpushift.backend.libraries import Array, library
 from gpushift.backend.settings import config, worker_limit
@@ -127,7 +126,7 @@ class Table:
         xp = namespace(self.points)
         running = xp.cumulative_sum(cast(self.weights, widest_float(self.points)))
         rows = xp.searchsorted(running, moved_like(shares, running) * running[-1])
-        rows, times = xp.unique_counts(clipped(rows, None, self.count - 1))
+        rows, times = xp.unique_counts(xp.clip(rows, None, self.count - 1))
         return rows, cast(times, running.dtype)
 
     def fold(

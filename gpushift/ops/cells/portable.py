@@ -5,7 +5,6 @@ from functools import cache
 import numpy as np
 
 from gpushift.backend.arrays import arange, cast, moved_like, namespace
-from gpushift.backend.clipping import clipped
 from gpushift.backend.libraries import Array
 
 # Past this cell floats skip whole numbers, so cells are numbered by logarithm, to fit in 64 bits.
@@ -22,7 +21,7 @@ def cell_keys(points: Array, side: float) -> Array:
     """The key of the nearest multiple of `side`: Σ cell × step, wrapping around."""
     xp = namespace(points)
     cells = xp.round(points / side)
-    far = 2.0**50 * (xp.log2(clipped(xp.abs(cells), 1.0, float(xp.finfo(cells.dtype).max))) - 48)
+    far = 2.0**50 * (xp.log2(xp.clip(xp.abs(cells), 1.0, float(xp.finfo(cells.dtype).max))) - 48)
     cells = cast(xp.where(xp.abs(cells) > LAST_EVEN_CELL, xp.sign(cells) * far, cells), xp.int64)
     return xp.sum(cells * moved_like(key_steps(points.shape[1]), points), axis=1)
 

@@ -7,7 +7,6 @@ from typing import NamedTuple
 import numpy as np
 
 from gpushift.backend.arrays import arange, cast, contiguous, moved_like, namespace
-from gpushift.backend.clipping import clipped
 from gpushift.backend.libraries import Array, library
 
 FAN = 32  # Points in a leaf and children of a node: a warp, or a few vector registers.
@@ -144,7 +143,7 @@ def spatial_order(points: Array) -> Array:
     order, size = arange(count, points), 1 << (count - 1).bit_length()
     while size > FAN:
         places = arange(-(-count // size) * size, points)
-        padded = xp.take(order, clipped(places, None, count - 1))
+        padded = xp.take(order, xp.clip(places, None, count - 1))
         runs = xp.reshape(xp.take(points, padded, axis=0), (-1, size, points.shape[1]))
         widest = xp.argmax(xp.max(runs, axis=1) - xp.min(runs, axis=1), axis=1)
         keys = xp.take_along_axis(runs, xp.broadcast_to(widest[:, None, None], (*runs.shape[:2], 1)), axis=2)
@@ -175,7 +174,7 @@ def build_tree(cloud: Cloud, order: Array) -> Tree:
     ones = xp.ones_like(cloud.points[:, 0])
     weights, sharpness = (ones if column is None else column for column in (cloud.weights, cloud.sharpness))
     places = arange(-(-count // FAN) * FAN, order)
-    order = xp.take(order, clipped(places, None, count - 1))
+    order = xp.take(order, xp.clip(places, None, count - 1))
     carried = xp.take(cloud.carried, order, axis=0)
     weights = (xp.take(weights, order) * cast(places < count, ones.dtype))[:, None]
     sharpness = xp.take(sharpness, order)[:, None]

@@ -3,7 +3,6 @@
 import numpy as np
 
 from gpushift.backend.arrays import arange, cast, moved_like, namespace, to_host
-from gpushift.backend.clipping import clipped
 from gpushift.backend.libraries import Array
 from gpushift.ops.cloud.portable import Cloud, distance_tiles, prepare_products, spans, tile_shape
 
@@ -27,7 +26,7 @@ def nearest(queries: Array, cloud: Cloud) -> tuple[Array, Array]:
                 )
         indices.append(best)
         distances.append(least)
-    return xp.concat(indices), clipped(cast(xp.concat(distances), queries.dtype), 0.0, None)
+    return xp.concat(indices), xp.clip(cast(xp.concat(distances), queries.dtype), 0.0, None)
 
 
 def radius_holding(queries: Array, cloud: Cloud, weight: float) -> Array:
@@ -45,9 +44,9 @@ def radius_holding(queries: Array, cloud: Cloud, weight: float) -> Array:
         order = xp.argsort(squared, axis=1, stable=False)
         weights = xp.reshape(xp.take(cloud.weights, xp.reshape(order, (-1,))), order.shape)
         short = xp.sum(cast(xp.cumulative_sum(weights, axis=1) < weight, order.dtype), axis=1, keepdims=True)
-        chosen = xp.take_along_axis(order, clipped(short, None, count - 1), axis=1)
+        chosen = xp.take_along_axis(order, xp.clip(short, None, count - 1), axis=1)
         radii.append(xp.take_along_axis(squared, chosen, axis=1)[:, 0])
-    return clipped(cast(xp.concat(radii), queries.dtype), 0.0, None)
+    return xp.clip(cast(xp.concat(radii), queries.dtype), 0.0, None)
 
 
 def rank_of(weight: float) -> int:

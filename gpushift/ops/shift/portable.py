@@ -6,7 +6,6 @@ from typing import NamedTuple, Protocol
 import numpy as np
 
 from gpushift.backend.arrays import arange, cast, moved_like, namespace, zeros
-from gpushift.backend.clipping import clipped
 from gpushift.backend.libraries import Array
 from gpushift.ops.cloud.portable import Cloud, distance_tiles, spans, squared_norms, tile_shape
 
@@ -92,7 +91,7 @@ def _weights(squared: Array, rule: Rule) -> Array:
     inside = cast(squared <= limit, squared.dtype)
     if rule.kernel.shadow_of != "uniform":
         # The cap keeps exp away from denormal results, which are slow.
-        squared = clipped(squared, None, limit)
+        squared = namespace(squared).clip(squared, None, limit)
         squared *= rule.bandwidth**-2
         inside *= rule.kernel.shift_weight(squared)
     return inside
