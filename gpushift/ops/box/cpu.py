@@ -140,14 +140,19 @@ def _along_columns(
 ) -> None:
     _, length, inner = source.shape
     spacing = (len(buffer) - LANES) // GROUPS
-    buffer, start = _aligned(buffer), _lead(radii) * LANES
+    buffer, stride = _aligned(buffer), np.intp(LANES)  # A literal would compile the passes again.
+    start = _lead(radii) * stride
     per_plane = -(-inner // (GROUPS * LANES))
     for strip in range(first, last):
-        plane, column = strip // per_plane, strip % per_plane * GROUPS * LANES
-        width = min(GROUPS * LANES, inner - column)
+        plane, place = divmod(strip, per_plane)
+        # The last strip borrows from the one before it if it would be narrower than one group.
+        column = min(place * GROUPS * LANES, inner - LANES)
+        width = (
+            inner if place == per_plane - 1 else min((place + 1) * GROUPS * LANES, inner - LANES)
+        ) - column
         read_columns(source, plane, column, width, buffer, start, spacing, weights[-1, 0])
         for group in range(-(-width // LANES)):
-            _passes(buffer, start + group * spacing, LANES, length, radii, weights, borders, whole)
+            _passes(buffer, start + group * spacing, stride, length, radii, weights, borders, whole)
         write_columns(out, plane, column, width, buffer, spacing, weights[-1, 1], rounds)
 
 
@@ -168,8 +173,8 @@ def _passes(
     for index in range(len(radii)):
         radius, weight, edge_weight = radii[index], weights[index, 0], weights[index, 1]
         for step in range(radius + 1):
-            for side, target in ((0, -1 - step), (1, length + step)):
-                origin = borders[side, step]
+            for side in range(2):
+                origin, target = borders[side, step], length + step if side else -1 - step
                 value = zero if origin < 0 else load(buffer, start + origin * stride, LANES)
                 store(buffer, start + target * stride, value)
         start -= (radius + 1) * stride

@@ -56,34 +56,29 @@ def _transpose(
 
 @jit
 def read_rows(source: np.ndarray, row: int, buffer: np.ndarray, start: int, scale: float) -> None:
-    size, rows = source.shape[1] * source.shape[2], min(LANES, source.shape[0] - row)
-    flat = source.reshape(-1)
-    tiled = size // 8 * 8
+    size, rows = source.shape[1] * source.shape[2], source.shape[0] - row
     for lane in range(0, LANES, 8):
-        full = lane + 8 <= rows
-        for x in range(0, tiled if full else 0, 8):
-            index = (row + lane) * size + x
-            _transpose(flat, index, size, buffer, start + x * LANES + lane, LANES, buffer, scale, False)
-        for x in range(tiled if full else 0, size):
-            for k in range(lane, lane + 8):
-                buffer[start + x * LANES + k] = flat[(row + k) * size + x] * scale if k < rows else 0
+        index, place = (row + lane) * size, start + lane
+        tiled = size // 8 * 8 if lane + 8 <= rows else 0
+        for x in range(0, tiled, 8):
+            _transpose(source, index + x, size, buffer, place + x * LANES, LANES, buffer, scale, False)
+        for x in range(tiled, size):
+            for k in range(8):  # Spare lanes repeat the last row.
+                value = load(source, index + min(k, rows - 1 - lane) * size + x, 1)
+                store(buffer, place + x * LANES + k, convert(value, buffer.dtype) * scale)
 
 
 @jit
 def write_rows(out: np.ndarray, row: int, buffer: np.ndarray, scale: float, rounds: bool) -> None:
     size, rows = out.shape[1] * out.shape[2], min(LANES, out.shape[0] - row)
-    flat = out.reshape(-1)
-    tiled = size // 8 * 8
     for lane in range(0, rows, 8):
-        full = lane + 8 <= rows
-        for x in range(0, tiled if full else 0, 8):
-            _transpose(
-                buffer, x * LANES + lane, LANES, flat, (row + lane) * size + x, size, buffer, scale, rounds
-            )
-        for x in range(tiled if full else 0, size):
-            for k in range(lane, min(rows, lane + 8)):
-                value = buffer[x * LANES + k] * scale
-                flat[(row + k) * size + x] = np.rint(value) if rounds else value
+        index = (row + lane) * size
+        tiled = size // 8 * 8 if lane + 8 <= rows else 0
+        for x in range(0, tiled, 8):
+            _transpose(buffer, x * LANES + lane, LANES, out, index + x, size, buffer, scale, rounds)
+        for k in range(min(8, rows - lane)):
+            for x in range(tiled, size):
+                _put(out, index + k * size + x, load(buffer, x * LANES + lane + k, 1) * scale, rounds)
 
 
 @jit
@@ -97,18 +92,17 @@ def read_columns(
     spacing: int,
     scale: float,
 ) -> None:
+    """A last group that would be short overlaps the one before it instead, so `width` is at least LANES."""
     _, length, inner = source.shape
-    groups, rest = divmod(width, LANES)
     for y in range(length):
         index, place = (plane * length + y) * inner + column, start + y * LANES
         prefetch(source, index + _ROWS_AHEAD * inner + width - 1)
-        for group in range(groups):
-            prefetch(source, index + _ROWS_AHEAD * inner + group * LANES)
-            value = convert(load(source, index + group * LANES, LANES), buffer.dtype)
-            store(buffer, place + group * spacing, value * scale)
-        for k in range(LANES if rest else 0):
-            x = column + groups * LANES + k
-            buffer[place + groups * spacing + k] = source[plane, y, x] * scale if k < rest else 0
+        for group in range(-(-width // LANES)):
+            x = min(group * LANES, width - LANES)
+            prefetch(source, index + _ROWS_AHEAD * inner + x)
+            store(
+                buffer, place + group * spacing, convert(load(source, index + x, LANES), buffer.dtype) * scale
+            )
 
 
 @jit
@@ -123,13 +117,10 @@ def write_columns(
     rounds: bool,
 ) -> None:
     _, length, inner = out.shape
-    groups, rest = divmod(width, LANES)
     for y in range(length):
         index = (plane * length + y) * inner + column
         prefetch(out, index + _ROWS_AHEAD * inner + width - 1)
-        for group in range(groups):
-            prefetch(out, index + _ROWS_AHEAD * inner + group * LANES)
-            _put(out, index + group * LANES, load(buffer, y * LANES + group * spacing, LANES) * scale, rounds)
-        for k in range(rest):
-            value = buffer[y * LANES + groups * spacing + k] * scale
-            out[plane, y, column + groups * LANES + k] = np.rint(value) if rounds else value
+        for group in range(-(-width // LANES)):
+            x = min(group * LANES, width - LANES)
+            prefetch(out, index + _ROWS_AHEAD * inner + x)
+            _put(out, index + x, load(buffer, y * LANES + group * spacing, LANES) * scale, rounds)
