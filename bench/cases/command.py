@@ -20,7 +20,7 @@ from gpushift import io
 
 _COMMON = "import typer, numpy, numba"
 _FIGURES = "matplotlib.figure, matplotlib.backends.backend_agg"
-_TABLES = "pyarrow.csv, clevercsv, chardet"
+_TABLES = "pyarrow.csv, chardet"
 _OPTIONS = {"track": ["--box", "100,100,60,60"]}
 _IMPORTS = {
     "blur": "PIL.Image",
