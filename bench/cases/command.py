@@ -26,7 +26,7 @@ _IMPORTS = {
     "blur": "PIL.Image",
     "ranklets": f"PIL.Image, rasterio, {_FIGURES}",
     "segment": "PIL.Image, rasterio, pyarrow.csv",
-    "density": f"{_TABLES}, rasterio, scipy.fft, {_FIGURES}",
+    "density": f"{_TABLES}, rasterio, scipy.fft, scipy.ndimage, scipy.spatial, {_FIGURES}",
     "cluster": f"{_TABLES}, {_FIGURES}",
     "track": "av, PIL.Image",
 }

@@ -14,12 +14,12 @@ from typing import Any
 
 import numpy as np
 
-import gpushift as gs
 from gpushift import io
 from gpushift.cli.jobs import Job
 from gpushift.cli.track import Target
 from gpushift.io.files import as_text
 from gpushift.plotting.frames import Annotator
+from gpushift.tracking import Tracker
 from gpushift.tracking.inputs import as_boxes
 
 _FRAMES_IN_FLIGHT = 4
@@ -104,7 +104,7 @@ def _tracked(frames: Iterator["io.Frame"], targets: list[Target], device: Any) -
             _, boxes, scores, lost = tracker.update(frame.pixels).to_host()  # synchronize
         if new := arrivals.get(frame.number):
             if tracker is None:
-                tracker = gs.Tracker(frame.pixels, new, device=device)
+                tracker = Tracker(frame.pixels, new, device=device)
             else:
                 tracker.add(frame.pixels, new)
             boxes, scores = np.vstack([boxes, new]), np.append(scores, [1] * len(new))

@@ -52,6 +52,7 @@ def segment(
 
 
 def _segment(job: Job, channel_axis: Any, ndim: int, settings: dict[str, Any]) -> None:
+    from gpushift import segmentation
     from gpushift.cli.inputs import image_for
     from gpushift.io.image import from_stack
 
@@ -59,7 +60,7 @@ def _segment(job: Job, channel_axis: Any, ndim: int, settings: dict[str, Any]) -
         image = image_for(job, channel_axis)
         job.progress.step("segmenting")
         colors, valid = job.on_device(image.colors), job.on_device(image.valid)
-        found = gs.segment(colors, mask=valid, ndim=ndim, channel_axis=-1, **settings)
+        found = segmentation.segment(colors, mask=valid, ndim=ndim, channel_axis=-1, **settings)
         job.progress.step("writing")
         job.note("parameters", **settings | found.parameters)
         overlay = _contact_sheet(gs.to_device(found.overlay(), "cpu"))
