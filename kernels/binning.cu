@@ -1,4 +1,4 @@
-// Linear binning and extents of points in up to three dimensions. Structs hold three axes, and
+// Binning and extents of points in up to three dimensions. Structs hold three axes, and
 // points of fewer dimensions use the last of them. Sums are double, since a float stops counting at 2^24.
 #include "common.cuh"
 
@@ -11,11 +11,20 @@ struct Fences {
     double low[3], high[3];
 };
 
-// A thread takes a point and adds to its 2^d nodes atomically. A small lattice, whose nodes all threads
+// The share of one of WIDTH nodes, for a point `t` steps past the first: linear, or the quadratic B-spline.
+template <int WIDTH>
+__device__ double share_of(int node, double t) {
+    if (WIDTH == 2) return node ? t : 1 - t;
+    if (node == 1) return 0.75 - (t - 1) * (t - 1);
+    const double gap = node ? t - 0.5 : 1.5 - t;
+    return gap * gap / 2;
+}
+
+// A thread takes a point and adds to its WIDTH^d nodes atomically. A small lattice, whose nodes all threads
 // would fight over, is first summed in each block's shared memory. The entry after the last node counts
 // the points that miss.
-template <typename T>
-__global__ void bin_linear(const T* __restrict__ points, const double* __restrict__ weights, i64 count,
+template <typename T, int WIDTH>
+__global__ void bin_points(const T* __restrict__ points, const double* __restrict__ weights, i64 count,
                            int dimensions, Lattice lattice, int shared_nodes, double* bins) {
     double* own = dynamic_shared<double>();
     for (int node = threadIdx.x; node < shared_nodes; node += blockDim.x) own[node] = 0;
@@ -33,7 +42,9 @@ __global__ void bin_linear(const T* __restrict__ points, const double* __restric
             const double coordinate = points[(row + 1) * dimensions + axis - 3];
             const double position = (coordinate - lattice.origin[axis]) * lattice.scale[axis];
             inside = inside && position >= 0 && position < lattice.shape[axis] - 1;
-            const int node = inside ? (int)position : 0;
+            const int last = (int)lattice.shape[axis] - WIDTH;
+            const int below = inside ? (int)(position - (WIDTH - 2) * 0.5) : 0;
+            const int node = below < last ? below : last;
             upper[axis] = position - node;
             first = first * lattice.shape[axis] + node;
         }
@@ -43,11 +54,12 @@ __global__ void bin_linear(const T* __restrict__ points, const double* __restric
         }
         const double weight = weights ? weights[row] : 1;
 #pragma unroll
-        for (int corner = 0; corner < 8; corner++) {
-            if (corner >> dimensions) break;
-            const int i = corner >> 2, j = corner >> 1 & 1, k = corner & 1;
-            const double share = weight * (i ? upper[0] : 1 - upper[0]) * (j ? upper[1] : 1 - upper[1]) *
-                                 (k ? upper[2] : 1 - upper[2]);
+        for (int corner = 0; corner < WIDTH * WIDTH * WIDTH; corner++) {
+            const int i = corner / (WIDTH * WIDTH), j = corner / WIDTH % WIDTH, k = corner % WIDTH;
+            if ((i && dimensions < 3) || (j && dimensions < 2)) break;
+            double share = weight * share_of<WIDTH>(k, upper[2]);
+            if (dimensions > 1) share *= share_of<WIDTH>(j, upper[1]);
+            if (dimensions > 2) share *= share_of<WIDTH>(i, upper[0]);
             const i64 node = first + i * plane + j * line + k;
             if (shared_nodes) atomicAdd(own + node, share);
             else atomicAdd(bins + node, share);

@@ -11,7 +11,7 @@ from gpushift.backend.libraries import Array
 from gpushift.density.adaptive import pilot_factors
 from gpushift.density.bandwidth import as_bandwidth
 from gpushift.density.domain import as_domain
-from gpushift.density.grid import Grid, as_shape, choose_grid, grid_on
+from gpushift.density.grid import COARSEST, Grid, as_shape, bins_before_box, choose_grid, grid_on
 from gpushift.density.kernels import as_kernel
 from gpushift.density.mixture import Mixture
 from gpushift.density.result import Density
@@ -20,6 +20,7 @@ from gpushift.density.source import Bins, Source, as_source
 from gpushift.inputs.values import as_array, as_choice, as_number
 
 _LEAST_ROWS_TO_REUSE_BINS = 50_000
+_NODES_A_BANDWIDTH = 16
 
 
 @accepts_dask
@@ -41,7 +42,7 @@ def kde(
     ----------
     points
         Shape (n, d), or (n,) in one dimension. Large data is not copied, and the result reads it again
-        for samples, marginals and values off the grid.
+        for samples and for what lies off the grid.
     bandwidth
         h in K((x − X) / h): a Gaussian's standard deviation, or a compact kernel's radius. A number, one for
         each axis, a matrix (a Gaussian's covariance), or the name of a method of `select_bandwidth`.
@@ -132,13 +133,9 @@ def estimate(
     if sensitivity:
         mixture = replace(mixture, factors=pilot_factors(mixture, sensitivity))
 
-    is_default = (
-        shape is None and bounds is None and not (domain.has_walls or sensitivity or method == "exact")
-    )
-    if is_default and bins is not None and (grid := _grid_for_bins(bins, mixture)):
-        density = Density(mixture, grid, method, like, flat, bins)
-    else:
-        density = Density(mixture, choose_grid(mixture, shape), method, like, flat)
+    is_plain = bounds is None and not (domain.has_walls or sensitivity or method == "exact")
+    grid, bins = _grid_and_bins(mixture, shape, bins) if is_plain else (choose_grid(mixture, shape), None)
+    density = Density(mixture, grid, method, like, flat, bins)
     if dimensions <= 3 or shape is not None:
         density.values  # noqa: B018 (errors and warnings belong to this call)
     else:
@@ -155,13 +152,23 @@ def _check_boxes(mixture: Mixture) -> None:
         raise ValueError("method='box' has no gradient for the bandwidth: use 'fft' or 'exact'")
 
 
-def _grid_for_bins(bins: Bins, mixture: Mixture) -> Grid | None:
-    """A grid for which the selector's bins will do, which saves binning the points twice."""
-    source = mixture.source
+def _grid_and_bins(
+    mixture: Mixture, shape: tuple[int, ...] | None, bins: Bins | None
+) -> tuple[Grid, Bins | None]:
+    """The grid, and bins that will do for it if that saves a pass. `bins` are the selector's."""
+    source, grid = mixture.source, None
     if source.count < _LEAST_ROWS_TO_REUSE_BINS or not mixture.kernel.is_gaussian:
-        return None
-    grid = grid_on(bins.lattice, mixture)
-    if grid is None or not bins.missed:
-        return grid
-    reaching = source.extent(grid.low - mixture.reach, grid.high + mixture.reach)
-    return grid if np.array_equal(reaching, source.box) else None
+        return choose_grid(mixture, shape), None
+    if bins is not None and shape is None:
+        grid = grid_on(bins.lattice, mixture)
+    elif bins is None and mixture.dimensions == 1 and "box" not in vars(source):
+        bins = bins_before_box(source, lambda width: width / mixture.widths[0] * _NODES_A_BANDWIDTH)
+        grid = choose_grid(mixture, shape)
+        grid = grid if grid.resolution(mixture) >= COARSEST else None
+    if grid is not None and bins is not None:
+        reaching = (
+            source.extent(grid.low - mixture.reach, grid.high + mixture.reach) if bins.missed else source.box
+        )
+        if np.array_equal(reaching, source.box):
+            return grid, bins
+    return choose_grid(mixture, shape), None

@@ -1,15 +1,17 @@
 """The grid on which a density is reported, and the lattice on which it is computed."""
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 
+from gpushift.backend.arrays import to_host
 from gpushift.density.domain import Domain, finite_or
 from gpushift.density.mixture import Mixture
-from gpushift.density.source import Box
+from gpushift.density.source import Bins, Box, Source
 from gpushift.inputs.values import as_whole, per_axis
 from gpushift.ops.binning.portable import Lattice
 
@@ -116,6 +118,31 @@ def _around(box: Box, mixture: Mixture) -> Box:
             f"a bandwidth of {mixture.bandwidth.value} is lost in the rounding of values near {low}"
         )
     return low, high
+
+
+def bins_before_box(source: Source, cells_across: Callable[[float], float]) -> Bins | None:
+    """In one dimension a lattice can afford to be far too wide, and then its bins show the data's extent.
+
+    That sets `source.box` and saves a pass over the points. `cells_across` takes the data's rough width.
+    """
+    if source.count < 200_000:
+        return None
+    low, inner_low, inner_high, high = source.survey.quantiles([0, 0.05, 0.95, 1])
+    width = (high - low).item()
+    if not 1e-9 * abs(low) + 1e-100 < width < 3 * (inner_high - inner_low):  # Long tails would overrun it.
+        return None
+    if not 200 < (cells := cells_across(width)) < source.count / 32:
+        return None
+    step = width / cells
+    bins = source.bins(aligned_lattice((low - width, high + width), np.array([step]), Domain.open(1), low))
+    first, last = np.flatnonzero(to_host(bins.counts) > 0)[[0, -1]].tolist()  # synchronize
+    held = bins.lattice.origin[0] + step * np.array([[first], [last]])
+    if bins.missed and not (held[0] <= source.box[0] and source.box[1] <= held[1]):
+        return None
+    if not bins.missed:
+        source.box = held[0], held[1]
+    lattice = Lattice((float(held[0, 0]),), (step,), (last - first + 1,))
+    return bins._replace(counts=bins.counts[first : last + 1], lattice=lattice)
 
 
 def grid_on(lattice: Lattice, mixture: Mixture) -> Grid | None:

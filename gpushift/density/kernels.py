@@ -40,9 +40,12 @@ class Kernel:
         return safe_log(self.profile(squared))
 
     def shift_weight(self, squared: Array) -> Array:
-        """The weight g = -k′ that mean shift gives to a point, scaled to 1 at the centre."""
-        assert self.shadow_of is not None
-        return KERNELS[self.shadow_of].profile(squared)
+        """The weight g = -k′ that mean shift gives to a point. A shadow's is 1 at the centre."""
+        if self.shadow_of:
+            return KERNELS[self.shadow_of].profile(squared)
+        if self.name == "uniform":  # It has no slope, so its flat window stands in.
+            return self.profile(squared)
+        return self.profile(squared) - self.profile(squared + 1e-4)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return as_kernel, (self.name,)

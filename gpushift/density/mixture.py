@@ -89,33 +89,41 @@ class Mixture:
         """A place among the points that no stray can move, from which offsets lose no digits."""
         return moved_like(self.source.survey.quantiles([0.5])[0], like)
 
-    def whitened_copies(self, centre: Array) -> Iterator[Array]:
-        """The points and then each of their images, about a centre and in units of the bandwidth."""
-        points = moved_like(self.source.rows()[0], centre)
-        yield self.bandwidth.whiten(points - centre)
+    def images_of(self, points: Array) -> Iterator[Array]:
+        """The points, and then each copy of them that the walls make."""
+        yield points
         for image in self._images()[1:]:
-            signs, shifts = (moved_like(part, centre) for part in np.array(image).T.copy())
-            yield self.bandwidth.whiten(points * signs + shifts - centre)
+            signs, shifts = (moved_like(part, points) for part in np.array(image).T.copy())
+            yield points * signs + shifts
 
     def log(self, queries: Array) -> Array:
-        """The exact log density at queries of the widest float, which lie within the walls."""
-        xp, centre = namespace(queries), self.centre(queries)
-        white, terms = self.bandwidth.whiten(queries - centre), self.terms(queries)
+        """The exact log density at queries of the widest float, which lie within the walls.
+
+        Mirroring the queries and not the data mirrors a tilted kernel too, which keeps its mass.
+        """
+        xp, centre, terms = namespace(queries), self.centre(queries), self.terms(queries)
+        points = self.bandwidth.whiten(moved_like(self.source.rows()[0], centre) - centre)
         total: Array = None
-        for points in self.whitened_copies(centre):
+        for image in self.images_of(queries):
+            white = self.bandwidth.whiten(image - centre)
             tracked = any(map(needs_gradient, (white, points, *terms)))
             logs = (kernel_sum.portable if tracked else kernel_sum).log_kernel_sum(
                 white, points, *terms, self.kernel
             )
             total = logs if total is None else log_sum_exp(xp.stack([total, logs], axis=1))
-        volume = self.bandwidth.log_volume
-        volume = moved_like(volume, queries) if needs_gradient(volume) else float(volume)
-        return (
-            total
-            - volume
-            - self.kernel.log_mass(self.dimensions)
-            - self.dimensions * math.log(self.factor_range[0])
-        )
+        volume = self._log_volume(self.factor_range[0])
+        return total - (moved_like(volume, queries) if needs_gradient(volume) else float(volume))
+
+    def _log_volume(self, factor: float) -> Array:
+        """The logarithm of one over the height of a kernel that is `factor` times the bandwidth."""
+        dimensions = self.dimensions
+        return self.bandwidth.log_volume + self.kernel.log_mass(dimensions) + dimensions * math.log(factor)
+
+    @property
+    def log_point_height(self) -> float:
+        """The log density that a typical point on its own makes."""
+        size = self.source.count if self.source.weights is None else self.source.survey.size
+        return -float(detached(self._log_volume(self.factor_range[1]))) - math.log(size)
 
     def sample(self, count: int, rng: np.random.Generator) -> Array:
         points, weights = self.source.rows()

@@ -7,40 +7,58 @@ from collections.abc import Callable
 import numpy as np
 
 from gpushift.backend.arrays import detached, moved_like, namespace, to_host
-from gpushift.backend.libraries import Array
 from gpushift.density.grid import COARSEST, Grid
 from gpushift.density.mixture import Mixture
-from gpushift.ops.kernel_sum.portable import squared_distances
-from gpushift.ops.shift.portable import Rule, iterate
+from gpushift.ops.cloud import make_cloud
+from gpushift.ops.shift import climb
+from gpushift.ops.shift.portable import Rule, iterate, window_sums
 
 LogDensity = Callable[[np.ndarray], np.ndarray]
 
 _RIPPLE = 1e-6  # Relative differences below this come from cutting the kernel's tails or from rounding.
+_BINNING_RIPPLE = 1e-3  # Evenly spaced points beat against the lattice.
+_LEAST_HEIGHT = 1e-7
+_TAIL_HEIGHT = 0.1  # Below this share of the peak, a mode must stand out from the sampling noise,
+_LEAST_RISE = 2.0  # by this much in the root of the number of points under the kernel,
+_HANDFUL = 20  # unless the points are so few that each matters.
 PROBE = 1 / 16  # The finite differences' step, in widths of the kernel.
 _LEAST_RESOLUTION = 0.25
 _MOST_STEPS = 500
 _MOST_SEEDS = 512
-_TILE = 1024
 
 
 def find_modes(
-    mixture: Mixture, grid: Grid, values: np.ndarray | None, log: LogDensity, min_height: float
+    mixture: Mixture,
+    grid: Grid,
+    values: np.ndarray | None,
+    log: LogDensity,
+    min_height: float | None,
+    is_binned: bool,
 ) -> np.ndarray:
     """Modes of shape (k, d), highest first. Without `values`, the seeds are rows of the data."""
+    least = max(min_height or 0.0, _LEAST_HEIGHT)
     if values is None:
         tops = _shifted(mixture)
     elif grid.resolution(mixture) < COARSEST and mixture.source.count <= _MOST_SEEDS:
         tops = _climbed(mixture.source.survey.rows, log, mixture)
     elif grid.resolution(mixture) < _LEAST_RESOLUTION:  # Each cell holds many modes, so it stands for them.
-        return _grid_peaks(values, grid, mixture, min_height)
+        return _grid_peaks(values, grid, mixture, least)
     else:
-        tops = _climbed(_grid_peaks(values, grid, mixture, min_height / 4), log, mixture)
+        tops = _climbed(_grid_peaks(values, grid, mixture, least / 4), log, mixture)
     if not len(tops):
         return tops
     heights = log(tops)
     order = np.argsort(-heights, kind="stable")
-    order = order[heights[order] >= heights.max(initial=-np.inf) + np.log(min_height)]
-    return _one_for_each_hill(tops[order], heights[order], log, mixture)
+    order = order[heights[order] >= heights.max() + np.log(least)]
+    tops, heights = tops[order], heights[order]
+    passes = _passes(tops, log, mixture)
+    kept = passes < heights - (_BINNING_RIPPLE if is_binned else _RIPPLE)
+    if min_height is None and mixture.source.count > _HANDFUL:
+        unit = mixture.log_point_height
+        # The root of a count has a standard error of at most 1/2, whatever the count.
+        rise = np.exp((heights - unit) / 2) - np.exp((passes - unit) / 2)
+        kept &= (rise > _LEAST_RISE) | (heights > heights[0] + np.log(_TAIL_HEIGHT))
+    return tops[kept]
 
 
 def _grid_peaks(values: np.ndarray, grid: Grid, mixture: Mixture, min_height: float) -> np.ndarray:
@@ -112,55 +130,49 @@ def _shifted(mixture: Mixture) -> np.ndarray:
     seeds = moved_like(rows[:: -(-len(rows) // _MOST_SEEDS)].copy(), mixture.source.points)
     xp, centre = namespace(seeds), mixture.centre(seeds)
     shares, sharpness = map(detached, mixture.terms(seeds))
-    copies = [detached(copy) for copy in mixture.whitened_copies(centre)]
-
-    def sums_at(positions: Array) -> Array:
-        total, count = 0, shares.shape[0]
-        for points, start in itertools.product(copies, range(0, count, _TILE)):
-            some = slice(start, min(start + _TILE, count))
-            squared = squared_distances(positions, points[some, :]) * sharpness[some]
-            pull = kernel.profile(squared) - (
-                0 if kernel.name == "uniform" else kernel.profile(squared + 1e-4)
-            )
-            carried = xp.concat([points[some, :], xp.ones_like(points[some, :1])], axis=1)
-            total = total + (pull * (shares[some] * sharpness[some])) @ carried
-        return total
-
-    rule = Rule(kernel, float(np.min(mixture.widths / bandwidth.widths)), 1e-5, 4 * _MOST_STEPS)
-    climbed = iterate(detached(bandwidth.whiten(seeds - centre)), sums_at, 0, rule)
+    images = list(mixture.images_of(mixture.source.rows()[0]))
+    cloud = make_cloud(
+        detached(bandwidth.whiten(xp.concat(images) - centre)),
+        xp.concat([shares * sharpness] * len(images)),
+        scale=1.0,
+        sharpness=None if mixture.factors is None else xp.concat([sharpness] * len(images)),
+    )
+    seeds, rule = detached(bandwidth.whiten(seeds - centre)), Rule(kernel, 1.0, 1e-5, 4 * _MOST_STEPS)
+    if kernel.shadow_of:
+        climbed = climb(seeds, cloud, rule)
+    else:
+        climbed = iterate(seeds, lambda positions: window_sums(positions, cloud, rule), 0, rule)
     if unsettled := int(xp.count_nonzero(~climbed.settled)):  # synchronize
         warnings.warn(f"{unsettled} modes did not converge in {rule.max_steps} steps", stacklevel=4)
     return to_host(mixture.domain.folded(bandwidth.unwhiten(climbed.positions) + centre))
 
 
-def _one_for_each_hill(
-    tops: np.ndarray, heights: np.ndarray, log: LogDensity, mixture: Mixture
-) -> np.ndarray:
-    """Drop each top from which a straight path leads to a higher one nearby without crossing a valley."""
+def _passes(tops: np.ndarray, log: LogDensity, mixture: Mixture) -> np.ndarray:
+    """For tops in falling order, the log height of the best straight path to a higher one nearby."""
     from scipy.spatial import cKDTree
 
-    if len(tops) < 2:
-        return tops
     domain = mixture.domain
     periods = np.where([name == "periodic" for name in domain.boundaries], domain.high - domain.low, 0.0)
     scaled, box = (tops - tops.min(axis=0)) / mixture.widths, periods / mixture.widths
     scaled = np.where(box > 0, scaled % np.where(box > 0, box, 1), scaled)
-    distinct = np.ones(len(tops), bool)  # Many seeds reach the same top.
-    distinct[cKDTree(scaled, boxsize=box).query_pairs(0.25, output_type="ndarray").max(axis=1)] = False
-    tops, heights, scaled = tops[distinct], heights[distinct], scaled[distinct]
-    if len(tops) < 2:
-        return tops
-    neighbours = cKDTree(scaled, boxsize=box).query(scaled, min(len(tops), 6))[1]
-    lower, higher = np.repeat(np.arange(len(tops)), neighbours.shape[1]), neighbours.ravel()
-    lower, higher = lower[higher < lower], higher[higher < lower]
-    offsets = tops[higher] - tops[lower]
-    offsets -= periods * np.round(offsets / np.where(periods > 0, periods, np.inf))
-    lengths = np.linalg.norm(offsets / mixture.widths, axis=1)
-    # The first stop is close by, where a true mode must dip however far away the other is.
-    fractions = np.c_[
-        np.minimum(0.5 / lengths, 0.1),
-        np.tile(np.linspace(0.05, 0.95, 10), (len(lengths), 1)),
-    ]
-    path = tops[lower, None] + fractions[..., None] * offsets[:, None]
-    lowest = log(domain.folded(path.reshape(-1, tops.shape[1]))).reshape(len(lower), -1).min(axis=1)
-    return np.delete(tops, lower[lowest >= heights[lower] - _RIPPLE], axis=0)
+    passes = np.full(len(tops), -np.inf)
+    repeats = cKDTree(scaled, boxsize=box).query_pairs(0.25, output_type="ndarray").max(axis=1)
+    passes[repeats] = np.inf  # Many seeds reach the same top.
+    distinct = np.flatnonzero(passes < 0)
+    tree, lower, wanted = cKDTree(scaled[distinct], boxsize=box), distinct[1:], 6
+    while lower.size:
+        near = distinct[tree.query(scaled[lower], min(len(distinct), wanted))[1]]
+        is_higher = near < lower[:, None]
+        rows, columns = np.nonzero(is_higher & (is_higher.cumsum(axis=1) <= 5))
+        starts = tops[lower[rows]]
+        offsets = tops[near[rows, columns]] - starts
+        offsets -= periods * np.round(offsets / np.where(periods > 0, periods, np.inf))
+        # The first stop is close by, where a true mode must dip however far away the other is.
+        first = np.minimum(1 / np.linalg.norm(offsets / mixture.widths, axis=1), 0.025)
+        fractions = np.c_[first, np.tile(np.linspace(0.05, 0.95, 15), (len(rows), 1))]
+        path = domain.folded(
+            (starts[:, None] + fractions[..., None] * offsets[:, None]).reshape(-1, len(box))
+        )
+        np.maximum.at(passes, lower[rows], log(path).reshape(fractions.shape).min(axis=1))
+        lower, wanted = lower[~is_higher.any(axis=1)], 4 * wanted
+    return passes

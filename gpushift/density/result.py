@@ -22,16 +22,18 @@ from gpushift.backend.libraries import Array
 from gpushift.density.grid import COARSE_ADVICE, COARSEST, RESOLVED, TOO_COARSE, Grid, check_size, choose_grid
 from gpushift.density.mixture import Mixture
 from gpushift.density.modes import PROBE, find_modes
-from gpushift.density.smoothing import binned_density, smooth
+from gpushift.density.smoothing import binned_density, smooth_checked
 from gpushift.density.source import Bins
 from gpushift.inputs.points import as_points
 from gpushift.inputs.values import as_array, as_number, as_whole
 from gpushift.ops import binning
-from gpushift.ops.binning.portable import Lattice, cubic, gather
+from gpushift.ops.binning.portable import Lattice, covers, cubic, gather
 from gpushift.ops.kernel_sum.portable import safe_log
 
 _FEW_POINTS = 1024  # With no more than these, values at chosen points are always exact sums.
 _DRAWS = 1 << 14
+_QUICK_PAIRS = 1 << 26
+_LEAST_SHARE = 2e-4  # Of the least trusted value. Below it the grid holds only the cut ends of kernels.
 
 
 class Density:
@@ -75,7 +77,7 @@ class Density:
         self._resolution = grid.resolution(mixture)
         self.method = self._chosen_method() if method == "auto" else method
         if bins is not None:
-            self._values = smooth(bins, mixture, grid, self.method, mixture.source.total)
+            self._values = smooth_checked(bins, mixture, grid, self.method, mixture.source.total)
 
     def _chosen_method(self) -> str:
         mixture = self._mixture
@@ -104,6 +106,7 @@ class Density:
         """The values in the widest float, beside the points."""
         grid, mixture = self._grid, self._mixture
         check_size(grid.shape)
+        mixture.source.check_unchanged()
         if self.method != "exact":
             return binned_density(mixture, grid, self.method)
         xp, nodes, parts = namespace(self._points), math.prod(grid.shape), []
@@ -149,7 +152,8 @@ class Density:
             return float(((drawn < grid.low) | (drawn > grid.high)).any(axis=1).mean())
         # Values at single points add up to the mass only if they resolve a smooth kernel.
         adds_up = self.method == "box" or (mixture.kernel.is_gaussian and self._resolution >= 1)
-        values = self._values if adds_up else binned_density(mixture, grid, "fft", refine=False)
+        rebins = not adds_up and mixture.source.is_unchanged()
+        values = binned_density(mixture, grid, "fft", refine=False) if rebins else self._values
         return min(max(1 - float(self._cell_masses(values).sum()), 0.0), 1.0)
 
     def _cell_masses(self, values: Array) -> np.ndarray:
@@ -162,7 +166,7 @@ class Density:
         """The density at points of shape (..., d), on the grid or off it. In one dimension, of any shape."""
         queries, shape = self._as_queries(points)
         xp = namespace(queries)
-        return self._given_back(xp.reshape(xp.exp(self._log(queries)), shape))
+        return self._given_back(xp.reshape(xp.exp(self._log(queries, relative=False)), shape))
 
     def log(self, points: Any) -> Array:
         """The logarithm of the density, which stays right where the density itself rounds to 0."""
@@ -187,14 +191,20 @@ class Density:
             return False
         return self.method == "box" or not self._has_few_points
 
-    def _log(self, queries: Array) -> Array:
-        """Interpolated where the grid can be trusted, and an exact sum elsewhere."""
+    def _log(self, queries: Array, relative: bool = True) -> Array:
+        """Interpolated where the grid can be trusted, and an exact sum elsewhere.
+
+        The grid's lowest values are right only as a share of the peak. Unless the error must be small
+        `relative` to the value, they stand in for sums that would be slow or whose data is gone.
+        """
         xp, domain = namespace(queries), self._mixture.domain
         if not queries.shape[0]:
             return queries[:, 0]
         queries = domain.folded(queries, ("periodic",))
         if self._interpolates:
             logs, trusted = self._interpolated(queries)
+            if not relative and not self._can_sum(int(xp.count_nonzero(~trusted))):  # synchronize
+                trusted = covers(queries, self._lattice)
             rest = xp.nonzero(~trusted)[0]  # synchronize
             if rest.shape[0]:
                 exact = self._mixture.log(xp.take(queries, rest, axis=0))
@@ -207,6 +217,10 @@ class Density:
         inside = (queries >= moved_like(walls.low, queries)) & (queries <= moved_like(walls.high, queries))
         return xp.where(xp.all(inside, axis=1), logs, xp.full_like(logs, -math.inf))
 
+    def _can_sum(self, queries: int) -> bool:
+        source = self._mixture.source
+        return queries * source.count <= _QUICK_PAIRS and source.is_unchanged()
+
     @cached_property
     def _table(self) -> tuple[Array, float, bool]:
         """What to interpolate, above 0 where trusted; the density at that 0; and whether it is in logs."""
@@ -214,28 +228,40 @@ class Density:
         in_logs = math.isinf(self._mixture.kernel.support) and self.method != "box"
         floor = max(float(xp.max(detached(values))), 1e-300) * (1e-5 if in_logs else 1e-2)  # synchronize
         return (
-            (xp.log(xp.clip(values / floor, 1e-4, None)) if in_logs else values / floor - 1),
+            (xp.log(xp.clip(values / floor, _LEAST_SHARE / 2, None)) if in_logs else values / floor - 1),
             floor,
             in_logs,
         )
 
+    @cached_property
+    def _lattice(self) -> Lattice:
+        """The grid, with its step stretched by a hair so that the last node counts as inside."""
+        grid = self._grid
+        return Lattice(tuple(grid.low.tolist()), tuple((grid.step * (1 + 1e-13)).tolist()), grid.shape)
+
     def _interpolated(self, queries: Array) -> tuple[Array, Array]:
-        (table, floor, in_logs), grid = self._table, self._grid
-        # The step is stretched by a hair, so that the last node counts as inside.
-        lattice = Lattice(tuple(grid.low.tolist()), tuple((grid.step * (1 + 1e-13)).tolist()), grid.shape)
+        (table, floor, in_logs), lattice = self._table, self._lattice
         table = moved_like(table, queries)
         if needs_gradient(queries) or needs_gradient(table):
             found = gather(queries, table, lattice, cubic)
         else:
             found = binning.interpolate_cubic(queries, table, lattice)
-        return (found if in_logs else safe_log(found + 1)) + math.log(floor), found > 0
+        xp = namespace(found)
+        if in_logs:
+            logs = xp.where(found > math.log(_LEAST_SHARE), found, xp.full_like(found, -math.inf))
+        else:
+            logs = safe_log(found + 1)
+        return logs + math.log(floor), found > 0
 
-    def modes(self, min_height: float = 1e-6) -> Array:
+    def modes(self, min_height: float | None = None) -> Array:
         """The local maxima within the grid as an array of shape (k, d), highest first.
 
-        They are located more finely than the grid. Those below `min_height` times the highest are left out.
+        They are located more finely than the grid. By default, a mode below a tenth of the highest is left
+        out if a few points could have made it by chance. With `min_height`, every mode down to that share
+        of the highest is given.
         """
-        min_height = max(as_number(min_height, "min_height", 0, 1), 1e-7)
+        if min_height is not None:
+            min_height = as_number(min_height, "min_height", 0, 1)
         grid, walls = self._grid, self._mixture.domain.walls_only
 
         def log(points: np.ndarray) -> np.ndarray:
@@ -247,7 +273,7 @@ class Density:
             return np.where(on_grid, to_host(self._interpolated(queries)[0]), -np.inf)  # synchronize
 
         values = to_host(self._values) if self.ndim <= 3 else None  # synchronize
-        modes = find_modes(self._mixture, grid, values, log, min_height)
+        modes = find_modes(self._mixture, grid, values, log, min_height, self._interpolates)
         # A climb that ends beyond an open edge, or that the edge stopped, has found no mode of this grid.
         edge = PROBE * self._mixture.widths * self._interpolates - 1e-9 * (grid.high - grid.low)
         above = (modes >= grid.low + edge) | np.isfinite(walls.low)
@@ -290,10 +316,23 @@ class Density:
         if not kept or len(set(kept)) < len(kept):
             raise ValueError(f"axes must name at least one axis, and none twice, not {axes!r}")
         mixture = self._mixture.marginal(kept)
-        mixture.source.check_unchanged()
         grid = self._grid.along(kept) if self.ndim <= 3 else choose_grid(mixture, None)
         method = "auto" if self.method != "box" else "box"
-        return Density(mixture, grid, method, self._like, flat=len(kept) == 1)
+        marginal = Density(mixture, grid, method, self._like, flat=len(kept) == 1)
+        if self._stands_for_data:
+            values, xp = self._values, namespace(self._values)
+            for axis in sorted(set(range(self.ndim)) - set(kept), reverse=True):
+                lines = xp.moveaxis(values, axis, 0)
+                ends = (lines[0, ...] + lines[-1, ...]) / 2
+                values = (xp.sum(lines, axis=0) - ends) * float(self._grid.step[axis])
+            marginal._values = xp.permute_dims(values, tuple(map(sorted(kept).index, kept)))
+        return marginal
+
+    @property
+    def _stands_for_data(self) -> bool:
+        """Whether the grid holds all the mass of data that would be slow to read again."""
+        is_fine = self.ndim <= 3 and self._interpolates and self._mixture.source.is_large
+        return is_fine and self.mass_outside < 1e-6
 
     def cdf(self, points: Any) -> Array:
         """In one dimension, the mass at or below each point."""
@@ -302,14 +341,15 @@ class Density:
         queries, shape = self._as_queries(points)
         x, grid = to_host(queries[:, 0]).astype(np.float64), self._grid  # synchronize
         on_grid = (x >= grid.low) & (x <= grid.high) & self._interpolates
-        exact = self._mixture.cdf(np.r_[x[~on_grid], grid.low])
-        result = np.empty(len(x))
-        result[~on_grid] = exact[:-1]
+        result, before = (x > grid.high).astype(np.float64), 0.0
+        if not self._stands_for_data:
+            exact = self._mixture.cdf(np.r_[x[~on_grid], grid.low])
+            result[~on_grid], before = exact[:-1], exact[-1]
         if on_grid.any():
             from scipy.interpolate import PchipInterpolator
 
             area = PchipInterpolator(grid.axes[0] - grid.low, to_host(self._values)).antiderivative()
-            result[on_grid] = np.minimum(exact[-1] + area(x[on_grid] - grid.low), 1)
+            result[on_grid] = np.minimum(before + area(x[on_grid] - grid.low), 1)
         return self._given_back(result.reshape(shape))
 
     def sample(self, count: int, seed: Any = 0) -> Array:
@@ -329,9 +369,12 @@ class Density:
         from gpushift.plotting import density as drawing
 
         def picture(density: Density) -> drawing.Picture:
-            found = (density.values, density.levels(np.atleast_1d(probabilities)), density.modes(0.05))
+            found = (density.values, density.levels(np.atleast_1d(probabilities)), density.modes())
             values, levels, modes = map(to_host, found)  # synchronize
-            return drawing.Picture(density._grid.axes, values, np.atleast_1d(probabilities), levels, modes)
+            view = density._view(values >= min(levels.min(), float(density.levels(0.95))), modes)
+            return drawing.Picture(
+                density._grid.axes, values, np.atleast_1d(probabilities), levels, modes, view
+            )
 
         names = [f"axis {axis}" for axis in range(self.ndim)] if labels is None else list(map(str, labels))
         if len(names) != self.ndim:
@@ -339,6 +382,16 @@ class Density:
         if self.ndim <= 2:
             return drawing.draw(ax, picture(self), names)
         return drawing.draw_pairs(ax, lambda axes: picture(self.marginal(axes)), names[:6])
+
+    def _view(self, is_drawn: np.ndarray, modes: np.ndarray) -> list[tuple[float, float]]:
+        """The grid's ends, or less where long tails would squeeze what is drawn. Given bounds are kept."""
+        grid, domain = self._grid, self._mixture.domain
+        if not is_drawn.any():
+            return list(zip(grid.low, grid.high, strict=True))
+        drawn = np.r_[grid.low + np.argwhere(is_drawn) * grid.step, modes]
+        room = np.ptp(drawn, axis=0) / 2 + self._mixture.margins
+        low, high = domain.fitted(drawn.min(axis=0), drawn.max(axis=0), room)
+        return list(zip(np.maximum(low, grid.low), np.minimum(high, grid.high), strict=True))
 
     def __repr__(self) -> str:
         shape = " × ".join(map(str, self._grid.shape)) if self.ndim <= 3 else f"{self.ndim} axes"

@@ -17,7 +17,7 @@ from gpushift.backend.arrays import (
 )
 from gpushift.backend.libraries import Array
 from gpushift.density.source import Source
-from gpushift.density.survey import weighted_quantile
+from gpushift.density.survey import LEAST_SIZE_FOR_QUARTILES, weighted_quantile
 
 RULES = {"silverman": 0.9, "scott": 1.06}
 _CELLS = 4096
@@ -26,7 +26,8 @@ _CELLS = 4096
 def rule_of_thumb(name: str, deviation: Array, interquartile: Array, size: Array, dimensions: int) -> Array:
     """R's bw.nrd0 and bw.nrd, at the rate that suits the dimension."""
     xp = namespace(deviation)
-    spread = xp.where(interquartile > 0, xp.minimum(deviation, interquartile / 1.34), deviation)
+    is_usable = (interquartile > 0) & (size > LEAST_SIZE_FOR_QUARTILES)
+    spread = xp.where(is_usable, xp.minimum(deviation, interquartile / 1.34), deviation)
     return RULES[name] * spread * size ** (-1 / (dimensions + 4))
 
 

@@ -5,19 +5,19 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from gpushift.backend.arrays import cast, moved_like, to_host, widest_float
+from gpushift.backend.arrays import cast, moved_like, widest_float
 from gpushift.backend.dispatch import accepts_dask
 from gpushift.backend.libraries import Array
 from gpushift.density import criteria
 from gpushift.density.criteria import Search, normal_reference
+from gpushift.density.curves import widened_for_curves
 from gpushift.density.domain import Domain, finite_or
-from gpushift.density.grid import aligned_lattice
+from gpushift.density.grid import aligned_lattice, bins_before_box
 from gpushift.density.kernels import as_kernel
 from gpushift.density.rules import RULES, apply_rule
 from gpushift.density.source import Bins, Box, Source, as_source
 from gpushift.density.spectrum import spectrum_of
 from gpushift.inputs.values import as_choice
-from gpushift.ops.binning.portable import Lattice
 
 METHODS = ("auto", *RULES, "sj", "isj", "lscv", "plugin")
 
@@ -26,6 +26,7 @@ _FIRST_LENGTH = {1: 256, 2: 48, 3: 10}
 _MOST_LENGTH = {1: 1 << 20, 2: 2048, 3: 160}
 _STEPS_WANTED = {1: 4.0, 2: 1.2, 3: 0.7}  # In a bandwidth, for the lattice to be fine enough.
 _MOST_DATA_DRIVEN_AXES = 32  # Beyond this, no sample is large enough to show fine detail.
+_SUSPECT_VOLUME = 0.1  # A kernel this much smaller than a normal sample's may be fitting a curve.
 _OVERSMOOTHED = 1.08  # No density's best bandwidth is more than this times a normal's (Terrell 1990).
 
 
@@ -77,7 +78,8 @@ def bandwidth_value(selected: np.ndarray, kernel: str) -> float | np.ndarray:
 
 def select(source: Source, method: str, domain: Domain) -> Selection:
     as_choice(method, "a bandwidth's method", METHODS)
-    first = _bins_before_box(source) if method in ("auto", "isj") and not domain.has_walls else None
+    is_plain = method in ("auto", "isj") and source.dimensions == 1 and not domain.has_walls
+    first = bins_before_box(source, lambda _: _first_lengths(source)[0] / 1.5) if is_plain else None
     low, high = source.box
     varying = np.flatnonzero(high - low > 16 * np.spacing(np.maximum(abs(low), abs(high)))).tolist()
     if not varying or source.survey.size < 1.001:
@@ -178,29 +180,6 @@ def _binned(source: Source, box: Box, lengths: np.ndarray, domain: Domain) -> Bi
     return source.bins(aligned_lattice(box, (box[1] - box[0]) / lengths, domain, box[0]))
 
 
-def _bins_before_box(source: Source) -> Bins | None:
-    """In one dimension a lattice can afford to be far too wide, and then its bins show the data's extent.
-
-    That sets `source.box` and saves a pass over the points.
-    """
-    if source.dimensions > 1 or source.count < 200_000:
-        return None
-    low, inner_low, inner_high, high = source.survey.quantiles([0, 0.05, 0.95, 1])
-    width = high - low
-    if not 1e-9 * abs(low) + 1e-100 < width < 3 * (inner_high - inner_low):  # Long tails would overrun it.
-        return None
-    bins = _binned(source, (low - width, high + width), 2 * _first_lengths(source), Domain.open(1))
-    (origin,), (step,), _ = bins.lattice
-    first, last = np.flatnonzero(to_host(bins.counts) > 0)[[0, -1]].tolist()  # synchronize
-    held = origin + step * np.array([[first], [last]])
-    if bins.missed and not (held[0] <= source.box[0] and source.box[1] <= held[1]):
-        return None
-    if not bins.missed:
-        source.box = held[0], held[1]
-    lattice = Lattice((float(held[0, 0]),), (step,), (last - first + 1,))
-    return bins._replace(counts=bins.counts[first : last + 1], lattice=lattice)
-
-
 def _on_lattices(
     source: Source, method: str, domain: Domain, floor: np.ndarray, bins: Bins | None
 ) -> Selection:
@@ -221,6 +200,8 @@ def _on_lattices(
             found = criteria.cross_validation(spectrum, search)
         else:
             found = criteria.improved_sheather_jones(spectrum, search)
+        if dimensions > 1 and np.prod(found / most) < _SUSPECT_VOLUME:
+            found = widened_for_curves(found, survey)
         is_coarse = found < wanted * steps
         if not is_coarse.any():
             return Selection(found, bins if box is source.box else None)

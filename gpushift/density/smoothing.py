@@ -1,5 +1,6 @@
 """From bins to the density on a grid: convolve on the lattice, then pick or interpolate the grid's nodes."""
 
+import itertools
 import math
 from dataclasses import replace
 from typing import Any, NamedTuple
@@ -20,6 +21,8 @@ from gpushift.ops.borders import source_index
 
 _LEVELS_PER_OCTAVE = 6
 _BOX_PASSES = 4
+_FEW_ROWS = 4096
+_FINE_FOR_ANY_DATA = 11.5  # Nodes a bandwidth at which linear binning is within 0.2% on three axes together.
 
 
 def binned_density(mixture: Mixture, grid: Grid, method: str, *, refine: bool = True) -> Array:
@@ -47,9 +50,27 @@ def binned_density(mixture: Mixture, grid: Grid, method: str, *, refine: bool = 
 
 def _smoothed(mixture: Mixture, grid: Grid, method: str, refine: bool, total: Array) -> Array:
     lattice = lattice_for(grid, mixture, refine and method != "box")
+    fineness = min(mixture.widths / lattice.step)
     # On a coarse lattice the wider stencil blurs too much, and on a very fine one it is not needed.
-    smoothly = mixture.kernel.is_gaussian and 2 * COARSEST <= min(mixture.widths / lattice.step) < 24
-    return smooth(mixture.source.bins(lattice, smoothly), mixture, grid, method, total)
+    if mixture.kernel.is_gaussian and mixture.source.count <= _FEW_ROWS and 2 * COARSEST <= fineness < 24:
+        return _smooth(mixture.source.bins(lattice, smoothly=True), mixture, grid, method, total)
+    return smooth_checked(mixture.source.bins(lattice), mixture, grid, method, total)
+
+
+def smooth_checked(bins: Bins, mixture: Mixture, grid: Grid, method: str, total: Array) -> Array:
+    """The density from linear bins, or from smoother ones if the errors of these do not average out."""
+    source, values = mixture.source, _smooth(bins, mixture, grid, method, total)
+    is_promised = mixture.kernel.is_gaussian and method == "fft" and grid.resolution(mixture) > 3.9
+    if not (is_promised and source.is_raw) or min(mixture.widths / bins.lattice.step) > _FINE_FOR_ANY_DATA:
+        return values
+    xp, count = namespace(values), source.count
+    # In points a node: the fullest node, against what the estimate's peak and chance would put there.
+    fullest = float(xp.max(detached(bins.counts)) / detached(total)) * count  # synchronize
+    expected = float(xp.max(detached(values))) * math.prod(bins.lattice.step) * count  # synchronize
+    is_lumpy = fullest > 1.2 * expected + 4 * math.sqrt(expected)
+    if not (is_lumpy or (fullest > 1.1 * expected and source.survey.resolution.any())):
+        return values
+    return _smooth(source.bins(bins.lattice, smoothly=True), mixture, grid, method, total)
 
 
 class _Targets(NamedTuple):
@@ -69,7 +90,7 @@ def _targets(lattice: Lattice, grid: Grid, axis: int) -> _Targets:
     return _Targets(range(start, math.floor(positions[-1]) + 3), positions - start)
 
 
-def smooth(bins: Bins, mixture: Mixture, grid: Grid, method: str, total: Array) -> Array:
+def _smooth(bins: Bins, mixture: Mixture, grid: Grid, method: str, total: Array) -> Array:
     """The density on the grid, from bins of data whose whole weight is `total`."""
     targets = [_targets(bins.lattice, grid, axis) for axis in range(mixture.dimensions)]
     bandwidth = mixture.bandwidth
@@ -125,7 +146,9 @@ def _axis_by_axis(
     return values
 
 
-def _padded(bins: Bins, domain: Domain, targets: list[_Targets], radii: list[int]) -> Array:
+def _padded(
+    bins: Bins, domain: Domain, targets: list[_Targets], radii: list[int], signs: tuple[int, ...]
+) -> Array:
     spans = [
         (nodes.start - radius, nodes[-1] + radius + 1)
         for (nodes, _), radius in zip(targets, radii, strict=True)
@@ -135,7 +158,7 @@ def _padded(bins: Bins, domain: Domain, targets: list[_Targets], radii: list[int
     )
     values = bins.counts
     for axis, span in enumerate(spans):
-        values = window(values, bins.lattice, domain, axis, *span)
+        values = window(values, bins.lattice, domain, axis, *span, signs[axis])
     return values
 
 
@@ -149,7 +172,7 @@ def _by_boxes(bins: Bins, mixture: Mixture, bandwidth: Bandwidth, targets: list[
 
     sigmas = bandwidth.scales / bins.lattice.step
     radii = [math.ceil(math.sqrt(3 * _BOX_PASSES) * sigma) + _BOX_PASSES for sigma in sigmas]
-    values = _padded(bins, mixture.domain, targets, radii)
+    values = _padded(bins, mixture.domain, targets, radii, (0,) * len(radii))
     values = blur(
         values, sigmas.tolist(), passes=_BOX_PASSES, mode="constant", ndim=values.ndim, channel_axis=None
     )
@@ -161,8 +184,13 @@ def _by_fft(bins: Bins, mixture: Mixture, bandwidth: Bandwidth, targets: list[_T
 
     steps = bins.lattice.step
     radii = [math.ceil(reach / step) for reach, step in zip(mixture.reach, steps, strict=True)]
-    values = _padded(bins, mixture.domain, targets, radii)
-    xp = namespace(values)
+    xp, domain = namespace(bins.counts), mixture.domain
+    # A mirror image takes the mirrored kernel, which differs only if it is tilted.
+    choices = [
+        (1, -1) if name == "reflect" and not bandwidth.is_diagonal else (0,) for name in domain.boundaries
+    ]
+    copies = {signs: _padded(bins, domain, targets, radii, signs) for signs in itertools.product(*choices)}
+    values = next(iter(copies.values()))
     axes = [
         moved_like(np.arange(-radius, radius + 1) * step, values)
         for radius, step in zip(radii, steps, strict=True)
@@ -179,14 +207,22 @@ def _by_fft(bins: Bins, mixture: Mixture, bandwidth: Bandwidth, targets: list[_T
         "s": [fft.next_fast_len(length, real=True) for length in values.shape],
         "axes": list(range(values.ndim)),
     }
-    spectrum = module.rfftn(values, **options) * module.rfftn(taps / xp.sum(taps), **options)
+    taps, spectrum = taps / xp.sum(taps), 0
+    for signs, copy in copies.items():
+        mirrored = xp.flip(taps, axis=tuple(axis for axis, sign in enumerate(signs) if sign < 0))
+        spectrum = spectrum + module.rfftn(copy, **options) * module.rfftn(mirrored, **options)
     values = _picked(module.irfftn(spectrum, **options), targets, [2 * radius for radius in radii])
     noise = 16 * xp.finfo(values.dtype).eps * xp.max(detached(bins.counts))
     return xp.where(values > noise, values, xp.zeros_like(values))
 
 
-def window(counts: Array, lattice: Lattice, domain: Domain, axis: int, start: int, stop: int) -> Array:
-    """Nodes `start` to `stop` of an axis, with the copies of the data that its walls make."""
+def window(
+    counts: Array, lattice: Lattice, domain: Domain, axis: int, start: int, stop: int, sign: int = 0
+) -> Array:
+    """Nodes `start` to `stop` of an axis, with the copies of the data that its walls make.
+
+    A `sign` of 1 keeps only the upright copies, and −1 only the mirrored ones.
+    """
     walls, length = domain.walls(axis), counts.shape[axis]
     if not any(map(math.isfinite, walls)):
         first, last = (min(max(end, 0), length) for end in (start, stop))
@@ -210,6 +246,9 @@ def window(counts: Array, lattice: Lattice, domain: Domain, axis: int, start: in
     else:
         inside = low + source_index(nodes, high - low + 1, "mirror")
         sources = [inside, 2 * low - inside, 2 * high - inside]
+        if sign:
+            is_wanted = nodes // (high - low) % 2 == (sign < 0)
+            sources = [np.where(is_wanted == (rank == 0), index, -1) for rank, index in enumerate(sources)]
     # The lattice overhangs the walls, so up to three of its nodes stand for the same place.
     xp, column = namespace(counts), (-1,) + (1,) * (counts.ndim - 1 - axis)
     return sum(

@@ -4,7 +4,6 @@ Data that is not one array in memory overrides `Source.fold`, `rows` and `check`
 """
 
 import copy
-import math
 import operator
 from collections.abc import Callable
 from dataclasses import replace
@@ -28,7 +27,7 @@ from gpushift.density.domain import Domain
 from gpushift.density.survey import Survey, rows_at, survey_of
 from gpushift.inputs.points import as_table, check_values, weight_range
 from gpushift.ops import binning
-from gpushift.ops.binning.portable import Lattice, quadratic, spread
+from gpushift.ops.binning.portable import Lattice
 
 Result = TypeVar("Result")
 Chunk = tuple[Array, Array | None]
@@ -36,7 +35,6 @@ Box = tuple[np.ndarray, np.ndarray]
 
 _CHUNK_NUMBERS = 1 << 19
 _MOST_COPIED_NUMBERS = 1 << 17
-_MOST_QUADRATIC_ROWS = 4096
 
 
 class Bins(NamedTuple):
@@ -49,14 +47,20 @@ class Bins(NamedTuple):
         return self._replace(counts=self.counts + other.counts, missed=self.missed + other.missed)
 
 
-def bin_chunk(points: Array, weights: Array | None, lattice: Lattice) -> Bins:
-    if needs_gradient(points) or needs_gradient(weights):
+def bin_chunk(points: Array, weights: Array | None, lattice: Lattice, smoothly: bool = False) -> Bins:
+    """Linear binning adds a variance of step² / 6 only on average.
+
+    `smoothly` takes the quadratic B-spline, which is slower but adds the same to every point.
+    """
+    if not (needs_gradient(points) or needs_gradient(weights)):
+        counts, missed = (binning.bin_quadratic if smoothly else binning.bin_linear)(points, weights, lattice)
+    elif smoothly:
+        counts, missed = binning.portable.bin_quadratic(points, weights, lattice)
+    else:
         from gpushift.ops.binning.gradient import LinearBinning
 
         counts, missed = LinearBinning.apply(points, weights, lattice)
-    else:
-        counts, missed = binning.bin_linear(points, weights, lattice)
-    return Bins(counts, lattice, np.square(lattice.step) / 6, missed)
+    return Bins(counts, lattice, np.square(lattice.step) / (4 if smoothly else 6), missed)
 
 
 def _columns(points: Array, axes: list[int]) -> Array:
@@ -133,13 +137,24 @@ class Source:
             check_values(self.points)
             self._checked = True
 
+    @property
+    def is_large(self) -> bool:
+        """Whether the data is too much to copy, or to read again without need."""
+        return self.count * self.points.shape[1] > _MOST_COPIED_NUMBERS
+
+    def is_unchanged(self) -> bool:
+        return all(namespace(view).all(view == then) for view, then in self._witnesses)  # synchronize
+
     def check_unchanged(self) -> None:
-        if not all(namespace(view).all(view == then) for view, then in self._witnesses):  # synchronize
-            raise RuntimeError("the points or weights were overwritten after kde was called: pass it a copy")
+        if not self.is_unchanged():
+            raise RuntimeError(
+                "this needs the points and weights, which were overwritten after kde was called: "
+                "pass it a copy"
+            )
 
     def keep(self) -> None:
         """Prepare to outlive the call: copy small data, and note enough of large data to see it change."""
-        if math.prod(self.points.shape) <= _MOST_COPIED_NUMBERS:
+        if not self.is_large:
             self.points, self.weights = self.points * 1, None if self.weights is None else self.weights * 1
             return
         views = [
@@ -188,15 +203,7 @@ class Source:
         return self.fold(step, lambda a, b: (np.minimum(a[0], b[0]), np.maximum(a[1], b[1])), has_zeros)
 
     def bins(self, lattice: Lattice, smoothly: bool = False) -> Bins:
-        """The data on a lattice.
-
-        With few points the errors of linear binning do not average out, so `smoothly` spreads them by the
-        quadratic B-spline, whose error is the same for each and can be taken off the kernel.
-        """
-        if smoothly and self.count <= _MOST_QUADRATIC_ROWS:
-            counts, missed = spread(*self.rows(), lattice, quadratic)
-            return Bins(counts, lattice, np.square(lattice.step) / 4, missed)
-        bins = self.fold(lambda points, weights: bin_chunk(points, weights, lattice), Bins.plus)
+        bins = self.fold(partial(bin_chunk, lattice=lattice, smoothly=smoothly), Bins.plus)
         if bins.missed:
             self.check()
         return bins

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from functools import cache, cached_property, lru_cache
+from functools import cache, cached_property, lru_cache, partial
 
 import numpy as np
 
@@ -15,6 +15,7 @@ _SCANNED_ROWS = 1 << 15
 # A value is a stray if it lies this many widths beyond the interval that leaves out this share at each end.
 _FENCES = ((0.005, 3.0), (0.02, 10.0), (0.1, 50.0))
 _IQR_OF_NORMAL = 1.349
+LEAST_SIZE_FOR_QUARTILES = 1.99  # With less than two points' worth of weight, both fall on the heaviest.
 
 
 @dataclass(frozen=True)
@@ -52,11 +53,11 @@ class Survey:
         order = np.argsort(columns)
         return np.take_along_axis(columns, order, 1), np.cumsum(self.weights[order], 1) / self.weights.sum()
 
-    def quantiles(self, shares: list[float]) -> np.ndarray:
+    def quantiles(self, shares: list[float], least_size: float = 1) -> np.ndarray:
         """An array of shape (len(shares), d). With equal weights it is R's type 7."""
         values, running = self._sorted
         if running is not None:
-            size = 1 / np.sum((self.weights / self.weights.sum()) ** 2)
+            size = max(1 / np.sum((self.weights / self.weights.sum()) ** 2), least_size)
             return np.array([weighted_quantile(values, running, share, size) for share in shares])
         place = np.multiply(shares, values.shape[1] - 1)
         below, above = values[:, place.astype(int)], values[:, np.ceil(place).astype(int)]
@@ -64,7 +65,8 @@ class Survey:
 
     @cached_property
     def fences(self) -> tuple[np.ndarray, np.ndarray]:
-        return fences_from(self.quantiles)
+        # Where one point has most of the weight, quantiles that average a point's worth all fall on it.
+        return fences_from(partial(self.quantiles, least_size=1000))
 
     @cached_property
     def core(self) -> tuple[np.ndarray, np.ndarray]:
@@ -84,7 +86,8 @@ class Survey:
     def spread(self) -> np.ndarray:
         """The lesser of that and the interquartile range's estimate of it, where that is not 0."""
         low, high = self.quantiles([0.25, 0.75])
-        return np.where(high > low, np.minimum(self.deviation, (high - low) / _IQR_OF_NORMAL), self.deviation)
+        is_usable = (high > low) & (self.size > LEAST_SIZE_FOR_QUARTILES)
+        return np.where(is_usable, np.minimum(self.deviation, (high - low) / _IQR_OF_NORMAL), self.deviation)
 
     @cached_property
     def _distinct(self) -> list[tuple[np.ndarray, np.ndarray] | None]:

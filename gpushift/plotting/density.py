@@ -25,6 +25,7 @@ class Picture(NamedTuple):
     probabilities: np.ndarray
     levels: np.ndarray
     modes: np.ndarray
+    view: list[tuple[float, float]]  # The limits of each axis.
 
 
 def contour_lines(axes: list[np.ndarray], values: np.ndarray, levels: np.ndarray) -> list[list[Any]]:
@@ -46,13 +47,13 @@ def draw(given: Any, picture: Picture, names: list[str], *, with_key: bool = Tru
     ax = _figure(given, (6.4, 4.8))
     ax = ax.add_subplot() if isinstance(ax, FigureBase) else ax
     (_draw_curve if picture.values.ndim == 1 else _draw_map)(ax, picture)
-    ax.set_xlim(picture.axes[0][0], picture.axes[0][-1])
+    ax.set_xlim(picture.view[0])
     ax.set_xlabel(names[0], parse_math=False)
     ax.set_ylabel([*names, "density"][1], parse_math=False)
     ax.ticklabel_format(axis="both" if picture.values.ndim == 2 else "x", useOffset=False, scilimits=(-5, 11))
     ax.locator_params(axis="x", nbins=5)
     if with_key:
-        ax.legend(loc="lower left", bbox_to_anchor=(0, 1), ncols=4, frameon=False, fontsize="small")
+        ax.legend(loc="best", fontsize="small")
     return ax
 
 
@@ -80,7 +81,7 @@ def _draw_map(ax: Any, picture: Picture) -> None:
     ax.plot(
         *picture.modes[:_MOST_MODES].T, "o", color=_MODE, markeredgecolor="white", markersize=6, label="mode"
     )
-    ax.set_ylim(y[[0, -1]])
+    ax.set_ylim(picture.view[1])
     ax.figure.colorbar(image, ax=ax, label="density")
 
 

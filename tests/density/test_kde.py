@@ -340,3 +340,58 @@ def test_overwriting_the_points_never_gives_a_wrong_value(rng):
     np.testing.assert_allclose(first([20]), expected)
     with pytest.raises(RuntimeError, match="overwritten"):
         second([20])
+
+
+def test_a_grid_of_large_data_outlives_the_points(rng):
+    points = rng.normal(size=(100_000, 2))
+    kept, density = gs.kde(points.copy(), [0.2, 0.3]), gs.kde(points, [0.2, 0.3])
+    expected = oracle.exact(kept.axes[1][::9], points[:, 1], 0.3)
+    below = stats.norm.cdf(0.5, points[:, 0], 0.2).mean()
+    points += 5
+    queries = oracle.nodes(density.axes)[::9, ::9]
+    assert_near_peak(density(queries), density.values[::9, ::9], 1e-8)
+    assert_near_peak(density.marginal(1).values[::9], expected, 1e-4)
+    np.testing.assert_allclose(density.marginal([1, 0]).values, density.values.T)
+    np.testing.assert_allclose(density.marginal(0).cdf([-50, 0.5, 50]), [0, below, 1], atol=1e-5)
+    np.testing.assert_array_equal(density.modes(), kept.modes())
+    np.testing.assert_array_equal(density.levels([0.5]), kept.levels([0.5]))
+
+
+def test_overwritten_points_are_not_binned_again(rng):
+    points = rng.normal(size=(100_000, 2))
+    density = gs.kde(points, 0.5, kernel="biweight", bounds=(-1, 1))
+    outside = gs.kde(points, 0.5, kernel="biweight", bounds=(-1, 1)).mass_outside
+    points += 5
+    assert density.mass_outside == pytest.approx(outside, abs=1e-3)
+    with pytest.raises(RuntimeError, match="overwritten"):
+        density.marginal(0).values  # noqa: B018
+
+
+@pytest.mark.parametrize("shape", [(300_001,), (601, 601), (81, 81, 81)])
+@pytest.mark.parametrize(("spread", "shift"), [(0, 0), (0, 0.5), (2, 0), (7, 0)])
+def test_points_at_few_places_are_within_a_fifth_of_a_percent(rng, shape, spread, shift):
+    points = rng.normal(40, spread, (20_000, len(shape))).round() + shift
+    density = gs.kde(points, 4, shape=shape, bounds=(0, shape[0] - 1))
+    line = density.values[(slice(30, 50),) + (40,) * (len(shape) - 1)]
+    queries = np.c_[np.arange(30, 50), np.full((20, len(shape) - 1), 40)]
+    assert_near_peak(line, oracle.exact(queries, points, 4), 2e-3)
+
+
+@pytest.mark.parametrize("far", [0, 12, 1e4])
+@pytest.mark.parametrize("bandwidth", [0.02, 0.3, 50])
+def test_a_given_bandwidth_on_a_large_sample(rng, far, bandwidth):
+    points = np.r_[rng.normal(size=250_000), far]
+    density = gs.kde(points, bandwidth, shape=2000)
+    assert density.mass_outside == pytest.approx((far > 100) / 250_000, abs=1e-8 if bandwidth < 1 else 1e-4)
+    assert_near_peak(density.values[::199], oracle.exact(density.axes[0][::199], points, bandwidth), 1e-4)
+
+
+@pytest.mark.parametrize("method", ["fft", "exact"])
+@pytest.mark.parametrize("bounds", [(0, 1), (0, None)])
+def test_walls_mirror_a_tilted_kernel(rng, method, bounds):
+    points, matrix = rng.random((30, 2)) ** 3, [[0.02, 0.017], [0.017, 0.02]]
+    density = gs.kde(points, matrix, bounds=bounds, boundary="reflect", shape=61, method=method)
+    assert oracle.integral(density.values, density.axes) == pytest.approx(1, abs=1e-4)
+    corner = oracle.nodes(density.axes)[:5, :5]
+    folded = sum(oracle.exact(corner * [x, y], points, matrix) for x in (1, -1) for y in (1, -1))
+    assert_near_peak(density.values[:5, :5].ravel(), folded, 1e-3)

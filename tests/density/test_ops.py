@@ -4,12 +4,12 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from scipy import special
+from scipy import interpolate, special
 
 import gpushift as gs
 from gpushift.density.kernels import KERNELS
 from gpushift.ops.band import apply_band
-from gpushift.ops.binning import bin_linear, extent, interpolate_cubic
+from gpushift.ops.binning import bin_linear, bin_quadratic, extent, interpolate_cubic
 from gpushift.ops.binning.portable import Lattice
 from gpushift.ops.kernel_sum import log_kernel_sum
 from tests import backends
@@ -39,6 +39,24 @@ def test_binning_is_a_sum_of_hats(backend, rng, shape):
     expected, outside = binned_by_hats(points, weights, lattice)
     np.testing.assert_allclose(backend.host(bins), expected, atol=1e-11)
     assert missed == outside
+
+
+@on(*ONE_PER_PATH)
+@pytest.mark.parametrize("shape", [(9,), (90, 80), (5, 7, 6)])
+def test_quadratic_binning_is_a_sum_of_splines(backend, rng, shape):
+    lattice = Lattice((0.0,) * len(shape), (0.5,) * len(shape), shape)
+    places, weights = rng.uniform(0.5, np.array(shape) - 1.5, (200, len(shape))), rng.random(200)
+    spline = interpolate.BSpline.basis_element([-1.5, -0.5, 0.5, 1.5], extrapolate=False)
+    offsets = oracle.nodes(list(map(np.arange, shape)))[..., None, :] - places[2:]
+    expected = np.nan_to_num(spline(offsets)).prod(axis=-1) @ weights[2:]
+    places[:2, 0] = np.nan, shape[0]
+    bins, missed = bin_quadratic(backend.array(places / 2), backend.array(weights), lattice)
+    np.testing.assert_allclose(backend.host(bins), expected, atol=1e-11)
+    assert missed == 2
+    ends = np.array([[0.0] * len(shape), np.array(shape) - 1.001]) / 2
+    assert backend.host(
+        bin_quadratic(backend.array(ends), backend.array(np.ones(2)), lattice)[0]
+    ).sum() == pytest.approx(2)
 
 
 @on(*ONE_PER_PATH)

@@ -88,7 +88,7 @@ def test_modes_on_walls_and_across_the_seam(rng):
 
 
 @on("numpy", "strict")
-@pytest.mark.parametrize(("kernel", "bandwidth"), [("gaussian", 1.0), ("biweight", 3.0)])
+@pytest.mark.parametrize(("kernel", "bandwidth"), [("gaussian", 1.0), ("biweight", 3.0), ("cosine", 3.0)])
 def test_modes_in_many_dimensions(backend, rng, kernel, bandwidth):
     blobs = rng.normal(0, 0.2, (60, 6)), rng.normal(4, 0.2, (30, 6))
     modes = gs.kde(backend.array(np.vstack(blobs)), bandwidth, kernel=kernel).modes()
@@ -187,3 +187,43 @@ def test_plots_show_the_modes_and_keep_labels_as_text(rng, dimensions):
     figure.draw_without_rendering()
     assert ax.get_xlabel() == names[0]
     np.testing.assert_allclose(ax.lines[-1].get_xydata()[0, :dimensions], density.modes()[0, :2], atol=0.1)
+
+
+@pytest.mark.parametrize("law", ["standard_normal", "standard_cauchy"])
+@pytest.mark.parametrize("dimensions", [1, 2])
+def test_chance_bumps_in_the_tails_are_no_modes(rng, law, dimensions):
+    density = gs.kde(
+        getattr(rng, law)(size=(20_000, dimensions)), 0.3 if "cauchy" in law else 0.1 * dimensions
+    )
+    assert (abs(density.modes()) < 0.5).all()
+    assert abs(density.modes(min_height=0)).max() > 3
+
+
+def test_a_small_cluster_is_a_mode_and_a_lone_point_is_not(rng):
+    points = np.r_[rng.normal(size=(50_000, 2)), rng.normal([8, 0], 0.1, (12, 2)), [[0, 8]]]
+    density = gs.kde(points, 0.3)
+    np.testing.assert_allclose(density.modes(), [[0, 0], [8, 0]], atol=0.15)
+    assert np.linalg.norm(density.modes(0) - [0, 8], axis=1).min() < 0.01
+    assert len(gs.kde([0, 5, 10], 0.5, weights=[100, 5, 1]).modes()) == 3
+
+
+def test_points_that_beat_against_the_lattice_make_no_modes():
+    assert len(gs.kde(np.indices((60, 60)).reshape(2, -1).T).modes(0)) == 1
+
+
+@pytest.mark.parametrize("dimensions", [1, 2])
+def test_the_key_leaves_room_for_a_title(dimensions):
+    from matplotlib.figure import Figure
+
+    ax = gs.kde(FAITHFUL[:, :dimensions]).plot(Figure())
+    title = ax.set_title("Eruptions of Old Faithful")
+    ax.figure.draw_without_rendering()
+    assert not ax.get_legend().get_window_extent().overlaps(title.get_window_extent())
+
+
+def test_a_plot_crops_long_tails_but_not_given_bounds(rng):
+    from matplotlib.figure import Figure
+
+    points = rng.standard_cauchy(5000)
+    assert 25 < np.ptp(gs.kde(points).plot(Figure()).get_xlim()) < 100
+    assert gs.kde(points, bounds=(-300, 200)).plot(Figure()).get_xlim() == (-300, 200)

@@ -140,3 +140,37 @@ def test_tiny_samples(method, points):
     density = gs.kde(points, method)
     assert 0.01 < np.ravel(density.bandwidth)[0] < 5
     assert density.mass_outside < 1e-3
+
+
+CURVES = {
+    "circle": lambda t: np.c_[np.cos(t), np.sin(t)],
+    "track": lambda t: np.c_[5e5 + 1000 * t * np.cos(t), 5.4e6 + 1000 * np.sin(2 * t) + 300 * t],
+    "helix": lambda t: np.c_[np.cos(2 * t), np.sin(2 * t), t],
+}
+
+
+@pytest.mark.parametrize("name", CURVES)
+@pytest.mark.parametrize("count", [500, 20_000])
+def test_a_curve_is_not_broken_into_beads(rng, name, count):
+    curve = CURVES[name]
+    density = gs.kde(curve(rng.uniform(0, 6, count)))
+    along = curve(np.linspace(0.3, 5.7, 100))
+    expected = gs.kde(curve(np.linspace(0, 6, 1000)), density.bandwidth, shape=density.values.shape)(along)
+    assert np.std(density(along) / expected) < count**-0.25 * 1.5
+    assert len(density.modes()) < 30
+
+
+def test_a_thick_ring_and_scattered_towns_keep_their_detail(rng):
+    ring = CURVES["circle"](rng.uniform(0, 2 * np.pi, 5000)) + rng.normal(0, 0.03, (5000, 2))
+    assert gs.select_bandwidth(ring).max() < 0.03
+    towns = rng.uniform(0, 300, (40, 2)).repeat(100, axis=0) + rng.normal(size=(4000, 2))
+    assert gs.select_bandwidth(towns).max() < 1
+
+
+@pytest.mark.parametrize("method", ["auto", "silverman"])
+@pytest.mark.parametrize("share", [0.85, 0.95, 0.97])
+def test_one_heavy_point_does_not_shrink_the_bandwidth_to_nothing(rng, method, share):
+    weights = np.r_[share, np.full(299, (1 - share) / 299)]
+    density = gs.kde(rng.normal(size=300), method, weights=weights)
+    assert 0.1 < density.bandwidth < 2
+    assert density.mass_outside < 1e-3

@@ -5,4 +5,5 @@ from gpushift.ops.binning import portable
 
 extent = op(portable.extent)
 bin_linear = op(portable.bin_linear)
+bin_quadratic = op(portable.bin_quadratic)
 interpolate_cubic = op(portable.interpolate_cubic)

@@ -37,6 +37,14 @@ def _geometry(lattice: Lattice) -> tuple[tuple[Any, ...], ...]:
 
 
 def bin_linear(points: np.ndarray, weights: np.ndarray | None, lattice: Lattice) -> Any:
+    return _binned(_bin, points, weights, lattice)
+
+
+def bin_quadratic(points: np.ndarray, weights: np.ndarray | None, lattice: Lattice) -> Any:
+    return _binned(_bin_quadratic, points, weights, lattice)
+
+
+def _binned(kernel: Any, points: np.ndarray, weights: np.ndarray | None, lattice: Lattice) -> Any:
     count, dimensions = points.shape
     if dimensions > 3:
         return NotImplemented
@@ -51,7 +59,7 @@ def bin_linear(points: np.ndarray, weights: np.ndarray | None, lattice: Lattice)
         bins, missed = np.zeros(nodes), 0
         masses = iter(()) if weights is None else _blocks(weights, start, stop, np.float64, direct)
         for block in _blocks(points, start, stop, dtype, direct):
-            missed += _bin(block, next(masses, None), *geometry, bins)
+            missed += kernel(block, next(masses, None), *geometry, bins)
         return bins, missed
 
     parts = parallel(task, pieces, count << dimensions)
@@ -102,6 +110,48 @@ def _bin(points: Any, weights: Any, origin: Any, scale: Any, shape: Any, bins: A
                     lower, higher = lower * (1 - uppers[i]), higher * (1 - uppers[i])
                 _add(bins, index + line, higher)
             _add(bins, index, lower)
+    return missed
+
+
+@inline
+def _quadratic(position: Any, length: Any) -> Any:
+    first = min(int(position - 0.5), length - 3)
+    t = position - first - 1
+    return first, ((0.5 - t) ** 2 / 2, 0.75 - t * t, (0.5 + t) ** 2 / 2)
+
+
+@inline
+def _place(points: Any, row: Any, origin: Any, scale: Any, shape: Any) -> Any:
+    """Whether a row is on the lattice, and its position on three axes, of which some may be the same."""
+    dimensions = len(shape)
+    last, middle = dimensions - 1, max(dimensions - 2, 0)
+    x = (points[row * dimensions] - origin[0]) * scale[0]
+    y = (points[row * dimensions + middle] - origin[middle]) * scale[middle]
+    z = (points[row * dimensions + last] - origin[last]) * scale[last]
+    inside = (x >= 0) & (x < shape[0] - 1) & (y >= 0) & (y < shape[middle] - 1)
+    return inside & (z >= 0) & (z < shape[last] - 1), x, y, z
+
+
+@jit
+def _bin_quadratic(points: Any, weights: Any, origin: Any, scale: Any, shape: Any, bins: Any) -> int:
+    dimensions, missed = len(shape), 0
+    height, width = shape[max(dimensions - 2, 0)], shape[-1]
+    for row in range(points.size // dimensions):
+        inside, x, y, z = _place(points, row, origin, scale, shape)
+        if not inside:
+            missed += 1
+            continue
+        (i, planes), (j, lines) = _quadratic(x, shape[0]), _quadratic(y, height)
+        k, nodes = _quadratic(z, width)
+        for plane in range(3 if dimensions == 3 else 1):
+            for line in range(3 if dimensions > 1 else 1):
+                index, share = k, 1.0 if weights is None else weights[row]
+                if dimensions > 1:
+                    index, share = index + (j + line) * width, share * lines[line]
+                if dimensions == 3:
+                    index, share = index + (i + plane) * height * width, share * planes[plane]
+                for node in range(3):
+                    bins[np.uint64(index + node)] += share * nodes[node]
     return missed
 
 
@@ -167,11 +217,9 @@ def _interpolate(points: Any, values: Any, origin: Any, scale: Any, shape: Any, 
     dimensions = len(shape)
     last, middle = dimensions - 1, max(dimensions - 2, 0)
     for row in range(points.size // dimensions):
-        x = (points[row * dimensions] - origin[0]) * scale[0]
-        y = (points[row * dimensions + middle] - origin[middle]) * scale[middle]
-        z = (points[row * dimensions + last] - origin[last]) * scale[last]
+        inside, x, y, z = _place(points, row, origin, scale, shape)
         out[row] = 0
-        if not (0 <= x < shape[0] - 1 and 0 <= y < shape[middle] - 1 and 0 <= z < shape[last] - 1):
+        if not inside:
             continue
         (i, planes), (j, lines), (k, nodes) = (
             _cubic(x, shape[0]),

@@ -37,6 +37,14 @@ def _blocks(points: Array, per_thread: int) -> int:
 
 
 def bin_linear(points: Array, weights: Array | None, lattice: Lattice) -> Any:
+    return _binned(2, points, weights, lattice)
+
+
+def bin_quadratic(points: Array, weights: Array | None, lattice: Lattice) -> Any:
+    return _binned(3, points, weights, lattice)
+
+
+def _binned(width: int, points: Array, weights: Array | None, lattice: Lattice) -> Any:
     xp, (count, dimensions), nodes = namespace(points), points.shape, math.prod(lattice.shape)
     if dimensions > 3:
         return NotImplemented
@@ -55,7 +63,7 @@ def bin_linear(points: Array, weights: Array | None, lattice: Lattice) -> Any:
         np.int32(shared_nodes),
         bins,
     )
-    Kernel("binning.cu", "bin_linear", c_type(points))(
+    Kernel("binning.cu", "bin_points", c_type(points), width)(
         _blocks(points, 16 if shared_nodes else 1), _THREADS, *arguments, shared=8 * shared_nodes
     )
     return xp.reshape(bins[:nodes], lattice.shape), int(bins[nodes])  # synchronize

@@ -130,6 +130,11 @@ def bin_linear(points: Array, weights: Array | None, lattice: Lattice) -> tuple[
     return spread(points, weights, lattice, linear)
 
 
+def bin_quadratic(points: Array, weights: Array | None, lattice: Lattice) -> tuple[Array, int]:
+    """As `bin_linear`, among 3ᵈ nodes. Each axis needs three."""
+    return spread(points, weights, lattice, quadratic)
+
+
 def interpolate_cubic(points: Array, values: Array, lattice: Lattice) -> Array:
     """The lattice's values at the points, and 0 at those that miss. Each axis needs four nodes."""
     return gather(points, values, lattice, cubic)
