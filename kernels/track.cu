@@ -348,7 +348,7 @@ __global__ void __launch_bounds__(THREADS, RESIDENT_BLOCKS) advance_targets(
             const float heading = now + velocity, surprise = next - heading;
             const bool steady = found && seen && fabsf(surprise) < tuning.near_reach * size;
             const float trust = steady && motion.crossing ? tuning.crossing_trust : 1;
-            now = clamp(heading + trust * surprise, 0, length);
+            now = clamp(heading + trust * surprise, -tuning.overhang * size, length + tuning.overhang * size);
             if (steady) velocity += tuning.velocity_rate * trust * trust * surprise;
             else if (!motion.crossing) velocity *= tuning.coasting;
         };

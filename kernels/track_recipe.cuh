@@ -15,7 +15,7 @@ struct Tuning {
         move_penalty, claim, rival_size, crossing_reach, crossing_speed, crossing_trust, filter_weight,
         first_usual, least_usual, usual_rate, unsure_rate, keep_score, regain_score, jump_score, jump_margin,
         confirm_score, near_reach, near_growth, near_limit, frame_parts, scan_limit, scan_colour_weight,
-        least_variance, velocity_rate, coasting, size_step, size_damping, scale_rate, aspect_rate,
+        least_variance, velocity_rate, coasting, overhang, size_step, size_damping, scale_rate, aspect_rate,
         aspect_pull, smallest_side, peak_width, damping, first_steps, first_rate, filter_rate, filter_pull,
         target_rate, surroundings_rate, thumbnail_rate;
 };

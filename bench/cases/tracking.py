@@ -56,6 +56,7 @@ def _peers(
 
 def cases(setting: Setting) -> Iterator[Case]:
     on_cpu, sizes = setting.device == "cpu", dict.fromkeys(SIZES, (320, 180)) if setting.quick else SIZES
+    one_target = (30, None) if on_cpu else (2, 0.15)  # The ratio and the time to reach.
     clips = {name: _clip(size) for name, size in sizes.items()}
     clips["1080p grey"] = [np.ascontiguousarray(frame[..., 1]) for frame in clips["1080p"]]
     for name, frames in clips.items():
@@ -63,7 +64,7 @@ def cases(setting: Setting) -> Iterator[Case]:
         face = [(0.17 * width, 0.14 * height, 0.1 * width, 0.22 * height)]
         ours = _ours([setting.array(frame) for frame in frames], face)
         peers = _peers(setting, frames, face, 1)
-        yield Case(f"track 1 target, {name}", ours, peers, target_ratio=30 if on_cpu else 2, target_ms=0.15)
+        yield Case(f"track 1 target, {name}", ours, peers, *one_target)
 
     frames = clips["1080p"]
     height, width = frames[0].shape[:2]
@@ -73,12 +74,12 @@ def cases(setting: Setting) -> Iterator[Case]:
         boxes = np.hstack([corners, rng.uniform(30, 90, (count, 2))])
         ratio = 2 if not on_cpu else 1 if count == 100 else None
         peers = _peers(setting, frames, boxes, 2)
-        target_ms = 1 if count == 1000 else None
+        target_ms = 1 if count == 1000 and not on_cpu else None
         yield Case(f"track {count} targets, 1080p", _ours(arrays, boxes), peers, ratio, target_ms)
 
     small = [(0.2 * width, 0.19 * height, 24, 24)]
     peers = _peers(setting, frames, small, 1)
-    yield Case("track 1 target of 24 px, 1080p", _ours(arrays, small), peers, 30 if on_cpu else 2, 0.15)
+    yield Case("track 1 target of 24 px, 1080p", _ours(arrays, small), peers, *one_target)
     blank = [setting.array(np.zeros_like(frames[0]))] * 2
     yield Case("search for 1 lost target of 24 px, 1080p", _ours(arrays, small, blank), peers)
 

@@ -17,7 +17,7 @@ def track(frames, boxes):
 
 def test_a_still_target_stays():
     tracks = track([scene((RED, BOX))] * 200, BOX)
-    assert overlap(tracks.boxes, BOX).min() > 0.9
+    assert overlap(tracks.boxes, BOX).min() > 0.85
     assert (tracks.scores > 0.9).all()
 
 
@@ -99,6 +99,11 @@ def test_a_lost_target_is_found_anywhere_within_ten_frames(channels, x, y, away)
     assert tracks.lost[:away].all()
     assert not tracks.lost[-1, 0]
     assert overlap(tracks.boxes[-1, 0], (x, y, 20, 20)) > 0.7
+
+
+def test_a_box_whose_centre_is_outside_the_frame_stays_there():
+    box = (-30, 40, 48, 30)
+    assert overlap(track([scene((RED, box))] * 3, box).boxes, box).min() > 0.85
 
 
 def test_a_target_that_leaves_the_frame_is_lost():

@@ -128,7 +128,8 @@ def _move(frame: Frame, motion: np.ndarray, tuning: Tuning, place: Pair, found: 
         surprise = place[axis] - heading[axis]
         steady = found and seen and abs(surprise) < tuning.near_reach * motion[WIDTH + axis]
         trust = tuning.crossing_trust if steady and motion[CROSSING] else 1.0
-        motion[X + axis] = min(max(heading[axis] + trust * surprise, 0), length)
+        margin = tuning.overhang * motion[WIDTH + axis]
+        motion[X + axis] = min(max(heading[axis] + trust * surprise, -margin), length + margin)
         if steady:
             motion[VX + axis] += tuning.velocity_rate * trust**2 * surprise
         elif not motion[CROSSING]:

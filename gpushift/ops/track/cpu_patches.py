@@ -3,12 +3,13 @@
 import math
 from typing import Any, NamedTuple
 
+import numba
 import numpy as np
 from numba import float32, float64, uint8, uint16
 from numba.extending import intrinsic
 
 from gpushift.backend import simd
-from gpushift.backend.jit import inline, jit
+from gpushift.backend.jit import inline
 from gpushift.ops.track.recipe import (
     BINS,
     CELL,
@@ -27,8 +28,10 @@ PLANE = SIDE * SIDE
 ROW = FILTER * CHANNELS
 _COS_45 = np.float32(math.sqrt(0.5))
 
-# Nothing allocates, so there is nothing to count references to.
-step = jit(_nrt=False, no_cpython_wrapper=True, no_cfunc_wrapper=True, fastmath={"contract"})
+# A part of a kernel, compiled once and called. Nothing allocates, so no references are counted.
+step = numba.njit(
+    error_model="numpy", _nrt=False, no_cpython_wrapper=True, no_cfunc_wrapper=True, fastmath={"contract"}
+)
 
 
 class Frame(NamedTuple):

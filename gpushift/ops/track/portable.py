@@ -157,7 +157,10 @@ class _Batch:
             xp.abs(surprise) < tuning.near_reach * motion[_SIZE]
         )
         trust = xp.where(steady & crossing, tuning.crossing_trust, xp.ones_like(surprise))
-        motion[_PLACE] = xp.minimum(xp.clip(heading + trust * surprise, 0.0, None), self._frame_size())
+        margin = tuning.overhang * motion[_SIZE]
+        motion[_PLACE] = xp.minimum(
+            xp.maximum(heading + trust * surprise, -margin), self._frame_size() + margin
+        )
         coasted = xp.where(crossing, velocity, velocity * tuning.coasting)
         motion[_VELOCITY] = xp.where(steady, velocity + tuning.velocity_rate * trust**2 * surprise, coasted)
         motion[_SEEN] = xp.where(found[:, None], motion[_PLACE], motion[_SEEN])

@@ -11,7 +11,8 @@ Each frame, for each target:
 4. Resize: try the filter on a larger, a smaller, a wider and a taller box.
 5. Learn: take one step of steepest descent on the filter, and survey the colours in and around the box.
 
-Lengths count in boxes unless they say otherwise, so the cost does not depend on the size of the frame.
+Rivals are other targets of about the same size. Lengths count in boxes unless they say otherwise, so
+following a target costs the same in a frame of any size.
 """
 
 from typing import NamedTuple
@@ -62,7 +63,7 @@ class Tuning(NamedTuple):
     """In the order of the struct in kernels/track_recipe.cuh."""
 
     # Looking
-    context: float = 0.17  # The filter's margin, in geometric means of the box's sides...
+    context: float = 0.15  # The filter's margin, in geometric means of the box's sides...
     padding: float = 1.0  # ...plus this many pixels.
     headroom: float = 1.0  # Values are clipped this far outside the first frame's range, which counts as 1.
     faint_edge: float = 0.04  # Weaker edges are not raised to full contrast.
@@ -100,6 +101,7 @@ class Tuning(NamedTuple):
     # Moving and resizing
     velocity_rate: float = 0.3
     coasting: float = 0.9
+    overhang: float = 0.4  # How far outside the frame the centre may go.
     size_step: float = 0.05  # As a logarithm.
     size_damping: float = 0.03  # Added to the curvature, which a plain target hardly has.
     scale_rate: float = 0.9
