@@ -8,7 +8,7 @@ import numpy as np
 
 from gpushift.density.survey import Survey
 
-_PLACES = 48
+_PLACES = 32
 _LEAST_NEIGHBOURS = 10
 # A neighbourhood's least standard deviation over its greatest. From a curve to a band, widening fades out.
 _CURVE, _BAND = 0.06, 0.15
@@ -24,14 +24,13 @@ def widened_for_curves(widths: np.ndarray, survey: Survey) -> np.ndarray:
     running = survey.weights.cumsum()
     rows = survey.rows[np.searchsorted(running, (np.arange(count) + 0.5) * (running[-1] / count))]
     places = rows[np.random.default_rng(0).permutation(count)[:_PLACES]]
-    offsets = (rows - places[:, None]) / widths
-    distances = np.sqrt(np.einsum("pkd,pkd->pk", offsets, offsets))
-    nearest = np.argpartition(distances, neighbours)[:, :neighbours]
-    nearest = np.take_along_axis(nearest, np.take_along_axis(distances, nearest, 1).argsort(), 1)
-    offsets, distances = (
-        np.take_along_axis(offsets, nearest[..., None], 1),
-        np.take_along_axis(distances, nearest, 1),
+    squared = sum(
+        np.square(axis - at[:, None])
+        for axis, at in zip((rows / widths).T.copy(), (places / widths).T, strict=True)
     )
+    offsets = (rows[np.argpartition(squared, neighbours)[:, :neighbours]] - places[:, None]) / widths
+    distances = np.linalg.norm(offsets, axis=2)
+    offsets, distances = np.take_along_axis(offsets, distances.argsort()[..., None], 1), np.sort(distances)
     factor = 1.0
     while neighbours >= _LEAST_NEIGHBOURS:  # A tangle of curves is thin only at smaller scales.
         some = offsets[:, :neighbours]

@@ -24,9 +24,9 @@ METHODS = ("auto", *RULES, "sj", "isj", "lscv", "plugin")
 # By dimension: the first lattice has this many nodes an axis, times n to the rate at which bandwidths shrink.
 _FIRST_LENGTH = {1: 256, 2: 48, 3: 10}
 _MOST_LENGTH = {1: 1 << 20, 2: 2048, 3: 160}
-_STEPS_WANTED = {1: 4.0, 2: 1.2, 3: 0.7}  # In a bandwidth, for the lattice to be fine enough.
+_STEPS_WANTED = {1: 4.0, 2: 0.8, 3: 0.7}  # In a bandwidth, for the lattice to be fine enough.
 _MOST_DATA_DRIVEN_AXES = 32  # Beyond this, no sample is large enough to show fine detail.
-_SUSPECT_VOLUME = 0.1  # A kernel this much smaller than a normal sample's may be fitting a curve.
+_SUSPECT_VOLUME = 0.03  # A kernel this much smaller than a normal sample's may be fitting a curve.
 _OVERSMOOTHED = 1.08  # No density's best bandwidth is more than this times a normal's (Terrell 1990).
 
 
