@@ -40,7 +40,8 @@ __global__ void bin_points(const T* __restrict__ points, const double* __restric
         for (int axis = 0; axis < 3; axis++) {
             if (axis < 3 - dimensions) continue;
             const double coordinate = points[(row + 1) * dimensions + axis - 3];
-            const double position = (coordinate - lattice.origin[axis]) * lattice.scale[axis];
+            // Fused with the subtraction below, the product would give a point on a node a negative share.
+            const double position = __dmul_rn(coordinate - lattice.origin[axis], lattice.scale[axis]);
             inside = inside && position >= 0 && position < lattice.shape[axis] - 1;
             const int last = (int)lattice.shape[axis] - WIDTH;
             const int below = inside ? (int)(position - (WIDTH - 2) * 0.5) : 0;

@@ -140,13 +140,14 @@ def gpu_cases(setting: Setting, shrink: int) -> Iterator[Case]:
         (10_000_000, 1, 4096, 0.02, None),
         (10_000_000, 3, 128, 0.25, None),
         (10_000, 2, 100, 0.5, None),
-        (100_000_000, 2, 2000, 0.04, None),
+        (30_000_000, 2, 2000, 0.04, None),
     ]:
         points = setting.array(blobs(count // shrink, dimensions, np.float32))
         yield Case(
             title(count, dimensions, length),
             partial(gs.kde, points, bandwidth, shape=length, bounds=(-BOUND, BOUND)),
             {"CuPy histogram and gaussian_filter": partial(cupy_histogram, points, bandwidth, length)},
+            target_ratio=2,
             target_ms=target,
             floor_bytes=4 * (count * dimensions + length**dimensions),
         )

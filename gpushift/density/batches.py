@@ -18,6 +18,7 @@ from gpushift.backend.arrays import (
     widest_float,
     working_float,
 )
+from gpushift.backend.chunks import at_once
 from gpushift.backend.libraries import Array
 from gpushift.density.domain import as_domain
 from gpushift.density.estimate import kde
@@ -236,10 +237,8 @@ def _together(
     cells *= np.maximum(np.ceil((most - least) / cells / (_MOST_LENGTH[dimensions] - 2)), 1)
     least = low + np.floor((least - low) / cells - 1e-9) * cells
     lengths = _lengths(most - least, cells)
-    size = max(
-        _NUMBERS_AT_ONCE // (math.prod(map(max, lengths, shape)) + max(lengths) * max(shape) + sets.shape[1]),
-        1,
-    )
+    numbers = math.prod(map(max, lengths, shape)) + max(lengths) * max(shape) + sets.shape[1]
+    size = max(at_once(_NUMBERS_AT_ONCE, sets) // numbers, 1)
     parts = []
     for part in (slice(start, min(start + size, count)) for start in range(0, count, size)):
         values = _binned(columns[part, ...], shares[part, :], least[part], cells[part], lengths)

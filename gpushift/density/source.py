@@ -22,6 +22,7 @@ from gpushift.backend.arrays import (
     widest_float,
     working_float,
 )
+from gpushift.backend.chunks import at_once
 from gpushift.backend.libraries import Array
 from gpushift.density.domain import Domain
 from gpushift.density.survey import Survey, rows_at, survey_of
@@ -84,7 +85,8 @@ class Source:
         self, step: Callable[..., Result], combine: Callable[[Result, Result], Result], small: bool = False
     ) -> Result:
         """Combine `step(points, weights)` over the chunks, small ones if the step makes temporaries."""
-        rows = max(_CHUNK_NUMBERS // self.points.shape[1], 1) if small or self._moves else self.count
+        few = max(at_once(_CHUNK_NUMBERS, self.points) // self.points.shape[1], 1)
+        rows = few if small or self._moves else self.count
         parts = (slice(start, min(start + rows, self.count)) for start in range(0, self.count, rows))
         return reduce(combine, (step(*self._chunk(part)) for part in parts))
 

@@ -8,6 +8,7 @@ import numpy as np
 from gpushift.backend.arrays import (
     cast,
     detached,
+    dtype_name,
     is_floating,
     moved_like,
     namespace,
@@ -16,7 +17,7 @@ from gpushift.backend.arrays import (
     unwrapped,
     working_float,
 )
-from gpushift.backend.libraries import Array
+from gpushift.backend.libraries import Array, is_tensor
 from gpushift.inputs.values import as_array, as_array_like, missing_in
 
 
@@ -44,7 +45,7 @@ def as_table(
     points: Any, weights: Any = None, *, name: str = "points", dimensions: int | None = None
 ) -> tuple[Array, Array | None]:
     """`as_points` without reading or converting the values: `check_values` is left to the caller."""
-    table = as_array(points, name)
+    table = _with_arithmetic(as_array(points, name))
     table = moved_like(table, weights) if needs_gradient(weights) else unwrapped(table)
     xp, shape = namespace(table), tuple(table.shape)
     if table.ndim == 1 or (table.ndim == 0 and dimensions == 1):
@@ -57,7 +58,7 @@ def as_table(
         raise ValueError(f"{name} must have shape (n, {dimensions}), like the data, not {shape}")
     masks = [mask for mask in map(missing_in, (points, weights)) if mask is not None and mask.any()]
     if weights is not None:
-        weights = as_array_like(weights, "weights", table)
+        weights = _with_arithmetic(as_array_like(weights, "weights", table))
         if tuple(weights.shape) not in ((table.shape[0],), (table.shape[0], 1)):
             raise ValueError(
                 f"weights must be one number for each of the {table.shape[0]:,} rows of {name}, "
@@ -65,6 +66,12 @@ def as_table(
             )
         weights = xp.reshape(weights, (-1,))
     return _without_masked(table, weights, masks, name) if masks else (table, weights)
+
+
+def _with_arithmetic(array: Array) -> Array:
+    """torch can store the wider unsigned types, but can do little else with them on a GPU."""
+    is_limited = is_tensor(array) and dtype_name(array) in ("uint16", "uint32", "uint64")
+    return cast(array, working_float(array)) if is_limited else array
 
 
 def _without_masked(

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from gpushift.inputs.points import as_points
+from gpushift.inputs.points import as_points, as_table
 
 
 @pytest.mark.parametrize("bad", [np.nan, np.inf])
@@ -35,3 +35,12 @@ def test_queries_may_be_one_point_or_none():
     assert as_points(np.empty((0, 2)), dimensions=2)[0].shape == (0, 2)
     with pytest.raises(ValueError, match=r"\(n, 2\)"):
         as_points([1, 2, 3], dimensions=2)
+
+
+def test_unsigned_tensors_become_floats():
+    import torch
+
+    given = torch.tensor([1, 60_000, 3]).to(torch.uint16)
+    points, weights = as_table(given, given)
+    assert (points[:, 0].tolist(), str(points.dtype)) == ([1, 60_000, 3], "float32")
+    assert weights.tolist() == [1, 60_000, 3]

@@ -2,6 +2,7 @@ import math
 from typing import Protocol
 
 from gpushift.backend.arrays import detached, namespace
+from gpushift.backend.chunks import at_once
 from gpushift.backend.libraries import Array
 
 # The profiles that the twins know, in the order of `Profile` in kernels/kernel_sum.cu.
@@ -36,7 +37,7 @@ def log_kernel_sum(
     """
     xp, count = namespace(queries), points.shape[0]
     columns = min(count, _PAIRS // 16)
-    rows, log_weights, results = _PAIRS // columns, safe_log(weights), []
+    rows, log_weights, results = at_once(_PAIRS, queries) // columns, safe_log(weights), []
     for top in range(0, queries.shape[0], rows):
         block, parts = queries[top : min(top + rows, queries.shape[0]), :], []
         for left in range(0, count, columns):

@@ -1,0 +1,8 @@
+"""How much array code should take on at a time."""
+
+from gpushift.backend.libraries import Array, library
+
+
+def at_once(on_cpu: int, array: Array) -> int:
+    """A chunk's size where the array lives. A CPU wants a cacheful, and a GPU few launches and waits."""
+    return on_cpu if library(array).hardware(array) == "cpu" else 32 * on_cpu
