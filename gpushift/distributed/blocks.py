@@ -57,7 +57,8 @@ def map_blocks(
 
 def fold(parts: da.Array, combine: Callable[[list[Any]], Any], fan_in: int = _FAN_IN) -> Delayed:
     """Combine the blocks in a tree. Its shape is fixed, so sums do not depend on which task ends first."""
-    name, layer = f"{funcname(combine).strip('_<>')}-{uuid.uuid4().hex}", {}
+    name = f"{funcname(combine).strip('_<>')}-{uuid.uuid4().hex}"
+    layer: dict[Any, Any] = {}
     keys, task = list(flatten(parts.__dask_keys__())), partial(_run, kernel_policy(), combine)
     while not layer or len(keys) > 1:
         groups = [keys[start : start + fan_in] for start in range(0, len(keys), fan_in)]

@@ -76,7 +76,7 @@ def _seams(pieces: list[Piece], numbers: list[np.ndarray], tiling: Tiling, count
     """The borders between tiles, from an image two pixels wide whose rows are the links across seams."""
     grid = np.arange(len(pieces)).reshape([len(sizes) for sizes in tiling.pixel_chunks])
 
-    def face(tile: int, axis: int, end: int) -> np.ndarray:
+    def face(tile: Any, axis: int, end: int) -> np.ndarray:
         labels, *cues = pieces[tile].faces[axis][:, end]
         return np.stack([numbers[tile][labels + 1], *cues], dtype=np.int32)
 

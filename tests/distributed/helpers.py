@@ -13,3 +13,9 @@ def unreadable(shape, chunks, dtype):
 
 def task_count(array):
     return len(array.__dask_graph__())
+
+
+def counted(array):
+    """The array, and a list that grows with each chunk that is computed in this process."""
+    reads = []
+    return array.map_blocks(lambda block: reads.append(block.shape) or block, meta=array._meta), reads

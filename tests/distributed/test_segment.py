@@ -3,7 +3,7 @@
 import dask.array as da
 import numpy as np
 import pytest
-from numpy.testing import assert_array_equal
+from numpy.testing import assert_allclose, assert_array_equal
 
 import gpushift as gs
 from tests.distributed.helpers import task_count
@@ -67,3 +67,22 @@ def test_more_regions_than_a_short_integer_holds(rng):
 def test_the_labels_take_a_few_tasks_a_chunk():
     labels = gs.segment(da.zeros((768, 768), dtype=np.uint8, chunks=128)).labels
     assert task_count(labels) <= 4 * 36
+
+
+@pytest.mark.parametrize("kind", ["photo", "bands first", "batch", "signal"])
+def test_the_table_and_the_pictures(kind):
+    image, mask = photo(260, 200), np.ones((260, 200), bool)
+    mask[130:, :110] = False
+    if kind == "bands first":
+        image = np.moveaxis(image * np.float32(0.37) - 9, -1, 0)
+    elif kind == "batch":
+        image = np.stack([image[..., :1], image[::-1, :, 1:2]]).astype(np.uint16) * 90
+    elif kind == "signal":
+        image, mask = image[..., 0].ravel()[:9000], None
+    lazy, expected = segmented(image, 4000 if kind == "signal" else 100, mask)
+    table = lazy.table()
+    assert list(table) == list(expected.table())
+    for name, column in expected.table().items():
+        assert_allclose(table[name], column, rtol=1e-12, strict=True)
+    assert_array_equal(lazy.overlay((1, 2, 3)).compute(), expected.overlay((1, 2, 3)), strict=True)
+    assert_allclose(lazy.mean_image().compute(), expected.mean_image(), rtol=1e-6, strict=True)
