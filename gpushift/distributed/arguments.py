@@ -7,8 +7,10 @@ from typing import Any
 
 import dask.array as da
 import numpy as np
+from dask.array.utils import meta_from_array
 
 from gpushift.backend.arrays import to_host
+from gpushift.backend.libraries import Array
 from gpushift.inputs.images import Layout, valid_values
 from gpushift.inputs.values import as_array
 
@@ -53,3 +55,14 @@ def lazy_mask(mask: Any, image: da.Array, layout: Layout) -> da.Array | None:
     ]
     own = tuple(sizes if sum(sizes) == n else (n,) for sizes, n in zip(chunks, spread.shape, strict=True))
     return da.broadcast_to(mask.reshape(spread.shape).rechunk(own), tuple(map(sum, chunks)), tuple(chunks))
+
+
+def channels_last(image: da.Array, layout: Layout) -> da.Array:
+    if layout.channel_axis is None:
+        return image[..., None]
+    return image if layout.channel_axis == image.ndim - 1 else da.moveaxis(image, layout.channel_axis, -1)
+
+
+def plain_meta(array: da.Array, dtype: Any = None, ndim: int | None = None) -> Array:
+    """An empty array of the chunks' library, which is not a masked one."""
+    return as_array(meta_from_array(array, ndim, dtype), "the array")

@@ -26,11 +26,12 @@ from gpushift.density.estimate import estimate
 from gpushift.density.mixture import Mixture
 from gpushift.density.result import Density
 from gpushift.density.selectors import bandwidth_value, select
-from gpushift.density.source import Source
+from gpushift.density.source import Bins, Source
 from gpushift.density.survey import Survey, picked_survey, rows_at, survey_of, survey_picks
 from gpushift.distributed.arguments import namesake_of
 from gpushift.distributed.points import Chunk, Chunks, split_rows
-from gpushift.inputs.points import as_table, check_values
+from gpushift.inputs.points import as_table, check_values, weight_range
+from gpushift.ops.binning.portable import Lattice
 
 _FEW_ROWS = 2**14  # These are summed exactly, again and again, which is quicker in one place.
 
@@ -52,15 +53,26 @@ def select_bandwidth(points: da.Array, method: str, weights: Any, kernel: str) -
     return value if isinstance(value, float) else moved_like(value, source.points)
 
 
+class _Part(Source):
+    """One chunk, on a worker."""
+
+    first_row = 0
+
+    def check(self) -> None:
+        if not self._checked:
+            check_values(self.points, first_row=self.first_row)
+            self._checked = True
+
+
 class _Reader(NamedTuple):
     """How a worker makes a source of its chunk."""
 
     moves: tuple[Callable[[Array], Array], ...]
     is_weighted: bool
     unit: float  # Of the weights.
-    checks: bool
+    is_checked: bool
 
-    def __call__(self, step: Callable[..., Any], chunk: Chunk, *extra: Any) -> Any:
+    def run(self, step: Callable[..., Any], chunk: Chunk, *extra: Any) -> Any:
         if np.ma.is_masked(chunk.points) and not self.is_weighted:
             raise TypeError(
                 "the chunks are masked arrays, so the Dask array needs a masked array as its meta"
@@ -68,13 +80,13 @@ class _Reader(NamedTuple):
         if not chunk.has_weight:
             return None
         points, weights = as_table(chunk.points, chunk.weights)
-        if self.checks:
-            check_values(points, weights, first_row=chunk.first_row)
         if weights is not None:
+            if not self.is_checked:
+                weight_range(weights, chunk.first_row)
             weights = weights if is_floating(weights) else cast(weights, working_float(weights))
             weights = weights if self.unit == 1 else cast(weights, widest_float(weights)) / self.unit
-        part = Source(points, weights)
-        part._moves, part._checked = self.moves, True
+        part = _Part(points, weights)
+        part._moves, part._checked, part.first_row = self.moves, self.is_checked, chunk.first_row
         return step(part, *extra)
 
 
@@ -116,7 +128,7 @@ class ChunkedMixture(Mixture):
 
 
 class ChunkedSource(Source):
-    """Its `points` have no rows, and only tell the library and the type. The first pass checks the values."""
+    """Its `points` have no rows, and only tell the library and the type."""
 
     mixture_type = ChunkedMixture
 
@@ -126,12 +138,13 @@ class ChunkedSource(Source):
         self._chunks, self.count, self._unit = chunks, len(chunks.points), 1.0
         if is_weighted:
             self.survey, most = self._surveyed()
+            self._checked = True
             if not 1e-30 < most < 1e30:
                 self._unit = most
                 del self.survey
 
     def _reading(self, step: Callable[..., Any]) -> Callable[..., Any]:
-        return partial(_Reader(self._moves, self.weights is not None, self._unit, not self._checked), step)
+        return partial(_Reader(self._moves, self.weights is not None, self._unit, self._checked).run, step)
 
     def _pass(
         self, step: Callable[..., Any], combine: Callable[..., Any], each: list[Any] | None = None
@@ -141,11 +154,10 @@ class ChunkedSource(Source):
             raise ValueError(
                 "the weights are all zero, or every row is masked: at least one point must count"
             )
-        self._checked = True
         return result
 
     def collect(self, step: Callable[..., Any], each: list[Any] | None = None) -> list[Any]:
-        """`step(source)` or `step(source, item of each)` for each chunk, and None for those with no weight."""
+        """`step(source)` or `step(source, item of each)` for each chunk, or None if it has no weight."""
         return self._chunks.collect(self._reading(step), each)
 
     def fold(self, step: Callable[..., Any], combine: Callable[..., Any], small: bool = False) -> Any:
@@ -153,15 +165,21 @@ class ChunkedSource(Source):
 
     def check(self) -> None:
         if not self._checked:
-            self._pass(_total_of, operator.add)
+            self._pass(_checked_count, operator.add)
+            self._checked = True
+
+    def bins(self, lattice: Lattice, smoothly: bool = False) -> Bins:
+        # A chunk whose rows miss the lattice checks them there and then, which saves a pass.
+        bins = self._pass(operator.methodcaller("bins", lattice), Bins.plus)
+        self._checked = True
+        return bins
 
     def rows(self) -> tuple[Array, Array | None]:
-        self._chunks.check_fits(self.count, "this")
+        self._chunks.check_fits(self.count, "a search without a grid")
         xp, parts = namespace(self.points), [part for part in self.collect(Source.rows) if part]
         weights = [xp.ones_like(points[:, 0]) if own is None else own for points, own in parts]
-        return xp.concat([points for points, _ in parts]), None if self.weights is None else xp.concat(
-            weights
-        )
+        points = xp.concat([points for points, _ in parts])
+        return points, None if self.weights is None else xp.concat(weights)
 
     @cached_property
     def total(self) -> float:
@@ -178,6 +196,8 @@ class ChunkedSource(Source):
         found = self._pass(partial(_pick, self.weights is not None), _both_picked, each)
         rows, weights = np.zeros((len(picks), self.dimensions)), np.zeros(len(picks))
         rows[found.slots], weights[found.slots] = found.rows, found.weights
+        if not np.isfinite(rows).all():
+            self.check()
         if self.weights is None:
             survey = picked_survey(rows, None, self.count, 1.0, self.count, math.sqrt(self.count))
         else:
@@ -190,7 +210,10 @@ class ChunkedSource(Source):
 def _pick(is_weighted: bool, part: Source, picks: tuple[int, np.ndarray]) -> _Picked:
     (first, index), (points, weights) = picks, part._chunk(slice(None))
     slots, rows = first + np.arange(len(index)), to_host(rows_at(points, index))  # synchronize
-    survey = survey_of(points, weights) if is_weighted else None
+    survey = None
+    if is_weighted:
+        part.check()
+        survey = survey_of(points, weights)
     if weights is None:
         return _Picked(slots, rows, np.ones(len(index)), 1.0, survey)
     return _Picked(slots, rows, to_host(rows_at(weights, index)), float(weights.max()), survey)  # synchronize
@@ -201,6 +224,11 @@ def _both_picked(one: _Picked, other: _Picked) -> _Picked:
     return _Picked(
         slots, rows, weights, max(one.most, other.most), one.survey and one.survey.merged(other.survey)
     )
+
+
+def _checked_count(part: Source) -> int:
+    part.check()
+    return part.count
 
 
 def _total_of(part: Source) -> float:

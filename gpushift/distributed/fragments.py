@@ -1,6 +1,6 @@
 """A tile's fragments, and the graph of all the tiles' fragments, joined across the seams."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 

@@ -7,11 +7,10 @@ from typing import Any, NamedTuple
 
 import dask.array as da
 import numpy as np
-from dask.array.utils import meta_from_array
 
 from gpushift.backend.arrays import namespace
 from gpushift.backend.libraries import Array
-from gpushift.distributed.arguments import as_lazy, stand_in
+from gpushift.distributed.arguments import as_lazy, plain_meta, stand_in
 from gpushift.distributed.blocks import collect, fold, map_blocks
 from gpushift.inputs.points import as_table
 from gpushift.inputs.values import as_array, as_array_like, missing_in
@@ -55,21 +54,27 @@ class Chunks(NamedTuple):
     mask: da.Array | None
 
     @classmethod
-    def of(cls, points: da.Array, weights: Any = None, mask: Any = None) -> "Chunks":
+    def of(
+        cls, points: da.Array, weights: Any = None, mask: Any = None, dimensions: int | None = None
+    ) -> "Chunks":
         points = as_lazy(points, "points")
         weights = None if weights is None else as_lazy(weights, "weights")
-        as_table(stand_in(points.shape), None if weights is None else stand_in(weights.shape))
+        as_table(
+            stand_in(points.shape),
+            None if weights is None else stand_in(weights.shape),
+            dimensions=dimensions,
+        )
         mask = None if mask is None else as_lazy(mask, "mask")
         if mask is not None and mask.shape != points.shape[:1]:
             raise ValueError(f"mask must have shape {points.shape[:1]}, one a row, not {mask.shape}")
-        rows = tuple(filter(None, points.chunks[0]))
+        rows = tuple(filter(None, points.chunks[0])) or (0,)
         columns = [each if each is None else each.reshape(-1).rechunk((rows,)) for each in (weights, mask)]
         return cls((points[:, None] if points.ndim == 1 else points).rechunk((rows, -1)), *columns)
 
     @property
     def like(self) -> Array:
         """No rows, of the chunks' library and type."""
-        return as_array(meta_from_array(self.points), "points").reshape(0, self.points.shape[1])
+        return plain_meta(self.points).reshape(0, self.points.shape[1])
 
     @property
     def starts(self) -> list[int]:
@@ -100,7 +105,7 @@ class Chunks(NamedTuple):
         return _raised(fold(self.map(partial(_caught, step), each), partial(_combined, combine)).compute())
 
 
-def split_rows(rows: np.ndarray, starts: Sequence[int]) -> list[np.ndarray]:
+def split_rows(rows: np.ndarray, starts: Any) -> list[np.ndarray]:
     """Sorted places in a whole as places in each of its parts."""
     parts = np.split(rows, np.searchsorted(rows, starts[1:]))
     return [part - start for part, start in zip(parts, starts, strict=True)]
@@ -111,7 +116,7 @@ def _on_chunk(step: Callable[..., Any], extra: tuple[int, tuple[Any, ...]], *blo
     return step(Chunk(points, weights, mask, extra[0]), *extra[1])
 
 
-# An error travels as a result, so that the one raised is that of the first bad row, whichever task ends first.
+# An error travels as a result, so that the first bad row's is raised, whichever task ends first.
 def _caught(step: Callable[..., Any], *args: Any) -> Any:
     try:
         return step(*args)

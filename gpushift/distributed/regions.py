@@ -2,19 +2,18 @@
 
 from collections.abc import Sequence
 from functools import cached_property, partial
-from typing import Any
 
 import dask
 import dask.array as da
 import numpy as np
-from dask.array.utils import meta_from_array
 
 from gpushift.backend.arrays import cast, moved_like, namespace, to_host
 from gpushift.backend.libraries import Array
+from gpushift.distributed.arguments import channels_last, plain_meta
 from gpushift.distributed.blocks import collect, map_blocks
-from gpushift.distributed.scenes import Scene, scenes_of
+from gpushift.distributed.scenes import Scene, layout_of, scenes_of
 from gpushift.distributed.tiles import Tile, Tiling
-from gpushift.inputs.images import Layout, image_layout
+from gpushift.inputs.images import image_layout
 from gpushift.inputs.values import as_array, as_whole, per_axis
 from gpushift.segmentation.display import line_width, outlined, painted
 from gpushift.segmentation.result import Segmentation
@@ -36,37 +35,32 @@ class LazySegmentation(Segmentation):
         for (scene, labels), (table, regions) in zip(self._scenes, self._tables, strict=True):
             tiling = Tiling.of(scene.image, scene.layout)
             means = np.stack([table[f"mean_{k}"] for k in range(scene.layout.channels)], axis=1)
-            blocks, meta = map(tiling.blocks, (scene.image, labels)), self._meta(scene, scene.image.dtype)
+            blocks, meta = map(tiling.blocks, (scene.image, labels)), plain_meta(scene.image)
             colors = [means[own] for own in regions]
             each.append(map_blocks(_paint_tile, *blocks, each=colors, chunks=tiling.chunks, meta=meta))
         return self._layout.unstacked(da.stack(each)).rechunk(self._image.chunks)
 
     def overlay(self, color: Sequence[int] = (255, 255, 0)) -> da.Array:
         ink = [as_whole(part, "color", 0, 255) for part in per_axis(color, "color", 3)]
-        shape = self._layout.spatial_shape
-        stretched = self._image.dtype != np.uint8
-        surveys = [scene.survey() if stretched else (None, 0) for scene, _ in self._scenes]
-        each = []
-        for (scene, labels), (found, _) in zip(self._scenes, dask.compute(*surveys), strict=True):
-            tiling = Tiling.of(scene.image, scene.layout, [line_width(shape)] * len(shape))
-            draw = partial(_outline_tile, line_width(shape), ink, found)
-            blocks, chunks = map(tiling.blocks, (scene.image, labels)), (*tiling.pixel_chunks, (3,))
-            each.append(
-                map_blocks(draw, *blocks, each=tiling.tiles, chunks=chunks, meta=self._meta(scene, np.uint8))
-            )
-        return da.stack(each).reshape(*self._layout.pixel_shape, 3)
-
-    @staticmethod
-    def _meta(scene: Scene, dtype: Any) -> Array:
-        return as_array(meta_from_array(scene.image, dtype=dtype), "image")
+        image, labels = channels_last(self._image, self._layout), self.labels[..., None]
+        found = None if image.dtype == np.uint8 else Scene(image, labels >= 0).survey().compute()[0]
+        axes, width = len(self._layout.spatial_axes), line_width(self._layout.spatial_shape)
+        tiling = Tiling.of(image, image_layout(image.shape, axes, -1), [width] * axes)
+        return map_blocks(
+            partial(_outline_tile, width, ink, found),
+            *map(tiling.blocks, (image, labels)),
+            each=tiling.tiles,
+            chunks=(*tiling.pixel_chunks, (3,)),
+            meta=plain_meta(image, np.uint8),
+        )
 
     @cached_property
     def _scenes(self) -> list[tuple[Scene, da.Array]]:
         """Each image of the batch, and its labels with one channel."""
         channels = self._layout.channel_axis
         labels = self.labels if channels is None else da.expand_dims(self.labels, channels)
-        scenes = scenes_of(self._image, labels, self._layout)
-        return [(Scene(image, own >= 0), own) for image, own in scenes]  # type: ignore[operator]
+        pairs = (scenes_of(array, None, self._layout) for array in (self._image, labels))
+        return [(scene, own.image) for scene, own in zip(*pairs, strict=True)]
 
     @cached_property
     def _tables(self) -> list[tuple[Table, list[np.ndarray]]]:
@@ -97,13 +91,9 @@ def _compacted(labels: Array) -> tuple[np.ndarray, Array]:
     return to_host(regions)[1:], xp.reshape(rows, labels.shape[:-1])  # synchronize
 
 
-def _layout_of(block: Array) -> Layout:
-    return image_layout(block.shape, block.ndim - 1, -1)
-
-
 def _tile_table(tile: Tile, block: Array, labels: Array) -> Table:
     regions, rows = _compacted(labels)
-    table = Segmentation(rows, [len(regions)], {}, as_array(block, "image"), _layout_of(block)).table()
+    table = Segmentation(rows, [len(regions)], {}, as_array(block, "image"), layout_of(block)).table()
     for axis, start in zip("zyx"[-len(tile.origin) :], tile.origin, strict=True):
         for name in ("centroid", "min", "max"):
             table[f"{name}_{axis}"] = table[f"{name}_{axis}"] + start
@@ -126,10 +116,11 @@ def _joined(parts: list[Table], count: int) -> Table:
 
 def _paint_tile(means: np.ndarray, block: Array, labels: Array) -> Array:
     block = as_array(block, "image")
-    return painted(block, _compacted(labels)[1], moved_like(means, block), _layout_of(block))
+    return painted(block, _compacted(labels)[1], moved_like(means, block), layout_of(block))
 
 
 def _outline_tile(
     width: int, ink: list[int], found: Survey | None, tile: Tile, block: Array, labels: Array
 ) -> Array:
-    return outlined(as_array(block, "image"), labels[..., 0], len(tile.core), width, ink, found)[tile.core]
+    drawn = outlined(as_array(block, "image"), labels[..., 0], len(tile.core), width, ink, found)
+    return drawn[(..., *tile.core, slice(None))]

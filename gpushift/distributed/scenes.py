@@ -9,11 +9,17 @@ from dask.delayed import Delayed
 
 from gpushift.backend.arrays import contiguous, moved_like, namespace, to_host, unwrapped
 from gpushift.backend.libraries import Array
+from gpushift.distributed.arguments import channels_last
 from gpushift.distributed.blocks import fold, map_blocks
 from gpushift.distributed.tiles import Tiling
-from gpushift.inputs.images import Layout, image_layout
+from gpushift.inputs.images import Layout
 from gpushift.segmentation.planes import present_pixels, read_image, to_planes
 from gpushift.segmentation.survey import Survey, sample_pixels, survey
+
+
+def layout_of(array: Array) -> Layout:
+    """Every axis is space but the last."""
+    return Layout(tuple(array.shape), tuple(range(array.ndim - 1)), array.ndim - 1)
 
 
 class Scene(NamedTuple):
@@ -24,7 +30,7 @@ class Scene(NamedTuple):
 
     @property
     def layout(self) -> Layout:
-        return image_layout(self.image.shape, self.image.ndim - 1, -1)
+        return layout_of(self.image)
 
     def survey(self) -> Delayed:
         """The survey that the image would have in memory, and how many pixels are present."""
@@ -41,12 +47,7 @@ class Scene(NamedTuple):
 
 
 def scenes_of(image: da.Array, mask: da.Array | None, layout: Layout) -> list[Scene]:
-    def channels_last(array: da.Array) -> da.Array:
-        return (
-            array[..., None] if layout.channel_axis is None else da.moveaxis(array, layout.channel_axis, -1)
-        )
-
-    image, mask = channels_last(image), None if mask is None else channels_last(mask)
+    image, mask = channels_last(image, layout), None if mask is None else channels_last(mask, layout)
     batch = np.ndindex(layout.pixel_shape[: -len(layout.spatial_axes)])
     return [Scene(image[index], None if mask is None else mask[index]) for index in batch]
 
@@ -70,7 +71,9 @@ class _TileSurvey(NamedTuple):
 def _survey_tile(
     picks: tuple[np.ndarray, np.ndarray], block: Array, mask: Array | None
 ) -> _TileSurvey | None:
-    planes, present = tile_planes(block, mask)
+    planes, present = tile_planes(
+        *(part if part is None else part.reshape(-1, part.shape[-1]) for part in (block, mask))
+    )
     xp, slots, index = namespace(planes), picks[0], moved_like(picks[1], planes)
     flat = xp.reshape(planes, (planes.shape[0], -1))
     pixels = flat.shape[1] if present is None else int(xp.count_nonzero(present))  # synchronize

@@ -8,12 +8,11 @@ from typing import Any
 import dask
 import dask.array as da
 import numpy as np
-from dask.array.utils import meta_from_array
 
 from gpushift import segmentation
 from gpushift.backend.arrays import cast, moved_like, namespace
 from gpushift.backend.libraries import Array
-from gpushift.distributed.arguments import lazy_mask, namesake_of
+from gpushift.distributed.arguments import lazy_mask, namesake_of, plain_meta
 from gpushift.distributed.blocks import collect, map_blocks
 from gpushift.distributed.filters import read_image
 from gpushift.distributed.fragments import joined_graph, tile_fragments
@@ -46,9 +45,11 @@ def _labelled(scenes: list[Scene], plans: list[Plan | None], request: Request) -
     kept = dict(zip(started, dask.persist(*(arrays for _, arrays in started.values())), strict=True))
     found = []
     for k, (scene, plan) in enumerate(zip(scenes, plans, strict=True)):
-        meta = meta_from_array(scene.image, len(request.shape), np.int32)
+        meta = plain_meta(scene.image, np.int32, len(request.shape))
         if plan is None:
-            found.append((da.full_like(scene.image[..., 0], -1, dtype=np.int32), 0))
+            found.append(
+                (da.full(request.shape, -1, dtype=np.int32, chunks=scene.image.chunks[:-1], meta=meta), 0)
+            )
             continue
         tiling, fragments = started[k][0], kept[k][0]
         graph, numbers = joined_graph(collect(kept.pop(k)[1]).compute(), tiling)

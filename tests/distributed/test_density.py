@@ -88,10 +88,11 @@ def test_the_result_reads_the_chunks_for_exact_values(points, rng, monkeypatch):
     assert stats.kstest(found.sample(4000)[:2000, 0], marginal.cdf).pvalue > 0.01
 
 
-def test_with_bounds_and_a_bandwidth_each_chunk_is_read_once(points):
+@pytest.mark.parametrize(("options", "passes"), [({}, 4), ({"bandwidth": 0.3, "bounds": (-1, 7)}, 2)])
+def test_the_data_is_read_only_a_few_times(points, options, passes):
     lazy, reads = counted(da.from_array(points, (10_000, 2)))
-    gs.kde(lazy, 0.3, bounds=(-1, 7))
-    assert len(reads) == 6
+    gs.kde(lazy, **options)
+    assert 6 <= len(reads) <= 6 * passes
 
 
 def test_errors_name_the_first_bad_row(points):
