@@ -10,6 +10,7 @@ from gpushift import io
 from gpushift.cli import options
 from gpushift.cli.jobs import Batch, Job
 from gpushift.cli.options import option
+from gpushift.io.files import is_store
 
 
 def blur(
@@ -27,6 +28,7 @@ def blur(
     volume: options.Volume = False,
     channel_axis: options.ChannelAxis = "auto",
     device: options.Device = "auto",
+    scheduler: options.Scheduler = None,
     overwrite: options.Overwrite = False,
     as_json: options.AsJson = False,
 ) -> None:
@@ -47,7 +49,9 @@ def blur(
         width = {"radius": options.one_or_each(radius, "--radius"), "passes": 1}
     settings = width | ({} if passes is None else {"passes": passes}) | {"mode": mode, "ndim": 2 + volume}
     axis = options.channel_axis_of(channel_axis)
-    Batch("blur", images, output, device, overwrite, as_json).run(lambda job: _blur(job, axis, settings))
+    Batch("blur", images, output, device, overwrite, as_json, scheduler).run(
+        lambda job: _blur(job, axis, settings)
+    )
 
 
 def _blur(job: Job, channel_axis: Any, settings: dict[str, Any]) -> None:
@@ -55,7 +59,7 @@ def _blur(job: Job, channel_axis: Any, settings: dict[str, Any]) -> None:
     from gpushift.io.images import format_loss
 
     image = image_for(job, channel_axis)
-    own = Path(job.source).suffix.lower()
+    own = ".zarr" if is_store(job.source) else Path(job.source).suffix.lower()
     suffixes = (own, ".png", ".tif") if own == ".npy" or not image.geo else (".tif",)
     target = job.image_target(next(suffix for suffix in suffixes if not format_loss(suffix, image)))
     if loss := format_loss(target.suffix.lower(), image):
@@ -68,4 +72,4 @@ def _blur(job: Job, channel_axis: Any, settings: dict[str, Any]) -> None:
             job.on_device(image.colors), mask=job.on_device(image.valid), channel_axis=-1, **settings
         )
         job.progress.step("writing")
-        io.write_image(stage / target.name, image.with_colors(gs.to_device(colors, "cpu")))
+        io.write_image(stage / target.name, image.with_colors(job.on_host(colors)))

@@ -24,6 +24,8 @@ def explain(error: Exception, source: str | None = None) -> str:
     if isinstance(error, FileError):
         return str(error)
     text = " ".join(str(error).split())
+    if isinstance(error, ModuleNotFoundError) and error.name in ("dask", "distributed", "zarr"):
+        return f"this needs {error.name}, from the dask extra: {INSTALL_THE_EXTRA.replace('cli', 'dask')}"
     if isinstance(error, ModuleNotFoundError):
         return f"this needs {error.name or text}, from the cli extra: {INSTALL_THE_EXTRA}"
     if (

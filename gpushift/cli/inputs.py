@@ -4,14 +4,15 @@ import csv
 import warnings
 from typing import Any
 
-import numpy as np
-
 from gpushift import io
 from gpushift.cli.jobs import Job
+from gpushift.cli.scheduler import on_own_threads
 
 
 def image_for(job: Job, channel_axis: Any) -> "io.Image":
-    image = io.read_image(job.source, channel_axis=channel_axis)
+    image = io.open_image(job.source, channel_axis=channel_axis, tiled=job.batch.scheduler is not None)
+    if image.is_tiled and job.batch.scheduler is None:
+        job.cleanup.enter_context(on_own_threads())
     pages, height, width, bands = image.colors.shape
     crs = image.geo.get("crs")
     job.note(
@@ -21,7 +22,8 @@ def image_for(job: Job, channel_axis: Any) -> "io.Image":
         bands=bands,
         pages=pages if pages > 1 else None,
         type=image.pixels.dtype.name,
-        missing_pixels=0 if image.valid is None else image.valid.size - np.count_nonzero(image.valid),
+        tiles=getattr(image.pixels, "npartitions", None),
+        missing_pixels=image.missing_pixels,
         crs=(":".join(crs.to_authority() or ()) or crs.to_wkt().split('"')[1]) if crs else None,
     )
     return image

@@ -4,7 +4,7 @@ import json
 import math
 import warnings
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -14,7 +14,8 @@ import typer
 import gpushift as gs
 from gpushift.cli.errors import complain, explain, printable
 from gpushift.cli.progress import Progress
-from gpushift.io.files import IMAGE_SUFFIXES
+from gpushift.cli.scheduler import connected
+from gpushift.io.files import IMAGE_SUFFIXES, is_store
 from gpushift.io.outputs import identities, staged
 
 INTERRUPTED = 130
@@ -27,14 +28,19 @@ class Batch:
     command: str
     sources: list[str]
     output: Path
-    device: str
+    device: Any  # "auto", "cpu" or "cuda"
     overwrite: bool
     as_json: bool
+    scheduler: str | None = None
 
     def run(self, work: Callable[["Job"], None], also_read: Iterable[Path] = ()) -> None:
         """Do `work` for each source, carrying on past those that fail, and exit."""
+        if self.scheduler and self.device == "auto":  # This machine's GPU says nothing of the workers'.
+            self.device = "cpu"
         self.device = "cpu" if gs.to_device([0], self.device).device == "cpu" else "cuda"
-        self.inputs = identities([*self.sources, *also_read])
+        # Replacing a store would also lose an input that lies inside it.
+        around = [folder for source in self.sources for folder in Path(source).resolve().parents]
+        self.inputs = identities([*self.sources, *also_read, *filter(is_store, around)])
         reports, status = [], 0
         for index, (source, name) in enumerate(zip(self.sources, _distinct_names(self.sources), strict=True)):
             place = f"{index + 1}/{len(self.sources)} " if len(self.sources) > 1 else ""
@@ -55,6 +61,7 @@ class Job:
         self.batch, self.source, self.name, self.progress = batch, source, name, progress
         self.report: dict[str, Any] = {"input": source}
         self.interrupted = False
+        self.cleanup = ExitStack()
         self._printed: set[str] = set()
 
     @property
@@ -68,14 +75,17 @@ class Job:
     def image_target(self, suffix: str) -> Path:
         """The file that -o names, or one in that folder, named after the input and the command."""
         output = self.batch.output
-        if output.is_dir() or output.suffix.lower() not in IMAGE_SUFFIXES:
+        if (output.is_dir() and not is_store(output)) or output.suffix.lower() not in IMAGE_SUFFIXES:
             return output / f"{self.name}-{self.batch.command}{suffix}"
         if len(self.batch.sources) > 1:
             raise typer.BadParameter("give a folder for several inputs", param_hint="-o")
         return output
 
     def on_device(self, array: Any) -> Any:
-        return None if array is None else gs.to_device(array, self.batch.device)
+        return None if array is None else _moved(array, self.batch.device)
+
+    def on_host(self, array: Any) -> Any:
+        return _moved(array, "cpu")
 
     def note(self, section: str, **values: Any) -> None:
         """Add to the report's `read`, `parameters` or `found`."""
@@ -91,7 +101,8 @@ class Job:
 
     def attempt(self, work: Callable[["Job"], None]) -> int:
         try:
-            with warnings.catch_warnings(record=True) as caught, self.progress.shown():
+            with warnings.catch_warnings(record=True) as caught, self.progress.shown(), self.cleanup:
+                self.cleanup.enter_context(connected(self.batch.scheduler))
                 warnings.simplefilter("default", UserWarning)
                 self.progress.step("reading")
                 work(self)
@@ -121,6 +132,13 @@ class Job:
                     printable(value if title == "input" else f"  {title:<12}{_worded(value, top=True)}"),
                     flush=True,
                 )
+
+
+def _moved(array: Any, device: Any) -> Any:
+    if not hasattr(array, "map_blocks"):
+        return gs.to_device(array, device)
+    meta = gs.to_device(array._meta, device)
+    return array if type(meta) is type(array._meta) else array.map_blocks(gs.to_device, device, meta=meta)
 
 
 def _distinct_names(sources: list[str]) -> list[str]:

@@ -45,7 +45,7 @@ def channel_axis_of(text: str) -> Any:
 RESULTS = Path("results")
 
 Images = Annotated[
-    list[str], typer.Argument(metavar="IMAGE...", help="JPEG, PNG, WebP, GIF, TIFF, GeoTIFF or .npy files.")
+    list[str], typer.Argument(metavar="IMAGE...", help="JPEG, PNG, WebP, GIF, TIFF, GeoTIFF, Zarr or .npy.")
 ]
 Tables = Annotated[list[str], typer.Argument(metavar="TABLE...", help="CSV, TSV or .npy files.")]
 Folder = Annotated[Path, option("The folder for the results.", "DIR", "-o", "--output")]
@@ -53,6 +53,7 @@ FolderOrFile = Annotated[
     Path, option("The folder for the results or, for one image, a file's name.", "PATH", "-o", "--output")
 ]
 Device = Annotated[Literal["auto", "cpu", "cuda"], option("Where to compute. auto takes a GPU that works.")]
+Scheduler = Annotated[str | None, option("Compute on the Dask cluster at this address.", "ADDRESS")]
 Overwrite = Annotated[bool, option("Replace earlier results.", None, "--overwrite", "--force")]
 AsJson = Annotated[bool, option("Print the report as JSON.", None, "--json")]
 
@@ -60,7 +61,7 @@ Mode = Annotated[
     Literal["reflect", "mirror", "nearest", "wrap", "constant"], option("What lies past the edge.")
 ]
 Volume = Annotated[bool, option("Take the pages as slices of a volume.", None, "--volume")]
-ChannelAxis = Annotated[str, option("The axis of a .npy array's bands, or none for a stack.", "AXIS")]
+ChannelAxis = Annotated[str, option("The axis of a .npy or Zarr array's bands, or none for a stack.", "AXIS")]
 
 Columns = Annotated[
     str | None, option("Names, or numbers from 1, such as x,y. Default: the numeric columns.", "NAMES")

@@ -7,6 +7,9 @@ from gpushift import io
 from gpushift.cli import options
 from gpushift.cli.jobs import Batch, Job
 from gpushift.cli.options import option
+from gpushift.io.files import is_store
+
+_DRAWN_SIDE = 2048
 
 
 def ranklets(
@@ -16,20 +19,21 @@ def ranklets(
     mode: options.Mode = "reflect",
     channel_axis: options.ChannelAxis = "auto",
     device: options.Device = "auto",
+    scheduler: options.Scheduler = None,
     overwrite: options.Overwrite = False,
     as_json: options.AsJson = False,
 ) -> None:
     """Measure contrast in a way that ignores brightness and gamma.
 
     Writes the vertical, horizontal and diagonal responses as NAME-ranklets.tif, and draws them in
-    NAME-ranklets.png. If -o names a .tif, .npy or .png file, it writes only that.
+    NAME-ranklets.png. If -o names a .tif, .npy, .zarr or .png, it writes only that.
 
     \b
     Example:
       gpushift ranklets xray.png --size 4,16 -o out
     """
     sizes, axis = options.numbers(size, "--size"), options.channel_axis_of(channel_axis)
-    Batch("ranklets", images, output, device, overwrite, as_json).run(
+    Batch("ranklets", images, output, device, overwrite, as_json, scheduler).run(
         lambda job: _ranklets(job, axis, sizes, mode)
     )
 
@@ -42,28 +46,34 @@ def _ranklets(job: Job, channel_axis: Any, given_sizes: list[float], mode: str) 
     from gpushift.io.image import check_size, from_stack
 
     sizes = list(window_sizes([int(size) if size.is_integer() else size for size in given_sizes]))
-    target = job.image_target(".tif")
+    target = job.image_target(".zarr" if is_store(job.source) else ".tif")
     names = [target.name] if target == job.batch.output else [target.name, f"{target.stem}.png"]
-    if target.suffix.lower() not in (".tif", ".tiff", ".npy", ".png"):
-        raise io.FileError(target, "ranklets go to a .tif or .npy file, or to a .png picture")
+    if target.suffix.lower() not in (".tif", ".tiff", ".npy", ".zarr", ".png"):
+        raise io.FileError(target, "ranklets go to a .tif, .npy or .zarr file, or to a .png picture")
     image = image_for(job, channel_axis)
     colors = image.colors
-    check_size(target, colors.shape[:-1], len(sizes) * 3 * colors.shape[-1])
+    if not image.is_tiled:
+        check_size(target, colors.shape[:-1], len(sizes) * 3 * colors.shape[-1])
     job.note("parameters", size=sizes, mode=mode)
     with job.writing(target.parent, *names) as stage:
         job.progress.step("ranking")
         if image.valid is not None:  # NaN is the mask that every device has.
             colors = np.where(image.valid[..., None], colors, np.float32("nan"))
-        responses = gs.to_device(gs.ranklets(job.on_device(colors), sizes, mode=mode, channel_axis=-1), "cpu")
+        responses = job.on_host(gs.ranklets(job.on_device(colors), sizes, mode=mode, channel_axis=-1))
         job.progress.step("writing")
         for path in (stage / name for name in names):
             if path.suffix.lower() == ".png":
                 from gpushift.plotting.responses import plot_responses
 
-                plot_responses(responses[:, :, 0], sizes).savefig(path)
-            elif path.suffix.lower() == ".npy":
+                drawn, corner = responses[:, :, 0], [0, 0]
+                if image.is_tiled:  # Drawing it all would compute it all again.
+                    corner = [max(length - _DRAWN_SIDE, 0) // 2 for length in colors.shape[1:3]]
+                    drawn = drawn[:, :, *(slice(at, at + _DRAWN_SIDE) for at in corner)].compute()
+                plot_responses(drawn, sizes, corner).savefig(path)
+            elif path.suffix.lower() in (".npy", ".zarr"):
                 single = [axis for axis in (0, 2, 5) if responses.shape[axis] == 1]
-                io.write_image(path, io.Image(responses.squeeze(tuple(single)), geo=image.geo))
+                channels = None if 5 in single else -1
+                io.write_image(path, io.Image(responses.squeeze(tuple(single)), channels, geo=image.geo))
             else:
                 bands = np.moveaxis(responses, (2, 5), (0, 3))  # Pages, sizes, orientations, bands, H, W.
                 bands = np.moveaxis(bands.reshape(len(colors), -1, *colors.shape[1:3]), 1, -1)

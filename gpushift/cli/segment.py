@@ -4,11 +4,13 @@ import math
 from concurrent.futures import ThreadPoolExecutor
 from typing import Annotated, Any, Literal
 
-import gpushift as gs
 from gpushift import io
 from gpushift.cli import options
 from gpushift.cli.jobs import Batch, Job
 from gpushift.cli.options import option
+from gpushift.io.files import is_store
+
+_DRAWN_PIXELS, _DRAWN_PAGES = 2**24, 256
 
 
 def segment(
@@ -25,6 +27,7 @@ def segment(
     volume: options.Volume = False,
     channel_axis: options.ChannelAxis = "auto",
     device: options.Device = "auto",
+    scheduler: options.Scheduler = None,
     overwrite: options.Overwrite = False,
     as_json: options.AsJson = False,
 ) -> None:
@@ -46,7 +49,7 @@ def segment(
         "color_space": color_space,
     }
     axis = options.channel_axis_of(channel_axis)
-    Batch("segment", images, output, device, overwrite, as_json).run(
+    Batch("segment", images, output, device, overwrite, as_json, scheduler).run(
         lambda job: _segment(job, axis, 2 + volume, settings)
     )
 
@@ -56,23 +59,40 @@ def _segment(job: Job, channel_axis: Any, ndim: int, settings: dict[str, Any]) -
     from gpushift.cli.inputs import image_for
     from gpushift.io.image import from_stack
 
-    with job.writing(job.folder, "labels.tif", "regions.csv", "overlay.png") as stage:
+    name = "labels.zarr" if is_store(job.source) else "labels.tif"
+    with job.writing(job.folder, name, "regions.csv", "overlay.png") as stage:
         image = image_for(job, channel_axis)
         job.progress.step("segmenting")
         colors, valid = job.on_device(image.colors), job.on_device(image.valid)
         found = segmentation.segment(colors, mask=valid, ndim=ndim, channel_axis=-1, **settings)
         job.progress.step("writing")
         job.note("parameters", **settings | found.parameters)
-        overlay = _contact_sheet(gs.to_device(found.overlay(), "cpu"))
+        overlay = _contact_sheet(
+            job.on_host((_shrunk(found, colors, ndim) if image.is_tiled else found).overlay())
+        )
         with ThreadPoolExecutor(1) as thread:  # Compressing the picture takes as long as the rest.
             picture = thread.submit(io.write_image, stage / "overlay.png", overlay)
-            labels, table = gs.to_device(found.labels, "cpu"), found.table()
+            labels, table = job.on_host(found.labels), found.table()
             pages = table.pop("image", None)
             table = ({"page": pages} if pages is not None and len(colors) > 1 else {}) | table
-            io.write_image(stage / "labels.tif", from_stack(labels[..., None], nodata=-1, geo=image.geo))
+            io.write_image(stage / name, from_stack(labels[..., None], nodata=-1, geo=image.geo))
             io.write_table(stage / "regions.csv", table | _on_the_map(table, image.geo.get("transform")))
             picture.result()
         job.note("found", regions=len(table["label"]))
+
+
+def _shrunk(found: Any, colors: Any, ndim: int) -> Any:
+    """A tiled image's regions in memory, at every so many pixels and pages: enough for a picture."""
+    import dask
+
+    from gpushift.inputs.images import image_layout
+    from gpushift.segmentation.result import Segmentation
+
+    pages = slice(None, None, math.ceil(len(colors) / _DRAWN_PAGES))
+    step = math.ceil(math.sqrt(found.labels[pages].size / _DRAWN_PIXELS))
+    labels, colors = dask.compute(*(array[pages, ::step, ::step] for array in (found.labels, colors)))
+    layout = image_layout(colors.shape, ndim, -1)
+    return Segmentation(labels, [0] * layout.batch_size, {}, colors, layout)
 
 
 def _on_the_map(table: dict[str, Any], transform: Any) -> dict[str, Any]:

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from gpushift.io.files import FileError as FileError
     from gpushift.io.image import Image as Image
+    from gpushift.io.images import open_image as open_image
     from gpushift.io.images import read_image as read_image
     from gpushift.io.images import write_image as write_image
     from gpushift.io.table_writer import write_table as write_table
@@ -23,6 +24,7 @@ _HOMES = {
     "Table": "tables",
     "Video": "video",
     "VideoWriter": "video_writer",
+    "open_image": "images",
     "open_video": "video",
     "read_image": "images",
     "read_table": "tables",

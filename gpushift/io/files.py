@@ -9,7 +9,20 @@ from typing import TypeAlias
 PathLike: TypeAlias = str | os.PathLike[str]
 
 NPY_SIGNATURE = b"\x93NUMPY"
-IMAGE_SUFFIXES = (".tif", ".tiff", ".png", ".jpg", ".jpeg", ".webp", ".npy", ".gif", ".bmp", ".avif", ".jp2")
+IMAGE_SUFFIXES = (
+    ".tif",
+    ".tiff",
+    ".png",
+    ".jpg",
+    ".jpeg",
+    ".webp",
+    ".npy",
+    ".gif",
+    ".bmp",
+    ".avif",
+    ".jp2",
+    ".zarr",
+)
 
 
 class FileError(ValueError):
@@ -33,6 +46,13 @@ def first_bytes(path: PathLike, count: int) -> bytes:
     if not head:
         raise FileError(path, "the file is empty")
     return head
+
+
+def is_store(path: PathLike) -> bool:
+    """Whether this is the folder of a Zarr array or group."""
+    return any(
+        os.path.isfile(os.path.join(path, name)) for name in ("zarr.json", ".zarray", ".zgroup") if path
+    )
 
 
 @contextmanager

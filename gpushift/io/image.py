@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from gpushift.inputs.images import Layout
+from gpushift.inputs.images import ChannelAxis, Layout, image_layout
 from gpushift.io.files import FileError, PathLike
 
 MOST_PIXELS = 2**28
@@ -79,6 +79,15 @@ class Image:
             valid &= np.isfinite(band)
         return None if valid.all() else valid
 
+    @cached_property
+    def missing_pixels(self) -> int:
+        return 0 if self.valid is None else self.valid.size - int(np.count_nonzero(self.valid))
+
+    @property
+    def is_tiled(self) -> bool:
+        """Whether the pixels are a Dask array."""
+        return not isinstance(self.pixels, np.ndarray)
+
     def with_colors(self, colors: np.ndarray) -> "Image":
         """This image with new `colors`. Transparency and missing pixels stay as they are."""
         if self.valid is not None:
@@ -92,6 +101,17 @@ def from_stack(stack: np.ndarray, **details: Any) -> Image:
     """An image from (pages, H, W, bands), without the axis of a single page or band."""
     pixels = stack[0] if len(stack) == 1 else stack
     return Image(pixels[..., 0], None, **details) if stack.shape[-1] == 1 else Image(pixels, -1, **details)
+
+
+def array_layout(path: PathLike, array: Any, channel_axis: ChannelAxis) -> Layout:
+    """The axes of a file that holds a bare array."""
+    if array.ndim < 2 or array.dtype.kind not in "biuf" or 0 in array.shape:
+        raise FileError(path, f"an array of {array.dtype} with shape {array.shape} is not an image")
+    try:
+        return image_layout(array.shape, 2, channel_axis)
+    except ValueError:
+        fix = "pass --channel-axis -1 (or its place) for bands, or --channel-axis none for a stack"
+        raise FileError(path, f"cannot tell the axes of shape {array.shape}: {fix}") from None
 
 
 def check_size(path: PathLike, pixel_shape: tuple[int, ...], bands: int) -> None:

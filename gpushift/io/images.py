@@ -2,16 +2,17 @@
 
 import warnings
 from dataclasses import replace
+from importlib.util import find_spec
 from typing import Any
 
 import numpy as np
 
 from gpushift.backend.arrays import to_host
-from gpushift.inputs.images import ChannelAxis, image_layout
+from gpushift.inputs.images import ChannelAxis
 from gpushift.inputs.values import as_array
 from gpushift.io.arrays import mapped_array
-from gpushift.io.files import NPY_SIGNATURE, FileError, PathLike, first_bytes, suffix_of
-from gpushift.io.image import Image, check_size, from_stack
+from gpushift.io.files import NPY_SIGNATURE, FileError, PathLike, first_bytes, is_store, suffix_of
+from gpushift.io.image import MOST_PIXELS, Image, array_layout, check_size, from_stack
 from gpushift.io.outputs import staged_file
 
 WRITTEN_FORMATS = {
@@ -22,6 +23,7 @@ WRITTEN_FORMATS = {
     ".jpeg": "JPEG",
     ".webp": "WEBP",
     ".npy": "NPY",
+    ".zarr": "ZARR",
 }
 
 _GDAL_DRIVERS = {
@@ -32,6 +34,7 @@ _GDAL_DRIVERS = {
     b"\0\0\0\x0cjP  ": "JP2OpenJPEG",
 }
 _LONGEST_SIDES = {"JPEG": 65_500, "WEBP": 16_383}
+_MOST_PIXELS_AT_ONCE = 2**26
 
 
 def read_image(path: PathLike, *, channel_axis: ChannelAxis = "auto") -> Image:
@@ -72,15 +75,49 @@ def read_image(path: PathLike, *, channel_axis: ChannelAxis = "auto") -> Image:
     return read_photo(path)
 
 
+def open_image(path: PathLike, *, channel_axis: ChannelAxis = "auto", tiled: bool = False) -> Image:
+    """`read_image`, but a Zarr store or a large TIFF is read only as it is used: its pixels are a Dask array.
+
+    Parameters
+    ----------
+    path, channel_axis
+        As for `read_image`. The path may also be a Zarr array, an OME-Zarr image or a group of one image.
+    tiled
+        Give a Dask array whatever the file's size and format.
+
+    Examples
+    --------
+    >>> import numpy as np, tempfile
+    >>> from gpushift import io
+    >>> with tempfile.TemporaryDirectory() as folder:
+    ...     io.write_image(f"{folder}/small.tif", np.zeros((4, 6), np.uint8))
+    ...     io.open_image(f"{folder}/small.tif").is_tiled
+    False
+    """
+    if is_store(path):
+        from gpushift.io.stores import read_store
+
+        return read_store(path, channel_axis)
+    if _GDAL_DRIVERS.get(first_bytes(path, 4)) == "GTiff":
+        from gpushift.io.rasters import pixels_by_windows
+
+        # Without Dask, a file is read whole for as long as it can be.
+        most = 0 if tiled else _MOST_PIXELS_AT_ONCE if find_spec("dask") else MOST_PIXELS
+        if pixels_by_windows(path) > most:
+            from gpushift.io.windows import read_by_windows
+
+            return read_by_windows(path)
+    image = read_image(path, channel_axis=channel_axis)
+    if not tiled:
+        return image
+    from gpushift.io.tiled import TiledImage
+
+    return TiledImage.of(image)
+
+
 def _read_array(path: PathLike, channel_axis: ChannelAxis) -> Image:
     array = mapped_array(path)
-    if array.ndim < 2 or array.dtype.names:
-        raise FileError(path, f"an array of {array.dtype} with shape {array.shape} is not an image")
-    try:
-        layout = image_layout(array.shape, 2, channel_axis)
-    except ValueError:
-        fix = "pass --channel-axis -1 (or its place) for bands, or --channel-axis none for a stack"
-        raise FileError(path, f"cannot tell the axes of shape {array.shape}: {fix}") from None
+    layout = array_layout(path, array, channel_axis)
     check_size(path, layout.pixel_shape, layout.channels)
     return Image(np.array(as_array(array, "the array"), order="C"), layout.channel_axis)
 
@@ -91,10 +128,10 @@ def write_image(path: PathLike, image: Image | Any, *, overwrite: bool = False) 
     Parameters
     ----------
     path
-        A name that ends in .tif, .png, .jpg, .webp or .npy. Only TIFF keeps map coordinates.
+        A name that ends in .tif, .png, .jpg, .webp, .npy or .zarr. Only TIFF keeps map coordinates.
     image
         An `Image`, or an array of shape (H, W) or (H, W, bands). In PNG and WebP, an array's second
-        or fourth band is transparency.
+        or fourth band is transparency. An `Image` of Dask arrays goes to .tif or .zarr by tiles.
     overwrite
         Whether to replace an existing file.
 
@@ -123,8 +160,20 @@ def write_image(path: PathLike, image: Image | Any, *, overwrite: bool = False) 
     kind = WRITTEN_FORMATS[suffix_of(path)]
     if kind != "TIFF" and image.geo:
         warnings.warn("only a .tif keeps the map coordinates", stacklevel=2)
+    if image.is_tiled and kind != "ZARR" and (kind != "TIFF" or image.layout.batch_size > 1):
+        from gpushift.io.tiled import in_memory
+
+        image = in_memory(path, image)
     with staged_file(path, overwrite=overwrite) as draft:
-        if kind == "NPY":
+        if kind == "ZARR":
+            from gpushift.io.stores import write_store
+
+            write_store(draft, image)
+        elif image.is_tiled:
+            from gpushift.io.windows import write_by_tiles
+
+            write_by_tiles(draft, image)
+        elif kind == "NPY":
             with draft.open("wb") as file:
                 np.save(file, image.pixels)
         elif kind == "TIFF" or image.pixels.dtype == np.uint16:
@@ -141,7 +190,7 @@ def format_loss(suffix: str, image: Image) -> str | None:
     """Why the format with this ending cannot hold the image, or None if it can."""
     if (kind := WRITTEN_FORMATS.get(suffix)) is None:
         return f"an image's name must end in one of {', '.join(WRITTEN_FORMATS)}"
-    if kind in ("TIFF", "NPY"):
+    if kind in ("TIFF", "NPY", "ZARR"):
         return None
     pages, height, width, bands = image.colors.shape
     depths = ("uint8", "uint16") if kind == "PNG" else ("uint8",)

@@ -7,7 +7,7 @@ from collections.abc import Collection, Iterable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
-from gpushift.io.files import FileError, PathLike, blaming
+from gpushift.io.files import FileError, PathLike, blaming, is_store
 
 
 def identities(paths: Iterable[PathLike]) -> set[tuple[int, int]]:
@@ -29,7 +29,7 @@ def staged(
         for target in (folder / name for name in names):
             if any(found in inputs for found in identities([target])):
                 raise FileError(target, "is an input, and is never replaced: choose another -o")
-            if target.is_dir():
+            if target.is_dir() and not (target.suffix.lower() == ".zarr" and is_store(target)):
                 raise FileError(target, "is a folder, where a file should be written")
             if os.path.lexists(target) and not overwrite:
                 raise FileError(target, "exists already: pass --overwrite to replace it")
@@ -52,6 +52,8 @@ def staged(
             raise FileError(folder / Path(path).name, cause) from error
         check()  # The work may have taken hours.
         for name in names:
+            if (stage / name).is_dir() and os.path.lexists(folder / name):  # A folder can replace nothing.
+                os.replace(folder / name, stage / f"{name}.replaced")
             os.replace(stage / name, folder / name)
 
 

@@ -3,7 +3,7 @@
 import os
 import warnings
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -23,10 +23,14 @@ _RGB = (ColorInterp.red, ColorInterp.green, ColorInterp.blue)
 _CMYK = (ColorInterp.cyan, ColorInterp.magenta, ColorInterp.yellow, ColorInterp.black)
 
 
+def gdal_errors(path: PathLike, failure: str) -> AbstractContextManager[None]:
+    return blaming(path, failure, RasterioError, CPLE_BaseError)
+
+
 @contextmanager
-def _gdal(path: PathLike, failure: str) -> Iterator[None]:
+def gdal(path: PathLike, failure: str) -> Iterator[None]:
     with (
-        blaming(path, failure, RasterioError, CPLE_BaseError),
+        gdal_errors(path, failure),
         # GDAL's shortcut for whole PNG files does not report a file that is cut short.
         rasterio.Env(GDAL_NUM_THREADS=worker_limit(), GDAL_PNG_WHOLE_IMAGE_OPTIM=False),
         warnings.catch_warnings(action="ignore", category=NotGeoreferencedWarning),
@@ -36,27 +40,44 @@ def _gdal(path: PathLike, failure: str) -> Iterator[None]:
 
 def read_raster(path: PathLike, driver: str) -> Image:
     # An absolute name is never a URL, and a fixed driver never follows a file's links to others.
-    with _gdal(path, "is cut short or damaged"), rasterio.open(os.path.abspath(path), driver=driver) as first:
+    with gdal(path, "is cut short or damaged"), rasterio.open(os.path.abspath(path), driver=driver) as first:
         check_size(path, first.shape, first.count)
-        if "complex" in first.dtypes[0]:
-            raise FileError(path, "holds complex numbers: save their magnitude first")
+        details, has_mask = details_of(path, first)
         later = [name for name in first.subdatasets[1:] if _is_like(first, name, driver)]
         if left_out := len(first.subdatasets[1:]) - len(later):
             warnings.warn(f"left out {left_out} of its pages, which differ in size or type", stacklevel=3)
         check_size(path, (1 + len(later), *first.shape), first.count)
         stack = np.empty((1 + len(later), *first.shape, first.count), first.dtypes[0])
-        _read_page(first, stack[0])
+        read_page(first, stack[0])
         for name, page in zip(later, stack[1:], strict=True):
             with rasterio.open(name, driver=driver) as dataset:
-                _read_page(dataset, page)
-        stack, has_alpha = _as_colors(stack, first)
-        geo = map_coordinates(first)
-        mask = first.read_masks(1) != 0 if first.mask_flag_enums[0] == [MaskFlags.per_dataset] else None
-        nodata = None if first.colorinterp[0] == ColorInterp.palette else first.nodata
+                read_page(dataset, page)
+        stack, has_alpha = as_colors(stack, first)
+        mask = first.read_masks(1) != 0 if has_mask else None
     orientation = _tiff_orientations(path)[0] if driver == "GTiff" else 1
-    if not geo and mask is None:  # Map coordinates refer to the pixels as stored.
+    if not details["geo"] and mask is None:  # Map coordinates refer to the pixels as stored.
         stack = upright(stack, orientation)
-    return from_stack(stack, has_alpha=has_alpha, nodata=nodata, stored_mask=mask, geo=geo)
+    return from_stack(stack, has_alpha=has_alpha, stored_mask=mask, **details)
+
+
+def details_of(path: PathLike, dataset: Any) -> tuple[dict[str, Any], bool]:
+    """An `Image`'s nodata and geo, and whether the file has a mask of its own."""
+    if "complex" in dataset.dtypes[0]:
+        raise FileError(path, "holds complex numbers: save their magnitude first")
+    nodata = None if dataset.colorinterp[0] == ColorInterp.palette else dataset.nodata
+    has_mask = dataset.mask_flag_enums[0] == [MaskFlags.per_dataset]
+    return {"nodata": nodata, "geo": map_coordinates(dataset)}, has_mask
+
+
+def pixels_by_windows(path: PathLike) -> int:
+    """How many pixels a TIFF has, or 0 if windows will not do: it has several pages, or must be turned."""
+    with gdal(path, "is cut short or damaged"), rasterio.open(os.path.abspath(path), driver="GTiff") as first:
+        if any(_is_like(first, name, "GTiff") for name in first.subdatasets[1:]):
+            return 0
+        details, has_mask = details_of(path, first)
+        return (
+            first.width * first.height * bool(_tiff_orientations(path)[0] == 1 or details["geo"] or has_mask)
+        )
 
 
 def _is_like(first: Any, name: str, driver: str) -> bool:
@@ -64,17 +85,17 @@ def _is_like(first: Any, name: str, driver: str) -> bool:
         return (page.shape, page.dtypes) == (first.shape, first.dtypes)
 
 
-def _read_page(dataset: Any, page: np.ndarray) -> None:
+def read_page(dataset: Any, page: np.ndarray, window: Any = None) -> None:
     """Read into (H, W, bands), with red, green and blue in that order and transparency last."""
     roles = dataset.colorinterp
     order = list(range(dataset.count))
     if set(roles) - {ColorInterp.alpha} == set(_RGB):
         order.sort(key=lambda band: roles[band].value)
     order.sort(key=lambda band: roles[band] == ColorInterp.alpha)
-    dataset.read([band + 1 for band in order], out=np.moveaxis(page, -1, 0))
+    dataset.read([band + 1 for band in order], out=np.moveaxis(page, -1, 0), window=window)
 
 
-def _as_colors(stack: np.ndarray, dataset: Any) -> tuple[np.ndarray, bool]:
+def as_colors(stack: np.ndarray, dataset: Any) -> tuple[np.ndarray, bool]:
     """Palette entries and inks as colours, and whether the last band is transparency."""
     roles, structure = dataset.colorinterp, dataset.tags(ns="IMAGE_STRUCTURE")
     has_alpha = ColorInterp.alpha in roles and len(roles) > 1
@@ -122,13 +143,18 @@ def _tiff_orientations(path: PathLike) -> list[int]:
         return list(by_offset.values())
 
 
-def write_raster(path: Path, image: Image, driver: str) -> None:
-    stack = image.stack
-    stack = stack.astype(
+def storable(stack: Any) -> Any:
+    """In a type that GDAL has."""
+    return stack.astype(
         {"bool": np.uint8, "float16": np.float32}.get(stack.dtype.name, stack.dtype), copy=False
     )
+
+
+def creation_options(image: Image, driver: str) -> dict[str, Any]:
+    stack = storable(image.stack[:0])
     _, height, width, count = stack.shape
-    options: dict[str, Any] = {"nodata": image.nodata}
+    options = {"driver": driver, "width": width, "height": height, "count": count, "dtype": stack.dtype}
+    options["nodata"] = image.nodata
     if driver == "GTiff":
         is_color = count - image.has_alpha == 3 and stack.dtype.kind == "u"
         options |= {"photometric": "RGB" if is_color else "MINISBLACK", "bigtiff": "IF_SAFER", **image.geo}
@@ -138,14 +164,23 @@ def write_raster(path: Path, image: Image, driver: str) -> None:
             options["tiled"] = True
     else:
         options["zlevel"] = 1
+    return options
+
+
+@contextmanager
+def created(name: PathLike, image: Image, options: dict[str, Any]) -> Iterator[Any]:
+    with rasterio.open(name, "w", **options) as out:
+        if image.has_alpha and options["driver"] == "GTiff":
+            out.colorinterp = (*out.colorinterp[:-1], ColorInterp.alpha)
+        yield out
+
+
+def write_raster(path: Path, image: Image, driver: str) -> None:
+    stack, options = storable(image.stack), creation_options(image, driver)
     # In memory first, because GDAL raises nothing when the disk fills as it closes a file.
-    with _gdal(path, "cannot be written"), rasterio.MemoryFile() as memory:
+    with gdal(path, "cannot be written"), rasterio.MemoryFile() as memory:
         for page in stack:
-            with rasterio.open(
-                memory.name, "w", driver, width, height, count, dtype=stack.dtype, **options
-            ) as out:
-                if image.has_alpha and driver == "GTiff":
-                    out.colorinterp = (*out.colorinterp[:-1], ColorInterp.alpha)
+            with created(memory.name, image, options) as out:
                 out.write(np.moveaxis(page, -1, 0))
                 if image.stored_mask is not None:
                     out.write_mask(image.stored_mask)

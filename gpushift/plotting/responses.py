@@ -1,5 +1,7 @@
 """Ranklet responses, side by side."""
 
+from collections.abc import Sequence
+
 import numpy as np
 from matplotlib import colormaps
 from matplotlib.figure import Figure
@@ -10,9 +12,10 @@ _PANEL_INCHES, _DPI = 4.5, 100
 _LEFT, _RIGHT, _BELOW, _ABOVE, _BETWEEN = 0.8, 1.1, 0.6, 0.35, 0.15  # Margins in inches.
 
 
-def plot_responses(responses: np.ndarray, sizes: list[int]) -> Figure:
-    """`responses` is (sizes, 3, H, W, bands). Bands are averaged, and missing pixels are grey."""
-    height, width = responses.shape[2:4]
+def plot_responses(responses: np.ndarray, sizes: list[int], corner: Sequence[int] = (0, 0)) -> Figure:
+    """`responses` is (sizes, 3, H, W, bands), from `corner` on. Bands are averaged, and gaps are grey."""
+    (height, width), (y, x) = responses.shape[2:4], corner
+    extent = (x, x + width, y + height, y)
     step = max(1, int(max(height, width) / (_PANEL_INCHES * _DPI)))
     across, down = _PANEL_INCHES * np.clip([width / height, height / width], 0.4, 1)
     # Placed by hand: a layout engine would draw everything twice, which takes longer than the ranklets.
@@ -23,9 +26,7 @@ def plot_responses(responses: np.ndarray, sizes: list[int]) -> Figure:
         left, bottom = _LEFT + column * (across + _BETWEEN), inches[1] - (row + 1) * (down + _ABOVE)
         axes = figure.add_axes(tuple((left, bottom, across, down) / scale))
         shown = responses[row, column, ::step, ::step].mean(axis=-1)
-        image = axes.imshow(
-            shown, colors, vmin=-1, vmax=1, extent=(0, width, height, 0), interpolation="nearest"
-        )
+        image = axes.imshow(shown, colors, vmin=-1, vmax=1, extent=extent, interpolation="nearest")
         axes.set_title(f"{ORIENTATIONS[column]}, size {sizes[row]}", y=1)
         axes.locator_params(nbins=5, integer=True)
         for axis, name, is_outer in (axes.xaxis, "x", row == len(sizes) - 1), (axes.yaxis, "y", column == 0):

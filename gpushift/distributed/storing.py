@@ -1,0 +1,36 @@
+"""Handing an array's blocks to a writer in this process, each as soon as it is done."""
+
+import threading
+from collections.abc import Callable
+from typing import Any
+
+import dask.array as da
+import numpy as np
+from dask.base import get_scheduler
+
+Write = Callable[[tuple[slice, ...], np.ndarray], None]
+
+
+class _Target:
+    def __init__(self, write: Write) -> None:
+        self.write = write
+
+    def __setitem__(self, index: Any, block: np.ndarray) -> None:
+        self.write(index, block)
+
+
+def store(array: da.Array, write: Write) -> None:
+    """Call `write(index, block)` for every block, one at a time. Workers need no access to the output."""
+    client: Any = getattr(get_scheduler(collections=[array]), "__self__", None)
+    if not hasattr(client, "gather"):
+        da.store(array, _Target(write), lock=threading.Lock())
+        return
+    from distributed import as_completed
+
+    futures = client.compute(array.to_delayed().ravel().tolist())
+    indices = dict(
+        zip((future.key for future in futures), da.core.slices_from_chunks(array.chunks), strict=True)
+    )
+    for future in as_completed(futures, loop=client.loop):
+        write(indices[future.key], future.result())
+        future.release()
