@@ -1,14 +1,17 @@
 """The default bandwidth: the finest at which a sample's clusters stay the same over a range of scales."""
 
+import itertools
 import math
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
 
-from gpushift.backend.arrays import namespace, to_host
+from gpushift.backend.arrays import moved_like, namespace, to_host
 from gpushift.backend.libraries import Array
-from gpushift.clustering.groups import rows_of
+from gpushift.clustering.groups import rows_of, weights_or_ones
 from gpushift.clustering.modes import FLAT, find_modes
+from gpushift.clustering.valleys import Valleys, valleys_between
 from gpushift.ops.cells import cell_keys, distinct
 from gpushift.ops.cloud import make_cloud
 from gpushift.ops.cloud.portable import Cloud, middle, spread_rows, squared_norms
@@ -20,16 +23,26 @@ _MOST_RUNGS = 400
 _LONG_RUN, _SHORT_RUN = 5, 2  # In rungs.
 _EVIDENCE_ON_A_LINE = 14
 _FEW_VALUES = 12
-_MOST_TRIAL_SEEDS = 2_500
+_MOST_TRIAL_SEEDS, _MOST_STRAGGLERS = 2_500, 200
+_DEEP_VALLEY, _SHALLOW_VALLEY = 0.5, 0.75
 
 
 class _Rung(NamedTuple):
     radius: float
-    clusters: int  # Those that are not small beside the others.
+    modes: np.ndarray  # Of the clusters that are not small beside the others.
+    shares: np.ndarray  # Theirs of the weight.
+    stragglers: np.ndarray  # The modes of some of the rest.
     members: float  # How many points the cluster of a typical point has.
-    covered: float  # Their share of the weight.
     loose: float  # The share in clusters of one or two points.
     spread: float  # The typical distance from a point to its mode, in the widest of them.
+
+    @property
+    def clusters(self) -> int:
+        return len(self.modes)
+
+    @property
+    def covered(self) -> float:
+        return self.shares.sum()
 
 
 def choose_radius(cloud: Cloud, weights: Array | None) -> float:
@@ -43,25 +56,41 @@ def choose_radius(cloud: Cloud, weights: Array | None) -> float:
     rungs = _climb_ladder(cloud, weights, gap * 1.05)
     axes = cloud.points.shape[1]
     evidence = _EVIDENCE_ON_A_LINE / axes**0.75  # More axes leave fewer gaps by chance.
-    # Failing that, clusters among clutter.
-    run = _stable_run(rungs, 0.9, evidence) or _stable_run(rungs, 0.5, 4 * evidence)
+    each = to_host(weights_or_ones(weights, cloud.points))  # synchronize
+    size = float(each.sum() ** 2 / (each @ each))
+
+    def valleys(rung: _Rung) -> Valleys | None:
+        return valleys_between(rung.modes, cloud, rung.radius, size, values)
+
+    run = _stable_run(rungs, evidence, valleys) or _run_of_peaks(rungs, valleys)
     # A window a little wider than the distance between two points of a cluster reaches into its tails.
     wanted = (math.sqrt(2) + 0.3 / math.sqrt(axes)) * (run[len(run) // 2] if run else rungs[-1]).spread
     widest = run[-1 - len(run) // 4].radius if run else math.inf
     run = run or [rung for rung in rungs if rung.clusters == 1] or rungs[-1:]
     wanted = max(wanted, next(rung.radius for rung in run if rung.loose <= run[-1].loose + 0.01))
-    return _with_fewest_modes(cloud, min(wanted, widest), min(1.5 * wanted, widest), run[0].clusters)
+    return _with_fewest_modes(cloud, min(wanted, widest), min(1.5 * wanted, widest), run[0])
 
 
-def _with_fewest_modes(cloud: Cloud, radius: float, widest: float, clusters: int) -> float:
-    """Widen the window a little, if that gathers in stragglers or frees seeds that stall on a slope."""
-    seeds, tried = spread_rows(cloud.points, _MOST_TRIAL_SEEDS), []
+def _with_fewest_modes(cloud: Cloud, radius: float, widest: float, first: _Rung) -> float:
+    """Widen the window a little, if that gathers in stragglers or frees seeds that stall on a slope.
+
+    Narrow it instead if seeds between two of the `first` rung's clusters would join them.
+    """
+    known, stragglers = (moved_like(part, cloud.points) for part in (first.modes, first.stragglers))
+    seeds = namespace(known).concat([known, stragglers, spread_rows(cloud.points, _MOST_TRIAL_SEEDS)])
+    tried: list[tuple[int, float]] = []
     while radius <= widest:
-        modes = find_modes(seeds, cloud, Rule(FLAT, radius)).positions.shape[0]
-        tried.append((max(modes, clusters), radius))
-        if modes <= clusters:
+        modes, reached = find_modes(seeds, cloud, Rule(FLAT, radius))[:2]
+        kept = len(np.unique(to_host(reached)[: first.clusters]))  # synchronize
+        if kept >= 0.95 * first.clusters or radius <= first.radius:
+            tried.append((max(modes.shape[0], first.clusters), radius))
+            if modes.shape[0] <= first.clusters:
+                break
+            radius *= RUNG**0.75
+        elif tried:
             break
-        radius *= RUNG**0.75
+        else:
+            radius = widest = radius / RUNG
     return min(tried)[1]
 
 
@@ -93,21 +122,24 @@ def _climb_ladder(cloud: Cloud, weights: Array | None, radius: float) -> list[_R
         squared = squared_norms(points - rows_of(seeds, labels), cloud.curvature)
         if cloud.sharpness is not None:
             squared *= cloud.sharpness
-        rungs.append(_describe(radius, to_host(labels), to_host(squared), weights))  # synchronize
+        rungs.append(_describe(radius, *map(to_host, (seeds, labels, squared)), weights))  # synchronize
         if rungs[-1].clusters == 1 and rungs[-1].covered > 0.9 and radius > 2 * rungs[-1].spread:
             break
         radius *= RUNG
     return rungs
 
 
-def _describe(radius: float, labels: np.ndarray, squared: np.ndarray, weights: Array | None) -> _Rung:
+def _describe(
+    radius: float, modes: np.ndarray, labels: np.ndarray, squared: np.ndarray, weights: Array | None
+) -> _Rung:
     members = np.bincount(labels)
     each = np.ones(len(labels)) if weights is None else to_host(weights)
     shares = np.bincount(labels, each) / each.sum()
     loose, large = loose_and_large(members, shares)
     variances = np.bincount(labels, each * squared)[large] / (shares[large] * each.sum())
     spread = math.sqrt(max(np.quantile(variances, 0.9, method="higher"), 0)) if large.any() else 0.0
-    return _Rung(radius, int(large.sum()), shares @ members, shares[large].sum(), shares[loose].sum(), spread)
+    kept, rest = modes[np.flatnonzero(large)], modes[np.flatnonzero(~large)[:_MOST_STRAGGLERS]]
+    return _Rung(radius, kept, shares[large], rest, shares @ members, shares[loose].sum(), spread)
 
 
 def loose_and_large(members: np.ndarray, shares: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -116,18 +148,29 @@ def loose_and_large(members: np.ndarray, shares: np.ndarray) -> tuple[np.ndarray
     return loose, ~loose & (shares >= 0.03 * (shares @ shares))
 
 
-def _stable_run(rungs: list[_Rung], covered: float, evidence: float) -> list[_Rung]:
-    """The first long run of rungs with the same clusters, else the longest, else none."""
+def _stable_run(
+    rungs: list[_Rung], evidence: float, valleys: Callable[[_Rung], Valleys | None]
+) -> list[_Rung]:
+    """The first run of rungs with the same clusters that is long or has deep valleys, else the longest."""
     best: list[_Rung] = []
     for start, first in enumerate(rungs):
-        if first.clusters < 2 or first.covered < covered:
+        if first.clusters < 2 or first.covered < 0.9:
             continue
         stop = start + 1
         while stop < len(rungs) and abs(rungs[stop].clusters - first.clusters) <= 0.05 * first.clusters:
             stop += 1
-        run = rungs[start:stop]
+        if len(run := rungs[start:stop]) < _SHORT_RUN:
+            continue
+        if (between := valleys(first)) is not None:
+            if (
+                _ends_by_merging(run[-1], rungs[min(stop, len(rungs) - 1)])
+                and between.certain(_DEEP_VALLEY).all()
+            ):
+                return run
+            if not between.plausible:
+                continue
         # Bumps of noise merge while the window is still narrower than they are.
-        if len(run) < _SHORT_RUN or run[-1].radius < (1.3 if len(run) < _LONG_RUN else 1) * run[-1].spread:
+        if run[-1].radius < (1.3 if len(run) < _LONG_RUN else 1) * run[-1].spread:
             continue
         # A gap among few points is likely to be chance, unless it is very wide.
         if first.members * (RUNG ** len(run) - 1) < evidence:
@@ -136,3 +179,20 @@ def _stable_run(rungs: list[_Rung], covered: float, evidence: float) -> list[_Ru
             return run
         best = max(best, run, key=len)
     return best
+
+
+def _ends_by_merging(last: _Rung, following: _Rung) -> bool:
+    """Whether whole clusters join at the next rung, rather than one being counted as small from there on."""
+    return following.clusters < last.clusters and 0.99 <= last.covered <= following.covered + 1e-9
+
+
+def _run_of_peaks(rungs: list[_Rung], valleys: Callable[[_Rung], Valleys | None]) -> list[_Rung]:
+    """For clutter and odd shapes: the longest run with the same certain peaks, where those hold the most."""
+    trimmed = []
+    for rung in rungs:
+        between = valleys(rung)
+        certain = np.flatnonzero(between is not None and between.certain(_SHALLOW_VALLEY))
+        trimmed.append(rung._replace(modes=rung.modes[certain], shares=rung.shares[certain]))
+    least = 0.75 * max((rung.covered for rung in trimmed if rung.clusters > 1), default=0)
+    runs = itertools.groupby(trimmed, lambda rung: rung.clusters if rung.covered >= least else 0)
+    return max((list(run) for clusters, run in runs if clusters > 1), key=len, default=[])

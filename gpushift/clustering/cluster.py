@@ -7,7 +7,7 @@ from gpushift.clustering.fit import fit
 from gpushift.clustering.inputs import read
 from gpushift.clustering.modes import warn_if_unsettled
 from gpushift.clustering.result import Clustering, clustering_of
-from gpushift.clustering.settings import Settings
+from gpushift.clustering.settings import MAX_ITER, Settings
 from gpushift.clustering.table import computing
 from gpushift.inputs.images import ChannelAxis
 
@@ -25,7 +25,7 @@ def mean_shift(
     seeds: Any = "auto",
     labels: Literal["basin", "nearest"] = "basin",
     blurring: bool | Literal["exact", "grid"] = False,
-    max_iter: int = 300,
+    max_iter: int = MAX_ITER,
     tol: float = 1e-3,
     mask: Any = None,
     channel_axis: ChannelAxis = "auto",

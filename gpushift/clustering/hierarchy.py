@@ -22,7 +22,7 @@ from gpushift.clustering.modes import (
     warn_if_unsettled,
 )
 from gpushift.clustering.result import Clustering, clustering_of
-from gpushift.clustering.settings import Settings, is_auto
+from gpushift.clustering.settings import MAX_ITER, Settings, is_auto
 from gpushift.clustering.space import MOST_HYPERBOLIC, Space
 from gpushift.clustering.table import Table, computing
 from gpushift.inputs.values import as_array, as_whole
@@ -91,7 +91,7 @@ def mode_tree(
     kernel: str = "gaussian",
     weights: Any = None,
     metric: str = "euclidean",
-    max_iter: int = 1000,
+    max_iter: int = MAX_ITER,
     tol: float = 1e-3,
 ) -> ModeTree:
     """Follow the modes of a density from fine bandwidths to coarse ones, each level seeded by the last.

@@ -15,6 +15,7 @@ from gpushift.backend.libraries import Array
 from gpushift.clustering.groups import rows_of
 from gpushift.clustering.inputs import read
 from gpushift.clustering.modes import GAUSSIAN, flat_equivalent, warn_if_unsettled
+from gpushift.clustering.settings import MAX_ITER
 from gpushift.clustering.summary import summarise
 from gpushift.clustering.table import Table, computing
 from gpushift.inputs.values import as_array, as_number
@@ -25,7 +26,7 @@ from gpushift.ops.shift.portable import Climbed, Rule
 
 _SPACING = 0.5  # Of the values of y that are tried, in bandwidths.
 _SAME_MODE = 0.1
-_TOLERANCE, _MAX_STEPS = 1e-4, 2_000
+_TOLERANCE = 1e-4
 _PROBES_AT_ONCE = 1 << 18
 
 
@@ -88,7 +89,7 @@ def modal_regression(
         space, radius = space.with_bandwidth(bandwidth)
         summary = summarise(table, space, radius * flat_equivalent(GAUSSIAN), sample=False)
         cloud = make_cloud(summary.points, summary.weights, scale=radius)
-        rule = Rule(GAUSSIAN, radius, _TOLERANCE, _MAX_STEPS, fixed=columns)
+        rule = Rule(GAUSSIAN, radius, _TOLERANCE, MAX_ITER, fixed=columns)
         # Whitening is triangular, so any y serves to place the values of x.
         any_y = xp.broadcast_to(table.points[:1, -1:], (queries.table.count, 1))
         places = space.embed(xp.concat([cast(parts[2], dtype), any_y], axis=1))[:, :-1]
@@ -96,7 +97,7 @@ def modal_regression(
         modes = _by_height(
             rows, space.restore(ends.positions)[:, -1], ends, places.shape[0], min_height, radius
         )
-    warn_if_unsettled(int(xp.count_nonzero(~ends.settled)), _MAX_STEPS)  # synchronize
+    warn_if_unsettled(int(xp.count_nonzero(~ends.settled)), MAX_ITER)  # synchronize
     return queries._replace(like=given.like).returned(
         queries.without_masked(cast(modes, dtype), float("nan"))
     )

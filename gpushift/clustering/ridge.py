@@ -6,7 +6,7 @@ from gpushift.backend.arrays import moved_like, namespace, working_float
 from gpushift.backend.libraries import Array
 from gpushift.clustering.inputs import read
 from gpushift.clustering.modes import GAUSSIAN, flat_equivalent, warn_if_unsettled
-from gpushift.clustering.settings import Settings
+from gpushift.clustering.settings import MAX_ITER, Settings
 from gpushift.clustering.summary import summarise
 from gpushift.clustering.table import Table, computing
 from gpushift.inputs.values import as_whole
@@ -24,7 +24,7 @@ def ridges(
     dimension: int = 1,
     weights: Any = None,
     seeds: Any = None,
-    max_iter: int = 300,
+    max_iter: int = MAX_ITER,
     tol: float = 1e-3,
 ) -> Array:
     """Move points onto the ridges of their density, by subspace-constrained mean shift.

@@ -10,6 +10,9 @@ from gpushift.density.kernels import SHIFT_KERNELS, Kernel, as_kernel
 from gpushift.inputs.values import as_choice, as_positive, as_whole
 from gpushift.ops.shift.portable import Rule
 
+# A seed may creep over a plateau for several bandwidths, in steps just above the tolerance.
+MAX_ITER = 10_000
+
 
 @dataclass(frozen=True)
 class Settings:
@@ -33,7 +36,7 @@ class Settings:
         seeds: Any = "auto",
         labels: Any = "basin",
         min_size: Any = 1,
-        max_iter: Any = 300,
+        max_iter: Any = MAX_ITER,
         tol: Any = 1e-3,
     ) -> "Settings":
         seeds = "auto" if seeds is None else seeds

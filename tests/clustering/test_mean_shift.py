@@ -132,6 +132,35 @@ def test_defaults_survive_rounding_clutter_and_strays(rng):
 
 
 @pytest.mark.parametrize(
+    ("points", "truth"),
+    [
+        blobs([500] * 3, [[0, 0], [3, 0], [0, 20]], [0.3, 0.3, 2]),
+        (blobs([1000] * 2, [[0, 0], [0, 12]])[0] * [10, 1], blobs([1000] * 2, [0, 1])[1]),
+    ],
+    ids=["tight beside wide", "long and side by side"],
+)
+def test_defaults_keep_clusters_with_deep_valleys_apart(points, truth):
+    assert agreement(gs.mean_shift(points).labels, truth) > 0.98
+
+
+def test_defaults_find_clusters_in_dense_clutter(rng):
+    points, truth = blobs([300, 200], [[0, 0], [9, 0]])
+    found = gs.mean_shift(np.r_[points, rng.uniform(-15, 25, (250, 2))])
+    assert agreement(found.labels[:500], truth) > 0.98
+
+
+def test_defaults_find_the_colours_of_a_photograph():
+    from skimage.data import coffee
+
+    assert gs.mean_shift(coffee()[::4, ::4]).sizes[1] > 1000
+
+
+def test_chance_gaps_on_a_line_make_no_clusters(rng):
+    counts = [len(gs.mean_shift(rng.random(size)).sizes) for size in [100, 1000] * 6]
+    assert counts.count(1) >= 10
+
+
+@pytest.mark.parametrize(
     ("points", "sizes"),
     [([3.0], [1]), (np.ones((40, 7)), [40]), ([0, 0.1, 0.2, 5, 5.1], [3, 2]), ([1] * 9 + [2] * 8, [9, 8])],
 )
@@ -268,6 +297,12 @@ def test_failing_to_converge_warns_and_is_reported():
     with pytest.warns(RuntimeWarning, match="did not converge") as caught:
         found = gs.mean_shift(POINTS, 1.0, kernel="gaussian", max_iter=2)
     assert (found.converged, found.n_iter, found.unconverged, caught[0].filename) == (False, 2, 120, __file__)
+
+
+def test_seeds_have_time_to_cross_a_plateau():
+    found = gs.mean_shift(np.random.default_rng(1).random((1000, 2)), 0.1, kernel="gaussian", tol=1e-4)
+    assert found.converged
+    assert found.n_iter > 300
 
 
 def test_inputs_as_people_hold_them():
