@@ -3,7 +3,9 @@
 import warnings
 from typing import Any
 
-from gpushift.backend.arrays import cast, namespace
+import numpy as np
+
+from gpushift.backend.arrays import cast, namespace, to_host
 from gpushift.backend.libraries import Array
 from gpushift.clustering.bandwidth import choose_radius
 from gpushift.clustering.groups import rows_of, totals, weights_or_ones
@@ -16,7 +18,8 @@ from gpushift.ops.neighbors import radius_holding
 from gpushift.ops.shift.portable import Climbed, Rule
 
 _STRAY = 20  # Times the radius about the median that holds nine points in ten.
-_RUINED = 1.5  # How much strays must raise the bandwidth to be left out.
+_LEAP = 5  # Strays lie this many times farther out than any other point, where a long tail thins by degrees.
+_RUINED_BY_FEW, _RUINED_BY_MANY = 1.5, 10  # How much they must raise the bandwidth to be left out.
 
 
 def as_counts(points: Array, weights: Array | None) -> tuple[Array, Array | None]:
@@ -41,12 +44,19 @@ def mean_neighbor_distance(cloud: Cloud, quantile: float) -> float:
         return choose_radius(make_cloud(spread_rows(cloud.points, 2_000)), None)
     radii = xp.sqrt(radius_holding(cloud.points, cloud, rank * (1 - 1e-10)))
     offsets = xp.sort(squared_norms(cloud.points - middle(cloud.points)))
-    near = xp.nonzero(radii <= _STRAY * xp.sqrt(offsets[(offsets.shape[0] - 1) * 9 // 10]))[0]  # synchronize
-    everyone = float(xp.sum(radii * weights) / xp.sum(weights))
-    if not near.shape[0]:
+    extent = float(offsets[(offsets.shape[0] - 1) * 9 // 10]) ** 0.5  # synchronize
+    return _mean_without_strays(to_host(radii), to_host(weights), extent)
+
+
+def _mean_without_strays(radii: np.ndarray, weights: np.ndarray, extent: float) -> float:
+    everyone, ordered = float(np.average(radii, weights=weights)), np.sort(radii)
+    leaps = np.flatnonzero(ordered[1:] > np.maximum(_LEAP * ordered[:-1], _STRAY * extent))
+    if not len(leaps):
         return everyone
-    without_strays = float(xp.sum(rows_of(radii * weights, near)) / xp.sum(rows_of(weights, near)))
-    return without_strays if 0 < _RUINED * without_strays < everyone else everyone
+    near = radii <= ordered[leaps[0]]
+    others = float(np.average(radii[near], weights=weights[near]))
+    few = weights[~near].sum() <= max(3, 0.02 * weights.sum())  # More may be a cluster.
+    return others if 0 < others * (_RUINED_BY_FEW if few else _RUINED_BY_MANY) < everyone else everyone
 
 
 def bin_seeds(

@@ -166,6 +166,18 @@ def test_a_far_stray_does_not_ruin_the_bandwidth(far):
     assert agreement(labels[:-1], TRUTH) == 1
 
 
+def test_long_tails_and_far_clusters_are_not_strays():
+    rng = np.random.default_rng(1)
+    for points in (blobs([475, 25], [[0, 0], [100, 100]])[0], np.linspace(2e-3, 1, 500)[:, None] ** -1.5):
+        points = rng.permutation(points)
+        assert gs.estimate_bandwidth(points) == pytest.approx(sklearn.cluster.estimate_bandwidth(points))
+
+
+def test_many_rows_of_a_no_data_value_do_not_ruin_the_bandwidth():
+    labels = gs.MeanShift().fit(np.r_[POINTS, np.full((len(POINTS) // 15, 2), -9999)]).labels_
+    assert agreement(labels[: len(POINTS)], TRUTH) == 1
+
+
 @pytest.mark.parametrize("axes", [15, 200])
 def test_bin_seeds_in_high_dimensions_fall_back_to_points(axes):
     bandwidth = 1.6 * axes**0.5
