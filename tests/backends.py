@@ -77,7 +77,7 @@ def use(name):
             yield Backend(name, strict.zeros(1, device=strict.Device("device1")))
     elif name == "emulated-cupy":
         with _emulated(memory.DeviceArray, memory.EmulatedCuPy, _driver(False)):
-            yield Backend(name, np.zeros(1).view(memory.DeviceArray), _driver(False))
+            yield Backend(name, memory.DeviceArray(np.zeros(1)), _driver(False))
     elif name == "cupy":
         import cupy
 
@@ -96,7 +96,9 @@ def _use_torch(name):
 
     torch.set_num_threads(1)  # Its idle threads spin, which starves tests running beside it.
     if name == "emulated-torch":
-        with _emulated(torch.Tensor, memory.EmulatedTorch, _driver(True)):
+        from tests.emulator import tensors
+
+        with _emulated(torch.Tensor, tensors.EmulatedTorch, _driver(True)), tensors.LikeCuda():
             yield Backend(name, torch.zeros(1), _driver(True))
     elif name == "torch-cuda":
         # Held to an older card's shared memory, while the CuPy tests use all that this one has.

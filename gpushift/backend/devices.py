@@ -10,32 +10,34 @@ from typing import Any, Literal
 import numpy as np
 
 from gpushift.backend import launcher
-from gpushift.backend.arrays import to_host
+from gpushift.backend.arrays import moved_like, to_host
 from gpushift.backend.libraries import Array, is_tensor, library
 from gpushift.backend.settings import kernel_policy, worker_limit
 
 
-def _cupy_cards() -> tuple[list[dict[str, Any]], str | None]:
-    """The GPUs that CuPy can use, or the reason why there are none."""
+def _cupy_problem() -> str | None:
+    """Why CuPy can use no GPU, if it cannot."""
     try:
         if sys.platform == "linux" and find_spec("cupy"):
             ctypes.CDLL("libcuda.so.1")  # Fails far sooner than CuPy imports.
         cupy = launcher.load_cupy()
         if cupy is None:
-            return [], "CuPy is not installed: install gpushift's `cuda12` or `cuda13` extra"
-        runtime = cupy.cuda.runtime
-        found = [runtime.getDeviceProperties(card) for card in range(runtime.getDeviceCount())]
+            return "CuPy is not installed: install gpushift's `cuda12` or `cuda13` extra"
+        return None if cupy.cuda.runtime.getDeviceCount() else "CuPy finds no GPU"
     except (ImportError, OSError, RuntimeError) as error:
-        return [], f"CuPy cannot reach a GPU: {' '.join(str(error).split())}"
-    cards = [
+        return f"CuPy cannot reach a GPU: {' '.join(str(error).split())}"
+
+
+def _cupy_cards() -> list[dict[str, Any]]:
+    runtime = launcher.load_cupy().cuda.runtime
+    return [
         {
             "name": p["name"].decode(),
             "memory": p["totalGlobalMem"],
             "capability": f"{p['major']}.{p['minor']}",
         }
-        for p in found
+        for p in map(runtime.getDeviceProperties, range(runtime.getDeviceCount()))
     ]
-    return cards, None if cards else "CuPy finds no GPU"
 
 
 def to_device(array: Array, device: Literal["auto", "cpu", "cuda"] = "auto") -> Array:
@@ -65,7 +67,7 @@ def to_device(array: Array, device: Literal["auto", "cpu", "cuda"] = "auto") -> 
     if is_tensor(array):
         problem = None if sys.modules["torch"].cuda.is_available() else "torch finds no GPU"
     else:
-        problem = _cupy_cards()[1]
+        problem = _cupy_problem()
     if problem and device == "cuda":
         raise RuntimeError(f"cannot move to CUDA. {problem}")
     if problem:
@@ -75,7 +77,7 @@ def to_device(array: Array, device: Literal["auto", "cpu", "cuda"] = "auto") -> 
     if is_tensor(array):
         return array.cuda()
     host = _on_host(array)
-    return launcher.load_cupy().asarray(host.astype(host.dtype.newbyteorder("="), copy=False))
+    return moved_like(host.astype(host.dtype.newbyteorder("="), copy=False), launcher.load_cupy().empty(0))
 
 
 def _on_host(array: Any) -> np.ndarray:
@@ -98,7 +100,8 @@ def info() -> dict[str, Any]:
     >>> gs.info()["paths"]["numpy"]
     'numba'
     """
-    cards, problem = _cupy_cards()
+    problem = _cupy_problem()
+    cards = [] if problem else _cupy_cards()
     torch = import_module("torch") if find_spec("torch") else None
     cpu, cuda = ("portable", "portable") if kernel_policy() == "off" else ("numba", "cuda")
     versions = {"gpushift": sys.modules["gpushift"].__version__, "python": platform.python_version()}

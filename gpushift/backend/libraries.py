@@ -9,6 +9,7 @@ import numpy as np
 
 Array: TypeAlias = Any
 Reduction = Literal["add", "minimum", "maximum"]
+_SIGN_BIT = np.uint64(1 << 63)
 
 
 class Library:
@@ -33,6 +34,10 @@ class Library:
 
     def has_float64(self, device: Any) -> bool:
         return "float64" in self.xp.__array_namespace_info__().dtypes(device=device)
+
+    def coarsens_products(self, array: Array) -> bool:
+        """Whether the caller has let float32 matrix products keep only three digits."""
+        return False
 
     def scatter(self, target: Array, index: Array, values: Array, reduction: Reduction) -> Array:
         # The standard has no scatter: sort, reduce each run by doubling, and look up each run's end.
@@ -73,7 +78,7 @@ class NumPy(Library):
 
 
 class _CuPyNamespace:
-    """array-api-compat's, but for its `clip`, whose boolean masks wait for the device."""
+    """array-api-compat's, but for its `clip` and `sign`, whose boolean masks wait for the device."""
 
     def __init__(self, compat: Any) -> None:
         self._compat = compat
@@ -86,6 +91,9 @@ class _CuPyNamespace:
         result = array if min is None else self.maximum(array, min)
         return (result if max is None else self.minimum(result, max)).astype(array.dtype, copy=False)
 
+    def sign(self, array: Array, /) -> Array:
+        return self.where(self.isnan(array), array, (array > 0).astype(array.dtype) - (array < 0))
+
 
 class CuPy(NumPy):
     def __init__(self, xp: Any) -> None:
@@ -97,10 +105,22 @@ class CuPy(NumPy):
     def to_host(self, array: Array) -> np.ndarray:
         return array.get()
 
+    def from_host(self, host: np.ndarray, device: Any) -> Array:
+        # CuPy stages a copy of ordinary memory, but reads pinned memory later, when it may have changed.
+        return self.xp.asarray(host, device=device, blocking=self.is_pinned(host))
+
+    def is_pinned(self, host: np.ndarray) -> bool:
+        return host.size > 0 and self.xp.cuda.pinned_memory.is_memory_pinned(host.ctypes.data)
+
     def scatter(self, target: Array, index: Array, values: Array, reduction: Reduction) -> Array:
-        # Not every release of CuPy has atomics on int64.
-        by = Library if target.dtype == np.int64 else NumPy
-        return by.scatter(self, target, index, values, reduction)
+        if target.dtype != np.int64:
+            return super().scatter(target, index, values, reduction)
+        # Every release has atomics on uint64, whose sums wrap alike and whose order is a sign bit away.
+        if reduction == "add":
+            super().scatter(target.view(np.uint64), index, values.astype(np.uint64), reduction)
+            return target
+        target, values = (array.astype(np.uint64) ^ _SIGN_BIT for array in (target, values))
+        return (super().scatter(target, index, values, reduction) ^ _SIGN_BIT).view(np.int64)
 
     def address(self, array: Array) -> int:
         return array.data.ptr
@@ -135,7 +155,14 @@ class Torch(Library):
     def has_float64(self, device: Any) -> bool:
         return device.type != "mps"
 
+    def coarsens_products(self, array: Array) -> bool:
+        torch = sys.modules["torch"]
+        by_tf32 = self.hardware(array) != "cpu" and torch.backends.cuda.matmul.fp32_precision == "tf32"
+        return by_tf32 or torch.is_autocast_enabled(array.device.type)
+
     def scatter(self, target: Array, index: Array, values: Array, reduction: Reduction) -> Array:
+        if target.is_mps and target.dtype == self.xp.int64:  # Metal has no atomics that wide.
+            return super().scatter(target, index, values, reduction)
         if reduction == "add":
             return target.index_add_(0, index, values)
         spread = index.long().reshape((-1,) + (1,) * (values.ndim - 1)).expand_as(values)

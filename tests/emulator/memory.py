@@ -1,9 +1,10 @@
-"""Arrays that live in host memory but pass for CuPy arrays and CUDA tensors.
+"""Arrays that live in host memory but pass for CuPy arrays.
 
-Fresh memory is poisoned, host arrays are refused as CuPy refuses them, and waits are counted.
+Fresh memory is poisoned, waits are counted, and what the installed CuPy lacks or refuses is refused.
 """
 
-from contextlib import nullcontext
+import inspect
+from functools import cache, partial
 from types import ModuleType
 
 import numpy as np
@@ -14,6 +15,7 @@ from gpushift.backend import libraries
 POISON = 0x7F  # Huge as an integer, and as a float32 or a float64.
 _WAITING = {"nonzero", "unique_values", "unique_counts", "unique_inverse", "unique_all", "repeat", "bincount"}
 _FROM_HOST = {"asarray", "from_dlpack"}
+_ATOMIC_TYPES = {"int32", "uint32", "uint64", "float32", "float64"}  # Those of every supported release.
 
 
 class Traffic:
@@ -23,118 +25,174 @@ class Traffic:
     uploads = 0
 
 
+@cache
+def _real_cupy():
+    from array_api_compat import cupy  # Imports without a driver.
+
+    return cupy
+
+
+def _each(convert, sequence):
+    return getattr(sequence, "_make", type(sequence))(map(convert, sequence))
+
+
 def _plain(value):
-    if isinstance(value, tuple | list):
-        return getattr(value, "_make", type(value))(map(_plain, value))
-    if type(value) is np.ndarray and value.ndim:
+    if isinstance(value, DeviceArray):
+        return value.memory
+    if isinstance(value, np.ndarray):
         raise TypeError("a host array was mixed with device arrays")
-    return value.view(np.ndarray) if isinstance(value, DeviceArray) else value
+    if isinstance(value, dict):
+        return {key: _plain(item) for key, item in value.items()}
+    return _each(_plain, value) if isinstance(value, tuple | list) else "cpu" if value is _CARD else value
 
 
 def _on_device(value):
     if isinstance(value, tuple | list):
-        return getattr(value, "_make", type(value))(map(_on_device, value))
-    return np.asarray(value).view(DeviceArray) if isinstance(value, np.ndarray | np.generic) else value
+        return _each(_on_device, value)
+    return DeviceArray(np.asarray(value)) if isinstance(value, np.ndarray | np.generic) else value
+
+
+def _apply(function, *args, **options):
+    with np.errstate(all="ignore"):
+        return _on_device(function(*_plain(args), **_plain(options)))
+
+
+def _ufunc(ufunc, *inputs, **options):
+    if any(isinstance(value, tuple | list) for value in inputs):
+        raise TypeError(f"CuPy's {ufunc.__name__} takes no sequences")
+    return _apply(ufunc, *inputs, **options)
+
+
+def _atomically(ufunc, target, index, values):
+    if target.dtype.name not in _ATOMIC_TYPES:
+        raise TypeError(f"CuPy has no atomics on {target.dtype}")
+    _apply(ufunc.at, target, index[::-1], values[::-1])  # A card keeps to no order.
 
 
 def _waits(name):
-    def method(self):
+    def method(self, *args):
         Traffic.waits += 1
-        return getattr(self.view(np.ndarray), name)()
+        return getattr(self.memory, name)(*args)
 
     return method
 
 
-class DeviceArray(np.ndarray):
-    __bool__, __int__, __float__, __index__, item, tolist = map(
-        _waits, ("__bool__", "__int__", "__float__", "__index__", "item", "tolist")
+class _Card:
+    id = 0
+    __hash__ = None
+
+    def __reduce__(self):
+        return "_CARD"
+
+
+_CARD = _Card()
+
+
+class DeviceArray(np.lib.mixins.NDArrayOperatorsMixin):
+    device = _CARD
+    __bool__, __int__, __float__, __format__, item, tolist, get = map(
+        _waits, ("__bool__", "__int__", "__float__", "__format__", "item", "tolist", "copy")
     )
-    get = _waits("copy")
+
+    def __init__(self, memory):
+        self.memory = memory
+
+    def __getattr__(self, name):
+        if name.startswith("_") or not hasattr(_real_cupy().ndarray, name):
+            raise AttributeError(f"a CuPy array has no {name}")
+        found = getattr(self.memory, name)
+        return partial(_apply, found) if callable(found) else _on_device(found)
+
+    def __array__(self, dtype=None, copy=None):
+        raise TypeError("a device array was taken for a host array")
 
     def __array_ufunc__(self, ufunc, method, *inputs, **options):
-        with np.errstate(all="ignore"):
-            options = {key: _plain(value) for key, value in options.items()}
-            return _on_device(getattr(ufunc, method)(*_plain(inputs), **options))
+        return {"__call__": _ufunc, "at": _atomically}[method](ufunc, *inputs, **options)
 
     def __array_function__(self, function, types, args, kwargs):
         raise TypeError(f"numpy.{function.__name__} was called on a device array")
 
+    def __len__(self):
+        return len(self.memory)
+
+    def __iter__(self):
+        return map(_on_device, self.memory)
+
     def __getitem__(self, key):
-        Traffic.waits += getattr(key, "dtype", None) == np.bool_
-        return _on_device(self.view(np.ndarray)[_plain(key)])
+        return _on_device(self.memory[_index(key)])
 
     def __setitem__(self, key, value):
-        self.view(np.ndarray)[_plain(key)] = _plain(value)
+        self.memory[_index(key)] = _plain(value)
 
     def __repr__(self):
-        return f"Device{self.view(np.ndarray)!r}"
+        return f"Device{self.memory!r}"
 
-    __str__ = __repr__
+
+def _index(key):
+    parts = _plain(key if isinstance(key, tuple) else (key,))
+    Traffic.waits += any(getattr(part, "dtype", None) == np.bool_ for part in parts)
+    return parts if any(part is ... for part in parts) else (*parts, ...)  # CuPy's elements are views.
+
+
+@cache
+def _check_call(function, count, keywords):
+    if inspect.isfunction(function):
+        inspect.signature(function).bind(*range(count), **dict.fromkeys(keywords))
 
 
 class _Namespace:
-    def __init__(self, module):
-        self._module = module
+    def __init__(self, module, real):
+        self._module, self._real = module, real
 
     def __getattr__(self, name):
-        found = getattr(self._module, name)
+        real, found = getattr(self._real, name), getattr(self._module, name)
         if isinstance(found, ModuleType):
-            return _Namespace(found)
-        if not callable(found) or isinstance(found, type | np.ufunc) or name in ("finfo", "iinfo"):
+            return _Namespace(found, real)
+        if isinstance(found, np.ufunc):
+            ufunc = partial(_ufunc, found)
+            ufunc.at = partial(_atomically, found)
+            return ufunc
+        if not callable(found) or isinstance(found, type) or name in ("finfo", "iinfo"):
             return found
 
         def call(*args, **options):
-            Traffic.waits += name in _WAITING
+            _check_call(real, len(args), tuple(options))
+            Traffic.waits += (name in _WAITING) + options.pop("blocking", False)
             if name in _FROM_HOST and not isinstance(args[0], DeviceArray):
                 Traffic.uploads += 1
-                args = (np.array(args[0], dtype=options.get("dtype")).view(DeviceArray), *args[1:])
-            result = found(*_plain(args), **{key: _plain(value) for key, value in options.items()})
+                args = (DeviceArray(np.array(args[0], dtype=options.get("dtype"))), *args[1:])
+            first = args[0][0] if name in ("concat", "stack") else args[0]
+            if _takes_array(name) and not isinstance(first, DeviceArray):
+                raise TypeError(f"CuPy's {name} takes only its own arrays, not a {type(first).__name__}")
+            result = _apply(found, *args, **options)
             if name in ("empty", "empty_like"):
-                result.ravel("K").view(np.uint8)[:] = 1 if result.dtype == np.bool_ else POISON
-            return _on_device(result)
+                result.memory.ravel("K").view(np.uint8)[:] = 1 if result.dtype == np.bool_ else POISON
+            return result
 
         return call
 
 
+def _takes_array(name):
+    return name not in (
+        "arange",
+        "empty",
+        "eye",
+        "full",
+        "linspace",
+        "ones",
+        "zeros",
+        "isdtype",
+        "result_type",
+    )
+
+
 class EmulatedCuPy(libraries.CuPy):
     def __init__(self, driver):
-        super().__init__(_Namespace(compat_numpy))
+        super().__init__(_Namespace(compat_numpy, _real_cupy()))
         self.driver = driver
 
-    def address(self, array):
-        return self.driver.register(array.view(np.ndarray))
-
-    def card(self, array):
-        return 0
-
-
-class _PoisonedTorch:
-    def __getattr__(self, name):
-        from array_api_compat import torch
-
-        return getattr(torch, name)
-
-    def empty(self, shape, **options):
-        from array_api_compat import torch
-
-        result = torch.empty(shape, **options)
-        result.untyped_storage().fill_(1 if result.dtype == torch.bool else POISON)
-        return result
-
-
-class EmulatedTorch(libraries.Torch):
-    def __init__(self, driver):
-        super().__init__(_PoisonedTorch())
-        self.driver = driver
-
-    def hardware(self, array):
-        return "cuda"
+    def is_pinned(self, host):
+        return False
 
     def address(self, array):
-        return self.driver.register(array.detach().numpy())
-
-    def card(self, array):
-        return 0
-
-    def stream(self, array, cupy):
-        return nullcontext()
+        return self.driver.register(array.memory)
