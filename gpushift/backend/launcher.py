@@ -129,7 +129,10 @@ class Kernel:
         if isinstance(arg, int | float):
             raise TypeError(f"{self.expression}: give {arg!r} a width, such as np.int32 or np.float32")
         if library(arg).xp is not owner.xp or owner.hardware(arg) != "cuda" or owner.card(arg) != card:
-            raise ValueError(f"{self.expression}: the arrays are not all on one GPU")
+            raise ValueError(
+                f"{self.expression}: the arrays are not all on one GPU. "
+                "CuPy works on its current one, so call gpushift inside `with array.device:`"
+            )
         if owner.contiguous(arg) is not arg:
             raise ValueError(f"{self.expression}: an array of shape {tuple(arg.shape)} is not contiguous")
         return np.uintp(owner.address(arg))

@@ -156,9 +156,9 @@ class Torch(Library):
         return device.type != "mps"
 
     def coarsens_products(self, array: Array) -> bool:
-        torch = sys.modules["torch"]
+        torch, kind = sys.modules["torch"], array.device.type
         by_tf32 = self.hardware(array) != "cpu" and torch.backends.cuda.matmul.fp32_precision == "tf32"
-        return by_tf32 or torch.is_autocast_enabled(array.device.type)
+        return by_tf32 or (torch.amp.is_autocast_available(kind) and torch.is_autocast_enabled(kind))
 
     def scatter(self, target: Array, index: Array, values: Array, reduction: Reduction) -> Array:
         if target.is_mps and target.dtype == self.xp.int64:  # Metal has no atomics that wide.

@@ -82,12 +82,15 @@ def test_only_an_upload_from_pinned_memory_waits(backend, monkeypatch, pinned):
 
 
 @on(backends.CUDA[1])
-def test_coarse_matrix_products_are_noticed(backend, monkeypatch):
+def test_coarse_matrix_products_are_noticed(backend):
     import torch
 
     tensor = backend.sample
     assert not library(tensor).coarsens_products(tensor)
     with torch.autocast(tensor.device.type):
         assert library(tensor).coarsens_products(tensor)
-    monkeypatch.setattr(torch.backends.cuda.matmul, "fp32_precision", "tf32")
-    assert library(tensor).coarsens_products(tensor)
+    torch.set_float32_matmul_precision("high")
+    try:
+        assert library(tensor).coarsens_products(tensor)
+    finally:
+        torch.set_float32_matmul_precision("highest")

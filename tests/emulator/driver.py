@@ -10,6 +10,7 @@ import numpy as np
 
 from tests.emulator import compilers
 from tests.emulator.compilers import KernelFault
+from tests.emulator.memory import DeviceArray
 
 executed = set()  # The names of the kernels that this process has run.
 _one_launch_at_a_time = threading.Lock()
@@ -19,7 +20,8 @@ class Driver:
     def __init__(self, *, reverse, shared_bytes=64 * 1024):
         self.reverse = reverse
         self.attributes = {"MaxSharedMemoryPerBlockOptin": shared_bytes, "MultiProcessorCount": 2}
-        self.cuda = SimpleNamespace(Device=lambda card: _Device(self.attributes))
+        runtime = SimpleNamespace(getDeviceCount=lambda: 0)  # So that "auto" still means the CPU.
+        self.cuda = SimpleNamespace(Device=lambda card: _Device(self.attributes), runtime=runtime)
         self.launches = []  # The kernels' expressions, in order.
         self._pending = threading.local()
 
@@ -27,6 +29,9 @@ class Driver:
         """Tell the next launch about one of its arrays, given as a NumPy view, and return the address."""
         vars(self._pending).setdefault("arrays", []).append(host)
         return host.ctypes.data
+
+    def empty(self, shape):
+        return DeviceArray(np.empty(shape))
 
     def take_arrays(self):
         return vars(self._pending).pop("arrays", [])
