@@ -9,7 +9,7 @@ from gpushift.backend.libraries import Array, is_tensor, library
 def uploaded_like(array: Array, like: Array) -> Array:
     """`moved_like` that reaches a GPU through pinned memory, without waiting for it.
 
-    `cupy.asarray` stages its copies by itself. The caller may reuse `array` at once, unless it is pinned.
+    The caller may reuse `array` at once. CuPy stages its copies by itself.
     """
     if isinstance(array, np.ndarray) and is_tensor(like) and like.is_cuda:
         host = library(like).from_host(array, "cpu")

@@ -161,7 +161,7 @@ class _Namespace:
             if name in _FROM_HOST and not isinstance(args[0], DeviceArray):
                 Traffic.uploads += 1
                 args = (DeviceArray(np.array(args[0], dtype=options.get("dtype"))), *args[1:])
-            first = args[0][0] if name in ("concat", "stack") else args[0]
+            first = args[0][0] if name in ("concat", "concatenate", "stack") else args[0]
             if _takes_array(name) and not isinstance(first, DeviceArray):
                 raise TypeError(f"CuPy's {name} takes only its own arrays, not a {type(first).__name__}")
             result = _apply(found, *args, **options)
