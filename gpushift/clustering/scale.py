@@ -6,23 +6,25 @@ from typing import Any
 
 import numpy as np
 
-from gpushift.backend.arrays import arange, cast, namespace, to_host
+from gpushift.backend.arrays import namespace, to_host
 from gpushift.backend.libraries import Array
-from gpushift.clustering.groups import rows_of, weights_or_ones
+from gpushift.clustering.groups import weights_or_ones
 from gpushift.clustering.inputs import read
 from gpushift.clustering.modes import GAUSSIAN
 from gpushift.clustering.space import Space
 from gpushift.clustering.summary import bin_points, merge_bins
-from gpushift.clustering.table import computing
+from gpushift.clustering.table import Table, computing
 from gpushift.ops.cloud import make_cloud
 from gpushift.ops.cloud.portable import Cloud
-from gpushift.ops.shift import climb, window_sums
+from gpushift.ops.shift import climb
 from gpushift.ops.shift.portable import Rule
 
 _NEAREST_SHARE = 0.2  # Of the residuals, whose size is the first bandwidth.
-_SURVEYED = 2_000
-_BINS_A_BANDWIDTH = 16
+_SURVEYED = 1_000
+_BINS_A_BANDWIDTH, _LEAST_BINS = 16, 4
 _PROBES, _PROBES_A_BANDWIDTH = 160, 4
+_TAPS = np.arange(-6 * _PROBES_A_BANDWIDTH, 6 * _PROBES_A_BANDWIDTH + 1) / _PROBES_A_BANDWIDTH
+_BELL = GAUSSIAN.shift_weight(_TAPS**2)
 _MOST_ROUNDS = 40
 
 
@@ -57,24 +59,35 @@ def robust_scale(residuals: Any, *, weights: Any = None) -> float:
         size, gap, absolute = _survey(*table.sample(space, _SURVEYED))
         if not gap:
             return 0.0
-        peak, bandwidth, scale = 0.0, min(max(size * _widening(table.count), gap), 1e100), math.inf
+        peak, bandwidth, scale = 0.0, min(max(0.6 * size * _widening(table.count), gap), 1e100), math.inf
+        side = math.inf
         for _ in range(_MOST_ROUNDS):
-            side = bandwidth / _BINS_A_BANDWIDTH
-            bins = table.fold(space, partial(bin_points, side=side), merge_bins)
-            xp, points, masses = namespace(bins.sums), bins.centroids, bins.weights
-            if absolute:
-                points, masses = xp.concat([points, -points]), xp.concat([masses, masses])
-            peak, below, above = _peak_and_valleys(
-                make_cloud(points, masses), Rule(GAUSSIAN, bandwidth), peak
-            )
-            offsets, shares = points[:, 0] - peak, masses / xp.sum(masses)
-            inside = xp.nonzero((offsets >= -below) & (offsets <= above))[0]  # synchronize
-            offsets, shares = (to_host(rows_of(part, inside)).astype(float) for part in (offsets, shares))
-            before, (scale, share) = scale, _fit_gaussian(offsets, shares, below, above, bandwidth, side)
+            if side > bandwidth / _LEAST_BINS:
+                side = bandwidth / _BINS_A_BANDWIDTH
+                cloud, places, shares = _histogram(table, space, side, absolute)
+            start = namespace(cloud.points).full_like(cloud.points[:1, :], peak)
+            peak = float(climb(start, cloud, Rule(GAUSSIAN, bandwidth, 0.01)).positions[0, 0])  # synchronize
+            offsets = places - peak
+            below, above = _valleys(offsets / bandwidth, shares) * bandwidth
+            inside, before = (offsets >= -below) & (offsets <= above), scale
+            guess = scale if scale < math.inf else bandwidth
+            scale, share = _fit_gaussian(offsets[inside], shares[inside], below, above, guess, side)
             bandwidth = max(scale * 0.4 * _widening(table.count * share), 0.6 * gap)
             if abs(scale - before) <= 0.02 * scale:
                 break
     return scale * space.unit
+
+
+def _histogram(
+    table: Table, space: Space, side: float, mirrored: bool
+) -> tuple[Cloud, np.ndarray, np.ndarray]:
+    """The bins as a cloud, and on the host their centroids and shares."""
+    bins = table.fold(space, partial(bin_points, side=side), merge_bins)
+    xp, points, masses = namespace(bins.sums), bins.centroids, bins.weights
+    if mirrored:
+        points, masses = xp.concat([points, -points]), xp.concat([masses, masses])
+    places, shares = (to_host(part).astype(float) for part in (points[:, 0], masses))  # synchronize
+    return make_cloud(points, masses, queries=1), places, shares / shares.sum()
 
 
 def _widening(count: float) -> float:
@@ -85,7 +98,9 @@ def _widening(count: float) -> float:
 def _survey(values: Array, weights: Array | None) -> tuple[float, float, bool]:
     """The size of the smallest residuals, the usual gap between values, and whether they look absolute."""
     host, masses = to_host(values)[:, 0], to_host(weights_or_ones(weights, values))  # synchronize
-    size = float(np.quantile(abs(host), _NEAREST_SHARE, weights=masses, method="inverted_cdf"))
+    order = np.argsort(abs(host))
+    running = np.cumsum(masses[order])
+    size = float(abs(host[order[np.searchsorted(running, _NEAREST_SHARE * running[-1])]]))
     gaps = np.diff(np.unique(host))
     return (
         size,
@@ -94,24 +109,24 @@ def _survey(values: Array, weights: Array | None) -> tuple[float, float, bool]:
     )
 
 
-def _peak_and_valleys(cloud: Cloud, rule: Rule, start: float) -> tuple[float, float, float]:
-    """The peak, and how far below and above it the valleys' floors extend."""
-    xp, spacing = namespace(cloud.points), rule.bandwidth / _PROBES_A_BANDWIDTH
-    peak = climb(xp.full_like(cloud.points[:1, :], start), cloud, rule).positions
-    probes = peak + cast(arange(2 * _PROBES + 1, peak) - _PROBES, peak.dtype)[:, None] * spacing
-    places, (sums, density) = (
-        to_host(probes)[:, 0],
-        to_host(window_sums(probes, cloud, rule)).T,
-    )  # synchronize
-    shifts, heights = sums / np.maximum(density, 1e-30) - places, density / density[_PROBES]
-    below, above = (_floor_end(-side * shifts[_PROBES::side], heights[_PROBES::side]) for side in (-1, 1))
-    return float(places[_PROBES]), below * spacing, above * spacing
+def _valleys(offsets: np.ndarray, shares: np.ndarray) -> np.ndarray:
+    """How many bandwidths below and above the peak the valleys' floors extend."""
+    reach = _PROBES + len(_BELL) // 2
+    at = np.clip(offsets * _PROBES_A_BANDWIDTH + reach + 1, 0, 2 * reach + 2)
+    cells = at.astype(int)
+    spilt = np.bincount(cells + 1, shares * (at - cells), 2 * reach + 4)
+    counts = (np.bincount(cells, shares * (cells + 1 - at), 2 * reach + 4) + spilt)[1:-2]
+    density, moments = (np.correlate(counts, taps) for taps in (_BELL, _BELL * _TAPS))
+    shifts, heights = moments / np.maximum(density, 1e-30), density / density[_PROBES]
+    ends = [_floor_end(-side * shifts[_PROBES::side], heights[_PROBES::side]) for side in (-1, 1)]
+    return np.array(ends) / _PROBES_A_BANDWIDTH
 
 
 def _floor_end(pulls: np.ndarray, heights: np.ndarray) -> int:
     """The valley is where the pull back to the peak dies away. Its floor runs on while it stays level."""
     level = (pulls <= 0.25 * np.maximum.accumulate(pulls)) & (heights < 0.6)
-    valley = int(np.argmax(np.r_[(level | (heights < 1e-6) | (heights > 1.5))[:-1], True]))
+    turns = (pulls < 0) & (heights < 0.85)  # Toward another peak close by.
+    valley = int(np.argmax(np.append((level | turns | (heights < 1e-6) | (heights > 1.5))[:-1], True)))
     floor = heights[valley : int(2.5 * valley) + 1]
     ends = (floor > 1.5 * floor[0] + 0.15) | (floor < 0.5 * floor[0] - 0.05)
     # The kernel feels a change some way off, so the floor is cut short of it.
@@ -122,14 +137,18 @@ def _fit_gaussian(
     offsets: np.ndarray, shares: np.ndarray, below: float, above: float, scale: float, least: float
 ) -> tuple[float, float]:
     """A Gaussian's deviation and share, over a level floor on each side, by expectation-maximisation."""
-    sides, widths = (offsets > 0).astype(int), np.array([below, above])
-    centre, share, floors = 0.0, 0.7 * shares.sum(), 0.3 * shares.sum() / widths.sum() * np.ones(2)
+    right, powers = offsets > 0, np.stack([offsets <= 0, offsets > 0, offsets, offsets**2]) * shares
+    left_total, right_total = powers[:2].sum(axis=1).tolist()
+    total = left_total + right_total
+    centre, share, floors = 0.0, 0.7 * total, (0.3 * total / (below + above),) * 2
     for _ in range(200):
-        bell = share * np.exp(-0.5 * ((offsets - centre) / scale) ** 2) / (scale * math.sqrt(2 * math.pi))
-        owned = shares * bell / (bell + floors[sides] + 1e-300)
-        share, before, floors = float(owned.sum()), scale, np.bincount(sides, shares - owned, 2) / widths
-        centre = owned @ offsets / share
-        scale = max(math.sqrt(owned @ (offsets - centre) ** 2 / share), least)
-        if abs(scale - before) < 2e-4 * scale:
+        odds = np.exp(np.minimum(((offsets - centre) / scale) ** 2 / 2, 600))
+        odds *= np.where(right, floors[1], floors[0]) * (scale * math.sqrt(2 * math.pi) / share)
+        on_left, on_right, first, second = (powers @ (1 / (1 + odds))).tolist()
+        floors = max(left_total - on_left, 0) / below, max(right_total - on_right, 0) / above
+        share = on_left + on_right
+        centre, before = first / share, scale
+        scale = math.sqrt(max(second / share - centre**2, least**2))
+        if abs(scale - before) < 1e-3 * scale:
             break
     return scale, share
