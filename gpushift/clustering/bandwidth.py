@@ -122,7 +122,9 @@ def _climb_ladder(cloud: Cloud, weights: Array | None, radius: float) -> list[_R
         squared = squared_norms(points - rows_of(seeds, labels), cloud.curvature)
         if cloud.sharpness is not None:
             squared *= cloud.sharpness
-        rungs.append(_describe(radius, *map(to_host, (seeds, labels, squared)), weights))  # synchronize
+        rungs.append(
+            _describe(radius, to_host(seeds), to_host(labels), to_host(squared), weights)
+        )  # synchronize
         if rungs[-1].clusters == 1 and rungs[-1].covered > 0.9 and radius > 2 * rungs[-1].spread:
             break
         radius *= RUNG

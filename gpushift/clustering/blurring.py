@@ -5,13 +5,15 @@ import itertools
 import numpy as np
 
 from gpushift.backend.arrays import arange, moved_like, namespace
-from gpushift.backend.libraries import Array
 from gpushift.clustering.groups import rows_of
 from gpushift.clustering.modes import Modes, flat_equivalent
-from gpushift.clustering.summary import Bins, bins_and_groups, find_cells
+from gpushift.clustering.space import Space
+from gpushift.clustering.summary import Bins, Summary, bins_and_groups, cell_summary
+from gpushift.clustering.table import Source
+from gpushift.ops.cells import neighborhood_sums
 from gpushift.ops.cells.portable import key_steps
 from gpushift.ops.cloud import make_cloud
-from gpushift.ops.cloud.portable import Cloud, spans, squared_norms
+from gpushift.ops.cloud.portable import Cloud, squared_norms
 from gpushift.ops.neighbors import thin
 from gpushift.ops.shift import climb
 from gpushift.ops.shift.portable import Rule, onto_surface
@@ -19,6 +21,7 @@ from gpushift.ops.shift.portable import Rule, onto_surface
 _FUSED = 0.02  # In bandwidths.
 _NEARLY = 0.8  # Of the window, at whose very edge a smooth kernel hardly pulls.
 _MOST_GRID_AXES = 6
+_GRID_SIDE = 2 / 3  # Of the radius, so that three cells span the window.
 
 
 def blurred_modes(cloud: Cloud, rule: Rule) -> Modes:
@@ -36,35 +39,28 @@ def blurred_modes(cloud: Cloud, rule: Rule) -> Modes:
     return Modes(points, labels, step, crowded)
 
 
+def grid_summary(source: Source, space: Space, window: float) -> Summary:
+    """Cells a third as wide as those that will move, which they tile exactly."""
+    if space.dimensions > _MOST_GRID_AXES:
+        raise ValueError(
+            f"blurring='grid' takes up to {_MOST_GRID_AXES} dimensions, not {space.dimensions}: "
+            "use blurring=True"
+        )
+    return cell_summary(source, space, window * _GRID_SIDE / 3)
+
+
 def grid_modes(cloud: Cloud, rule: Rule) -> Modes:
     """Each cell moves to the mean of the 3ᵈ cells around it, as in MeanShift++ and GridShift."""
     xp, axes = namespace(cloud.points), cloud.points.shape[1]
-    if axes > _MOST_GRID_AXES:
-        raise ValueError(
-            f"blurring='grid' takes up to {_MOST_GRID_AXES} dimensions, not {axes}: use blurring=True"
-        )
-    side = rule.bandwidth * flat_equivalent(rule.kernel) * 2 / 3  # Three cells then span the window.
+    side = rule.bandwidth * flat_equivalent(rule.kernel) * _GRID_SIDE
     offsets = np.array(list(itertools.product((-1, 0, 1), repeat=axes))) @ key_steps(axes)
     offsets = moved_like(offsets, cloud.points)
     bins, labels = bins_and_groups(cloud.points, cloud.weights, side)
     for step in range(1, rule.max_steps + 1):
-        around = Bins(bins.keys, _neighborhood_sums(bins, offsets))
-        moving = squared_norms(around.centroids - bins.centroids) > rule.least_step
+        means = Bins(bins.keys, neighborhood_sums(*bins, offsets)).centroids
+        moving = squared_norms(means - bins.centroids) > rule.least_step
         if not (unsettled := int(xp.count_nonzero(moving))):  # synchronize
             return Modes(bins.centroids, labels, step, 0)
-        bins, groups = bins_and_groups(around.centroids, bins.weights, side)
+        bins, groups = bins_and_groups(means, bins.weights, side)
         labels = rows_of(groups, labels)
     return Modes(bins.centroids, labels, step, unsettled)
-
-
-def _neighborhood_sums(bins: Bins, offsets: Array) -> Array:
-    xp, count, size = namespace(offsets), bins.keys.shape[0], offsets.shape[0]
-    sums, parts = (
-        xp.concat([bins.sums, xp.zeros_like(bins.sums[:1, :])]),
-        [],
-    )  # The last row serves empty cells.
-    for span in spans(count, max(1 << 18, count) // size):
-        cells = find_cells(xp.reshape(bins.keys[span, None] + offsets, (-1,)), bins.keys)
-        found = rows_of(sums, xp.clip(cells, None, count))
-        parts.append(xp.sum(xp.reshape(found, (-1, size, sums.shape[1])), axis=1))
-    return xp.concat(parts)

@@ -14,7 +14,7 @@ from gpushift.backend.arrays import arange, cast, moved_like, namespace
 from gpushift.backend.libraries import Array
 from gpushift.clustering.adaptive import adaptive_cloud
 from gpushift.clustering.bandwidth import choose_radius
-from gpushift.clustering.blurring import blurred_modes, grid_modes
+from gpushift.clustering.blurring import blurred_modes, grid_modes, grid_summary
 from gpushift.clustering.groups import rows_of
 from gpushift.clustering.labels import Labeller
 from gpushift.clustering.modes import (
@@ -114,7 +114,11 @@ def default_radius(source: Source, space: Space) -> float:
 
 
 def _summary_cloud(source: Source, space: Space, radius: float, settings: Settings) -> tuple[Summary, Cloud]:
-    summary = summarise(source, space, radius * flat_equivalent(settings.kernel), settings.uses_every_point)
+    window = radius * flat_equivalent(settings.kernel)
+    if settings.blurring == "grid":
+        summary = grid_summary(source, space, window)
+    else:
+        summary = summarise(source, space, window, settings.uses_every_point)
     options: dict[str, Any] = {"scale": radius, "curvature": space.curvature, "rough": not summary.exact}
     return summary, make_cloud(summary.points, summary.weights, **options)
 

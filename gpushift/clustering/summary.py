@@ -10,7 +10,7 @@ from gpushift.clustering.groups import rows_of, totals, weights_or_ones
 from gpushift.clustering.modes import nearest_of
 from gpushift.clustering.space import Space
 from gpushift.clustering.table import Source
-from gpushift.ops.cells import cell_keys, distinct
+from gpushift.ops.cells import bin_sums, cell_keys, distinct
 from gpushift.ops.cloud import make_cloud
 from gpushift.ops.cloud.portable import Cloud
 from gpushift.ops.neighbors import nearest, thin
@@ -59,13 +59,17 @@ def summarise(
     if not exact and source.count > most_exact(space.dimensions):
         side = _cell_side(source.sample(space, _PROBE)[0], space, radius)
         if side is not None:
-            bins = source.fold(space, partial(bin_points, side=side), merge_bins)
-            if bins.keys.shape[0] < source.count / 3 or not source.fits_in_memory:
-                return _of_bins(bins, space, side, exact=False)
+            cells = cell_summary(source, space, side)
+            if cells.points.shape[0] < source.count / 3 or not source.fits_in_memory:
+                return cells
         elif sample:
             return _cover(source, space, radius)
     side = _POINT_SIDE * radius
     return _of_bins(bin_points(*source.sample(space, source.count), side), space, side, exact=True)
+
+
+def cell_summary(source: Source, space: Space, side: float) -> Summary:
+    return _of_bins(source.fold(space, partial(bin_points, side=side), merge_bins), space, side, exact=False)
 
 
 def _cell_side(probe: Array, space: Space, radius: float) -> float | None:
@@ -83,12 +87,8 @@ def bin_points(coordinates: Array, weights: Array | None, side: float) -> Bins:
 
 def bins_and_groups(coordinates: Array, weights: Array | None, side: float) -> tuple[Bins, Array]:
     """The occupied cells, and which of them each point is in."""
-    xp, keys = namespace(coordinates), cell_keys(coordinates, side)
-    firsts, groups = distinct(keys)
-    weighted = coordinates if weights is None else coordinates * weights[:, None]
-    count, masses = firsts.shape[0], weights_or_ones(weights, coordinates)[:, None]
-    sums = xp.concat([totals(groups, count, part) for part in (weighted, masses)], axis=1)
-    return Bins(rows_of(keys, firsts), sums), groups
+    keys, sums, groups = bin_sums(coordinates, weights, side)
+    return Bins(keys, sums), groups
 
 
 def merge_bins(parts: list[Bins]) -> Bins:

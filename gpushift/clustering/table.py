@@ -167,8 +167,10 @@ class Table:
         return coordinates, None if self.weights is None else cast(self.weights[span], coordinates.dtype)
 
     def _spans(self, least_rows: int = 0) -> list[slice]:
-        elements = 1 << 18 if library(self.points).hardware(self.points) == "cpu" else 1 << 25
-        return list(spans(self.count, max(elements // (self.points.shape[1] + 4), least_rows, 2048)))
+        rows = (1 << 25) // (self.points.shape[1] + 4)
+        if library(self.points).hardware(self.points) == "cpu":  # In cache, and small beside the data.
+            rows = min(rows >> 7, max(self.count // 12, 10_000))
+        return list(spans(self.count, max(rows, least_rows, 2048)))
 
     def _batches(self, task: Callable[[slice], Result], least_rows: int = 0) -> Iterator[list[Result]]:
         chunks, context = self._spans(least_rows), copy_context()

@@ -216,6 +216,12 @@ def test_robust_scale_is_within_30_percent_among_70_percent_outliers(outliers, c
             assert gs.robust_scale(given_as) / unit == pytest.approx(1, abs=0.3)
 
 
+def test_robust_scale_stops_at_a_shallow_valley(rng):
+    sets = [np.r_[rng.normal(size=90), rng.normal(6, 1, 210)] for _ in range(10)]
+    scales = [gs.robust_scale(one * rng.choice([-1, 1], 300)) for one in sets]
+    assert sum(abs(scale - 1) < 0.3 for scale in scales) >= 9
+
+
 @every_path
 def test_robust_scale_on_every_backend(backend, rng):
     residuals = np.r_[rng.normal(size=150), rng.uniform(-50, 50, 350)]
@@ -242,10 +248,14 @@ def test_blurring_matches_the_plain_iteration(backend):
 
 
 @every_path
-def test_grid_blurring_finds_the_clusters(backend):
+def test_grid_blurring_matches_the_plain_iteration(backend):
+    moved = POINTS
+    for _ in range(20):
+        cells = np.round(moved / 2)
+        pulls = 1.0 * (abs(cells[:, None] - cells).max(axis=2) <= 1)
+        moved = pulls @ moved / pulls.sum(axis=1, keepdims=True)
     found = gs.mean_shift(backend.array(POINTS), 3, blurring="grid")
-    np.testing.assert_array_equal(backend.host(found.labels), TRUTH)
-    np.testing.assert_allclose(backend.host(found.centers), [[0, 0], [9, 0], [0, 11]], atol=0.6)
+    np.testing.assert_allclose(backend.host(found.centers)[backend.host(found.labels)], moved, atol=0.01)
 
 
 @pytest.mark.parametrize("blurring", [True, "grid"])

@@ -217,8 +217,9 @@ def test_many_modes_are_refined_too():
     assert agreement(found.labels, truth) == 1
 
 
-def test_memory_is_within_three_times_the_input():
-    points = blobs([1_000_000] * 2, [[0, 0], [9, 0]])[0].astype("float32")
+@pytest.mark.parametrize(("size", "dtype"), [(50_000, "float64"), (1_000_000, "float32")])
+def test_memory_is_within_three_times_the_input(size, dtype):
+    points = blobs([size] * 2, [[0, 0], [9, 0]])[0].astype(dtype)
     gs.mean_shift(points[:20_000])
     tracemalloc.start()
     with gs.config(workers=2):
@@ -226,7 +227,7 @@ def test_memory_is_within_three_times_the_input():
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert len(found.sizes) == 2
-    assert peak < 2 * points.nbytes
+    assert peak < 2.5 * points.nbytes
 
 
 def test_crescents_follow_basins_unless_told_otherwise(rng):

@@ -36,6 +36,20 @@ def test_crowded_seeds_each_get_their_own_sums(backend, kernel, rng):
     np.testing.assert_allclose(backend.host(sums), expected, atol=1e-4 if kernel == "gaussian" else 1e-10)
 
 
+@on("strict")
+def test_slabs_leave_out_no_point_at_the_windows_edge(backend, rng):
+    points, queries = (
+        rng.integers(0, [9, high], (count, 2)) * 1.0 for count, high in [(1100, 60), (400, 99)]
+    )
+    weights = rng.random(1100)
+    cloud = make_cloud(backend.array(points), backend.array(weights))
+    sums = window_sums(backend.array(queries), cloud, Rule(KERNELS["epanechnikov"], 2.0))
+    expected = (
+        oracles.window_weights(queries, points, 2.0, "epanechnikov", weights) @ np.c_[points, np.ones(1100)]
+    )
+    np.testing.assert_allclose(backend.host(sums), expected, atol=1e-10)
+
+
 @on("numpy", CUDA[0])
 def test_a_tree_of_three_levels(backend, rng):
     points, queries = rng.normal(size=(34_000, 2)), np.array([[0.1, 0.2], [2.0, 1], [-3, -2], [9, 9]])

@@ -5,3 +5,5 @@ from gpushift.ops.cells import portable
 
 cell_keys = op(portable.cell_keys)
 distinct = op(portable.distinct)
+bin_sums = op(portable.bin_sums)
+neighborhood_sums = op(portable.neighborhood_sums)

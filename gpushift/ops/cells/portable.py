@@ -4,8 +4,9 @@ from functools import cache
 
 import numpy as np
 
-from gpushift.backend.arrays import arange, cast, moved_like, namespace
+from gpushift.backend.arrays import arange, cast, moved_like, namespace, scatter, zeros
 from gpushift.backend.libraries import Array
+from gpushift.ops.cloud.portable import spans
 
 # Past this cell floats skip whole numbers, so cells are numbered by logarithm, to fit in 64 bits.
 LAST_EVEN_CELL = 2.0**52
@@ -35,3 +36,24 @@ def distinct(keys: Array) -> tuple[Array, Array]:
     by_place = xp.argsort(firsts)
     groups = xp.take(xp.argsort(by_place), xp.cumulative_sum(cast(starts, xp.int64)) - 1)
     return xp.take(firsts, by_place), xp.take(groups, xp.argsort(order))
+
+
+def bin_sums(points: Array, weights: Array | None, side: float) -> tuple[Array, Array, Array]:
+    """The occupied cells' keys as they first occur, their Σ w·[coordinates, 1], and each point's cell."""
+    xp, keys = namespace(points), cell_keys(points, side)
+    firsts, groups = distinct(keys)
+    rows = xp.concat([points, xp.ones_like(points[:, :1])], axis=1)
+    sums = zeros((firsts.shape[0], rows.shape[1]), rows.dtype, rows)
+    sums = scatter(sums, groups, rows if weights is None else rows * weights[:, None])
+    return xp.take(keys, firsts), sums, groups
+
+
+def neighborhood_sums(keys: Array, sums: Array, offsets: Array) -> Array:
+    """For each of these distinct cells, the total of the `sums` of those at its key plus each offset."""
+    xp, count, size = namespace(keys), keys.shape[0], offsets.shape[0]
+    sums, parts = xp.concat([sums, xp.zeros_like(sums[:1, :])]), []  # The last row serves empty cells.
+    for span in spans(count, max(1 << 18, count) // size):
+        cells = distinct(xp.concat([keys, xp.reshape(keys[span, None] + offsets, (-1,))]))[1][count:]
+        found = xp.take(sums, xp.clip(cells, None, count), axis=0)
+        parts.append(xp.sum(xp.reshape(found, (-1, size, sums.shape[1])), axis=1))
+    return xp.concat(parts)

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from gpushift.backend.jit import inline, jit
+from gpushift.backend.jit import inline, jit, read_only
 from gpushift.backend.threads import parallel
 from gpushift.ops.cloud.cpu import blocks, by_products, spatial_order, walkable
 from gpushift.ops.cloud.portable import FAN, Cloud, Tree
@@ -56,7 +56,14 @@ def _run(seeds: np.ndarray, tree: Tree, curvature: int, rule: Rule) -> tuple[np.
 
     def task(start: int, stop: int) -> None:
         partial, doubtful = blocks(2, columns), blocks(_DOUBTFUL_LEAVES, columns + 1, 0.0)
-        scratch = Scratch(np.empty((2, axes)), partial[:1], partial[1:], doubtful, np.empty(STACK, np.int64))
+        scratch = Scratch(
+            np.empty((2, axes)),
+            partial[:1],
+            partial[1:],
+            doubtful,
+            read_only(doubtful),
+            np.empty(STACK, np.int64),
+        )
         _climb(tree, window, plan, *(part[start * run : stop * run] for part in out), scratch)
 
     nanoseconds = count * min(rule.max_steps, 5) * (100 + len(tree.leaves) * columns)

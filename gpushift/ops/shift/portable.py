@@ -5,11 +5,20 @@ from typing import NamedTuple, Protocol
 
 import numpy as np
 
-from gpushift.backend.arrays import arange, cast, moved_like, namespace, zeros
+from gpushift.backend.arrays import arange, cast, moved_like, namespace, to_host, zeros
 from gpushift.backend.libraries import Array
-from gpushift.ops.cloud.portable import Cloud, distance_tiles, spans, squared_norms, tile_shape
+from gpushift.ops.cloud.portable import (
+    Cloud,
+    distance_tiles,
+    middle,
+    spans,
+    spread_rows,
+    squared_norms,
+    tile_shape,
+)
 
 SHAPES = ("uniform", "epanechnikov", "gaussian")  # Of the weight g, in the order of Shape in shift.cu.
+_FEW_POINTS = 1_024
 
 
 class Kernel(Protocol):
@@ -64,6 +73,38 @@ class Climbed(NamedTuple):
 
 def window_sums(queries: Array, cloud: Cloud, rule: Rule) -> Array:
     """Σ g·w·[coordinates, payload, 1] over the points around each query. Sums of parts of a cloud add up."""
+    few_axes = cloud.products is None and cloud.sharpness is None and cloud.curvature >= 0
+    if (
+        few_axes
+        and queries.shape[0] >= 2 * tile_shape(queries, cloud)[0]
+        and cloud.points.shape[0] > _FEW_POINTS
+    ):
+        return _sums_by_slabs(queries, cloud, rule)
+    return _sums_by_tiles(queries, cloud, rule)
+
+
+def _sums_by_slabs(queries: Array, cloud: Cloud, rule: Rule) -> Array:
+    """Sort along the widest axis, so that a run of queries needs only the slab of points in its reach."""
+    xp, few = namespace(queries), spread_rows(queries, 255)
+    axis = int(xp.argmax(middle(xp.abs(few - middle(few)))))  # synchronize
+    by_axis, order = (xp.argsort(part[:, axis], stable=False) for part in (cloud.points, queries))
+    columns = [part if part is None else xp.take(part, by_axis, axis=0) for part in cloud[:4]]
+    queries, places = (
+        xp.take(queries, order, axis=0),
+        to_host(xp.take(cloud.points[:, axis], by_axis)),
+    )  # synchronize
+    centres, reach, parts = to_host(queries[:, axis]), rule.limit**0.5 * 1.001, []
+    for run in spans(queries.shape[0], tile_shape(queries, cloud)[0]):
+        start = min(int(np.searchsorted(places, centres[run.start] - reach)), len(places) - 1)
+        stop = max(int(np.searchsorted(places, centres[run.stop - 1] + reach, "right")), start + 1)
+        slab = Cloud._make(
+            [*(part if part is None else part[start:stop, ...] for part in columns), *cloud[4:]]
+        )
+        parts.append(_sums_by_tiles(queries[run, :], slab, rule))
+    return xp.take(xp.concat(parts), xp.argsort(order), axis=0)
+
+
+def _sums_by_tiles(queries: Array, cloud: Cloud, rule: Rule) -> Array:
     xp, carried = namespace(queries), cloud.carried
     if cloud.products is not None:
         origin = xp.concat([cloud.products.centre, xp.zeros_like(carried[0, queries.shape[1] :])])

@@ -24,6 +24,7 @@ from gpushift.ops.cloud.walk import (
 from gpushift.ops.shift.portable import SHAPES
 
 FLAT, _LINEAR = SHAPES.index("uniform"), SHAPES.index("epanechnikov")
+_NOTHING: Any = np.intp(0)  # Numba would compile helpers once more for a literal.
 
 
 class Window(NamedTuple):
@@ -38,6 +39,7 @@ class Scratch(NamedTuple):
     shared: np.ndarray  # (1, carried + 1, FAN): partial sums for the whole group.
     own: np.ndarray  # The same for one seed.
     doubtful: np.ndarray  # Leaves of the points set aside, few enough to stay in the first cache.
+    to_try: np.ndarray  # The same, read-only like a tree's leaves, so that one compilation serves both.
     stack: np.ndarray
 
 
@@ -46,11 +48,11 @@ def sum_group(
     tree: Tree, window: Window, seeds: np.ndarray, members: int, sums: np.ndarray, scratch: Scratch
 ) -> None:
     """Fill the rows of `sums` whose bits are set in `members`."""
-    box, shared, _, doubtful, stack = scratch
+    box, shared, doubtful, stack = scratch.box, scratch.shared, scratch.doubtful, scratch.stack
     axes, carried, alone = seeds.shape[1], sums.shape[1] - 1, not members & (members - 1)
     _begin(seeds, members, sums, box)
     _clear(shared)
-    stack[0], top, waiting = len(tree.firsts) - 1, 1, 0
+    stack[0], top, waiting = len(tree.firsts) - 1, 1, _NOTHING
     while top:
         top -= 1
         node = stack[top]
@@ -82,7 +84,7 @@ def sum_group(
                 top = push_children(tree, node, lanes, stack, top)
         if waiting > (len(doubtful) - 1) * FAN or (waiting and not top):
             _try_each(window, seeds, members, sums, scratch, waiting)
-            waiting = 0
+            waiting = _NOTHING
     _credit(shared, members, sums)
 
 
@@ -122,7 +124,7 @@ def _try_each(
     while members:
         _clear(scratch.own)
         for leaf in range(leaves):
-            _add_leaf(scratch.own, scratch.doubtful, leaf, window, seeds, first_lane(members))
+            _add_leaf(scratch.own, scratch.to_try, leaf, window, seeds, first_lane(members))
         _credit(scratch.own, members & -members, sums)
         members &= members - 1
 
