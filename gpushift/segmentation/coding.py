@@ -5,23 +5,33 @@ serves every kind of image, and why every device gives the same labels.
 """
 
 import math
+from collections.abc import Iterator
 from functools import cache
 from typing import NamedTuple
 
 import numpy as np
 
-from gpushift.backend.arrays import cast, dtype_name, moved_like, namespace, working_float
+from gpushift.backend.arrays import cast, dtype_name, is_floating, moved_like, namespace, working_float, zeros
 from gpushift.backend.libraries import Array
 from gpushift.ops.joint_shift import LARGEST_CODE
 from gpushift.segmentation.survey import Survey
 
 _SPREAD_CODES = 255  # What a band's bulk spans, unless it is noisy.
 _NOISE_CODES = 10  # The most that neighbours typically differ by.
+_NOISE_LEVELS = 35  # The same in levels. With more, noise alone would be cut into regions.
+_NOISE_RADIUS = 1.5  # The least colour radius, in such differences.
 _GAP_CODES = 256  # What a wide empty range of values shrinks to.
 _TAIL_CODES = 512  # The room for rare values beyond the bulk.
 _MOST_GAPS = 7
 _MOST_TAIL = 3  # How much finer a step may get by leaving out the tails.
 _QUANTILES = 256
+_MOSTLY_NOISE = 0.6  # Photos of grass or fur stay below this.
+_LEAST_UNIT = 1 / 8
+_FEW_PAIRS = 2048
+_MOST_CHROMA = 5  # A step in a or b marks an object's end more surely than one in lightness.
+
+COLOR_RADIUS = 12  # In levels.
+COLOR_GAIN = 16  # Fixed point for `color_planes`.
 
 _SHADES = 255 * 16  # Of sRGB, so that 8-bit values fall on whole shades.
 _LINEAR_BITS = 16
@@ -31,32 +41,80 @@ _TO_XYZ /= _TO_XYZ.sum(axis=1, keepdims=True)
 
 
 class Band(NamedTuple):
-    """A code is the length of the `ranges` that lies below the value, in `step`s."""
+    """A code is the length of the `ranges` that lies below the value, in `step`s.
+
+    All are in the image's units. A constant band has no ranges.
+    """
 
     step: float
     ranges: tuple[tuple[float, float], ...]
+    level: float  # What matters as much as one level of a photo. In noise, less than a step.
+    noise: float  # The typical difference between neighbours.
 
 
 class Coding(NamedTuple):
     white: float | None  # For RGB, the value of white. None for other data.
-    bands: tuple[Band, ...]  # For other data.
-    unit: float  # The distance in codes that matters as much as one level of a photo.
+    bands: tuple[Band, ...] = ()  # For other data.
+    unit: float = 1.0  # The distance in codes that matters as much as one level of a photo.
+    radius: float = COLOR_RADIUS  # The filter's, in codes.
+    chroma: int = _MOST_CHROMA  # How much more a change of hue counts than one of brightness.
 
 
-def choose_coding(found: Survey, dtype: str, color_space: str, finest: float) -> Coding:
-    """`finest` is the largest step that a band may have, where the user has set a colour radius."""
+def choose_coding(found: Survey, dtype: str, color_space: str, radius: float | None) -> Coding:
+    """`radius` is the user's colour radius, if there is one."""
     white = _white(found, dtype, color_space)
-    if white is not None:
-        lab = _lab_codes(np.moveaxis(found.pairs, 1, 0), white).astype(float)
-        steps = [_measure(pairs, pairs.min(), pairs.max()).step for pairs in lab if pairs.size]
-        return Coding(white, (), min(1.0, max(1 / 8, 2 * max(steps, default=1))))
+    return _band_coding(found, radius) if white is None else _lab_coding(found, white, radius)
+
+
+def _lab_coding(found: Survey, white: float, radius: float | None) -> Coding:
+    """A dull, smooth photo has finer levels."""
+    lab = _lab_codes(_few_pairs(found), white).astype(float)
+    steps = [_measure(pairs, pairs.min(), pairs.max()).step for pairs in lab if pairs.size]
+    unit = min(1.0, max(_LEAST_UNIT, 2 * max(steps, default=1)))
+    return Coding(white, (), unit, radius or COLOR_RADIUS * unit)
+
+
+def _few_pairs(found: Survey) -> np.ndarray:
+    """(channels, 2, n), for figures that may be rough."""
+    return np.moveaxis(found.pairs[..., :: max(1, found.pairs.shape[-1] // _FEW_PAIRS)], 1, 0)
+
+
+def _band_coding(found: Survey, radius: float | None) -> Coding:
     bands = [_measure(found.pairs[:, k], found.low[k], found.high[k]) for k in range(len(found.low))]
-    if math.isfinite(finest):  # The radius is a distance in the image's units: one step, and no gaps.
-        spans = [(band.ranges[0][0], band.ranges[-1][1]) if band.ranges else (0, 0) for band in bands]
-        step = min(finest, max(band.step for band in bands) or finest)
-        step = max(step, *((high - low) / LARGEST_CODE for low, high in spans))
-        return Coding(None, tuple(Band(step, (span,)) for span in spans), 1.0)
-    return Coding(None, tuple(bands), math.sqrt(max(1, sum(band.step > 0 for band in bands))))
+    if radius is not None:  # It is a distance in the image's units: one step, and no gaps.
+        spans = [((band.ranges[0][0], band.ranges[-1][1]),) if band.ranges else () for band in bands]
+        step = min(radius / COLOR_RADIUS, max(band.step for band in bands) or math.inf)
+        step = max([step] + [(high - low) / LARGEST_CODE for span in spans for low, high in span])
+        bands = [band._replace(step=step, ranges=span) for band, span in zip(bands, spans, strict=True)]
+    varying = [band for band in bands if band.ranges]
+    unit = max(_LEAST_UNIT, math.hypot(*(band.level / band.step for band in varying)))
+    noise = _NOISE_RADIUS * math.hypot(*(band.noise / band.step for band in varying))
+    radius = max(COLOR_RADIUS * unit, noise) if radius is None else radius / bands[0].step
+    coding = Coding(None, tuple(bands), unit, radius, 1)
+    return coding._replace(chroma=_chroma(found, coding)) if len(varying) > 1 and found.pairs.size else coding
+
+
+def _chroma(found: Survey, coding: Coding) -> int:
+    """Shade, haze and cloud move all bands together, and would drown the differences between them.
+
+    Those count for more, as a photo's hue does, until they are as rough as what the bands share.
+    """
+    changes = np.diff(encode(_few_pairs(found), None, coding), axis=1)
+    shared = changes.mean(axis=0)
+    return int(np.clip(np.abs(shared).mean() / (np.abs(changes - shared).mean() + 0.01), 1, _MOST_CHROMA))
+
+
+def color_planes(codes: Array, coding: Coding) -> Iterator[Array]:
+    """The colours that are compared: each channel of int16 codes as int32, or of their float sums."""
+    xp, channels = namespace(codes), codes.shape[0]
+    dtype = codes.dtype if is_floating(codes) else xp.int32
+    shared = None
+    if coding.white is None and coding.chroma > 1:
+        shared = xp.sum(codes, axis=0, dtype=dtype) * COLOR_GAIN // channels * (coding.chroma - 1)
+    for k in range(channels):
+        gain = COLOR_GAIN * (coding.chroma if coding.white is None or k in (1, 2) else 1)
+        plane = cast(codes[k, ...], dtype) * gain
+        yield plane if shared is None else plane - shared
 
 
 def _white(found: Survey, dtype: str, color_space: str) -> float | None:
@@ -65,6 +123,8 @@ def _white(found: Survey, dtype: str, color_space: str) -> float | None:
     if color_space == "rgb" and channels not in (3, 4):
         raise ValueError(f"color_space='rgb' needs 3 channels, or 4 with alpha, not {channels}")
     if color_space == "bands" or channels not in (3, 4):
+        return None
+    if color_space == "auto" and _is_mostly_noise(found):
         return None
     if dtype == "uint8":
         return 255.0
@@ -81,10 +141,16 @@ def _white(found: Survey, dtype: str, color_space: str) -> float | None:
     return white if max(steps) > white / 255 / 16 else None
 
 
+def _is_mostly_noise(found: Survey) -> bool:
+    """Whether neighbours differ almost as strangers do. In Lab, the noise in hue would hide faint edges."""
+    own, beside = _few_pairs(found)[:3].swapaxes(0, 1)
+    return bool(np.abs(own - beside).sum() > _MOSTLY_NOISE * np.abs(own - own[:, ::-1]).sum())
+
+
 def _measure(pairs: np.ndarray, low: float, high: float) -> Band:
     """Choose a band's step from its spread and its noise. A constant band's is 0."""
     if low == high:
-        return Band(0.0, ())
+        return Band(0.0, (), 0.0, 0.0)
     levels, noise = np.array([low, high]), 0.0
     if pairs.size:
         values, differences = np.sort(pairs[0]), np.sort(np.abs(pairs[0] - pairs[1]))
@@ -111,19 +177,28 @@ def _measure(pairs: np.ndarray, low: float, high: float) -> Band:
         if widths[gap] > _GAP_CODES * step:
             ends += [levels[gap] + _GAP_CODES / 2 * step, levels[gap + 1] - _GAP_CODES / 2 * step]
     ends.append(min(high, levels[-1] + _TAIL_CODES * step))
-    return Band(float(step), tuple(zip(map(float, ends[::2]), map(float, ends[1::2]), strict=True)))
+    ranges = tuple(zip(map(float, ends[::2]), map(float, ends[1::2]), strict=True))
+    return Band(float(step), ranges, float(max(spread / _SPREAD_CODES, noise / _NOISE_LEVELS)), float(noise))
 
 
 def encode(planes: Array, present: Array | None, coding: Coding) -> Array:
     """(channels, z, y, x) planes as int16 codes. Those of missing pixels mean nothing."""
     xp = namespace(planes)
-    if present is not None and dtype_name(planes) != "uint8":
-        planes = xp.where(present, cast(planes, working_float(planes)), 0.0)
     if coding.white is not None:
-        return _lab_codes(planes, coding.white)
+        return _lab_codes(_filled(planes, present), coding.white)
     varying = [k for k, band in enumerate(coding.bands) if band.ranges]
-    codes = [_band_codes(planes[k, ...], coding.bands[k]) for k in varying]
-    return xp.stack(codes) if codes else xp.zeros_like(planes[:1, ...], dtype=xp.int16)
+    codes = zeros((max(len(varying), 1), *planes.shape[1:]), xp.int16, planes)
+    for row, k in enumerate(varying):
+        codes[row, ...] = _band_codes(_filled(planes[k, ...], present), coding.bands[k])
+    return codes
+
+
+def _filled(values: Array, present: Array | None) -> Array:
+    return (
+        namespace(values).where(present, values, 0.0)
+        if present is not None and is_floating(values)
+        else values
+    )
 
 
 def _band_codes(plane: Array, band: Band) -> Array:

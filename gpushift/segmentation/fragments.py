@@ -5,24 +5,23 @@ image gives, provided that it ends on the walls of the cells.
 """
 
 import math
+from collections.abc import Callable
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 
-from gpushift.backend.arrays import cast, device, moved_like, namespace, to_host
+from gpushift.backend.arrays import cast, device, empty, namespace, to_host
 from gpushift.backend.libraries import Array
 from gpushift.filters.box import box_blur
 from gpushift.ops.components import Joining, component_roots
 from gpushift.ops.contrast import LINK_GAIN, gradient, link_weights
 from gpushift.ops.joint_shift import Window
 from gpushift.ops.region_sums import border_sums, region_sums
-from gpushift.segmentation.coding import Coding
+from gpushift.segmentation.coding import COLOR_GAIN, Coding, color_planes
 from gpushift.segmentation.filtering import shift_planes
 
-_GAIN = 16  # Fixed point for the smoothed codes.
-_CHROMA_GAIN = 80  # A step in a or b marks an object's end more surely than one in lightness.
 _RELIEF_ONE = 256
-_LARGEST_MEAN = 2**22  # Beside hardly any present pixels, rounding could exceed int32.
 _EDGE_RADIUS = 2  # Of the box that, applied twice, smooths the image before edges are measured.
 _SURROUND_RADIUS = 9  # Of the box that, applied twice, gives an edge's surroundings.
 _CALM = 2.5  # Surroundings count as sloping by at least this, in levels a pixel.
@@ -46,7 +45,7 @@ class Plan(NamedTuple):
 class Cues(NamedTuple):
     """What the later stages read at each pixel."""
 
-    colors: Array  # int32 (channels, z, y, x)
+    codes: Array  # int16 (channels, z, y, x)
     texture: Array  # int32 (z, y, x): the finest gradient
     relief: Array  # int32 (z, y, x): the smoothed gradient, over that of the surroundings
     weights: Array  # int16 (axes, z, y, x): the steps between neighbours after the filter
@@ -55,7 +54,7 @@ class Cues(NamedTuple):
 class Graph(NamedTuple):
     """Fragments in the order of their first pixels, and their borders. On the host, and additive."""
 
-    sums: np.ndarray  # (3 + channels, fragments): area, relief, texture, colours
+    sums: np.ndarray  # (3 + channels, fragments): area, relief, texture, codes
     borders: np.ndarray  # As `border_sums` gives them.
 
 
@@ -69,31 +68,35 @@ def pixel_cues(codes: Array, present: Array | None, plan: Plan, origin: tuple[in
     weights = link_weights(cast(filtered[0, ...], xp.int16), present, axes)
     del filtered
 
-    gains = np.full((codes.shape[0], 1, 1, 1), _GAIN, np.int32)
-    gains[1 : 3 if is_lab else 1] = _CHROMA_GAIN
-    colors = codes * moved_like(gains, codes)
-    edges = gradient(_smoothed(colors, present, _EDGE_RADIUS, axes), present, axes)
-    surroundings = _smoothed(edges, present, _SURROUND_RADIUS, axes)
-    relief = edges * _RELIEF_ONE // (surroundings + math.ceil(2 * _GAIN * _CALM * plan.coding.unit))
+    colors = empty(tuple(codes.shape), xp.int32, codes)
+    for k, plane in enumerate(color_planes(codes, plan.coding)):
+        colors[k, ...] = plane
     texture = gradient(colors[:1, ...] if is_lab else colors, present, axes)
-    return Cues(colors, texture, relief, weights)
+    smoothed = _smoother(present, _EDGE_RADIUS, axes)
+    for k in range(colors.shape[0]):
+        colors[k, ...] = smoothed(colors[k, ...])
+    edges = gradient(colors, present, axes)
+    del colors, smoothed
+    calm = math.ceil(2 * COLOR_GAIN * _CALM * plan.coding.unit)
+    relief = edges * _RELIEF_ONE // (_smoother(present, _SURROUND_RADIUS, axes)(edges) + calm)
+    return Cues(codes, texture, relief, weights)
 
 
-def _smoothed(values: Array, present: Array | None, radius: int, axes: int) -> Array:
-    """In integers throughout, where a masked blur would divide floats."""
-    xp, one = namespace(values), 2**24
-
-    def blurred(array: Array) -> Array:
-        return box_blur(array, radius, passes=2, ndim=axes, channel_axis=None)
-
+def _smoother(present: Array | None, radius: int, axes: int) -> Callable[[Array], Array]:
+    """A blur of int32 planes that is in integers throughout, where a masked blur would divide floats."""
+    blurred = partial(box_blur, radius=radius, passes=2, ndim=axes, channel_axis=None)
     if present is None:
-        return blurred(values)
+        return blurred
+    xp, one = namespace(present), 2**24
     weight = xp.clip(blurred(cast(present, xp.int32) * one), 1, None)
-    planes = []
-    for plane in xp.unstack(xp.reshape(values, (-1, *present.shape))):
-        mean = cast(blurred(xp.where(present, plane, 0)), xp.int64) * one // weight
-        planes.append(cast(xp.clip(mean, None, _LARGEST_MEAN), xp.int32))
-    return xp.reshape(xp.stack(planes), tuple(values.shape))
+
+    def smoothed(plane: Array) -> Array:
+        mean = cast(blurred(xp.where(present, plane, 0)), xp.int64)
+        mean *= one
+        mean //= weight
+        return cast(xp.where(present, mean, 0), xp.int32)
+
+    return smoothed
 
 
 def label_fragments(roots: Array, present: Array | None) -> tuple[Array, int]:
@@ -111,10 +114,14 @@ def label_fragments(roots: Array, present: Array | None) -> tuple[Array, int]:
 
 def fragment_graph(labels: Array, count: int, cues: Cues) -> Graph:
     xp = namespace(labels)
-    planes = (cues.relief[None, ...], cues.texture[None, ...], cues.colors)
-    sums = [region_sums(labels, part, count)[min(k, 1) :, :] for k, part in enumerate(planes)]
+    planes = empty((2 + cues.codes.shape[0], *labels.shape), xp.int32, labels)
+    planes[0, ...], planes[1, ...] = cues.relief, cues.texture
+    for k, plane in enumerate(xp.unstack(cues.codes), 2):
+        planes[k, ...] = cast(plane, xp.int32)
+    sums = region_sums(labels, planes, count)
     borders = border_sums(labels, cues.relief, cues.weights, count)
-    return Graph(to_host(xp.concat(sums)).astype(float), to_host(borders))  # synchronize
+    borders = xp.take(borders, xp.argsort(borders[:, 0], stable=False), axis=0)  # Spares the host its sort.
+    return Graph(to_host(sums).astype(float, copy=False), to_host(borders))  # synchronize
 
 
 def find_fragments(codes: Array, present: Array | None, plan: Plan) -> tuple[Array, Graph]:
@@ -124,17 +131,17 @@ def find_fragments(codes: Array, present: Array | None, plan: Plan) -> tuple[Arr
     return labels, fragment_graph(labels, count, cues)
 
 
-def in_levels(graph: Graph, unit: float) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """The graph as the merge takes it, free of fixed-point factors.
+class Levels(NamedTuple):
+    """A `Graph` as the merge takes it, in levels of an 8-bit photo."""
 
-    Returns each fragment's sums, the two fragments of each row of borders, and that row's sums.
-    """
-    count = graph.sums.shape[1]
-    scales = np.array([1, _RELIEF_ONE, 2 * _GAIN * unit] + [_GAIN * unit] * (len(graph.sums) - 3))
-    # In one order, so that ties do not depend on the order in which the rows came.
-    borders = graph.borders.take(np.argsort(graph.borders[:, 0]), axis=0)
-    first = borders[:, 0] // max(count, 1)
-    ends = np.stack([first, borders[:, 0] - first * count], axis=1)
-    # Factors of few binary digits keep the borders' sums exact, however a border was split among rows.
-    factors = np.array([1, 1 / (2 * _RELIEF_ONE), round(1024 / (LINK_GAIN * unit)) / 1024])
-    return np.ascontiguousarray(graph.sums.T) / scales, ends, borders[:, 1:] * factors
+    sums: list[np.ndarray]  # Area, relief, texture, colours.
+    borders: np.ndarray  # Still whole numbers, whose sums do not depend on how a border was split.
+    border_scales: tuple[float, float]  # What turns a border's relief and weight into levels.
+
+
+def in_levels(graph: Graph, coding: Coding) -> Levels:
+    area, relief, texture = graph.sums[:3]
+    level = COLOR_GAIN * coding.unit
+    colors = [plane / level for plane in color_planes(graph.sums[3:], coding)]
+    sums = [area, relief / _RELIEF_ONE, texture / (2 * level), *colors]
+    return Levels(sums, graph.borders, (1 / (2 * _RELIEF_ONE), 1 / (LINK_GAIN * coding.unit)))

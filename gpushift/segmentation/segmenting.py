@@ -26,7 +26,6 @@ _MOST_PIXELS = 2**31 - 1
 _PHOTO_PIXELS = 481 * 321  # The size at which the defaults were chosen.
 _THRESHOLD = 23_000.0
 _SPATIAL_RADIUS = {1: 7, 2: 7, 3: 2}
-_COLOR_RADIUS = 12  # In levels.
 _CELL_SIDE = {1: 4096, 2: 64, 3: 16}
 _FRAGMENT_PIXELS = (4, 20, 64)  # The least, that of a photo, the most.
 
@@ -112,9 +111,7 @@ def segment(
     xp, planes = namespace(array), to_planes(array, layout)
     found = []
     for k in range(layout.batch_size):
-        found.append(
-            _segment_one(contiguous(planes[k, ...]), None if valid is None else valid[k, ...], request)
-        )
+        found.append(_segment_one(planes[k, ...], None if valid is None else valid[k, ...], request))
     each, counts, plans = zip(*found, strict=True)
     labels = moved_like(
         xp.reshape(each[0] if len(each) == 1 else xp.stack(each), layout.pixel_shape), original
@@ -169,13 +166,9 @@ def _fragment_pixels(pixels: int, scale: float, n_regions: int | None) -> int:
 
 def make_plan(request: Request, found: Survey, dtype: str, pixels: int) -> Plan:
     """`pixels` counts those that are not missing."""
-    radius, axes = request.color_radius, len(request.shape)
-    coding = choose_coding(found, dtype, request.color_space, (radius or math.inf) / _COLOR_RADIUS)
-    if radius is None:
-        radius = _COLOR_RADIUS * coding.unit
-    elif coding.white is None:
-        radius /= coding.bands[0].step
-    limit = float(round(min(radius, LARGEST_CODE) ** 2))
+    axes = len(request.shape)
+    coding = choose_coding(found, dtype, request.color_space, request.color_radius)
+    limit = float(round(min(coding.radius, LARGEST_CODE) ** 2))
     window = Window(request.reach, limit, 5, True, coding.white is not None, (0, 0, 0))
 
     size = min(request.min_size, _fragment_pixels(math.prod(request.shape), request.scale, request.n_regions))
@@ -191,11 +184,12 @@ def make_plan(request: Request, found: Survey, dtype: str, pixels: int) -> Plan:
 
 def merge_graph(graph: Graph, plan: Plan, request: Request) -> tuple[np.ndarray, int]:
     """A table from each fragment to its region, which ends in -1 for missing pixels, and their count."""
-    from gpushift.segmentation.merging import SIZE_EXPONENT, merge  # Loads Numba.
+    from gpushift.ops.merge.cpu_costs import SIZE_EXPONENT  # These load Numba.
+    from gpushift.segmentation.merging import merge
 
     threshold = _THRESHOLD * request.scale * _growth(math.prod(request.shape)) ** SIZE_EXPONENT
     regions, count = merge(
-        *in_levels(graph, plan.coding.unit),
+        in_levels(graph, plan.coding),
         threshold=threshold,
         n_regions=request.n_regions,
         min_size=request.min_size,
@@ -228,12 +222,14 @@ def chosen_parameters(request: Request, plan: Plan | None) -> dict[str, Any]:
 
 def _segment_one(planes: Array, valid: Array | None, request: Request) -> tuple[Array, int, Plan | None]:
     xp, everything = namespace(planes), math.prod(request.shape)
+    planes = contiguous(planes)
     present = present_pixels(planes, valid)
     pixels = everything if present is None else int(xp.count_nonzero(present))  # synchronize
     if not pixels:
         return xp.reshape(xp.full_like(present, -1, dtype=xp.int32), (-1,)), 0, None
     present = None if pixels == everything else present
     plan = make_plan(request, survey(planes, present), dtype_name(planes), pixels)
-    fragments, graph = find_fragments(contiguous(encode(planes, present, plan.coding)), present, plan)
+    planes = encode(planes, present, plan.coding)  # Which frees the copy.
+    fragments, graph = find_fragments(planes, present, plan)
     table, count = merge_graph(graph, plan, request)
     return xp.take(moved_like(table, fragments), xp.reshape(fragments, (-1,))), count, plan

@@ -1,6 +1,7 @@
 """The few statistics of a whole image on which its scale of contrast is chosen."""
 
 import math
+from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
@@ -24,19 +25,22 @@ def survey(planes: Array, present: Array | None) -> Survey:
     xp, (channels, *shape) = namespace(planes), planes.shape
     values = xp.reshape(planes, (channels, -1))
     pixels = moved_like(sample_pixels(tuple(shape)).reshape(-1), planes)
-    if dtype_name(planes) != "uint8":
-        values = cast(values, working_float(values))
-    sample = to_host(xp.take(values, pixels, axis=1)).astype(float)  # synchronize
-    pairs = sample.reshape(channels, 2, -1).swapaxes(0, 1)
+    present = None if present is None else xp.reshape(present, (-1,))
+    samples, extremes = [], []
+    for band in xp.unstack(values):
+        band = band if dtype_name(band) == "uint8" else cast(band, working_float(band))
+        samples.append(xp.take(band, pixels))
+        band = band if present is None else band[present]  # synchronize
+        extremes += [xp.min(band), xp.max(band)]
+    found = to_host(xp.concat([xp.stack(extremes), *samples])).astype(float)  # synchronize
+    low, high = found[: 2 * channels].reshape(-1, 2).T
+    pairs = found[2 * channels :].reshape(channels, 2, -1).swapaxes(0, 1)
     if present is not None:
-        present = xp.reshape(present, (-1,))
         pairs = pairs[..., to_host(xp.take(present, pixels)).reshape(2, -1).all(axis=0)]  # synchronize
-    bands = [band if present is None else band[present] for band in xp.unstack(values)]
-    extremes = xp.stack([extreme(band) for extreme in (xp.min, xp.max) for band in bands])
-    low, high = to_host(extremes).astype(float).reshape(2, -1)  # synchronize
     return Survey(pairs, low, high)
 
 
+@lru_cache(maxsize=8)
 def sample_pixels(shape: tuple[int, ...]) -> np.ndarray:
     """Flat indices, (2, n): well-spread pixels, and a neighbour of each along the longest axis."""
     size, axis = math.prod(shape), int(np.argmax(shape))

@@ -162,7 +162,7 @@ def test_lab_codes_match_scikit_image(rng):
     rgb = np.concatenate([rng.integers(256, size=(999, 3)), np.tile(np.arange(256), (3, 1)).T]).astype(
         np.uint8
     )
-    found = coding.encode(rgb.T, None, coding.Coding(255.0, (), 1.0)).T
+    found = coding.encode(rgb.T, None, coding.Coding(255.0)).T
     assert_allclose(found, color.rgb2lab(rgb) * [2.55, 1, 1] + [0, 128, 128], atol=0.6)
 
 
