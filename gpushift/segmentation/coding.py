@@ -25,7 +25,7 @@ _TAIL_CODES = 512  # The room for rare values beyond the bulk.
 _MOST_GAPS = 7
 _MOST_TAIL = 3  # How much finer a step may get by leaving out the tails.
 _QUANTILES = 256
-_MOSTLY_NOISE = 0.6  # Photos of grass or fur stay below this.
+_MOSTLY_NOISE = 1.25  # Photos of grass or fur stay below this.
 _LEAST_UNIT = 1 / 8
 _FEW_PAIRS = 2048
 _MOST_CHROMA = 5  # A step in a or b marks an object's end more surely than one in lightness.
@@ -124,7 +124,7 @@ def _white(found: Survey, dtype: str, color_space: str) -> float | None:
         raise ValueError(f"color_space='rgb' needs 3 channels, or 4 with alpha, not {channels}")
     if color_space == "bands" or channels not in (3, 4):
         return None
-    if color_space == "auto" and _is_mostly_noise(found):
+    if color_space == "auto" and found.pairs.size and _is_mostly_noise(found):
         return None
     if dtype == "uint8":
         return 255.0
@@ -144,7 +144,10 @@ def _white(found: Survey, dtype: str, color_space: str) -> float | None:
 def _is_mostly_noise(found: Survey) -> bool:
     """Whether neighbours differ almost as strangers do. In Lab, the noise in hue would hide faint edges."""
     own, beside = _few_pairs(found)[:3].swapaxes(0, 1)
-    return bool(np.abs(own - beside).sum() > _MOSTLY_NOISE * np.abs(own - own[:, ::-1]).sum())
+    changes = own - beside
+    in_hue = changes - changes.mean(axis=0)  # Noise has much of this, and a photo's texture little.
+    roughness = np.abs(changes).sum() + 3 * np.abs(in_hue).sum()
+    return bool(roughness > _MOSTLY_NOISE * np.abs(own - own.mean(axis=1)[:, None]).sum())
 
 
 def _measure(pairs: np.ndarray, low: float, high: float) -> Band:

@@ -17,7 +17,7 @@ def merge(graph: Levels, *, threshold: float, n_regions: int | None, min_size: i
     Borders go, cheapest first, up to the threshold or else down to `n_regions`. So do those of regions
     below `min_size`.
     """
-    forest = _Forest(graph)
+    forest = _Forest(graph, _fitting_areas(graph.sums[0].sum(), n_regions))
     if n_regions is None:
         forest.merge(threshold=threshold)
     forest.merge(below=min_size)
@@ -26,11 +26,19 @@ def merge(graph: Levels, *, threshold: float, n_regions: int | None, min_size: i
     return forest.numbered()
 
 
+def _fitting_areas(pixels: float, n_regions: int | None) -> tuple[float, float]:
+    """Someone who asks for a few regions means no speck, and for hundreds, superpixels of like size."""
+    if n_regions is None:
+        return 0.5, math.inf
+    mean = float(pixels) / n_regions
+    return mean / 30, mean * max(4, 1000 / n_regions)
+
+
 class _Forest:
     """Regions as trees of fragments. A root holds its region's sums."""
 
-    def __init__(self, graph: Levels) -> None:
-        self.count, self.scales = len(graph.sums[0]), graph.border_scales
+    def __init__(self, graph: Levels, areas: tuple[float, float]) -> None:
+        self.count, self.scales, self.areas = len(graph.sums[0]), graph.border_scales, areas
         self.parent = np.arange(self.count, dtype=np.uint32)
         # In one order, so that ties do not depend on the order in which the rows came.
         self.borders = graph.borders.take(np.argsort(graph.borders[:, 0], kind="stable"), axis=0)
@@ -51,7 +59,7 @@ class _Forest:
         """Take a share of the borders at a time: a priority queue would reprice a hub's at every merge."""
         too_dear = cpu_costs.offer_at(threshold)
         while self.count > down_to:
-            offers = cpu_costs.offers(self.traits, self.borders, self.scales)
+            offers = cpu_costs.offers(self.traits, self.borders, self.scales, self.areas)
             share = int(len(offers) * _SHARE_A_ROUND) + 1
             if below is not None:
                 offers = offers[self.sums[np.divmod(self.borders[:, 0], 2**32), AREA].min(axis=0) < below]

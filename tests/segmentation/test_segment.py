@@ -1,3 +1,5 @@
+import tracemalloc
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -77,11 +79,41 @@ def test_noise_alone_or_a_ramp_is_one_region(rng):
     assert gs.segment(np.indices((150, 200))[1] / 200).count == 1
 
 
-@pytest.mark.parametrize("channels", [1, 3, 7])
-def test_a_faint_16_bit_edge_is_found(rng, channels):
+@pytest.mark.parametrize(("channels", "step"), [(1, 8), (1, 40), (3, 15), (7, 25)])
+def test_a_faint_16_bit_edge_is_found(rng, channels, step):
     image = rng.normal(30_000, 5, (120, 150, channels))
-    image[disc(), -1] += 40
-    assert_finds(gs.segment(image.astype(np.uint16), channel_axis=-1), disc())
+    image[disc(), -1] += step
+    assert_finds(gs.segment(image.astype(np.uint16), channel_axis=-1), disc(), 0.98)
+
+
+@pytest.mark.parametrize("step", [16, 24, 32, 40, 48, 56])
+def test_a_faint_edge_is_found_in_noisy_rgb(rng, step):
+    truth = np.indices((120, 150))[1] > 80
+    image = rng.normal(100, 8, (120, 150, 3)) + step * truth[..., None]
+    assert_finds(gs.segment(image.astype(np.uint8)), truth, 0.99)
+
+
+def test_a_symmetric_photo_is_not_taken_for_noise():
+    image = np.vstack([photo(), photo()[::-1, ::-1]])
+    assert gs.segment(image).parameters["color_space"] == "rgb"
+
+
+def test_a_coast_is_found_under_cloud(rng):
+    cloud = ndimage.gaussian_filter(rng.normal(0, 5000, (120, 150)), 3)
+    image = rng.normal(9000, 10, (120, 150, 4)) + cloud[..., None] + disc()[..., None] * [-300, 0, 0, 300]
+    found = gs.segment(image.astype(np.uint16))
+    assert_finds(found, disc(), 0.98)
+
+
+def test_a_steep_gradient_is_one_region():
+    y, x = np.indices((40, 50))
+    image, truth = np.ones((100, 120, 3)), np.zeros((100, 120), int)
+    image[20:60, 30:80], truth[20:60, 30:80] = np.dstack([1 - (x + y) / 90, (x + y) / 90, 0 * x]), 1
+    assert_finds(gs.segment(np.dstack([image, image]), channel_axis=-1), truth)
+
+
+def test_a_crisp_shape_is_found_on_a_gradient():
+    assert_finds(gs.segment(np.indices((120, 150))[1] + 30.0 * disc()), disc())
 
 
 @pytest.mark.parametrize("strong", [50_000, -9999, -3.4e38])
@@ -109,10 +141,11 @@ def test_clean_shapes_are_exact_across_the_walls_of_cells():
     assert_finds(gs.segment(np.uint8([[100] * 3, [130] * 3, [200, 30, 30]])[truth]), truth, 1)
 
 
-@pytest.mark.parametrize("sigma", [1, 2])
-def test_the_blur_of_an_edge_is_no_region(rng, sigma):
-    image = 30 + 200 * ndimage.gaussian_filter(disc() * 1.0, sigma) + rng.normal(0, 2, (120, 150))
-    assert_finds(gs.segment(image), disc(), 0.97)
+@pytest.mark.parametrize("noise", [0, 2])
+@pytest.mark.parametrize("sigma", [1, 2, 3, 5])
+def test_the_blur_of_an_edge_is_no_region(rng, sigma, noise):
+    image = 30 + 200 * ndimage.gaussian_filter(disc() * 1.0, sigma) + rng.normal(0, noise, (120, 150))
+    assert_finds(gs.segment(image), disc(), 1 - 0.025 * sigma)
 
 
 def test_no_wall_of_a_cell_divides_a_flat_background():
@@ -199,6 +232,29 @@ def test_n_regions_is_exact(count, flat):
     found = gs.segment(photo(120, 150) * (not flat), n_regions=count)
     assert found.count == count
     assert_well_formed(found.labels, count)
+
+
+def test_two_regions_are_not_a_speck_and_the_rest(rng):
+    image = rng.normal(0, 1, (120, 150)) + 3 * disc()
+    image[5:9, 5:9] = 20
+    assert np.mean(gs.segment(image, n_regions=2).labels == disc()) > 0.98
+
+
+def test_superpixels_are_of_like_size():
+    areas = gs.segment(data.camera()[:200, :300], n_regions=300).table()["area"]
+    assert areas.max() < 6 * areas.mean()
+
+
+@pytest.mark.parametrize(("bands", "dtype"), [(3, "uint8"), (7, "uint16"), (7, "float32")])
+def test_a_pixel_takes_at_most_100_bytes(bands, dtype):
+    image = np.dstack([data.astronaut()] * 3)[..., :bands].astype(dtype)
+    mask = np.indices((512, 512))[0] > 5
+    gs.segment(image[:50], mask=mask[:50], channel_axis=-1)
+    tracemalloc.start()
+    gs.segment(image, mask=mask, channel_axis=-1)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak <= 100 * mask.size
 
 
 def test_more_than_65535_regions(rng):
@@ -292,6 +348,12 @@ def test_a_colour_radius_is_in_the_images_units(rng):
         "color_space": "bands",
         "color_radius": pytest.approx((3,)),
     }
+
+
+@pytest.mark.parametrize("radius", [0.01, 1000])
+def test_a_colour_radius_leaves_the_scale_alone(rng, radius):
+    image = rng.normal(100, 1, (120, 150)) + 9 * disc()
+    assert_finds(gs.segment(image, color_radius=radius), disc(), 0.9)
 
 
 def test_a_tile_with_its_halo_gives_the_fragments_of_the_whole():

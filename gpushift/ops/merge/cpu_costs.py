@@ -13,11 +13,10 @@ SIZE_EXPONENT = 3 / 8  # Of the regions' area, in the cost.
 AREA, PERIMETER, _SPREAD, _RELIEF, _GRAIN = range(5)
 _LOOKS = 5  # A region's traits begin likewise. From this column they hold its texture and mean colours.
 # A batch of borders is gathered on a stage, with a row for each of the first five traits, and these.
-_OTHER_AREA, _LENGTH, _EDGE, _STEP, _CONTRAST = range(5, 10)
+_OTHER_AREA, _LENGTH, _EDGE, _STEP, _ROUGHER, _CONTRAST = range(5, 11)
 
 _LANES = 8
 _BATCH = 128
-_ENDLESS = 1e30  # As a grain: no step stands out from it.
 
 
 def blank_traits(sums: np.ndarray) -> np.ndarray:
@@ -26,10 +25,15 @@ def blank_traits(sums: np.ndarray) -> np.ndarray:
     return np.zeros((len(sums), _LOOKS + looks + -looks % 4), np.float32)
 
 
-def offers(traits: np.ndarray, borders: np.ndarray, scales: tuple[float, float]) -> np.ndarray:
-    """For each border, the bits of its float32 cost above its row, so that offers sort by cost."""
+def offers(
+    traits: np.ndarray, borders: np.ndarray, scales: tuple[float, float], areas: tuple[float, float]
+) -> np.ndarray:
+    """For each border, the bits of its float32 cost above its row, so that offers sort by cost.
+
+    Regions below the first of the `areas` go sooner, and merges that pass the second come last.
+    """
     found = np.empty(len(borders), np.int64)
-    _price(traits, borders, scales, np.ones((_CONTRAST + 1, _BATCH), np.float32), found)
+    _price(traits, borders, scales, areas, np.ones((_CONTRAST + 1, _BATCH), np.float32), found)
     return found
 
 
@@ -58,7 +62,7 @@ def describe(sums, traits, changed):  # type: ignore[no-untyped-def]
         traits[region, AREA], traits[region, PERIMETER] = area, perimeter
         traits[region, _SPREAD] = area * math.sqrt(abs(variance))  # Rounding can leave it just below 0.
         traits[region, _RELIEF] = relief * (is_strip | is_rim | is_ramp)
-        traits[region, _GRAIN] = _ENDLESS if is_strip else grain
+        traits[region, _GRAIN] = -grain if is_strip else grain  # No step is sharp beside a strip.
         traits[region, _LOOKS] = 60 * math.log(grain + 1.3)
 
 
@@ -68,27 +72,31 @@ def _fact(stage, row, at):  # type: ignore[no-untyped-def]
 
 
 @inline
-def _cost(stage, at):  # type: ignore[no-untyped-def]
+def _cost(stage, at, areas):  # type: ignore[no-untyped-def]
     """The costs of a vector of the borders on the stage."""
     a, b, length = _fact(stage, AREA, at), _fact(stage, _OTHER_AREA, at), _fact(stage, _LENGTH, at)
     relief, step = _fact(stage, _EDGE, at) / length, _fact(stage, _STEP, at) / length
-    contrast = simd.sqrt(_fact(stage, _CONTRAST, at)) + 5
+    # A crisp step between smooth regions counts even if their means agree, as on a gradient.
+    crispness = 4 * (step - 8 * _fact(stage, _ROUGHER, at))
+    contrast = simd.maximum(simd.sqrt(_fact(stage, _CONTRAST, at)) + 5, crispness)
     # The floor fades out with the step, so that a cell's wall across a flat area costs next to nothing.
     ridge = relief + 0.1
     edge = ridge * ridge * ridge * (step + simd.minimum(4 * step + 0.001, 2))
     spread = _fact(stage, _SPREAD, at) / (a + b) + 2
     enclosure = length / _fact(stage, PERIMETER, at)
-    size = simd.sqrt(simd.sqrt(a * b / (a + b)))
-    size *= simd.sqrt(size)
+    area = a * b / (a + b)
+    size = simd.sqrt(simd.sqrt(area))
+    size *= simd.sqrt(size) * simd.minimum(area * (1 / areas[0]), 1)
     # The side of a slope is no border, unless it is steeper than the slope's inside, smoothed or not.
     steeper = ((relief + 1e-6) / _fact(stage, _RELIEF, at) - 1) / 0.15
-    sharper = step / _fact(stage, _GRAIN, at) - 1.5
+    sharper = (step + 1e-6) / _fact(stage, _GRAIN, at) - 1.5
     solidity = simd.minimum(simd.maximum(simd.maximum(sharper, steeper), 0.02), 1)
-    return contrast * edge * size * solidity * solidity / simd.sqrt(spread * enclosure)
+    cost = contrast * edge * size * solidity * solidity / simd.sqrt(spread * enclosure)
+    return simd.where(a + b > areas[1], (a + b) * 1e20, cost)
 
 
 @jit
-def _price(traits, borders, scales, stage, offers):  # type: ignore[no-untyped-def]
+def _price(traits, borders, scales, areas, stage, offers):  # type: ignore[no-untyped-def]
     width = np.uintp(traits.shape[1])
     for start in range(0, len(borders), _BATCH):
         count = np.uintp(min(_BATCH, len(borders) - start))
@@ -106,10 +114,11 @@ def _price(traits, borders, scales, stage, offers):  # type: ignore[no-untyped-d
             stage[PERIMETER, k] = min(traits[first, PERIMETER], traits[second, PERIMETER])
             stage[_SPREAD, k] = traits[first, _SPREAD] + traits[second, _SPREAD]
             stage[_RELIEF, k], stage[_GRAIN, k] = traits[slope, _RELIEF], traits[slope, _GRAIN]
+            stage[_ROUGHER, k] = max(abs(traits[first, _GRAIN]), abs(traits[second, _GRAIN]))
             stage[_LENGTH, k], stage[_CONTRAST, k] = borders[border, 1], simd.total(squares)
             stage[_EDGE, k], stage[_STEP, k] = borders[border, 2] * scales[0], borders[border, 3] * scales[1]
         for at in range(0, count, _LANES):
-            simd.store(stage, at, _cost(stage, at))
+            simd.store(stage, at, _cost(stage, at, areas))
         for k in range(count):
             offers[np.uintp(start) + k] = np.int64(
                 np.float32(stage[0, k]).view(np.int32)
