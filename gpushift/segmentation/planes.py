@@ -35,7 +35,11 @@ def to_planes(image: Array, layout: Layout) -> Array:
 def from_planes(planes: Array, layout: Layout) -> Array:
     xp = namespace(planes)
     stack = xp.reshape(planes, (layout.batch_size, layout.channels, *layout.spatial_shape))
-    return contiguous(layout.unstacked(xp.moveaxis(stack, 1, -1)))
+    if layout.channel_axis == len(layout.shape) - 1 and 0 < layout.channels <= 4:
+        stack = xp.stack(xp.unstack(stack, axis=1), axis=-1)  # Much faster than copying the view below.
+    else:
+        stack = xp.moveaxis(stack, 1, -1)
+    return contiguous(layout.unstacked(stack))
 
 
 def present_pixels(planes: Array, valid: Array | None) -> Array | None:

@@ -42,6 +42,23 @@ def test_equals_opencv_on_long_rows_and_wide_windows(shape, spatial, color):
     )
 
 
+@given(
+    st.tuples(st.integers(1, 50), st.integers(1, 290)),
+    st.sampled_from([1, 2.5, 7, 8, 9.5, 12, 20, 26, 33]),
+    st.sampled_from([1, 20, 45, 103]),
+    st.integers(0, 99),
+)
+def test_rgb_equals_the_same_at_16_bits(shape, spatial, color, seed):
+    rng = np.random.default_rng(seed)
+    # Rare values at the window's limit make the largest sums.
+    images = (
+        np.where(rng.random((2, *shape, 1)) < 0.02, [color, 0, 0], 0) if seed % 2 else [photo(*shape)] * 2
+    )
+    options = {"origin": (seed, 2**31 - seed), "return_positions": True, "channel_axis": -1}
+    found, wanted = (gs.mean_shift_filter(np.array(images, kind), spatial, color, **options) for kind in "BH")
+    np.testing.assert_equal(found, wanted)
+
+
 def test_wide_windows_in_a_batch_of_masked_volumes(rng):
     volumes, mask = rng.integers(60, size=(2, 2, 19, 21, 3), dtype=np.uint8), rng.random((2, 2, 19, 21)) > 0.2
     colors, positions = gs.mean_shift_filter(volumes, (1, 9, 8), 30, mask=mask, ndim=3, return_positions=True)

@@ -1,196 +1,29 @@
-"""The mean-shift filter on the CPU: sixteen columns of a window at a time, in the planes' own type."""
+"""The mean-shift filter on the CPU: runs of pixels, dealt out to whichever kernel suits the planes."""
 
 import math
-from typing import Any
 
 import numpy as np
-from numba import carray, types
-from numba.core import cgutils
-from numba.extending import intrinsic
 
-from gpushift.backend import simd
-from gpushift.backend.jit import inline, jit
 from gpushift.backend.threads import parallel
-from gpushift.ops.joint_shift.portable import MISSING_CODE, Window
-
-_LANES = 16
-_MOST_UNROLLED = 4  # Channels whose sums stay in registers.
-_REGISTER_VALUES = 2 * _MOST_UNROLLED * _LANES
-_MOST_ROWS = 63  # Past this, the lanes' sum of row numbers would overflow int16.
-_STRIP_COST = 4  # Adding up a strip's lanes takes as long as this many rows.
-_RUN = 256  # Pixels that take a step in turn, so that one's division overlaps the next one's window.
+from gpushift.ops.joint_shift import cpu_planes, cpu_rgb
+from gpushift.ops.joint_shift.cpu_windows import LANES, RUN
+from gpushift.ops.joint_shift.portable import Window
 
 
-def joint_shift(planes: np.ndarray, window: Window, with_positions: bool) -> tuple[Any, Any]:
-    batch, channels, *shape = planes.shape
-    number = planes.dtype.type
-    wide = min(shape[1:]) > 1 and 2 * max(window.reach[2]) >= _LANES
-    copies = [planes, planes.swapaxes(-1, -2)][: 1 + wide]
-    values = np.concatenate([*copies, np.zeros(_LANES, number)], axis=None)  # The last load overhangs.
+def joint_shift(
+    planes: np.ndarray, window: Window, with_positions: bool
+) -> tuple[np.ndarray, np.ndarray | None]:
+    batch, _, *shape = planes.shape
+    wide = min(shape[1:]) > 1 and 2 * max(window.reach[2]) >= LANES
+    values = np.zeros(planes.size * (1 + wide) + 2 * LANES, planes.dtype)  # Loads overhang at both ends.
+    for k, copy in enumerate([planes, planes.swapaxes(-1, -2)][: 1 + wide]):
+        values[LANES + k * planes.size :][: planes.size].reshape(copy.shape)[...] = copy
     colors = planes.copy()
     positions = np.empty((batch, 3, *shape) if with_positions else 0, np.int32)
-    rows = min(_MOST_ROWS, 2**15 // (_LANES * window.too_far + 1)) if number is np.int16 else _MOST_ROWS
-    missing = MISSING_CODE if number is np.int16 else math.nan
-    unrolled = (0,) * channels if channels <= _MOST_UNROLLED else ()
-    rule = (
-        number(window.limit),
-        number(window.too_far),
-        number(missing),
-        rows,
-        window.max_iter,
-        window.whole,
-    )
     geometry = (planes.shape, window.reach, window.origin, planes.size * wide)
-    runs = batch * shape[0] * shape[1] * -(-shape[2] // _RUN)
+    kernel = cpu_rgb if cpu_rgb.suits(planes, window) else cpu_planes
+    shift = kernel.shifter(values, geometry, window, colors.reshape(-1), positions.reshape(-1))
+    runs = batch * shape[0] * shape[1] * -(-shape[2] // RUN)
     taps = math.prod(2 * max(pair) + 1 for pair in window.reach)
-
-    def shift(start: int, stop: int) -> None:
-        _shift(values, unrolled, geometry, rule, colors.reshape(-1), positions.reshape(-1), start, stop)
-
     parallel(shift, runs, planes.size * (20 + taps / 5), pieces_per_worker=8)
     return colors, positions if with_positions else None
-
-
-@intrinsic
-def _on_stack(typer: Any, like: Any) -> Any:
-    """Room that LLVM can turn into registers, which it never does with an allocated array."""
-
-    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        return cgutils.alloca_once(builder, context.get_data_type(like.dtype), size=_REGISTER_VALUES)
-
-    return types.CPointer(like.dtype)(like), emit
-
-
-@inline
-def _add_strip(values, corner, strides, channels, rows, limits, too_far, vectors):  # type: ignore[no-untyped-def]
-    """Go down a strip of the window. `vectors` has each channel's centre, then gets its summed differences.
-
-    Returns each lane's count, and the sum of those counts after each row.
-    """
-    plane, width = strides
-    counts = running = zero = limits - limits
-    for channel in range(channels):
-        simd.store(vectors, (2 * channel + 1) * _LANES, zero)
-    for row in range(rows):
-        at = corner + row * width
-        distance = zero
-        for channel in range(channels):
-            difference = _difference(values, at + channel * plane, vectors, channel, too_far)
-            distance += difference * difference
-        near = distance <= limits
-        for channel in range(channels):
-            difference = _difference(values, at + channel * plane, vectors, channel, too_far)
-            slot = (2 * channel + 1) * _LANES
-            simd.store(vectors, slot, simd.load(vectors, slot, _LANES) + simd.where(near, difference, zero))
-        counts += simd.where(near, zero + 1, zero)
-        running += counts
-    return counts, running
-
-
-@inline
-def _difference(values, at, vectors, channel, too_far):  # type: ignore[no-untyped-def]
-    """Clamped, so that its square fits. NaN becomes `too_far`."""
-    difference = simd.load(values, at, _LANES) - simd.load(vectors, 2 * channel * _LANES, _LANES)
-    return simd.maximum(simd.minimum(difference, too_far), -too_far)
-
-
-@inline
-def _span(place, reach, origin, length):  # type: ignore[no-untyped-def]
-    radius = reach[1] if (place + origin) & 1 else reach[0]
-    return max(place - radius, 0), min(place + radius + 1, length)
-
-
-@inline
-def _mean_place(total, count, share, origin):  # type: ignore[no-untyped-def]
-    return int(np.rint((total + count * origin) * share)) - origin
-
-
-@jit
-def _shift(values, unrolled, geometry, rule, colors, positions, start, stop):  # type: ignore[no-untyped-def]
-    (_, channels, depth, height, width), reach, origin, transposed = geometry
-    limit, too_far, missing, most_rows, max_iter, whole = rule
-    spacious = np.empty(2 * channels * _LANES, values.dtype)
-    vectors = carray(_on_stack(values), _REGISTER_VALUES) if len(unrolled) else spacious
-    channels = len(unrolled) if len(unrolled) else channels
-    plane, runs_in_row = depth * height * width, -(-width // _RUN)
-    for lane in range(_LANES):
-        spacious[lane] = lane
-    lanes = simd.load(spacious, 0, _LANES)
-    sums, moving, places = np.empty(channels), np.empty(_RUN, np.uintp), np.empty((_RUN, 3), np.intp)
-    for run in range(start, stop):
-        line, first_x = run // runs_in_row, run % runs_in_row * _RUN
-        image, line = divmod(line, depth * height)
-        first, length = image * channels * plane, min(_RUN, width - first_x)
-        own = first + line * width + first_x
-        still_moving = 0
-        for i in range(length):
-            places[i, 0], places[i, 1], places[i, 2] = line // height, line % height, first_x + i
-            moving[still_moving] = i
-            still_moving += values[own + i] != missing
-        for _ in range(max_iter):
-            were_moving, still_moving = still_moving, 0
-            for turn in range(were_moving):
-                pixel = moving[turn]
-                z, y, x = places[pixel, 0], places[pixel, 1], places[pixel, 2]
-                front, back = _span(z, reach[0], origin[0], depth)
-                top, bottom = _span(y, reach[1], origin[1], height)
-                left, right = _span(x, reach[2], origin[2], width)
-                for channel in range(channels):
-                    center = colors[np.uintp(own + channel * plane) + pixel]
-                    simd.store(vectors, 2 * channel * _LANES, simd.splat(center, _LANES))
-                    sums[channel] = 0
-                # A few columns left over would waste most lanes: run along them in the transposed copy.
-                spare, tall = (right - left) % _LANES, bottom - top
-                spare *= transposed > 0 and (spare + _STRIP_COST) * ((tall - 1) // _LANES + 1) < tall
-                count = sum_z = sum_y = sum_x = 0
-                for turned in range(1 + (spare > 0)):
-                    if turned:
-                        base, pitch, rows_from, rows_to = first + transposed, height, right - spare, right
-                        lanes_from, lanes_to = top, bottom
-                    else:
-                        base, pitch, rows_from, rows_to = first, width, top, bottom
-                        lanes_from, lanes_to = left, right - spare
-                    layer, row, column, down, across = front, rows_from, lanes_from, 0, 0
-                    while layer < back and column < lanes_to:
-                        rows = min(most_rows, rows_to - row)
-                        limits = simd.where(lanes < lanes_to - column, simd.splat(limit, _LANES), -1)
-                        corner = base + layer * height * width + row * pitch + column
-                        counts, running = _add_strip(
-                            values, corner, (plane, pitch), channels, rows, limits, too_far, vectors
-                        )
-                        found = int(simd.total(counts))
-                        count += found
-                        sum_z += found * layer
-                        down += found * (row + rows) - int(simd.total(running))
-                        across += found * column + int(simd.total(counts * lanes))
-                        for channel in range(channels):
-                            sums[channel] += simd.total(
-                                simd.load(vectors, (2 * channel + 1) * _LANES, _LANES)
-                            )
-                        column += _LANES
-                        if column >= lanes_to:
-                            column, row = lanes_from, row + rows
-                            if row == rows_to:
-                                row, layer = rows_from, layer + 1
-                    sum_y += across if turned else down
-                    sum_x += down if turned else across
-                if count == 0:
-                    continue
-                share, recolored = 1 / count, False
-                for channel in range(channels):
-                    at = np.uintp(own + channel * plane) + pixel
-                    old = colors[at]
-                    if whole:
-                        colors[at] = np.rint((np.float64(old) * count + sums[channel]) * share)
-                    else:
-                        colors[at] = old + sums[channel] * share
-                    recolored |= colors[at] != old
-                new_z = _mean_place(sum_z, count, share, origin[0])
-                new_y = _mean_place(sum_y, count, share, origin[1])
-                new_x = _mean_place(sum_x, count, share, origin[2])
-                places[pixel, 0], places[pixel, 1], places[pixel, 2] = new_z, new_y, new_x
-                moving[np.uintp(still_moving)] = pixel
-                still_moving += abs(new_z - z) + abs(new_y - y) + abs(new_x - x) + recolored > 1
-        for axis in range(3 if positions.size else 0):
-            for i in range(length):
-                positions[(image * 3 + axis) * plane + line * width + first_x + i] = places[i, axis]
