@@ -1,7 +1,7 @@
 """The one door to CUDA: compile a kernel, check its arguments, launch it on the caller's stream."""
 
 import re
-from functools import cache
+from functools import cache, lru_cache
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -12,6 +12,7 @@ from gpushift.backend.libraries import Array, library
 
 OPTIONS = ("--std=c++17",)
 _SHARED_WITHOUT_OPT_IN = 32 * 1024  # The limit is 48 KB less the kernel's static share.
+_NUMBERS = (np.generic, int, float)
 _C_TYPES = {
     "bool": "bool",
     "int8": "signed char",
@@ -89,6 +90,12 @@ def _compiled(cupy: Any, card: int, file: str, expression: str) -> Any:
     return module.get_function(expression)
 
 
+@lru_cache(maxsize=None, typed=True)
+def _expression(name: str, *template: str | int | bool) -> str:
+    words = [str(word).lower() if isinstance(word, bool) else str(word) for word in template]
+    return f"{name}<{', '.join(words)}>" if words else name
+
+
 class Kernel:
     """A `__global__` function in kernels/, with its template arguments.
 
@@ -99,20 +106,19 @@ class Kernel:
     """
 
     def __init__(self, file: str, name: str, *template: str | int | bool) -> None:
-        words = [str(word).lower() if isinstance(word, bool) else str(word) for word in template]
-        self.file = file
-        self.expression = f"{name}<{', '.join(words)}>" if words else name
+        self.file, self.expression = file, _expression(name, *template)
 
     def __call__(
         self, grid: int | tuple[int, ...], block: int | tuple[int, ...], *args: Any, shared: int = 0
     ) -> None:
-        grid, block = (size if isinstance(size, tuple) else (size,) for size in (grid, block))
+        grid = grid if isinstance(grid, tuple) else (grid,)
+        block = block if isinstance(block, tuple) else (block,)
         if 0 in grid:  # CuPy would launch one block.
             return
-        first = next(arg for arg in args if arg is not None and not np.isscalar(arg))
+        first = next(arg for arg in args if arg is not None and not isinstance(arg, _NUMBERS))
         owner, cupy = library(first), load_cupy()
         card = owner.card(first)
-        packed = tuple(self._pack(arg, owner, card) for arg in args)
+        packed = tuple([self._pack(arg, owner, card) for arg in args])
         with cupy.cuda.Device(card), owner.stream(first, cupy):
             function = _compiled(cupy, card, self.file, self.expression)
             if shared > _SHARED_WITHOUT_OPT_IN:
@@ -124,10 +130,11 @@ class Kernel:
     def _pack(self, arg: Any, owner: Any, card: int) -> Any:
         if arg is None:
             return np.uintp(0)
-        if isinstance(arg, np.generic):
-            return np.array([arg]) if isinstance(arg, np.void) else arg
-        if isinstance(arg, int | float):
-            raise TypeError(f"{self.expression}: give {arg!r} a width, such as np.int32 or np.float32")
+        if isinstance(arg, _NUMBERS):
+            if not isinstance(arg, np.generic):
+                raise TypeError(f"{self.expression}: give {arg!r} a width, such as np.int32 or np.float32")
+            # CuPy takes a struct as an array, and would spend a microsecond on each named field.
+            return np.frombuffer(arg.tobytes(), f"V{arg.nbytes}") if isinstance(arg, np.void) else arg
         if library(arg).xp is not owner.xp or owner.hardware(arg) != "cuda" or owner.card(arg) != card:
             raise ValueError(
                 f"{self.expression}: the arrays are not all on one GPU. "

@@ -1,8 +1,9 @@
-"""The emulated arrays refuse what CuPy arrays and CUDA tensors refuse."""
+"""The emulated card refuses what a real one refuses, and rounds as it does."""
 
 import numpy as np
 import pytest
 
+from gpushift.backend import launcher
 from gpushift.backend.arrays import cast, namespace, scatter
 from gpushift.backend.libraries import library
 from tests import backends
@@ -94,3 +95,13 @@ def test_coarse_matrix_products_are_noticed(backend):
         assert library(tensor).coarsens_products(tensor)
     finally:
         torch.set_float32_matmul_precision("highest")
+
+
+@on(backends.CUDA[0])
+@pytest.mark.parametrize(("product", "error"), [("x[0] * x[0]", 2.0**-26), ("__fmul_rn(x[0], x[0])", 0)])
+def test_a_kernel_fuses_a_product_with_a_sum_unless_told_not_to(backend, monkeypatch, product, error):
+    code = f"__global__ void square(float* x) {{ x[0] = {product} - x[1]; }}"
+    monkeypatch.setattr(launcher, "source", lambda file: code)
+    values = backend.array([1 + 2**-13, 1 + 2**-12], np.float32)
+    launcher.Kernel(f"{product}.cu", "square")(1, 1, values)
+    assert backend.host(values)[0] == error

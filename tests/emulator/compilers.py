@@ -4,6 +4,7 @@ import ctypes
 import hashlib
 import json
 import os
+import platform
 import re
 import subprocess
 from functools import cache
@@ -13,6 +14,8 @@ HERE = Path(__file__).parent
 CACHE = HERE.parents[1] / ".emulator_cache"
 ARCHITECTURES = ("sm_75", "sm_90", "sm_120")
 CUPY_OPTIONS = ("-ftz=true", "--device-as-default-execution-space")
+# As NVRTC does, fuse products with the sums that take them.
+FUSING = ("-ffp-contract=fast", "-fexpensive-optimizations", *["-mfma"] * (platform.machine() == "x86_64"))
 DYNAMIC_SHARED = "extern __shared__ __align__(16) unsigned char shared_bytes[];"
 HEADERS = [HERE / "language.h", *sorted((HERE / "intrinsics").glob("*.h"))]
 
@@ -50,7 +53,7 @@ def for_cpu(code, expression):
     code = code.replace(DYNAMIC_SHARED, "unsigned char* shared_bytes = dynamic_shared_memory;")
     text = "\n".join([*(header.read_text() for header in HEADERS), code, f"ENTRY({expression})"])
     flags = ["-O1", "-fsanitize=thread", "--param=tsan-instrument-func-entry-exit=0", "-fvisibility=hidden"]
-    flags += ["-fno-strict-aliasing", "-fwrapv", "-fno-builtin", "-fno-gnu-unique", "-ffp-contract=off", "-w"]
+    flags += ["-fno-strict-aliasing", "-fwrapv", "-fno-builtin", "-fno-gnu-unique", "-w", *FUSING]
 
     def build(out):
         _gxx(*flags, "-xc++", "-c", "-", "-o", f"{out}.o", text=text)

@@ -16,13 +16,13 @@ _PRODUCTS = {"matmul", "mm", "bmm", "dot", "einsum", "tensordot"}
 
 class LikeCuda(TorchFunctionMode):
     def __torch_function__(self, function, types, args=(), kwargs=None):
-        name = getattr(function, "__name__", "").strip("_")
+        name, kwargs = getattr(function, "__name__", "").strip("_"), kwargs or {}
         tensors = [arg for arg in args if isinstance(arg, torch.Tensor)]
         if name == "cpu":
             copy = args[0].clone()
             copy.is_on_host = True
             return copy
-        if name == "array" and not hasattr(args[0], "is_on_host"):
+        if name in ("array", "numpy") and not kwargs.get("force") and not hasattr(args[0], "is_on_host"):
             raise TypeError("a device tensor was taken for a host array")
         if name in _PRODUCTS and not all(t.is_floating_point() or t.is_complex() for t in tensors):
             raise NotImplementedError("CUDA has no products of integer matrices")
@@ -31,7 +31,7 @@ class LikeCuda(TorchFunctionMode):
                 raise NotImplementedError(f"CUDA has no {name} for {wide[0]}")
             if name == "div" and isinstance(args[1], int | float) and args[1] and not kwargs:
                 return _times_reciprocal(function, *args)
-        return function(*args, **kwargs or {})
+        return function(*args, **kwargs)
 
 
 def _gathers(key):
@@ -62,7 +62,7 @@ class EmulatedTorch(libraries.Torch):
         return "cuda"
 
     def address(self, array):
-        return self.driver.register(array.detach().numpy())
+        return self.driver.register(array.numpy(force=True))
 
     def card(self, array):
         return 0

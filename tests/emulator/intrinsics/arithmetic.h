@@ -40,10 +40,11 @@ inline float __expf(float x) { return expf(x); }
 inline float __logf(float x) { return logf(x); }
 inline float __fdividef(float a, float b) { return a / b; }
 inline float __fdiv_rn(float a, float b) { return a / b; }
-inline float __fadd_rn(float a, float b) { return a + b; }
-inline float __fmul_rn(float a, float b) { return a * b; }
-inline double __dadd_rn(double a, double b) { return a + b; }
-inline double __dmul_rn(double a, double b) { return a * b; }
+template <typename T> inline T unfused(T x) { volatile T rounded = x; return rounded; }
+inline float __fadd_rn(float a, float b) { return unfused(a + b); }
+inline float __fmul_rn(float a, float b) { return unfused(a * b); }
+inline double __dadd_rn(double a, double b) { return unfused(a + b); }
+inline double __dmul_rn(double a, double b) { return unfused(a * b); }
 inline float __saturatef(float x) { return fminf(fmaxf(x, 0), 1); }
 inline int __float2int_rn(float x) { return (int)rintf(x); }
 inline int __float2int_rd(float x) { return (int)floorf(x); }
