@@ -39,6 +39,11 @@ def cases(setting):
             lambda data: gs.mean_shift(data, 2.0).labels,
             points(4_000_000, 1_000_000),
         ),
+        (
+            "mean_shift, bandwidth 2",
+            lambda data: gs.mean_shift(data, 2.0).labels,
+            points(16_000_000, 2_000_000),
+        ),
     ]
     for name, call, lazy in jobs:
         size = "×".join(f"{length:,}" for length in lazy.shape)

@@ -1,6 +1,5 @@
 """`segment`: fragments tile by tile, one merge of their graph, and lazy labels."""
 
-import math
 from functools import partial
 from operator import itemgetter
 from typing import Any
@@ -47,25 +46,22 @@ def _labelled(scenes: list[Scene], plans: list[Plan | None], request: Request) -
     for k, (scene, plan) in enumerate(zip(scenes, plans, strict=True)):
         meta = plain_meta(scene.image, np.int32, len(request.shape))
         if plan is None:
-            found.append(
-                (da.full(request.shape, -1, dtype=np.int32, chunks=scene.image.chunks[:-1], meta=meta), 0)
-            )
+            missing = da.full(request.shape, -1, dtype=np.int32, chunks=scene.image.chunks[:-1], meta=meta)
+            found.append((missing, 0))
             continue
         tiling, fragments = started[k][0], kept[k][0]
         graph, numbers = joined_graph(collect(kept.pop(k)[1]).compute(), tiling)
         table, count = merge_graph(graph, plan, request)
         tables = [table[own].astype(np.min_scalar_type(-count)) for own in numbers]
-        found.append(
-            (map_blocks(_relabel, fragments, each=tables, chunks=tiling.pixel_chunks, meta=meta), count)
-        )
+        labels = map_blocks(_relabel, fragments, each=tables, chunks=tiling.pixel_chunks, meta=meta)
+        found.append((labels, count))
     return found
 
 
 def _fragments(scene: Scene, plan: Plan) -> tuple[Tiling, list[da.Array]]:
     """The tiles, and for each its fragments and its piece of the graph. No fragment crosses a cell's wall."""
-    tiling = Tiling.of(
-        scene.image, scene.layout, plan.halo[-plan.axes :], grid=plan.joining.cell[-plan.axes :]
-    )
+    halo, cell = plan.halo[-plan.axes :], plan.joining.cell[-plan.axes :]
+    tiling = Tiling.of(scene.image, scene.layout, halo, grid=cell)
     blocks = tiling.blocks(scene.image), tiling.blocks(scene.mask)
     both = map_blocks(partial(tile_fragments, plan, scene.layout.spatial_shape), *blocks, each=tiling.tiles)
     return tiling, [map_blocks(itemgetter(part), both) for part in (0, 1)]
@@ -73,5 +69,5 @@ def _fragments(scene: Scene, plan: Plan) -> tuple[Tiling, list[da.Array]]:
 
 def _relabel(table: np.ndarray, fragments: Array) -> Array:
     xp = namespace(fragments)
-    flat = cast(xp.reshape(fragments, (math.prod(fragments.shape),)), xp.int32)
+    flat = cast(xp.reshape(fragments, (-1,)), xp.int32)
     return xp.reshape(xp.take(moved_like(table.astype(np.int32), flat), flat), fragments.shape)

@@ -6,6 +6,7 @@ from typing import Any
 
 import dask.array as da
 import numpy as np
+from dask import multiprocessing
 from dask.base import get_scheduler
 
 Write = Callable[[tuple[slice, ...], np.ndarray], None]
@@ -21,9 +22,11 @@ class _Target:
 
 def store(array: da.Array, write: Write) -> None:
     """Call `write(index, block)` for every block, one at a time. Workers need no access to the output."""
-    client: Any = getattr(get_scheduler(collections=[array]), "__self__", None)
+    scheduler = get_scheduler(collections=[array])
+    client: Any = getattr(scheduler, "__self__", None)
     if not hasattr(client, "gather"):
-        da.store(array, _Target(write), lock=threading.Lock())
+        here = "threads" if scheduler is multiprocessing.get else scheduler  # The writer cannot be sent away.
+        da.store(array, _Target(write), lock=threading.Lock(), scheduler=here)
         return
     from distributed import as_completed
 

@@ -177,6 +177,13 @@ def test_a_full_disk_leaves_no_file(tmp_path, rng, short_by):
     assert not (tmp_path / "part.tif").exists()
 
 
+def test_tiles_are_written_in_this_process_under_any_scheduler(tmp_path):
+    zarr.create_array(tmp_path / "scene.zarr", data=photo(300, 270), chunks=(50, 50, 3))
+    with dask.config.set(scheduler="processes"):
+        io.write_image(tmp_path / "copy.tif", io.open_image(tmp_path / "scene.zarr"))
+    assert_array_equal(io.read_image(tmp_path / "copy.tif").pixels, photo(300, 270))
+
+
 def test_only_the_given_scheduler_is_used(gpushift, monkeypatch):
     monkeypatch.setattr("gpushift.cli.scheduler._SECONDS_TO_CONNECT", 0.2)
     zarr.create_array("scene.zarr", data=photo())
