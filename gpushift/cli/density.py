@@ -32,7 +32,12 @@ def density(
     bounds: Annotated[str | None, option("The grid's ends for each column.", "LOW,HIGH[,LOW,HIGH]")] = None,
     boundary: Annotated[Literal["reflect", "periodic"] | None, option("Make the bounds walls.")] = None,
     levels: Annotated[str, option("The shares of the mass that the contours hold.", "P,P")] = "0.5,0.95",
-    min_height: Annotated[float, option("Leave out modes below this share of the highest.", "SHARE")] = 0.001,
+    min_height: Annotated[
+        float | None,
+        option(
+            "List every mode down to this share of the highest. [default: those that are not chance]", "SHARE"
+        ),
+    ] = None,
     grid: Annotated[
         Literal["csv", "tif", "npz"] | None,
         option("The grid's format. [default: csv for one column, tif for two, npz for three]"),

@@ -19,7 +19,7 @@ def map_density(
     table: "io.Table",
     settings: dict[str, Any],
     shares: list[float],
-    min_height: float,
+    min_height: float | None,
     grid: str | None,
     crs: str | None,
 ) -> None:

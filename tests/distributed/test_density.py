@@ -88,7 +88,7 @@ def test_the_result_reads_the_chunks_for_exact_values(points, rng, monkeypatch):
     assert stats.kstest(found.sample(4000)[:2000, 0], marginal.cdf).pvalue > 0.01
 
 
-@pytest.mark.parametrize(("options", "passes"), [({}, 4), ({"bandwidth": 0.3, "bounds": (-1, 7)}, 2)])
+@pytest.mark.parametrize(("options", "passes"), [({}, 4), ({"bandwidth": 0.3, "bounds": (-1, 7)}, 3)])
 def test_the_data_is_read_only_a_few_times(points, options, passes):
     lazy, reads = counted(da.from_array(points, (10_000, 2)))
     gs.kde(lazy, **options)
