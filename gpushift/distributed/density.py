@@ -170,7 +170,7 @@ class ChunkedSource(Source):
 
     def bins(self, lattice: Lattice, smoothly: bool = False) -> Bins:
         # A chunk whose rows miss the lattice checks them there and then, which saves a pass.
-        bins = self._pass(operator.methodcaller("bins", lattice), Bins.plus)
+        bins = self._pass(operator.methodcaller("bins", lattice, smoothly), Bins.plus)
         self._checked = True
         return bins
 

@@ -64,6 +64,11 @@ def test_one_heavy_point_is_not_missed(points):
     assert_allclose(found.modes()[0], [30, 30], atol=0.01)
 
 
+def test_rounded_points_are_binned_as_smoothly_as_in_memory(points):
+    points = points.round()
+    assert_same(gs.kde(da.from_array(points, CHUNKS), 0.3), gs.kde(points, 0.3))
+
+
 def test_masked_rows(points):
     masked = np.ma.masked_less(points, -0.8)
     assert_same(gs.kde(da.from_array(masked, CHUNKS)), gs.kde(masked))
