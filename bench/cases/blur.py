@@ -68,7 +68,11 @@ def _cupy_peers(host, sigma):
 
     image, box = cupy.asarray(host), _odd(np.sqrt(4 * sigma**2 + 1))
     sigmas = (sigma, sigma, 0)[: image.ndim]
-    spectrum = ndimage.fourier_gaussian(cupy.ones(cupy.fft.rfft2(image, axes=(0, 1)).shape, "f4"), sigmas)
+
+    def transformed():  # Left to itself, CuPy would transform integers in double precision.
+        return cupy.fft.rfft2(image.astype(np.promote_types(image.dtype, "f4"), copy=False), axes=(0, 1))
+
+    spectrum = ndimage.fourier_gaussian(cupy.ones(transformed().shape, "f4"), sigmas, image.shape[1], axis=1)
 
     def by_sums(values):
         for _ in range(2):
@@ -79,7 +83,7 @@ def _cupy_peers(host, sigma):
 
     return {
         "cupyx gaussian_filter": lambda: ndimage.gaussian_filter(image, sigmas, truncate=3),
-        "cuFFT": lambda: cupy.fft.irfft2(cupy.fft.rfft2(image, axes=(0, 1)) * spectrum, axes=(0, 1)),
+        "cuFFT": lambda: cupy.fft.irfft2(transformed() * spectrum, axes=(0, 1)),
         "CuPy cumsum": lambda: _thrice(by_sums, image),
     }
 
