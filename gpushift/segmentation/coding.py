@@ -68,9 +68,10 @@ def choose_coding(found: Survey, dtype: str, color_space: str, radius: float | N
 
 def _lab_coding(found: Survey, white: float, radius: float | None) -> Coding:
     """A dull, smooth photo has finer levels."""
-    lab = _lab_codes(_few_pairs(found), white).astype(float)
-    steps = [_measure(pairs, pairs.min(), pairs.max()).step for pairs in lab if pairs.size]
-    unit = min(1.0, max(_LEAST_UNIT, 2 * max(steps, default=1)))
+    unit = _LEAST_UNIT if found.pairs.size else 1.0
+    for pairs in _lab_codes(_few_pairs(found), white).astype(float):
+        if unit < 1:
+            unit = min(1.0, max(unit, 2 * _measure(pairs, pairs.min(), pairs.max()).step))
     return Coding(white, (), unit, radius or COLOR_RADIUS * unit)
 
 

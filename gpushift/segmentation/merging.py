@@ -53,7 +53,9 @@ class _Forest:
             [area, perimeter, sum(color**2 for color in colors) / area, *graph.sums[1:]]
         )
         self.traits = cpu_costs.blank_traits(self.sums)
-        self._tidy(np.arange(self.count))
+        cpu_costs.describe(self.sums, self.traits, np.arange(self.count))
+        if (keys[1:] == keys[:-1]).any():  # Threads and tiles may each have had a part of a border.
+            self._contract()
 
     def merge(self, *, threshold: float = math.inf, below: int | None = None, down_to: int = 1) -> None:
         """Take a share of the borders at a time: a priority queue would reprice a hub's at every merge."""
@@ -71,12 +73,12 @@ class _Forest:
                 return
             grown, most = np.zeros(len(self.parent), bool), self.count - down_to
             self.count -= cpu_graph.unite(self.sums, self.parent, self.borders, offers, most, grown)
-            self._tidy(grown.nonzero()[0])
+            self._contract()
+            cpu_costs.describe(self.sums, self.traits, grown.nonzero()[0])
 
-    def _tidy(self, grown: np.ndarray) -> None:
+    def _contract(self) -> None:
         kept = cpu_graph.contract(self.borders, self.parent, self.sums, self.spare)
         self.borders, self.spare = kept, self.borders
-        cpu_costs.describe(self.sums, self.traits, grown)
 
     def numbered(self) -> tuple[np.ndarray, int]:
         root = self.parent.astype(np.intp)

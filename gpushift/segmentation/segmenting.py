@@ -198,7 +198,7 @@ def merge_graph(graph: Graph, plan: Plan, request: Request) -> tuple[np.ndarray,
         cause = (
             "missing pixels cut it into that many islands"
             if count > (request.n_regions or 0)
-            else f"it has no room for more of min_size={request.min_size}"
+            else f"the others were below min_size={request.min_size}"
         )
         message = f"the image has {count:,} regions, not n_regions={request.n_regions:,}: {cause}"
         warnings.warn(message, stacklevel=5)

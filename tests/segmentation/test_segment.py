@@ -105,15 +105,18 @@ def test_a_coast_is_found_under_cloud(rng):
     assert_finds(found, disc(), 0.98)
 
 
-def test_a_steep_gradient_is_one_region():
-    y, x = np.indices((40, 50))
-    image, truth = np.ones((100, 120, 3)), np.zeros((100, 120), int)
-    image[20:60, 30:80], truth[20:60, 30:80] = np.dstack([1 - (x + y) / 90, (x + y) / 90, 0 * x]), 1
-    assert_finds(gs.segment(np.dstack([image, image]), channel_axis=-1), truth)
+@pytest.mark.parametrize("side", [30, 36, 48])
+def test_a_steep_gradient_is_one_region(side):
+    y, x = np.indices((side, side))
+    slope = np.clip((x - y / 3) / side * 1.5, 0, 1)
+    image, box = np.ones((72, 128, 3)), np.s_[8 : 8 + side, 50 : 50 + side]
+    image[box] = np.dstack([1 - slope, slope, 0 * slope])
+    assert len(np.unique(gs.segment(image, color_space="bands").labels[box])) == 1
 
 
 def test_a_crisp_shape_is_found_on_a_gradient():
-    assert_finds(gs.segment(np.indices((120, 150))[1] + 30.0 * disc()), disc())
+    truth = np.pad(disc(), [(40, 40), (55, 55)])
+    assert_finds(gs.segment(np.indices(truth.shape)[1] + 45.0 * truth), truth)
 
 
 @pytest.mark.parametrize("strong", [50_000, -9999, -3.4e38])

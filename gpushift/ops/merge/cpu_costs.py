@@ -10,10 +10,10 @@ from gpushift.backend.jit import inline, jit
 SIZE_EXPONENT = 3 / 8  # Of the regions' area, in the cost.
 
 # Columns of a region's sums, after which come its colours. The grain is the finest gradient.
-AREA, PERIMETER, _SPREAD, _RELIEF, _GRAIN = range(5)
+AREA, PERIMETER, _SPREAD, _RELIEF, _GRAIN = np.arange(5)  # Python's own integers would each compile `_fact`.
 _LOOKS = 5  # A region's traits begin likewise. From this column they hold its texture and mean colours.
 # A batch of borders is gathered on a stage, with a row for each of the first five traits, and these.
-_OTHER_AREA, _LENGTH, _EDGE, _STEP, _ROUGHER, _CONTRAST = range(5, 11)
+_OTHER_AREA, _LENGTH, _EDGE, _STEP, _ROUGHER, _CONTRAST = np.arange(5, 11)
 
 _LANES = 8
 _BATCH = 128
