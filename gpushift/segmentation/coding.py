@@ -210,9 +210,9 @@ def _band_codes(plane: Array, band: Band) -> Array:
     plane = cast(plane, working_float(plane))
     # Rounded to the plane's type here, so that no library rounds them in a way of its own.
     ranges = np.array(band.ranges, dtype_name(plane)).tolist()
-    length = sum(xp.clip(plane, low, high) - low for low, high in ranges)
-    step = moved_like(np.array([band.step], dtype_name(plane)), plane)
-    return cast(xp.clip(xp.round(length / step), 0, LARGEST_CODE), xp.int16)
+    plane = sum(xp.clip(plane, low, high) - low for low, high in ranges)
+    plane /= moved_like(np.array([band.step], dtype_name(plane)), plane)
+    return cast(xp.round(xp.clip(plane, 0, LARGEST_CODE)), xp.int16)
 
 
 @cache

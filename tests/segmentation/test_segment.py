@@ -115,8 +115,9 @@ def test_a_steep_gradient_is_one_region(side):
 
 
 def test_a_crisp_shape_is_found_on_a_gradient():
-    truth = np.pad(disc(), [(40, 40), (55, 55)])
-    assert_finds(gs.segment(np.indices(truth.shape)[1] + 45.0 * truth), truth)
+    y, x = np.indices((200, 260))
+    truth = (y - 90) ** 2 + (x - 120) ** 2 < 45**2  # Its mean is nearly the background's.
+    assert_finds(gs.segment(x + 40.0 * truth), truth)
 
 
 @pytest.mark.parametrize("strong", [50_000, -9999, -3.4e38])
@@ -248,7 +249,7 @@ def test_superpixels_are_of_like_size():
     assert areas.max() < 6 * areas.mean()
 
 
-@pytest.mark.parametrize(("bands", "dtype"), [(3, "uint8"), (7, "uint16"), (7, "float32")])
+@pytest.mark.parametrize(("bands", "dtype"), [(3, "uint8"), (7, "uint16"), (7, "float64")])
 def test_a_pixel_takes_at_most_100_bytes(bands, dtype):
     image = np.dstack([data.astronaut()] * 3)[..., :bands].astype(dtype)
     mask = np.indices((512, 512))[0] > 5
