@@ -9,7 +9,6 @@ import resource
 import subprocess
 import sys
 import tempfile
-import time
 from functools import cache
 
 import dask.array as da
@@ -74,7 +73,6 @@ def run(job, shrink):
     side, count = SIDE // shrink, POINTS // shrink**2
     size = f"{side:,} × {side:,} RGB"
     with tempfile.TemporaryDirectory() as folder:
-        start = time.process_time()
         if job == "blur":
             found = _filtered(lambda image: gs.blur(image, 10), side, folder)
         elif job == "mean_shift_filter":
@@ -87,8 +85,7 @@ def run(job, shrink):
             size, density = f"{count:,} 2-D points", gs.kde(cloud(count))
             found = {"grid": density.values.shape, "highest_mode": density.modes(0.1)[0].round(3).tolist()}
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
-    figures = {"peak_gb": round(peak / 1e9, 2), "cpu_seconds": round(time.process_time() - start)}
-    return {"name": job, "input": size, "limit_gb": LIMITS_GB[job], **figures, **found}
+    return {"name": job, "input": size, "limit_gb": LIMITS_GB[job], "peak_gb": round(peak / 1e9, 2), **found}
 
 
 def main():
