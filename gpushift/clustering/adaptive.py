@@ -18,6 +18,8 @@ from gpushift.ops.cloud.portable import Cloud
 from gpushift.ops.neighbors import radius_holding
 
 _MOST_FACTOR = 1e4
+_FEW_NEIGHBORS, _MOST_LEAP = 6, 2
+_MOST_REACH = 3  # Of a default window, in distances to the neighbours of the sparsest points.
 _LEAST_LOG_WEIGHT = -60.0  # So that float32 can hold every weight.
 
 
@@ -30,27 +32,38 @@ def adaptive_cloud(
     dimensions = plain.points.shape[1] - abs(space.curvature)
     if settings.adaptive == "pilot":
         radius = radius or choose_radius(plain, plain.weights) / flat_equivalent(settings.kernel)
-        factors = local_factors(
-            plain.points, plain.weights, as_bandwidth(radius, dimensions), settings.kernel
-        )
-    else:
-        factors = _neighbor_factors(plain, dimensions)
+        bandwidth = as_bandwidth(radius, dimensions)
+        factors = local_factors(plain.points, plain.weights, bandwidth, settings.kernel)
+        return _with_factors(plain, factors, dimensions), radius
+    xp, reaches = namespace(plain.points), _neighbor_distances(plain, dimensions)
+    factors = factors_from_pilot(-dimensions * xp.log(reaches), plain.weights, 1 / dimensions, _MOST_FACTOR)
+    if radius is None:
+        window = choose_radius(_with_factors(plain, factors, dimensions), plain.weights)
+        # The windows that gather a large cluster would let a sparse one reach it, and be drained.
+        longest = float(xp.sort(reaches)[(reaches.shape[0] - 1) * 99 // 100])  # synchronize
+        widest = longest * _MOST_REACH ** max(2 / dimensions, 1)  # On a line, neighbours lie far closer.
+        factors = xp.clip(factors, None, max(widest / window, 1.5))
+        radius = window / flat_equivalent(settings.kernel)
+    return _with_factors(plain, factors, dimensions), radius
+
+
+def _with_factors(plain: Cloud, factors: Array, dimensions: int) -> Cloud:
     xp, factors = namespace(factors), cast(factors, plain.points.dtype)
     # The gradient of the sample-point estimator weighs each point by its bandwidth to the −(d + 2).
     logs = -(dimensions + 2) * xp.log(factors / xp.min(factors))
     weights = weights_or_ones(plain.weights, plain.points) * xp.exp(xp.clip(logs, _LEAST_LOG_WEIGHT, None))
-    cloud = make_cloud(plain.points, weights, curvature=space.curvature, sharpness=factors**-2)
-    radius = radius or choose_radius(cloud, plain.weights) / flat_equivalent(settings.kernel)
-    return cloud, radius
+    return make_cloud(plain.points, weights, curvature=plain.curvature, sharpness=factors**-2)
 
 
-def _neighbor_factors(cloud: Cloud, dimensions: int) -> Array:
-    """Bandwidths in proportion to the distance that holds about √n neighbours."""
+def _neighbor_distances(cloud: Cloud, dimensions: int) -> Array:
+    """The distance from each point that holds about √n neighbours."""
     xp, count = namespace(cloud.points), cloud.points.shape[0]
     total = count if cloud.weights is None else float(xp.sum(cloud.weights))  # synchronize
-    squared = radius_holding(
-        cloud.points, cloud, total * (min(count, max(2, math.isqrt(count))) - 0.5) / count
-    )
+    many = min(count, max(2, math.isqrt(count)))
+    few = min(many, _FEW_NEIGHBORS)
+    squared, close = (radius_holding(cloud.points, cloud, total * (k - 0.5) / count) for k in (many, few))
+    # In a cluster of fewer points that distance leaps to the next cluster, so the closest few limit it.
+    expected = close * (many / few) ** (2 / dimensions)
+    squared = xp.where(close > 0, xp.minimum(squared, _MOST_LEAP**2 * expected), squared)
     floor = typical_gap(cloud.points, cloud.curvature)[0] ** 2  # For points with that many copies.
-    floored = xp.where(squared > 1e-9 * floor, squared, xp.full_like(squared, floor))
-    return factors_from_pilot(-dimensions / 2 * xp.log(floored), cloud.weights, 1 / dimensions, _MOST_FACTOR)
+    return xp.sqrt(xp.where(squared > 1e-9 * floor, squared, xp.full_like(squared, floor)))

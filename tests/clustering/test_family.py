@@ -41,6 +41,11 @@ def test_adaptive_does_what_no_single_bandwidth_can_at_any_size():
     )
 
 
+def test_adaptive_keeps_small_clusters_beside_a_large_one():
+    points = blobs([6000, 61, 60], [[0, 0], [20, 0], [0, 20]])[0]
+    assert gs.mean_shift(points, adaptive=True).sizes.tolist() == [6000, 61, 60]
+
+
 @every_path
 def test_adaptive_on_every_backend(backend):
     points, truth = tight_and_wide(40)
