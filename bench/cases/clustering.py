@@ -35,7 +35,7 @@ def cases(setting):
         (1_000_000, 3),
         (10_000_000, 3),
     ]:
-        if setting.library != "portable" or count <= 100_000:
+        if count <= (1e5 if setting.library == "portable" else 1e6 if setting.device == "cuda" else 1e7):
             points = cache(lambda count=count, axes=axes: setting.array(blobs.__wrapped__(size(count), axes)))
             yield Case(
                 f"mean_shift with defaults, {count:,} × {axes}", lambda points=points: gs.mean_shift(points())

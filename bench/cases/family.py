@@ -19,7 +19,8 @@ def _seeds(points):
 
 
 def cases(setting):
-    for count in (200,) if setting.quick else (10_000, 1_000, 1_000_000):
+    counts = (10_000, 1_000_000) if setting.device == "cuda" else (10_000, 1_000, 300_000)
+    for count in (200,) if setting.quick else counts:
         for name, inputs, ours, plain, share in _jobs(count):
             peer = {"plain": partial(plain, *(gs.to_device(part, setting.device) for part in inputs))}
             yield Case(

@@ -168,7 +168,7 @@ def _stable_run(
                 _ends_by_merging(run[-1], rungs[min(stop, len(rungs) - 1)])
                 and between.certain(_DEEP_VALLEY).all()
             ):
-                return run
+                return max(best, run, key=len)
             if not between.plausible:
                 continue
         # Bumps of noise merge while the window is still narrower than they are.

@@ -12,6 +12,7 @@ from gpushift.clustering.groups import rows_of, totals, weights_or_ones
 from gpushift.clustering.modes import FLAT, climb_together, nearest_of, strongest
 from gpushift.clustering.space import Space
 from gpushift.ops.cells import cell_keys, distinct
+from gpushift.ops.cells.portable import divided
 from gpushift.ops.cloud import make_cloud
 from gpushift.ops.cloud.portable import Cloud, middle, spread_rows, squared_norms
 from gpushift.ops.neighbors import radius_holding
@@ -67,7 +68,9 @@ def bin_seeds(
     # Single precision, as scikit-learn has it, wherever that is still a thousandth of a bin.
     small = max(float(xp.max(points)), -float(xp.min(points))) < 1e4 * bandwidth and 1e-30 < bandwidth < 1e30
     single = small and type(bandwidth) is float  # NumPy would widen by any other kind of number.
-    cells = cast(points, xp.float32 if single and points.dtype == xp.float32 else wide) / float(bandwidth)
+    cells = divided(
+        cast(points, xp.float32 if single and points.dtype == xp.float32 else wide), float(bandwidth)
+    )
     firsts, groups = distinct(cell_keys(cast(cells, wide), 1.0))
     counts = totals(groups, firsts.shape[0], weights_or_ones(cloud.weights, cloud.points))
     firsts = firsts[counts >= (min_bin_freq if min_bin_freq > 1 else 0)]  # synchronize

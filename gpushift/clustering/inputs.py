@@ -3,8 +3,8 @@
 import math
 from typing import Any, NamedTuple
 
-from gpushift.backend.arrays import cast, detached, moved_like, namespace, unwrapped, zeros
-from gpushift.backend.libraries import Array
+from gpushift.backend.arrays import cast, detached, moved_like, namespace, unwrapped, working_float, zeros
+from gpushift.backend.libraries import Array, is_tensor
 from gpushift.clustering.table import Table
 from gpushift.inputs.images import ChannelAxis, Layout, image_layout, valid_values
 from gpushift.inputs.values import as_array, as_array_like, missing_in
@@ -109,6 +109,8 @@ def _filled(array: Array, valid: Array) -> Array:
     xp = namespace(array)
     if not bool(xp.any(valid)):  # synchronize
         raise ValueError("every point is masked")
+    if is_tensor(array):  # CUDA has no `where` for wide unsigned tensors.
+        array = cast(array, working_float(array))
     first = int(xp.argmax(cast(valid, xp.uint8)))
     return xp.where(valid if array.ndim == 1 else valid[:, None], array, array[first, ...])
 

@@ -98,6 +98,7 @@ def _as_batch(points: Array, weights: Any, metric: str) -> tuple[Array, Array]:
         raise ValueError(f"weights must have shape {shape[:-1]}, one a point, not {tuple(weights.shape)}")
     weights = cast(weights, working_float(weights))
     if metric == "cosine":  # Padding needs no direction of its own.
+        points = cast(points, working_float(points))
         padding = (weights == 0) & xp.all(points == 0, axis=-1)
         points = xp.where(padding[..., None], xp.ones_like(points), points)
     return xp.reshape(points, (-1, *shape[-2:])), xp.reshape(weights, (-1, shape[-2]))

@@ -2,6 +2,8 @@ import numpy as np
 import pytest
 
 import gpushift as gs
+from gpushift.ops.cloud import make_cloud
+from gpushift.ops.neighbors import nearest
 from tests.backends import ONE_PER_PATH, TORCH, on
 from tests.clustering.oracles import agreement, blobs, corners
 
@@ -130,3 +132,23 @@ def test_defaults_work_on_manifolds(metric, size):
 def test_points_outside_the_space_are_refused(points, options, complaint):
     with pytest.raises(ValueError, match=complaint):
         gs.mean_shift(points, **options)
+
+
+@on(*TORCH)
+def test_masked_uint16_tensors(backend):
+    points = backend.array([[900, 0], [901, 1], [0, 0], [0, 700]], "uint16")
+    mask = backend.array([True, True, False, True])
+    labels = gs.mean_shift(points, 0.1, metric="cosine", mask=mask).labels
+    np.testing.assert_array_equal(backend.host(labels), [0, 0, -1, 1])
+    moved = gs.mean_shift_steps(points, 0.1, weights=mask, metric="cosine")
+    np.testing.assert_allclose(backend.host(moved)[3], [0, 1], atol=1e-6)
+
+
+@on("torch-portable")
+def test_autocast_does_not_coarsen_distances(backend):
+    import torch
+
+    points = backend.array(np.random.default_rng(0).normal(size=(50, 20)))
+    with torch.autocast("cpu"):
+        squared = nearest(points, make_cloud(points, scale=1.0, rough=True))[1]
+    assert backend.host(squared).max() < 1e-3

@@ -146,3 +146,10 @@ def test_cells_group_equal_cells_only(backend, rng):
     _, first, inverse = np.unique(np.round(points / 0.7) + 0, axis=0, return_index=True, return_inverse=True)
     np.testing.assert_array_equal(firsts, np.sort(first))
     np.testing.assert_array_equal(firsts[groups], first[inverse])
+
+
+def test_half_way_points_fall_in_the_same_cells_everywhere(backend):
+    points = np.arange(0.0, 3000)[:, None]
+    for side in (6.0, 10.0, 98.0):
+        keys = backend.host(cell_keys(backend.array(points), side))
+        np.testing.assert_array_equal(np.diff(keys) != 0, np.diff(np.round(points[:, 0] / side)) != 0)

@@ -18,10 +18,15 @@ def key_steps(axes: int) -> np.ndarray:
     return np.random.PCG64(0).random_raw(axes).view(np.int64) | 1
 
 
+def divided(array: Array, divisor: float) -> Array:
+    """The exact quotient. On CUDA, torch's `/` multiplies by the reciprocal of a number, which moves ties."""
+    return array / (zeros((1,), array.dtype, array) + divisor)
+
+
 def cell_keys(points: Array, side: float) -> Array:
     """The key of the nearest multiple of `side`: Σ cell × step, wrapping around."""
     xp = namespace(points)
-    cells = xp.round(points / side)
+    cells = xp.round(divided(points, side))
     far = 2.0**50 * (xp.log2(xp.clip(xp.abs(cells), 1.0, float(xp.finfo(cells.dtype).max))) - 48)
     cells = cast(xp.where(xp.abs(cells) > LAST_EVEN_CELL, xp.sign(cells) * far, cells), xp.int64)
     return xp.sum(cells * moved_like(key_steps(points.shape[1]), points), axis=1)

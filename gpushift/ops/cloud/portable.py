@@ -82,6 +82,7 @@ def prepare_products(points: Array, curvature: int, scale: float | None, rough: 
     offsets = points - centre
     extent = float(xp.max(squared_norms(offsets)))  # synchronize
     resolution = _squared_gap(points) if scale is None else scale**2
+    rough = rough and not library(points).coarsens_products(points)
     for dtype in (xp.float32, points.dtype) if rough else (points.dtype,):
         limits, allowed = xp.finfo(dtype), 1e-3 if dtype == xp.float32 else 1e-5
         in_range = limits.smallest_normal**0.5 < resolution < limits.max**0.5
@@ -145,7 +146,8 @@ def spatial_order(points: Array) -> Array:
         places = arange(-(-count // size) * size, points)
         padded = xp.take(order, xp.clip(places, None, count - 1))
         runs = xp.reshape(xp.take(points, padded, axis=0), (-1, size, points.shape[1]))
-        widest = xp.argmax(xp.max(runs, axis=1) - xp.min(runs, axis=1), axis=1)
+        few = runs[:, :: max(1, size // 256), :]  # CuPy gives each long reduction one block of threads.
+        widest = xp.argmax(xp.max(few, axis=1) - xp.min(few, axis=1), axis=1)
         keys = xp.take_along_axis(runs, xp.broadcast_to(widest[:, None, None], (*runs.shape[:2], 1)), axis=2)
         places = xp.reshape(places, (-1, size))
         keys = xp.where(places < count, keys[:, :, 0], xp.full_like(keys[:, :, 0], math.inf))

@@ -6,7 +6,7 @@ from typing import NamedTuple, Protocol
 import numpy as np
 
 from gpushift.backend.arrays import arange, cast, moved_like, namespace, to_host, zeros
-from gpushift.backend.libraries import Array
+from gpushift.backend.libraries import Array, library
 from gpushift.ops.cloud.portable import (
     Cloud,
     distance_tiles,
@@ -197,5 +197,9 @@ def _across_ridge(shifts: Array, means: Array, second_moments: Array, ridge: int
     places[np.triu_indices(axes)] = np.arange(second_moments.shape[1])
     places = moved_like(np.maximum(places, places.T).ravel(), shifts)
     covariances = xp.reshape(xp.take(second_moments - second_powers(means), places, axis=1), (-1, axes, axes))
-    narrowest = xp.linalg.eigh(covariances)[1][:, :, : axes - ridge]
+    if library(shifts).hardware(shifts) == "other":  # Apple's GPUs have no eigensolver.
+        vectors = moved_like(np.linalg.eigh(to_host(covariances))[1], shifts)  # synchronize
+    else:
+        vectors = xp.linalg.eigh(covariances)[1]
+    narrowest = vectors[:, :, : axes - ridge]
     return xp.sum(narrowest * xp.sum(narrowest * shifts[:, :, None], axis=1, keepdims=True), axis=2)
