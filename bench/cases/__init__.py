@@ -2,7 +2,7 @@
 
 import pkgutil
 
-_CPU_ONLY = {"command"}
+_CPU_ONLY = {"command", "dask"}
 
 
 def topics(on_gpu=False):
