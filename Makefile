@@ -21,5 +21,5 @@ bench: .venv/has-bench
 
 .venv/has-%: pyproject.toml
 	test -d .venv || $(PYTHON) -m venv .venv
-	$(BIN)/pip install --quiet --no-compile --editable ".[$*]"
+	$(BIN)/pip install --quiet --quiet --no-compile --editable ".[$*]"
 	touch $@

@@ -24,3 +24,9 @@ def test_links_resolve(page):
     prose = re.sub(r"```.*?```|`.*?`", "", page.read_text(), flags=re.DOTALL)
     targets = re.findall(r"\]\((?!https?:)([^)#]+)", prose)
     assert [target for target in targets if not (page.parent / target).exists()] == []
+
+
+def test_the_reference_matches_the_code():
+    from docs import reference
+
+    assert reference.PAGE.read_text() == reference.text(), "run: python docs/reference.py"
