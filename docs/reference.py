@@ -19,13 +19,13 @@ SECTIONS = {
 }
 OPENING = """# Reference
 
-`docs/reference.py` writes this page from the code. `help(gs.NAME)` describes each parameter and has an example.
+`docs/reference.py` writes this page from the code. `help(gs.NAME)` has the parameters and an example.
 """
 OPS = """
 ## What runs where
 
-Every function runs on every [kind of array](arrays.md). These ops do the heavy work. Where one has no kernel for a
-device, its portable array code runs on that device.
+Every function runs on every [kind of array](arrays.md). These ops do the heavy work. Where one has no
+kernel for a device, its portable array code runs on that device.
 
 | Op | Functions | Numba | CUDA | Job |
 |---|---|:-:|:-:|---|"""
