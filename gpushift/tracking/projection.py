@@ -81,9 +81,10 @@ def back_project(
         places = xp.where(xp.reshape(valid, (-1,)), places, bins**channels)
     counts = scatter(zeros((bins**channels + 1,), xp.int64, pixels), places, xp.ones_like(places))
     counts[-1] = 0
-    if not (most := int(xp.max(counts))):  # synchronize
+    table = cast(counts, xp.float32)
+    if not (most := xp.max(table)):  # synchronize
         raise ValueError("no pixel of sample lies within the bounds and the mask: has it the image's range?")
-    found = ops.back_project(pixels, low, scale, bins, cast(counts, xp.float32) / most)
+    found = ops.back_project(pixels, low, scale, bins, table / most)
     return moved_like(xp.reshape(found, layout.pixel_shape), original)
 
 

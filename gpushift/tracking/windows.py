@@ -5,14 +5,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from gpushift.backend.arrays import cast, moved_like, namespace, to_host, widest_float
+from gpushift.backend.arrays import cast, dtype_name, moved_like, namespace, to_host, working_float
 from gpushift.backend.libraries import Array
 from gpushift.inputs.values import as_array, as_number, as_whole
+from gpushift.ops import windows as ops
 from gpushift.tracking.inputs import as_boxes, as_image
 
 _MARGIN = 10  # CamShift measures this many pixels beyond the window, so that it can grow.
-
-Window = tuple[int, int, int, int]
 
 
 class CamShiftResult(NamedTuple):
@@ -57,8 +56,7 @@ def shift_boxes(probability: Array, boxes: Any, *, max_iter: int = 100, toleranc
     array([38, 18, 12, 12])
     """
     original = as_array(probability, "probability")
-    windows = _climbed(as_image(original, "probability"), boxes, max_iter, tolerance)
-    return _like_boxes(np.array(windows, np.int64).reshape(-1, 4), boxes, original)
+    return _like_boxes(_climbed(_as_map(original), boxes, max_iter, tolerance), boxes, original)
 
 
 def cam_shift(
@@ -78,12 +76,9 @@ def cam_shift(
     array([44., 24., 10., 33., 90.], dtype=float32)
     """
     original = as_array(probability, "probability")
-    weights = as_image(original, "probability")
-    fits = [_fitted(weights, window) for window in _climbed(weights, boxes, max_iter, tolerance)]
-    windows = np.array([window for window, _ in fits], np.int64).reshape(-1, 4)
-    shapes = np.array([shape for _, shape in fits]).reshape(-1, 3)
-    oriented = np.column_stack([windows[:, :2] + windows[:, 2:] / 2, shapes]).astype(np.float32)
-    return CamShiftResult(*(_like_boxes(rows, boxes, original) for rows in (windows, oriented)))
+    weights = _as_map(original)
+    fitted = _fitted(weights, to_host(_climbed(weights, boxes, max_iter, tolerance)))  # synchronize
+    return CamShiftResult(*(_like_boxes(rows, boxes, original) for rows in fitted))
 
 
 def ellipse(xx: Array, xy: Array, yy: Array) -> tuple[Array, Array, Array]:
@@ -94,60 +89,43 @@ def ellipse(xx: Array, xy: Array, yy: Array) -> tuple[Array, Array, Array]:
     return short, long, (90 + xp.atan2(2 * xy, xx - yy) * (90 / math.pi)) % 180
 
 
-def _like_boxes(rows: np.ndarray, boxes: Any, like: Array) -> Array:
-    return moved_like(rows[0] if tuple(as_array(boxes, "boxes").shape) == (4,) else rows, like)
+def _like_boxes(rows: Array, boxes: Any, like: Array) -> Array:
+    return moved_like(rows[0, :] if tuple(as_array(boxes, "boxes").shape) == (4,) else rows, like)
 
 
-def _moments(weights: Array, window: Window) -> np.ndarray:
-    """The means of y**i * x**j at [i, j], counted from the window's corner. All 0 without any weight."""
-    xp, (x, y, width, height), real = namespace(weights), window, widest_float(weights)
-    patch = cast(weights[y : y + height, x : x + width], real)
-    patch = xp.where((patch > 0) & (patch < math.inf), patch, 0.0)
-    powers = moved_like(np.vander(np.arange(max(width, height), dtype=float), 3, increasing=True), patch)
-    sums = to_host(powers[:height, :].T @ patch @ powers[:width, :]).astype(float)  # synchronize
-    return sums / (sums[0, 0] or 1)
-
-
-def _climbed(weights: Array, boxes: Any, max_iter: int, tolerance: float) -> list[Window]:
+def _as_map(probability: Array) -> Array:
+    weights = as_image(probability, "probability")
     if weights.ndim != 2:
         raise ValueError(f"probability must be a 2-D map, not an array of shape {tuple(weights.shape)}")
-    max_iter, tolerance = (
-        as_whole(max_iter, "max_iter", 1, 100_000),
-        as_number(tolerance, "tolerance", 0, 1e9),
-    )
-    (rows, columns), least, windows = weights.shape, max(round(tolerance**2), 1), []
-    for left, top, wide, tall in np.rint(as_boxes(boxes, *weights.shape)).astype(int).tolist():
-        x, y = min(max(left, 0), columns - 1), min(max(top, 0), rows - 1)
-        width, height = max(min(left + wide, columns) - x, 1), max(min(top + tall, rows) - y, 1)
-        for _ in range(max_iter):
-            means = _moments(weights, (x, y, width, height))
-            if not means[0, 0]:
-                break
-            dx = min(max(round(means[0, 1] - width / 2), -x), columns - width - x)
-            dy = min(max(round(means[1, 0] - height / 2), -y), rows - height - y)
-            x, y = x + dx, y + dy
-            if dx * dx + dy * dy < least:
-                break
-        windows.append((x, y, width, height))
-    return windows
+    return weights if dtype_name(weights) == "uint8" else cast(weights, working_float(weights))
 
 
-def _fitted(weights: Array, window: Window) -> tuple[Window, tuple[float, float, float]]:
-    rows, columns = weights.shape
-    left, top = max(window[0] - _MARGIN, 0), max(window[1] - _MARGIN, 0)
-    wide, tall = min(window[2] + 2 * _MARGIN, columns - left), min(window[3] + 2 * _MARGIN, rows - top)
-    means = _moments(weights, (left, top, wide, tall))
-    if not means[0, 0]:
-        return window, (0, 0, 0)
-    x, y = means[0, 1], means[1, 0]
-    short, long, angle = ellipse(means[0, 2] - x * x, means[1, 1] - x * y, means[2, 0] - y * y)
-    sine, cosine = abs(math.sin(math.radians(angle))), abs(math.cos(math.radians(angle)))
+def _climbed(weights: Array, boxes: Any, max_iter: int, tolerance: float) -> Array:
+    most_steps = as_whole(max_iter, "max_iter", 1, 100_000)
+    least_square = max(round(as_number(tolerance, "tolerance", 0, 1e9) ** 2), 1)
+    rows, size = np.rint(as_boxes(boxes, *weights.shape)).astype(np.int64), np.array(weights.shape[::-1])
+    corners = np.minimum(np.maximum(rows[:, :2], 0), size - 1)
+    sides = np.maximum(np.minimum(rows[:, :2] + rows[:, 2:], size) - corners, 1)
+    return ops.climb(weights, moved_like(_joined(corners, sides), weights), most_steps, least_square)
 
-    def side(centre: int, reach: float, length: int) -> tuple[int, int]:
-        size = min(round(reach) + 2, 2 * (length - centre))
-        first = max(centre - size // 2, 0)
-        return first, min(size, length - first)
 
-    left, width = side(round(left + x), max(long * sine, short * cosine), columns)
-    top, height = side(round(top + y), max(long * cosine, short * sine), rows)
-    return (left, top, width, height), (short, long, angle)
+def _fitted(weights: Array, windows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The windows that fit the weights in and around these, and their oriented boxes."""
+    size, corners = np.array(weights.shape[::-1]), np.maximum(windows[:, :2] - _MARGIN, 0)
+    grown = _joined(corners, np.minimum(windows[:, 2:] + 2 * _MARGIN, size - corners))
+    sums = to_host(ops.moments(weights, moved_like(grown, weights)))  # synchronize
+    weighed = sums[:, :1] > 0
+    means = sums / np.where(weighed, sums[:, :1], 1)
+    _, x, y, xx, xy, yy = means.T
+    shapes = np.array(ellipse(xx - x * x, xy - x * y, yy - y * y)).T * weighed
+    slant = np.abs(np.sin(np.radians(shapes[:, 2:] + (0, 90))))
+    reach = np.maximum(shapes[:, 1:2] * slant, shapes[:, :1] * slant[:, ::-1])
+    centres = np.rint(corners + means[:, 1:3])
+    sides = np.minimum(np.rint(reach) + 2, 2 * (size - centres))
+    corners = np.maximum(centres - sides // 2, 0)
+    windows = np.where(weighed, _joined(corners, np.minimum(sides, size - corners)), windows)
+    return windows.astype(np.int64), _joined(windows[:, :2] + windows[:, 2:] / 2, shapes).astype(np.float32)
+
+
+def _joined(left: np.ndarray, right: np.ndarray) -> np.ndarray:
+    return np.concatenate([left, right], axis=1)

@@ -53,6 +53,18 @@ def test_windows_on_every_backend_in_any_unit(backend):
     np.testing.assert_allclose(backend.host(found.oriented)[:, 4], 120, atol=3)
 
 
+@on(*ONE_PER_PATH)
+def test_many_windows_match_opencv(backend):
+    weights = (255 * np.exp(-blob(90, 50, 40, 15, 30))).astype(np.uint8)
+    boxes = [(60, 30, 45, 30), (95, 45, 20, 25), (-5, 20, 70, 9), (120, 80, 90, 50)]
+    stop = (cv2.TERM_CRITERIA_COUNT | cv2.TERM_CRITERIA_EPS, 100, 1)
+    moved = backend.host(gs.shift_boxes(backend.array(weights), boxes))
+    np.testing.assert_array_equal(moved, [cv2.meanShift(weights, box, stop)[1] for box in boxes])
+    fitted = backend.host(gs.cam_shift(backend.array(weights), boxes).boxes)
+    np.testing.assert_array_equal(fitted, [cv2.CamShift(weights, box, stop)[1] for box in boxes])
+    assert backend.host(gs.cam_shift(backend.array(weights), []).boxes).shape == (0, 4)
+
+
 def test_a_window_without_weight_stays():
     found = gs.cam_shift(np.zeros((20, 20)), (3, 4, 6, 8))
     assert (found.boxes.tolist(), found.oriented.tolist()) == ([3, 4, 6, 8], [6, 8, 0, 0, 0])
