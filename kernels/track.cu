@@ -67,8 +67,8 @@ struct Target {
 
     // Strike rivals' claims out of `ranks`, a map around `centre`, and give the best place that is left.
     __device__ __forceinline__ Best best_unclaimed(float2 centre, float2 pitch, int columns, int rows) {
-        const float2 reach = motion.size * tuning.claim, heading = motion.place + motion.velocity;
-        const float2 per_box = {1 / motion.size.x, 1 / motion.size.y};
+        const float2 size = before[blockIdx.x].size, heading = motion.place + motion.velocity;
+        const float2 reach = size * tuning.claim, per_box = {1 / size.x, 1 / size.y};
         const bool apart = before[blockIdx.x].apart;
         bool crowded = false, crossing = false;
         __syncthreads();
@@ -122,18 +122,21 @@ struct Target {
         return {from_middle(i % SHIFTS, i / SHIFTS, SHIFTS, SHIFTS) + fine, match(i) / motion.usual};
     }
 
-    // The place near the target, or in this frame's part, that looks most like it.
-    __device__ __forceinline__ float2 scan(int unsure, bool near) {
+    // The place near the target, or in this attempt's part of the frame, that looks most like it.
+    __device__ __forceinline__ float2 scan(int unsure, int attempt) {
         Shared& s = shared();
         const float2 pitch = motion.size * (float(POOL) / SURVEY_PER_BOX);
         float2 centre = motion.place + motion.velocity;
         float2 extent =
             motion.size * (2 * fminf(tuning.near_reach + tuning.near_growth * unsure, tuning.near_limit));
-        if (!near) {
-            const int across = ceilf(fmaxf(tuning.frame_parts, frame.width / (tuning.scan_limit * pitch.x)));
-            const int down = ceilf(fmaxf(tuning.frame_parts, frame.height / (tuning.scan_limit * pitch.y)));
+        if (attempt != NEAR) {
+            const int part =
+                attempt == RESIZED ? unsure / OTHER_SIZES : unsure * PARTS_A_FRAME + attempt - NEAR - 1;
+            const float parts = attempt == RESIZED ? tuning.resized_parts : tuning.frame_parts;
+            const int across = ceilf(fmaxf(parts, frame.width / (tuning.scan_limit * pitch.x)));
+            const int down = ceilf(fmaxf(parts, frame.height / (tuning.scan_limit * pitch.y)));
             extent = {float(frame.width) / across, float(frame.height) / down};
-            centre = extent * float2{unsure % across + 0.5f, unsure / across % down + 0.5f};
+            centre = extent * float2{part % across + 0.5f, part / across % down + 0.5f};
         }
         float4 moments = {};
         FOR_EACH(i, THUMBNAIL * THUMBNAIL) {
@@ -177,6 +180,12 @@ struct Target {
     __device__ __forceinline__ void resize() {
         Shared& s = shared();
         float same, first, steps[2];
+        FOR_EACH(quad, QUADS) {  // Taken out, so that only the pattern counts.
+            float4 total = {};
+#pragma unroll 4
+            for (int i = 0; i < FILTER * FILTER; i++) total = total + s.filter[i * QUADS + quad];
+            s.filter_means[quad] = total * (1.f / (FILTER * FILTER));
+        }
 #pragma unroll 1
         for (int trial = 0; trial < 5; trial++) {  // The same size, smaller, larger, taller, wider.
             const float wider = trial ? trial % 2 ? -1 : 1 : 0, taller = trial < 3 ? wider : -wider;
@@ -184,7 +193,9 @@ struct Target {
                 motion.size * float2{expf(wider * tuning.size_step), expf(taller * tuning.size_step)};
             describe(frame, tables, tuning, nullptr, motion.place, cell_size(size), FILTER, s.small);
             const int own = threadIdx.x;
-            const float tried = block_sum({own < FILTER_QUADS ? dot(s.small[own], s.filter[own]) : 0}).x;
+            const float product =
+                own < FILTER_QUADS ? dot(s.small[own], s.filter[own] - s.filter_means[own % QUADS]) : 0;
+            const float tried = block_sum({product}).x;
             if (trial == 0) same = tried;
             else if (trial % 2) first = tried;
             else
@@ -329,13 +340,23 @@ __global__ void __launch_bounds__(THREADS, RESIDENT_BLOCKS) advance_targets(
     float score = 0;
     bool found = false, sure = false;
 #pragma unroll 1
-    for (int attempt = 0; attempt < 3 && !sure; attempt++) {
-        const float2 centre = attempt ? target.scan(unsure, attempt == 1) : place;
+    for (int attempt = 0; attempt < RESIZED + !found && !sure; attempt++) {
+        if (attempt == RESIZED) {
+            const int turn = unsure % OTHER_SIZES, steps = (turn / 2 + 1) * (turn % 2 * 2 - 1);
+            if (threadIdx.x == 0) motion.size = motion.size * exp2f(steps * log2f(tuning.other_size));
+            __syncthreads();
+        }
+        const float2 centre = attempt ? target.scan(unsure, attempt) : place;
+        const float2 room = {fminf(centre.x, width - centre.x), fminf(centre.y, height - centre.y)};
+        // What the frame's edge cuts off could be of any size.
+        const bool cut_off = 2 * room.x < motion.size.x || 2 * room.y < motion.size.y;
+        if (attempt == RESIZED && __syncthreads_or(cut_off)) break;
         target.look(centre);
         peak = target.locate(centre);
-        const float needed = attempt ? fmaxf(tuning.jump_score, score * tuning.jump_margin)
-                             : seen  ? tuning.keep_score
-                                     : tuning.regain_score;
+        const float needed = attempt == RESIZED ? tuning.confirm_score
+                             : attempt          ? fmaxf(tuning.jump_score, score * tuning.jump_margin)
+                             : seen             ? tuning.keep_score
+                                                : tuning.regain_score;
         if (peak.score >= needed || !attempt) score = peak.score;
         if (peak.score >= needed) {
             place = centre + peak.shift * target.cell_size(motion.size), found = true;
@@ -352,6 +373,7 @@ __global__ void __launch_bounds__(THREADS, RESIDENT_BLOCKS) advance_targets(
             if (steady) velocity += tuning.velocity_rate * trust * trust * surprise;
             else if (!motion.crossing) velocity *= tuning.coasting;
         };
+        if (!found) motion.size = before[row].size;
         move(motion.place.x, motion.velocity.x, place.x, motion.size.x, width);
         move(motion.place.y, motion.velocity.y, place.y, motion.size.y, height);
         motion.standing = found ? score : -1;
@@ -363,8 +385,8 @@ __global__ void __launch_bounds__(THREADS, RESIDENT_BLOCKS) advance_targets(
         unsures[row] = sure ? 0 : unsure + 1, scores[row] = fminf(score, 1), lost[row] = !found;
     }
     __syncthreads();
+    if (found && !motion.crossing) target.resize();
     if (sure && !motion.crossing) {
-        target.resize();
         target.fit(peak.shift, tuning.filter_rate);
         FOR_EACH(i, FILTER_QUADS)
             filter[i] = s.filter[i] + (first_filter[i] - s.filter[i]) * tuning.filter_pull;

@@ -14,7 +14,7 @@ constexpr int TILE = 40;  // Positions along a tile of a scan.
 struct Shared {
     float4 cells[GRID * GRID * QUADS];  // Also a scan's tile, and the middle of the survey.
     float4 filter[FILTER_QUADS], small[FILTER_QUADS];
-    float4 partial[WARPS];
+    float4 partial[WARPS], filter_means[QUADS];
     Motion motion;
     float likeness[GRID * GRID], energy[GRID * GRID];
     float response[SHIFTS * SHIFTS], blurred[SHIFTS * SHIFTS];

@@ -45,9 +45,10 @@ def csrt(frames: np.ndarray, box: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     import cv2
 
     tracker, boxes, lost = cv2.TrackerCSRT.create(), [box], [False]
-    tracker.init(cv2.cvtColor(frames[0], cv2.COLOR_RGB2BGR), [round(value) for value in box])
+    to_bgr = cv2.COLOR_RGB2BGR if frames[0].ndim == 3 else cv2.COLOR_GRAY2BGR
+    tracker.init(cv2.cvtColor(frames[0], to_bgr), [round(value) for value in box])
     for frame in frames[1:]:
-        found, box = tracker.update(cv2.cvtColor(frame, cv2.COLOR_RGB2BGR))
+        found, box = tracker.update(cv2.cvtColor(frame, to_bgr))
         boxes.append(box if found else boxes[-1])
         lost.append(not found)
     return np.array(boxes), np.array(lost)
@@ -132,6 +133,8 @@ def main() -> None:
         table["in grey"][name] = scores(ours, grey, truth)
         table["every third frame"][name] = scores(ours, frames[::3], truth[::3])
         table["backwards"][name] = scores(ours, frames[::-1], truth[::-1])
+        if arguments.peers:
+            table["OpenCV CSRT in grey"][name] = scores(csrt, grey, truth)
         for label, follow in others.items():
             table[label][name] = scores(follow, frames, truth)
         trials += recovery(ours, frames, truth)

@@ -101,6 +101,32 @@ def test_a_lost_target_is_found_anywhere_within_ten_frames(channels, x, y, away)
     assert overlap(tracks.boxes[-1, 0], (x, y, 20, 20)) > 0.7
 
 
+def test_a_tiny_target_is_found_at_the_far_end_of_a_wide_frame():
+    empty = np.tile(WIDE[:36], (1, 2, 1))
+    first, later = empty.copy(), empty.copy()
+    first[10:14, 20:24] = later[30:34, 3800:3804] = (255, 30, 30)
+    tracks = follow(gs.Tracker(first, (20, 10, 4, 4)), [empty] + [later] * 10)
+    assert not tracks.lost[-1, 0]
+    assert overlap(tracks.boxes[-1, 0], (3800, 30, 4, 4)) > 0.5
+
+
+@pytest.mark.parametrize("factor", [0.55, 0.7, 0.85, 1.2, 1.5, 1.8])
+def test_a_target_is_found_again_at_another_size(factor):
+    back = (130, 55, 24 * factor, 30 * factor)
+    tracks = track([scene((RED, BOX))] * 3 + [scene()] * 5 + [scene((RED, back))] * 40, BOX)
+    assert tracks.lost[3:8].all()
+    assert (tracks.boxes[3:8] == tracks.boxes[2]).all()
+    assert not tracks.lost[-1, 0]
+    assert overlap(tracks.boxes[-1, 0], back) > 0.8
+
+
+@pytest.mark.parametrize("sprite", [RED, BLUE, WHITE], ids=["red", "blue", "plain"])
+def test_a_tight_box_stays_tight(sprite):
+    truth = path((30, 30, 30, 36), (1.1, 0.3), 40)
+    sizes = track([scene((sprite, box)) for box in truth], truth[0]).boxes[-1, 0, 2:]
+    assert np.sqrt(sizes.prod() / (30 * 36)) == pytest.approx(1, abs=0.035)
+
+
 def test_a_box_whose_centre_is_outside_the_frame_stays_there():
     box = (-30, 40, 48, 30)
     assert overlap(track([scene((RED, box))] * 3, box).boxes, box).min() > 0.85

@@ -37,8 +37,16 @@ def assert_agree(backend, frames, boxes, feed):
 @on("torch", "strict", "torch-portable", *CUDA)
 def test_agree_through_loss_and_recovery(backend):
     tracks = assert_agree(backend, FRAMES, [HIDER, TWIN, EDGE], backend.array)
-    assert tracks.lost[:, 0].tolist() == [False, True, True, False]
+    assert tracks.lost[:, 0].tolist() == [False, True, False, False]
     assert overlap(tracks.boxes[-1, 0], BACK) > 0.8
+
+
+@on("strict", CUDA[0])
+def test_agree_on_a_return_at_another_size(backend):
+    frames = [scene((RED, (100, 70, 40, 40))), scene(), scene(), scene((RED, (20, 10, 23.5, 23.5)))]
+    tracks = assert_agree(backend, frames, (100, 70, 40, 40), backend.array)
+    assert tracks.lost[:, 0].tolist() == [True, True, False]
+    assert overlap(tracks.boxes[-1, 0], (20, 10, 23.5, 23.5)) > 0.8
 
 
 @on("strict", CUDA[1])
@@ -95,7 +103,7 @@ def test_update_is_one_launch_that_never_waits(backend):
 def test_the_kernels_mirror_the_recipe():
     source = launcher.source("track_recipe.cuh")
     constants = re.findall(r"\b([A-Z_]+) = ([\d.e-]+)f?[,;]", source)
-    assert len(constants) == 12
+    assert len(constants) == 15
     for name, value in constants:
         assert getattr(recipe, name) == pytest.approx(float(value), abs=0), name
     fields = re.search(r"struct Tuning {\s+float (.*?);", source, re.DOTALL)[1]

@@ -2,15 +2,25 @@
 
 import numpy as np
 
-from gpushift.backend.jit import inline, jit
+from gpushift.backend.jit import jit
+from gpushift.backend.jit_parts import inline
 from gpushift.backend.threads import parallel
 from gpushift.ops.track.cpu_learning import fit, resize, survey
-from gpushift.ops.track.cpu_looking import Pair, heading_of, look, match, pair_at, share_colours, target_at
+from gpushift.ops.track.cpu_looking import (
+    Pair,
+    Target,
+    heading_of,
+    look,
+    match,
+    pair_at,
+    share_colours,
+    target_at,
+)
 from gpushift.ops.track.cpu_patches import (
     ROW,
+    SCRATCH,
     Frame,
     Scratch,
-    new_scratch,
 )
 from gpushift.ops.track.cpu_search import search
 from gpushift.ops.track.recipe import (
@@ -29,6 +39,7 @@ from gpushift.ops.track.recipe import (
     Tuning,
     X,
     Y,
+    packed,
 )
 
 _NANOSECONDS_A_TARGET = 150_000
@@ -36,89 +47,101 @@ _TYPE_CODES = {np.dtype(name): code for code, name in enumerate(PIXEL_TYPES)}
 
 
 def start(pixels: np.ndarray, state: State, tables: Tables, tuning: Tuning) -> State:
-    frame, flat, count = _frame(pixels), _flat(state), len(state.motion)
-    parallel(
-        lambda first, stop: _start(frame, new_scratch(), flat, tables, tuning, first, stop),
-        count,
-        2 * count * _NANOSECONDS_A_TARGET,
-    )
+    _run(pixels, state, tables, tuning, starting=True)
     return state
 
 
 def advance(
     pixels: np.ndarray, state: State, tables: Tables, tuning: Tuning
 ) -> tuple[State, np.ndarray, np.ndarray, np.ndarray]:
-    frame, flat, count, before = _frame(pixels), _flat(state), len(state.motion), state.motion.copy()
-    boxes, scores = np.empty((count, 4), np.float32), np.empty(count, np.float32)
-
-    def task(first: int, stop: int) -> None:
-        _advance(frame, new_scratch(), flat, tables, tuning, before, boxes, scores, first, stop)
-
-    parallel(task, count, count * _NANOSECONDS_A_TARGET, pieces_per_worker=4)
+    boxes, scores = _run(pixels, state, tables, tuning, starting=False)
     return state, boxes, scores, state.motion[:, STANDING] < 0
 
 
-def _frame(pixels: np.ndarray) -> Frame:
-    return Frame(pixels.ctypes.data, _TYPE_CODES[pixels.dtype], *pixels.shape, *pixels.strides)
+def _run(
+    pixels: np.ndarray, state: State, tables: Tables, tuning: Tuning, starting: bool
+) -> tuple[np.ndarray, np.ndarray]:
+    frame = Frame(pixels.ctypes.data, _TYPE_CODES[pixels.dtype], *pixels.shape, *pixels.strides)
+    flat, count = state._replace(filters=state.filters.reshape(-1, 2, FILTER * ROW)), len(state.motion)
+    boxes, scores = np.empty((count, 4), np.float32), np.empty(count, np.float32)
+    shared = frame, flat, tables, packed(tuning, np.float64), state.motion.copy(), boxes, scores, starting
+
+    def task(first: int, stop: int) -> None:
+        _each_target(*shared, np.empty(1, SCRATCH), first, stop)
+
+    parallel(task, count, count * _NANOSECONDS_A_TARGET, pieces_per_worker=4)
+    return boxes, scores
 
 
-def _flat(state: State) -> State:
-    return state._replace(filters=state.filters.reshape(-1, 2, FILTER * ROW))
-
-
-@jit(_nrt=False)
-def _start(
-    frame: Frame, work: Scratch, state: State, tables: Tables, tuning: Tuning, first: int, stop: int
-) -> None:
-    for row in range(first, stop):
-        target = target_at(state, tuning, row)
-        survey(frame, work, target, tables, (1.0, 1.0, 1.0))
-        share_colours(work, target, tuning)
-        look(frame, work, target, tables, tuning, pair_at(target.motion, X))
-        for _ in range(int(tuning.first_steps)):
-            fit(work, target, tables, tuning, (0.0, 0.0), tuning.first_rate)
-        for i in range(FILTER * ROW):
-            target.first_filter[i] = target.filter[i]
-        target.motion[USUAL] = max(
-            tuning.first_usual * match(work, tuning, SHIFTS**2 // 2), tuning.least_usual
-        )
-
-
-@jit(_nrt=False)
-def _advance(
+@jit(_nrt=False, no_cfunc_wrapper=True)
+def _each_target(
     frame: Frame,
-    work: Scratch,
     state: State,
     tables: Tables,
     tuning: Tuning,
     before: np.ndarray,
     boxes: np.ndarray,
     scores: np.ndarray,
+    starting: bool,
+    scratch: np.ndarray,
     first: int,
     stop: int,
 ) -> None:
+    """One kernel starts and advances, so that what the two share is compiled once."""
     for row in range(first, stop):
         target, unsure = target_at(state, tuning, row), state.unsure[row]
-        motion = target.motion
-        place, shift, score, found, sure = search(frame, work, target, tables, tuning, before, unsure)
-        _move(frame, motion, tuning, place, found)
-        if found:
-            motion[SEEN_X], motion[SEEN_Y] = motion[X], motion[Y]
-            rate = tuning.usual_rate if sure else tuning.unsure_rate
-            motion[USUAL] = max(motion[USUAL] * (1 + rate * (score - 1)), tuning.least_usual)
-        if sure and not motion[CROSSING]:
-            resize(frame, work, target, tables, tuning)
-            fit(work, target, tables, tuning, shift, tuning.filter_rate)
-            pull = np.float32(tuning.filter_pull)
-            for i in range(FILTER * ROW):
-                target.filter[i] += pull * (target.first_filter[i] - target.filter[i])
-            rates = tuning.target_rate, tuning.surroundings_rate, tuning.thumbnail_rate
-            survey(frame, work, target, tables, rates)
-        motion[STANDING] = score if found else -1
+        if starting:
+            _start(frame, scratch[0], target, tables, tuning)
+            continue
+        score, sure = _advance(frame, scratch[0], target, tables, tuning, before, unsure)
         state.unsure[row], scores[row] = 0 if sure else unsure + 1, min(score, 1)
         for axis in range(2):
-            size = motion[WIDTH + axis]
-            boxes[row, axis], boxes[row, 2 + axis] = motion[SEEN_X + axis] - size / 2, size
+            size = target.motion[WIDTH + axis]
+            boxes[row, axis], boxes[row, 2 + axis] = target.motion[SEEN_X + axis] - size / 2, size
+
+
+@inline
+def _start(frame: Frame, work: Scratch, target: Target, tables: Tables, tuning: Tuning) -> None:
+    survey(frame, work, target, tables, (1.0, 1.0, 1.0))
+    share_colours(work, target, tuning)
+    look(frame, work, target, tables, tuning, pair_at(target.motion, X))
+    for _ in range(int(tuning.first_steps)):
+        fit(work, target, tables, tuning, (0.0, 0.0), tuning.first_rate)
+    for i in range(FILTER * ROW):
+        target.first_filter[i] = target.filter[i]
+    first_match = match(work, tuning, np.int64(SHIFTS**2 // 2))
+    target.motion[USUAL] = max(tuning.first_usual * first_match, tuning.least_usual)
+
+
+@inline
+def _advance(
+    frame: Frame,
+    work: Scratch,
+    target: Target,
+    tables: Tables,
+    tuning: Tuning,
+    before: np.ndarray,
+    unsure: int,
+) -> tuple[float, bool]:
+    """The score, and whether the tracker is sure of it."""
+    motion = target.motion
+    place, shift, score, found, sure = search(frame, work, target, tables, tuning, before, unsure)
+    _move(frame, motion, tuning, place, found)
+    if found:
+        motion[SEEN_X], motion[SEEN_Y] = motion[X], motion[Y]
+        rate = tuning.usual_rate if sure else tuning.unsure_rate
+        motion[USUAL] = max(motion[USUAL] * (1 + rate * (score - 1)), tuning.least_usual)
+    if found and not motion[CROSSING]:
+        resize(frame, work, target, tables, tuning)
+    if sure and not motion[CROSSING]:
+        fit(work, target, tables, tuning, shift, tuning.filter_rate)
+        pull = np.float32(tuning.filter_pull)
+        for i in range(FILTER * ROW):
+            target.filter[i] += pull * (target.first_filter[i] - target.filter[i])
+        rates = tuning.target_rate, tuning.surroundings_rate, tuning.thumbnail_rate
+        survey(frame, work, target, tables, rates)
+    motion[STANDING] = score if found else -1
+    return score, sure
 
 
 @inline

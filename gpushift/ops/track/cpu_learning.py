@@ -5,10 +5,12 @@ import math
 import numpy as np
 
 from gpushift.backend import simd
+from gpushift.backend.jit_parts import step
 from gpushift.ops.track.cpu_looking import (
     MIDDLE,
     Pair,
     Target,
+    channel_means,
     describe_box,
     pair_at,
     respond,
@@ -23,7 +25,6 @@ from gpushift.ops.track.cpu_patches import (
     at,
     back_correlate,
     sample,
-    step,
 )
 from gpushift.ops.track.recipe import (
     BINS,
@@ -47,12 +48,13 @@ from gpushift.ops.track.recipe import (
 @step
 def resize(frame: Frame, work: Scratch, target: Target, tables: Tables, tuning: Tuning) -> None:
     motion, tried, (width, height) = target.motion, work.fused, pair_at(target.motion, WIDTH)
+    mean = channel_means(target.filter, np.int64(FILTER))  # Taken out, so that only the pattern counts.
     for trial, (wider, taller) in enumerate(TRIALS):
         size = width * math.exp(wider * tuning.size_step), height * math.exp(taller * tuning.size_step)
         describe_box(frame, work, target, tables, tuning, pair_at(motion, X) + size, np.int64(FILTER))
-        total = simd.splat(np.float32(0), 8)
-        for i in range(0, FILTER * ROW, 8):
-            total += simd.load(work.small, i, 8) * simd.load(target.filter, i, 8)
+        total = simd.splat(np.float32(0), CHANNELS)
+        for i in range(0, FILTER * ROW, CHANNELS):
+            total += simd.load(work.small, i, CHANNELS) * (simd.load(target.filter, i, CHANNELS) - mean)
         tried[trial] = simd.total(total)
     scale = tuning.scale_rate * tuning.size_step * vertex(tried[1], tried[0], tried[2], tuning.size_damping)
     aspect = tuning.aspect_rate * tuning.size_step * vertex(tried[3], tried[0], tried[4], tuning.size_damping)
@@ -78,7 +80,7 @@ def fit(work: Scratch, target: Target, tables: Tables, tuning: Tuning, shift: Pa
         focused = gradient * tables.focus[cell // FILTER, cell % FILTER]
         simd.store(direction, cell * CHANNELS, focused)
         slope += simd.total(gradient * focused)
-    respond(work, direction, change)
+    respond(work, direction[:], change[:])
     for i in range(SHIFTS**2):
         curvature += change[i] ** 2
     length = np.float32(rate * slope / (curvature + tuning.damping * slope + TINY))

@@ -1,19 +1,18 @@
 """One target's view of a frame in Numba."""
 
 import math
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from gpushift.backend import simd
-from gpushift.backend.jit import inline
+from gpushift.backend.jit_parts import inline, step
 from gpushift.ops.track.cpu_patches import (
     Frame,
     Scratch,
     correlate,
     describe,
     sample,
-    step,
 )
 from gpushift.ops.track.recipe import (
     BINS,
@@ -88,6 +87,14 @@ def match(work: Scratch, tuning: Tuning, peak: int) -> float:
     )
 
 
+@inline
+def channel_means(cells: np.ndarray, side: int) -> Any:
+    total = simd.splat(np.float32(0), CHANNELS)
+    for i in range(0, side * side * CHANNELS, CHANNELS):
+        total += simd.load(cells, i, CHANNELS)
+    return total * (1 / (side * side))
+
+
 @step
 def share_colours(work: Scratch, target: Target, tuning: Tuning) -> None:
     for i in range(BINS):
@@ -104,7 +111,7 @@ def describe_box(
     margin = tuning.context * math.sqrt(width * height) + tuning.padding
     across, down, side = (width + margin) / FILTER, (height + margin) / FILTER, count * CELL + 2
     sample(frame, work, target.levels, (x, y), (across / CELL, down / CELL), (side, side))
-    describe(work, tables, tuning, count, work.cells if count == GRID else work.small)
+    describe(work, tables, tuning, count, work.cells[:] if count == GRID else work.small[:])
     return across, down
 
 
@@ -114,13 +121,10 @@ def look(frame: Frame, work: Scratch, target: Target, tables: Tables, tuning: Tu
     pitch = describe_box(
         frame, work, target, tables, tuning, centre + pair_at(target.motion, WIDTH), np.int64(GRID)
     )
-    mean = simd.splat(np.float32(0), CHANNELS)
-    for i in range(0, GRID * GRID * CHANNELS, CHANNELS):
-        mean += simd.load(work.cells, i, CHANNELS)
-    mean *= 1 / GRID**2
+    mean = channel_means(work.cells[:], np.int64(GRID))
     for i in range(0, GRID * GRID * CHANNELS, CHANNELS):
         simd.store(work.cells, i, simd.load(work.cells, i, CHANNELS) - mean)
-    respond(work, target.filter, work.response)
+    respond(work, target.filter, work.response[:])
     for y in range(SHIFTS):
         blurred = simd.splat(np.float32(0), SHIFTS)
         for j in range(FILTER):
@@ -134,5 +138,5 @@ def look(frame: Frame, work: Scratch, target: Target, tables: Tables, tuning: Tu
 @inline
 def respond(work: Scratch, kernel: np.ndarray, out: np.ndarray) -> None:
     correlate(
-        work.cells, kernel, out, np.int64(FILTER), np.int64(CHANNELS), (np.int64(SHIFTS), np.int64(SHIFTS))
+        work.cells[:], kernel, out, np.int64(FILTER), np.int64(CHANNELS), (np.int64(SHIFTS), np.int64(SHIFTS))
     )

@@ -3,13 +3,12 @@
 import math
 from typing import Any, NamedTuple
 
-import numba
 import numpy as np
 from numba import float32, float64, uint8, uint16
 from numba.extending import intrinsic
 
 from gpushift.backend import simd
-from gpushift.backend.jit import inline
+from gpushift.backend.jit_parts import inline, step
 from gpushift.ops.track.recipe import (
     BINS,
     CELL,
@@ -28,11 +27,6 @@ PLANE = SIDE * SIDE
 ROW = FILTER * CHANNELS
 _COS_45 = np.float32(math.sqrt(0.5))
 
-# A part of a kernel, compiled once and called. Nothing allocates, so no references are counted.
-step = numba.njit(
-    error_model="numpy", _nrt=False, no_cpython_wrapper=True, no_cfunc_wrapper=True, fastmath={"contract"}
-)
-
 
 class Frame(NamedTuple):
     """An image of any strides and pixel type, so that one compilation reads them all in place."""
@@ -47,37 +41,29 @@ class Frame(NamedTuple):
     channel_bytes: int
 
 
-class Scratch(NamedTuple):
-    taps: np.ndarray  # For each column, then each row: two byte offsets.
-    blends: np.ndarray
-    planes: np.ndarray  # Red, green, blue and brightness.
-    bins: np.ndarray
-    shares: np.ndarray  # For each bin, how much of that colour is the target's.
-    votes: np.ndarray
-    cells: np.ndarray
-    likeness: np.ndarray  # The back-projection, by cell.
-    energy: np.ndarray
-    small: np.ndarray  # Something of the filter's shape.
-    response: np.ndarray
-    blurred: np.ndarray
-    fused: np.ndarray
-    ranks: np.ndarray
-    scanned: np.ndarray
-
-
-def new_scratch() -> Scratch:
-    def floats(*sizes: int) -> list[np.ndarray]:
-        return [np.empty(size, np.float32) for size in sizes]
-
-    return Scratch._make(
-        [
-            np.empty(4 * SIDE, np.int64),
-            *floats(2 * SIDE, 4 * PLANE),
-            np.empty(PLANE, np.uint32),
-            *floats(BINS, BINS, GRID * GRID * CHANNELS, GRID * GRID, GRID * GRID, FILTER * ROW),
-            *floats(SHIFTS**2, SHIFTS**2, SHIFTS**2, PLANE, 4 * PLANE),
-        ]
-    )
+# One record, which Numba passes as one pointer. Slicing a field with [:] takes its length out of its type, so
+# that a function of several fields is compiled once.
+SCRATCH = np.dtype(
+    [
+        ("taps", np.int64, 4 * SIDE),  # For each column, then each row: two byte offsets.
+        ("blends", np.float32, 2 * SIDE),
+        ("planes", np.float32, 4 * PLANE),  # Red, green, blue and brightness.
+        ("bins", np.uint32, PLANE),
+        ("shares", np.float32, BINS),  # For each bin, how much of that colour is the target's.
+        ("votes", np.float32, BINS),
+        ("cells", np.float32, GRID * GRID * CHANNELS),
+        ("scanned", np.float32, 4 * PLANE),
+        ("ranks", np.float32, PLANE),
+        ("small", np.float32, FILTER * ROW),  # Something of the filter's shape.
+        ("likeness", np.float32, GRID * GRID),  # The back-projection, by cell.
+        ("energy", np.float32, GRID * GRID),
+        ("response", np.float32, SHIFTS**2),
+        ("blurred", np.float32, SHIFTS**2),
+        ("fused", np.float32, SHIFTS**2),
+    ],
+    align=True,
+)
+Scratch = Any
 
 
 @intrinsic

@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from gpushift.backend.jit import inline
+from gpushift.backend.jit_parts import inline, step
 from gpushift.ops.track.cpu_looking import (
     MIDDLE,
     Pair,
@@ -25,13 +25,16 @@ from gpushift.ops.track.cpu_patches import (
     at,
     correlate,
     sample,
-    step,
 )
 from gpushift.ops.track.recipe import (
     APART,
     CROSSING,
     HEIGHT,
+    NEAR,
+    OTHER_SIZES,
+    PARTS_A_FRAME,
     POOL,
+    RESIZED,
     SCAN_ROUNDING,
     SHIFTS,
     STANDING,
@@ -63,12 +66,22 @@ def search(
     motion, heading, seen = target.motion, heading_of(target.motion), target.motion[STANDING] >= 0
     share_colours(work, target, tuning)
     place, score, found, sure = heading, 0.0, False, False
-    for attempt in range(3):
+    width, height = pair_at(motion, WIDTH)
+    for attempt in range(RESIZED + 1):
         centre, needed = heading, tuning.keep_score if seen else tuning.regain_score
         if attempt:
-            centre, reach = _scan_area(frame, motion, tuning, heading, unsure, attempt == 1)
-            centre = _scan(frame, work, target, tables, tuning, before, centre, reach)
             needed = max(tuning.jump_score, score * tuning.jump_margin)
+            if attempt == RESIZED:
+                if found:
+                    break
+                turn, needed = unsure % OTHER_SIZES, tuning.confirm_score
+                factor = tuning.other_size ** float((turn // 2 + 1) * (turn % 2 * 2 - 1))
+                motion[WIDTH], motion[HEIGHT] = width * factor, height * factor
+            centre, reach = _scan_area(frame, motion, tuning, unsure, attempt)
+            centre = _scan(frame, work, target, tables, tuning, before, centre, reach)
+            room = min(centre[0], frame.width - centre[0]), min(centre[1], frame.height - centre[1])
+            if attempt == RESIZED and (2 * room[0] < motion[WIDTH] or 2 * room[1] < motion[HEIGHT]):
+                break  # What the frame's edge cuts off could be of any size.
         pitch = look(frame, work, target, tables, tuning, centre)
         shift, rating = _locate(work, target, tuning, before, centre, pitch)
         if rating >= needed or not attempt:
@@ -78,6 +91,8 @@ def search(
             sure = rating >= tuning.confirm_score or not (attempt or unsure)
         if sure:
             break
+    if not found:
+        motion[WIDTH], motion[HEIGHT] = width, height
     return place, shift, score, found, sure
 
 
@@ -152,21 +167,22 @@ def _best_unclaimed(
 
 @step
 def _scan_area(
-    frame: Frame, motion: np.ndarray, tuning: Tuning, heading: Pair, unsure: int, near: bool
+    frame: Frame, motion: np.ndarray, tuning: Tuning, unsure: int, attempt: int
 ) -> tuple[Pair, Pair]:
     """The centre of the area to scan, and half its size."""
     width, height = pair_at(motion, WIDTH)
-    if near:
+    if attempt == NEAR:
         reach = min(tuning.near_reach + tuning.near_growth * unsure, tuning.near_limit)
-        return heading, (reach * width, reach * height)
+        return heading_of(motion), (reach * width, reach * height)
+    part, parts = unsure * PARTS_A_FRAME + attempt - NEAR - 1, tuning.frame_parts
+    if attempt == RESIZED:
+        part, parts = unsure // OTHER_SIZES, tuning.resized_parts
     boxes = tuning.scan_limit * POOL / SURVEY_PER_BOX
-    columns = math.ceil(max(tuning.frame_parts, frame.width / (boxes * width)))
-    rows = math.ceil(max(tuning.frame_parts, frame.height / (boxes * height)))
+    columns = math.ceil(max(parts, frame.width / (boxes * width)))
+    rows = math.ceil(max(parts, frame.height / (boxes * height)))
     across, down = frame.width / columns, frame.height / rows
-    return ((unsure % columns + 0.5) * across, (unsure // columns % rows + 0.5) * down), (
-        across / 2,
-        down / 2,
-    )
+    centre = (part % columns + 0.5) * across, (part // columns % rows + 0.5) * down
+    return centre, (across / 2, down / 2)
 
 
 @step
@@ -209,7 +225,9 @@ def _scan(
                     work.scanned[at(4 * i + channel)] = value
                     rest -= value * value
                 work.scanned[at(4 * i + 3)] = rest
-            correlate(work.scanned, kernel, work.ranks, np.int64(THUMBNAIL), np.int64(4), (across, down))
+            correlate(
+                work.scanned[:], kernel[:], work.ranks[:], np.int64(THUMBNAIL), np.int64(4), (across, down)
+            )
             peak = _best_unclaimed(work, target, tuning, before, (x, y), pitch, (across, down))
             if work.ranks[peak] > highest:
                 highest = work.ranks[peak]

@@ -1,6 +1,5 @@
 """The tracker on CUDA: one block takes a target through the whole frame."""
 
-from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -8,7 +7,7 @@ import numpy as np
 from gpushift.backend.arrays import cast, contiguous, dtype_name, empty, namespace
 from gpushift.backend.launcher import Kernel, c_type
 from gpushift.backend.libraries import Array
-from gpushift.ops.track.recipe import State, Tables, Tuning
+from gpushift.ops.track.recipe import State, Tables, Tuning, packed
 
 _THREADS = 320
 _SHARED_BYTES = 64 * 1024  # Holds `Shared` in kernels/track_patches.cuh, and fits every card.
@@ -30,12 +29,14 @@ def advance(pixels: Array, state: State, tables: Tables, tuning: Tuning) -> tupl
 def _launch(name: str, pixels: Array, state: State, tables: Tables, tuning: Tuning, *more: Any) -> None:
     if dtype_name(pixels) == "float64":  # Reading doubles would spill registers.
         pixels = cast(pixels, state.motion.dtype)
-    arguments = contiguous(pixels), *map(np.int32, pixels.shape), *state, *tables, _packed(tuning), *more
+    arguments = (
+        contiguous(pixels),
+        *map(np.int32, pixels.shape),
+        *state,
+        *tables,
+        packed(tuning, np.float32),
+        *more,
+    )
     Kernel("track.cu", name, c_type(pixels))(
         state.motion.shape[0], _THREADS, *arguments, shared=_SHARED_BYTES
     )
-
-
-@lru_cache(maxsize=1)
-def _packed(tuning: Tuning) -> np.void:
-    return np.array([tuple(tuning)], [(name, np.float32) for name in tuning._fields])[0]

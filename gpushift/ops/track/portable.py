@@ -26,7 +26,11 @@ from gpushift.ops.track.recipe import (
     CROSSING,
     FILTER,
     GRID,
+    NEAR,
+    OTHER_SIZES,
+    PARTS_A_FRAME,
     POOL,
+    RESIZED,
     SHIFTS,
     STANDING,
     SURVEY,
@@ -115,8 +119,8 @@ class _Batch:
         motion[:, USUAL] = xp.clip(motion[:, USUAL] * (1 + rate * (best.score - 1)), tuning.least_usual, None)
         motion[:, STANDING] = xp.where(found, best.score, -1.0)
         self.unsure[...] = xp.where(sure, 0, self.unsure + 1)
-        learns = sure & (motion[:, CROSSING] == 0)
-        motion[_SIZE] = xp.where(learns[:, None], self._resized(), motion[_SIZE])
+        resizes, learns = (which & (motion[:, CROSSING] == 0) for which in (found, sure))
+        motion[_SIZE] = xp.where(resizes[:, None], self._resized(), motion[_SIZE])
         fitted = self.filters[:, 0, ...] + tuning.filter_rate * self._descent(*best[:3])[0]
         fitted += tuning.filter_pull * (self.filters[:, 1, ...] - fitted)
         self.filters[:, 0, ...] = xp.where(learns[:, None, None, None], fitted, self.filters[:, 0, ...])
@@ -134,15 +138,23 @@ class _Batch:
         for row in np.flatnonzero(~to_host(sure)).tolist():  # synchronize
             rows = slice(self.rows.start + row, self.rows.start + row + 1)
             alone = _Batch(self.pixels, self.state, self.tables, tuning, rows)
-            for near in (True, False):
-                other = alone._locate(before, alone._scan(before, near))
-                score = float(other.score[0])  # synchronize
-                if score >= max(tuning.jump_score, float(best.score[row]) * tuning.jump_margin):
+            for attempt in range(NEAR, RESIZED + 1):
+                needed = max(tuning.jump_score, float(best.score[row]) * tuning.jump_margin)  # synchronize
+                if attempt == RESIZED and not found[row]:
+                    turn, needed = int(self.unsure[row]) % OTHER_SIZES, tuning.confirm_score
+                    alone.motion[_SIZE] *= tuning.other_size ** ((turn // 2 + 1) * (turn % 2 * 2 - 1))
+                elif attempt == RESIZED or sure[row]:
+                    break
+                centre = alone._scan(before, attempt)
+                room = self.xp.minimum(centre, self._frame_size() - centre)
+                if attempt == RESIZED and self.xp.any(2 * room < alone.motion[_SIZE]):
+                    break  # What the frame's edge cuts off could be of any size.
+                other = alone._locate(before, centre)
+                if (score := float(other.score[0])) >= needed:
                     for whole, part in zip(best, other, strict=True):
                         whole[row, ...] = part[0, ...]
                     found[row], sure[row] = True, score >= tuning.confirm_score
-                    if score >= tuning.confirm_score:
-                        break
+        self.motion[_SIZE] = self.xp.where(found[:, None], self.motion[_SIZE], before[self.rows, :][_SIZE])
         return best, found, sure
 
     def _move(self, place: Array, found: Array) -> None:
@@ -265,41 +277,41 @@ class _Batch:
         place = cast(xp.stack([best % columns, best // columns], axis=1), xp.float32)
         return place - self._pair(columns - 1, rows - 1) / 2, chosen
 
-    def _scan(self, before: Array, near: bool) -> Array:
-        """For a batch of one: the place near it, or in this frame's part, that looks most like it."""
+    def _scan(self, before: Array, attempt: int) -> Array:
+        """For a batch of one: the place in this attempt's area that looks most like it."""
         xp, tuning, weights = self.xp, self.tuning, self.tables.thumbnail[..., None]
         unsure, size = int(self.unsure[0]), to_host(self.motion[_SIZE])[0].astype(float)  # synchronize
         pitch = size * POOL / SURVEY_PER_BOX
-        if near:
+        if attempt == NEAR:
             centre = self.motion[_PLACE] + self.motion[_VELOCITY]
             extent = 2 * size * min(tuning.near_reach + tuning.near_growth * unsure, tuning.near_limit)
         else:
             frame = np.array(self.pixels.shape[1::-1])
-            parts = np.ceil(np.maximum(tuning.frame_parts, frame / (tuning.scan_limit * pitch)))
+            part, least = unsure * PARTS_A_FRAME + attempt - NEAR - 1, tuning.frame_parts
+            if attempt == RESIZED:
+                part, least = unsure // OTHER_SIZES, tuning.resized_parts
+            parts = np.ceil(np.maximum(least, frame / (tuning.scan_limit * pitch)))
             extent = frame / parts
-            centre = self._pair(*(np.array([unsure, unsure // parts[0]]) % parts + 0.5) * extent)
+            centre = self._pair(*(np.array([part, part // parts[0]]) % parts + 0.5) * extent)
         columns, rows = (int(count + recipe.SCAN_ROUNDING) + THUMBNAIL - 1 for count in extent / pitch)
-        patches, weighted = (
-            self._patches(centre, self._pair(*pitch), (columns, rows)),
-            weights * self.thumbnails,
-        )
+        pitches, weighted = self._pair(*pitch), weights * self.thumbnails
+        patches = self._patches(centre, pitches, (columns, rows))
         variance = xp.sum(weighted * self.thumbnails) - xp.sum(xp.sum(weighted, axis=(1, 2)) ** 2)
         rest = tuning.scan_colour_weight * (variance + tuning.least_variance) * self._likeness(patches)
         planes = xp.concat([patches, (rest - xp.sum(patches * patches, axis=-1))[..., None]], axis=-1)
         ranks = xp.sum(correlate(planes, xp.concat([2 * weighted, weights[None, ...]], axis=-1)), axis=-1)
-        return centre + self._best_unclaimed(before, ranks, centre, self._pair(*pitch))[0] * self._pair(
-            *pitch
-        )
+        return centre + self._best_unclaimed(before, ranks, centre, pitches)[0] * pitches
 
     def _resized(self) -> Array:
         xp, tuning, old = self.xp, self.tuning, self.motion[_SIZE]
-        tried = []
+        pattern, tried = self.filters[:, 0, ...], []
+        pattern = pattern - xp.mean(pattern, axis=(1, 2), keepdims=True)
         for steps in recipe.TRIALS:
             pitches = self._cell_size(old * xp.exp(self._pair(*steps) * tuning.size_step)) / CELL
             cells = describe(
                 self._patches(self.motion[_PLACE], pitches, (FILTER * CELL + 2,) * 2), self.tables, tuning
             )
-            tried.append(xp.sum(cells * self.filters[:, 0, ...], axis=(1, 2, 3)))
+            tried.append(xp.sum(cells * pattern, axis=(1, 2, 3)))
         scale = (
             tuning.scale_rate * tuning.size_step * _vertex(tried[1], tried[0], tried[2], tuning.size_damping)
         )

@@ -8,7 +8,7 @@ import math
 import numpy as np
 
 from gpushift.backend.arrays import arange, cast, namespace, scatter, zeros
-from gpushift.backend.libraries import Array
+from gpushift.backend.libraries import Array, is_tensor
 from gpushift.ops.track.recipe import BINS, CELL, LEVELS, Tables, Tuning
 
 _COS_45 = math.sqrt(0.5)
@@ -25,6 +25,8 @@ def sample(pixels: Array, centres: Array, pitches: Array, shape: tuple[int, int]
     A sample blends four pixels, which spread out as the pitch grows, to lessen aliasing.
     """
     xp = namespace(pixels)
+    if is_tensor(pixels) and pixels.dtype == xp.uint16:  # torch cannot index these on a GPU.
+        pixels = cast(pixels, xp.float32)
 
     def taps(axis: int) -> tuple[Array, Array, Array]:
         pitch, last = pitches[:, axis, None], pixels.shape[1 - axis] - 1

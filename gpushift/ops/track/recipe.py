@@ -5,9 +5,10 @@ Each frame, for each target:
 1. Look: resample the frame around the predicted box, and describe it as a grid of cells.
 2. Locate: correlate the cells with the target's filter, and blend in the blurred back-projection of its
    colours. Take the best peak that no rival has claimed. Its height over the usual one is the score.
-3. If the score is too low, scan the neighbourhood and then a part of the frame for the target's
-   thumbnail and colours, and look and locate there. If those fail too, the target is lost, and coasts.
-   After any such failure the tracker is unsure: it scans on, and stops here, until a high score confirms.
+3. If the score is too low, scan for the target's thumbnail and colours, and look and locate at the best
+   place of each scan: the neighbourhood, then a few parts of the frame, and last a part at another size.
+   If those fail too, the target is lost, and coasts. After any such failure the tracker is unsure: it scans
+   on, and learns nothing, until a high score confirms.
 4. Resize: try the filter on a larger, a smaller, a wider and a taller box.
 5. Learn: take one step of steepest descent on the filter, and survey the colours in and around the box.
 
@@ -15,6 +16,7 @@ Rivals are other targets of about the same size. Lengths count in boxes unless t
 following a target costs the same in a frame of any size.
 """
 
+from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
@@ -36,6 +38,11 @@ SURVEY_PER_BOX = 20
 THUMBNAIL = 6  # Pixels along the thumbnail, each the mean of POOL x POOL samples from the survey's middle.
 POOL = 4
 TRIALS = ((0, 0), (-1, -1), (1, 1), (-1, 1), (1, -1))  # The steps in width and height that resizing tries.
+# A frame's attempts to find a target: where it was heading, NEAR there, in each of PARTS_A_FRAME parts of the
+# frame, and RESIZED by -1, 1, -2 or 2 steps of `other_size` in turn.
+NEAR, PARTS_A_FRAME = 1, 4
+RESIZED = NEAR + PARTS_A_FRAME + 1
+OTHER_SIZES = 4
 SCAN_ROUNDING = 1.3  # Added to a scan's length in steps, so that whole and half lengths round safely.
 TINY = 1e-12  # Keeps divisors above 0, and fading bins out of the slow denormal range.
 
@@ -63,7 +70,8 @@ class Tuning(NamedTuple):
     """In the order of the struct in kernels/track_recipe.cuh."""
 
     # Looking
-    context: float = 0.15  # The filter's margin, in geometric means of the box's sides...
+    # With less context, a target's outline falls at the filter's very edge, and its box settles too large.
+    context: float = 0.2  # The filter's margin, in geometric means of the box's sides...
     padding: float = 1.0  # ...plus this many pixels.
     headroom: float = 1.0  # Values are clipped this far outside the first frame's range, which counts as 1.
     faint_edge: float = 0.04  # Weaker edges are not raised to full contrast.
@@ -86,7 +94,7 @@ class Tuning(NamedTuple):
     usual_rate: float = 0.12
     unsure_rate: float = 0.03  # So that a lasting, weaker match is confirmed in the end.
     # Losing and finding
-    keep_score: float = 0.5
+    keep_score: float = 0.55
     regain_score: float = 0.58  # For a lost target, where it was heading.
     jump_score: float = 0.7  # Anywhere else...
     jump_margin: float = 1.1  # ...where it must also beat the best so far by this factor.
@@ -94,8 +102,10 @@ class Tuning(NamedTuple):
     near_reach: float = 2.0
     near_growth: float = 0.25  # A frame.
     near_limit: float = 8.0
-    frame_parts: float = 3.0  # Along each side, so that nine frames scan all of it...
-    scan_limit: float = 512.0  # ...unless a part would have more positions than this along a side.
+    frame_parts: float = 6.0  # Along each side, so that nine frames scan all of it...
+    scan_limit: float = 1200.0  # ...unless a part would have more positions than this along a side.
+    resized_parts: float = 3.0  # The same, for scans at another size.
+    other_size: float = 1.3  # The step between the sizes that a lost target is looked for at.
     scan_colour_weight: float = 1.0  # Against the thumbnail's squared error, in units of its variance.
     least_variance: float = 1e-4
     # Moving and resizing
@@ -118,6 +128,12 @@ class Tuning(NamedTuple):
     target_rate: float = 0.03
     surroundings_rate: float = 0.1
     thumbnail_rate: float = 0.1
+
+
+@lru_cache(maxsize=2)
+def packed(tuning: Tuning, dtype: type) -> np.void:
+    """As one record, which is how the kernels take it."""
+    return np.array([tuple(tuning)], [(name, dtype) for name in tuning._fields])[0]
 
 
 class Tables(NamedTuple):
