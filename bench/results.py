@@ -1,8 +1,10 @@
 """Saving figures with the machine that gave them."""
 
 import json
+import os
 import platform
 import subprocess
+from functools import cache
 from importlib import metadata
 from pathlib import Path
 from typing import Any
@@ -14,6 +16,7 @@ _PEERS = ("opencv-contrib-python-headless", "opencv-python-headless", "scikit-le
 _PEERS += ("KDEpy", "fast-histogram", "mlpack")
 
 
+@cache
 def machine() -> dict[str, Any]:
     from llvmlite import binding
 
@@ -28,7 +31,7 @@ def machine() -> dict[str, Any]:
         "workers": info["workers"],
         "gpus": info["gpus"],
         "versions": info["versions"] | peers,
-        "commit": described.stdout.strip(),
+        "commit": os.environ.get("GPUSHIFT_COMMIT") or described.stdout.strip(),
     }
 
 

@@ -33,7 +33,7 @@ __device__ void add_up(const T* weights, i64 columns, const Window& window, doub
 }
 
 template <typename T>
-__global__ void climb(
+__global__ void climb_windows(
     const T* weights, i64 rows, i64 columns, const Window* windows, int most_steps, i64 least_square,
     Window* moved
 ) {

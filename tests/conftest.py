@@ -1,10 +1,8 @@
-import re
-
 import numpy as np
 import pytest
 from hypothesis import HealthCheck, settings
 
-from gpushift.backend.launcher import source_folder
+from bench.gpu import kernel_names
 from tests import backends
 from tests.emulator.driver import executed
 
@@ -26,12 +24,11 @@ def pytest_testnodedown(node, error):
 def pytest_sessionfinish(session):
     if hasattr(session.config, "workeroutput"):  # One of pytest-xdist's workers.
         session.config.workeroutput["executed"] = sorted(executed)
-    elif session.config.getoption("every_kernel") and not backends.ON_GPU:
-        text = "".join(path.read_text() for path in source_folder().glob("*.cu*"))
-        text = re.sub(r"__launch_bounds__\((?:[^()]|\([^()]*\))*\)", "", text)
-        if idle := set(re.findall(r"__global__\s+void\s+(\w+)", text)) - executed:
-            print(f"\nNo test executed these kernels: {', '.join(sorted(idle))}")
-            session.exitstatus = pytest.ExitCode.TESTS_FAILED
+        return
+    idle = set() if backends.ON_GPU else kernel_names() - executed
+    if idle and session.config.getoption("every_kernel"):
+        print(f"\nNo test executed these kernels: {', '.join(sorted(idle))}")
+        session.exitstatus = pytest.ExitCode.TESTS_FAILED
 
 
 def pytest_generate_tests(metafunc):

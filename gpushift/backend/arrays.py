@@ -3,7 +3,6 @@
 from functools import cache
 from typing import Any
 
-import array_api_compat
 import numpy as np
 
 from gpushift.backend.libraries import Array, Reduction, is_tensor, library
@@ -15,7 +14,7 @@ def namespace(array: Array) -> Any:
 
 
 def device(array: Array) -> Any:
-    return "cpu" if type(array) is np.ndarray else array_api_compat.device(array)
+    return array.device
 
 
 def dtype_name(array: Array) -> str:
@@ -81,9 +80,9 @@ def moved_like(array: Array, like: Array) -> Array:
     if library(array) is library(like) and device(array) == device(like):
         return array
     if is_tensor(array) and is_tensor(like):
-        return array.to(like.device)
+        return array.to(like.device, widest_float(like) if dtype_name(array) == "float64" else array.dtype)
     if library(array).hardware(array) == library(like).hardware(like) == "cuda":
-        return namespace(like).from_dlpack(detached(array))
+        return namespace(like).from_dlpack(contiguous(detached(array)))
     host = to_host(array)
     if host.dtype == np.float64 and not library(like).has_float64(device(like)):
         host = host.astype(np.float32)

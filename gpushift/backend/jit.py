@@ -2,11 +2,15 @@
 
 from collections.abc import Callable
 from contextlib import suppress
+from functools import partial
+from types import SimpleNamespace
 from typing import Any
 
 import numba
 import numpy as np
 from numba.core.caching import FunctionCache
+from numba.core.codegen import JITCodeLibrary
+from numba.core.compiler import Compiler
 from numba.core.runtime import rtsys
 
 
@@ -16,6 +20,23 @@ class _QuickCache(FunctionCache):
         rtsys.initialize(context)
         with self._guard_against_spurious_io_errors():
             return self._load_overload(signature, context)
+
+
+class _LinkedOnly(JITCodeLibrary):
+    """Numba would optimise a function, and make machine code of it, again for each caller above it."""
+
+    codegen = SimpleNamespace(set_env=lambda name, env: None)  # There is no machine code to tell of it.
+
+    def _optimize_final_module(self) -> None:
+        pass
+
+    def _finalize_final_module(self) -> None:
+        self._finalized = True
+
+
+class _PartCompiler(Compiler):
+    def __init__(self, typing: Any, target: Any, library: Any, *others: Any) -> None:
+        super().__init__(typing, target, _LinkedOnly(target.codegen(), "part"), *others)
 
 
 def jit(function: Callable[..., Any] | None = None, **options: Any) -> Any:
@@ -28,11 +49,18 @@ def jit(function: Callable[..., Any] | None = None, **options: Any) -> Any:
     return kernel
 
 
-def inline(function: Callable[..., Any]) -> Any:
-    """Compile a helper into each kernel that calls it."""
-    return numba.njit(
-        function, error_model="numpy", forceinline=True, no_cpython_wrapper=True, no_cfunc_wrapper=True
-    )
+# Functions that only kernels call: they go through LLVM with their kernel.
+part: Any = partial(
+    numba.njit,
+    pipeline_class=_PartCompiler,
+    error_model="numpy",
+    no_cpython_wrapper=True,
+    no_cfunc_wrapper=True,
+)
+inline: Any = part(forceinline=True)
+# These compile sooner still, but can neither allocate nor return an array.
+bare_inline: Any = part(forceinline=True, _nrt=False)
+bare_fused: Any = part(fastmath={"contract"}, _nrt=False)
 
 
 def read_only(array: np.ndarray) -> np.ndarray:

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from gpushift.backend.jit import inline, jit
+from gpushift.backend.jit import bare_inline, part
 from gpushift.backend.simd import convert, load, prefetch, rint, shuffler, store
 
 LANES = 16
@@ -19,7 +19,7 @@ _low_halves = shuffler([0, 1, 2, 3, 8, 9, 10, 11])
 _high_halves = shuffler([4, 5, 6, 7, 12, 13, 14, 15])
 
 
-@inline
+@bare_inline
 def _four_transposed(array: np.ndarray, index: int, stride: int, like: np.ndarray) -> tuple[Any, ...]:
     a = convert(load(array, index, 8), like.dtype)
     b = convert(load(array, index + stride, 8), like.dtype)
@@ -29,12 +29,12 @@ def _four_transposed(array: np.ndarray, index: int, stride: int, like: np.ndarra
     return _low_pairs(a, c), _high_pairs(a, c), _low_pairs(b, d), _high_pairs(b, d)
 
 
-@inline
+@bare_inline
 def _put(array: np.ndarray, index: int, vector: Any, rounds: bool) -> None:
     store(array, index, convert(rint(vector) if rounds else vector, array.dtype))
 
 
-@inline
+@bare_inline
 def _transpose(
     source: np.ndarray,
     index: int,
@@ -54,7 +54,7 @@ def _transpose(
         _put(target, place + (k + 4) * spacing, _high_halves(top[k], bottom[k]) * scale, rounds)
 
 
-@jit
+@part
 def read_rows(source: np.ndarray, row: int, buffer: np.ndarray, start: int, scale: float) -> None:
     size, rows = source.shape[1] * source.shape[2], source.shape[0] - row
     for lane in range(0, LANES, 8):
@@ -68,7 +68,7 @@ def read_rows(source: np.ndarray, row: int, buffer: np.ndarray, start: int, scal
                 store(buffer, place + x * LANES + k, convert(value, buffer.dtype) * scale)
 
 
-@jit
+@part
 def write_rows(out: np.ndarray, row: int, buffer: np.ndarray, scale: float, rounds: bool) -> None:
     size, rows = out.shape[1] * out.shape[2], min(LANES, out.shape[0] - row)
     for lane in range(0, rows, 8):
@@ -81,7 +81,7 @@ def write_rows(out: np.ndarray, row: int, buffer: np.ndarray, scale: float, roun
                 _put(out, index + k * size + x, load(buffer, x * LANES + lane + k, 1) * scale, rounds)
 
 
-@jit
+@part
 def read_columns(
     source: np.ndarray,
     plane: int,
@@ -105,7 +105,7 @@ def read_columns(
             )
 
 
-@jit
+@part
 def write_columns(
     out: np.ndarray,
     plane: int,

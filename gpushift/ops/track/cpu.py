@@ -2,8 +2,7 @@
 
 import numpy as np
 
-from gpushift.backend.jit import jit
-from gpushift.backend.jit_parts import inline
+from gpushift.backend.jit import bare_inline, jit
 from gpushift.backend.threads import parallel
 from gpushift.ops.track.cpu_learning import fit, resize, survey
 from gpushift.ops.track.cpu_looking import (
@@ -100,7 +99,7 @@ def _each_target(
             boxes[row, axis], boxes[row, 2 + axis] = target.motion[SEEN_X + axis] - size / 2, size
 
 
-@inline
+@bare_inline
 def _start(frame: Frame, work: Scratch, target: Target, tables: Tables, tuning: Tuning) -> None:
     survey(frame, work, target, tables, (1.0, 1.0, 1.0))
     share_colours(work, target, tuning)
@@ -113,7 +112,7 @@ def _start(frame: Frame, work: Scratch, target: Target, tables: Tables, tuning: 
     target.motion[USUAL] = max(tuning.first_usual * first_match, tuning.least_usual)
 
 
-@inline
+@bare_inline
 def _advance(
     frame: Frame,
     work: Scratch,
@@ -144,7 +143,7 @@ def _advance(
     return score, sure
 
 
-@inline
+@bare_inline
 def _move(frame: Frame, motion: np.ndarray, tuning: Tuning, place: Pair, found: bool) -> None:
     heading, seen = heading_of(motion), motion[STANDING] >= 0
     for axis, length in enumerate((frame.width, frame.height)):

@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from gpushift.backend import simd
-from gpushift.backend.jit_parts import step
+from gpushift.backend.jit import bare_fused
 from gpushift.ops.track.cpu_looking import (
     MIDDLE,
     Pair,
@@ -45,7 +45,7 @@ from gpushift.ops.track.recipe import (
 )
 
 
-@step
+@bare_fused
 def resize(frame: Frame, work: Scratch, target: Target, tables: Tables, tuning: Tuning) -> None:
     motion, tried, (width, height) = target.motion, work.fused, pair_at(target.motion, WIDTH)
     mean = channel_means(target.filter, np.int64(FILTER))  # Taken out, so that only the pattern counts.
@@ -65,7 +65,7 @@ def resize(frame: Frame, work: Scratch, target: Target, tables: Tables, tuning: 
         motion[WIDTH + axis] = min(max(new, min(old, tuning.smallest_side)), max(old, length))
 
 
-@step
+@bare_fused
 def fit(work: Scratch, target: Target, tables: Tables, tuning: Tuning, shift: Pair, rate: float) -> None:
     """Move the filter towards a response that peaks at `shift` and is 0 elsewhere."""
     errors, change, direction = work.fused, work.ranks, work.small
@@ -90,7 +90,7 @@ def fit(work: Scratch, target: Target, tables: Tables, tuning: Tuning, shift: Pa
         work.response[i] += length * change[i]
 
 
-@step
+@bare_fused
 def survey(
     frame: Frame, work: Scratch, target: Target, tables: Tables, rates: tuple[float, float, float]
 ) -> None:

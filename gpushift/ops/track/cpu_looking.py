@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from gpushift.backend import simd
-from gpushift.backend.jit_parts import inline, step
+from gpushift.backend.jit import bare_fused, bare_inline
 from gpushift.ops.track.cpu_patches import (
     Frame,
     Scratch,
@@ -50,44 +50,44 @@ class Target(NamedTuple):
     levels: tuple[float, float, float]
 
 
-@inline
+@bare_inline
 def target_at(state: State, tuning: Tuning, row: int) -> Target:
     motion, filters = state.motion[row], state.filters[row]
     levels = np.float64(motion[LOW]), np.float64(motion[GAIN]), tuning.headroom
     return Target(row, motion, filters[0], filters[1], state.colours[row], state.thumbnails[row], levels)
 
 
-@inline
+@bare_inline
 def pair_at(motion: np.ndarray, column: int) -> Pair:
     return np.float64(motion[column]), np.float64(motion[column + 1])
 
 
-@inline
+@bare_inline
 def heading_of(motion: np.ndarray) -> Pair:
     return np.float64(motion[X] + motion[VX]), np.float64(motion[Y] + motion[VY])
 
 
-@inline
+@bare_inline
 def vertex(before: float, middle: float, after: float, damping: float) -> float:
     """Where the parabola through three values peaks, from -1 to 1."""
     return min(max((after - before) / (2 * (max(2 * middle - before - after, 0.0) + damping)), -1.0), 1.0)
 
 
-@inline
+@bare_inline
 def span(offset: float, reach: float, pitch: float, count: int) -> tuple[int, int]:
     """The places along a side of a map that lie within `reach` of `offset` from its middle."""
     middle = offset / pitch + (count - 1) / 2
     return max(math.ceil(middle - reach / pitch), 0), min(math.floor(middle + reach / pitch) + 1, count)
 
 
-@inline
+@bare_inline
 def match(work: Scratch, tuning: Tuning, peak: int) -> float:
     return max(work.response[peak], 0.0) ** tuning.filter_weight * work.blurred[peak] ** (
         1 - tuning.filter_weight
     )
 
 
-@inline
+@bare_inline
 def channel_means(cells: np.ndarray, side: int) -> Any:
     total = simd.splat(np.float32(0), CHANNELS)
     for i in range(0, side * side * CHANNELS, CHANNELS):
@@ -95,14 +95,14 @@ def channel_means(cells: np.ndarray, side: int) -> Any:
     return total * (1 / (side * side))
 
 
-@step
+@bare_fused
 def share_colours(work: Scratch, target: Target, tuning: Tuning) -> None:
     for i in range(BINS):
         own = target.colours[i, 0]
         work.shares[i] = own / (own + target.colours[i, 1] + np.float32(tuning.rare_colour))
 
 
-@step
+@bare_fused
 def describe_box(
     frame: Frame, work: Scratch, target: Target, tables: Tables, tuning: Tuning, box: Box, count: int
 ) -> Pair:
@@ -115,7 +115,7 @@ def describe_box(
     return across, down
 
 
-@step
+@bare_fused
 def look(frame: Frame, work: Scratch, target: Target, tables: Tables, tuning: Tuning, centre: Pair) -> Pair:
     """Fill in the filter's `response` and the `blurred` back-projection. Gives a cell's size."""
     pitch = describe_box(
@@ -135,7 +135,7 @@ def look(frame: Frame, work: Scratch, target: Target, tables: Tables, tuning: Tu
     return pitch
 
 
-@inline
+@bare_inline
 def respond(work: Scratch, kernel: np.ndarray, out: np.ndarray) -> None:
     correlate(
         work.cells[:], kernel, out, np.int64(FILTER), np.int64(CHANNELS), (np.int64(SHIFTS), np.int64(SHIFTS))

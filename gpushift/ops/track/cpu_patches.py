@@ -8,7 +8,7 @@ from numba import float32, float64, uint8, uint16
 from numba.extending import intrinsic
 
 from gpushift.backend import simd
-from gpushift.backend.jit_parts import inline, step
+from gpushift.backend.jit import bare_fused, bare_inline
 from gpushift.ops.track.recipe import (
     BINS,
     CELL,
@@ -85,13 +85,13 @@ def _read_four_bytes(typer: Any, address: Any) -> Any:
     return four(address), emit
 
 
-@inline
+@bare_inline
 def at(index: int) -> Any:
     """An index that Numba need not check for wrapping around."""
     return np.uint64(index)
 
 
-@inline
+@bare_inline
 def _place_taps(
     work: Scratch, slot: int, centre: float, pitch: float, count: int, length: int, stride: int
 ) -> None:
@@ -104,7 +104,7 @@ def _place_taps(
         work.taps[2 * (slot + i) + 1] = min(max(first + gap, 0), length - 1) * stride
 
 
-@inline
+@bare_inline
 def _blend_row(
     work: Scratch, upper: int, lower: int, down: float, start: int, count: int, dtype: Any
 ) -> None:
@@ -116,12 +116,12 @@ def _blend_row(
         work.planes[at(start + x)] = top + (bottom - top) * down
 
 
-@inline
+@bare_inline
 def _colour_at(address: int) -> Any:
     return simd.convert(simd.convert(_read_four_bytes(address), np.int32), np.float32)
 
 
-@inline
+@bare_inline
 def _blend_packed_row(work: Scratch, upper: int, lower: int, down: float, start: int, count: int) -> None:
     """`_blend_row` on three neighbouring bytes at once. It reads one byte past each pixel."""
     for x in range(count):
@@ -134,7 +134,7 @@ def _blend_packed_row(work: Scratch, upper: int, lower: int, down: float, start:
             work.planes[at(channel * PLANE + start + x)] = simd.lane(colour, channel)
 
 
-@step
+@bare_fused
 def sample(
     frame: Frame,
     work: Scratch,
@@ -178,7 +178,7 @@ def sample(
         simd.store(work.bins, i, index)
 
 
-@step
+@bare_fused
 def describe(work: Scratch, tables: Tables, tuning: Tuning, count: int, cells: np.ndarray) -> None:
     """Turn the sampled patch into `count` x `count` cells, and their `likeness`."""
     side, planes = count * CELL + 2, work.planes
@@ -215,7 +215,7 @@ def describe(work: Scratch, tables: Tables, tuning: Tuning, count: int, cells: n
             simd.store(cells, start, simd.load(cells, start, 8) / contrast)
 
 
-@step
+@bare_fused
 def correlate(
     image: np.ndarray, kernel: np.ndarray, out: np.ndarray, size: int, depth: int, shape: tuple[int, int]
 ) -> None:
@@ -244,13 +244,13 @@ def correlate(
         out[i3], out[i4], out[i5] = simd.total(s3), simd.total(s4), simd.total(s5)
 
 
-@inline
+@bare_inline
 def _corner(index: int, columns: int, stride: int, depth: int) -> int:
     row = int(np.uint32(index) // np.uint32(columns))  # Narrow division is the faster.
     return row * stride + (index - row * columns) * depth
 
 
-@step
+@bare_fused
 def back_correlate(cells: np.ndarray, errors: np.ndarray, out: np.ndarray) -> None:
     """The adjoint of correlating the cells with a filter."""
     for row in range(FILTER):

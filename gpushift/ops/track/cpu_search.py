@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from gpushift.backend.jit_parts import inline, step
+from gpushift.backend.jit import bare_fused, bare_inline
 from gpushift.ops.track.cpu_looking import (
     MIDDLE,
     Pair,
@@ -52,7 +52,7 @@ from gpushift.ops.track.recipe import (
 _TILE = SIDE - THUMBNAIL + 1
 
 
-@inline
+@bare_inline
 def search(
     frame: Frame,
     work: Scratch,
@@ -96,7 +96,7 @@ def search(
     return place, shift, score, found, sure
 
 
-@step
+@bare_fused
 def _locate(
     work: Scratch, target: Target, tuning: Tuning, before: np.ndarray, centre: Pair, pitch: Pair
 ) -> tuple[Pair, float]:
@@ -119,7 +119,7 @@ def _locate(
     return (across, down), match(work, tuning, peak) / target.motion[USUAL]
 
 
-@step
+@bare_fused
 def _best_unclaimed(
     work: Scratch,
     target: Target,
@@ -165,7 +165,7 @@ def _best_unclaimed(
     return best
 
 
-@step
+@bare_fused
 def _scan_area(
     frame: Frame, motion: np.ndarray, tuning: Tuning, unsure: int, attempt: int
 ) -> tuple[Pair, Pair]:
@@ -185,7 +185,7 @@ def _scan_area(
     return centre, (across / 2, down / 2)
 
 
-@step
+@bare_fused
 def _scan(
     frame: Frame,
     work: Scratch,

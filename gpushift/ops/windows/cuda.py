@@ -11,7 +11,7 @@ def climb(weights: Array, windows: Array, most_steps: int, least_square: int) ->
     moved = empty(windows.shape, windows.dtype, windows)
     limits = np.int32(most_steps), np.int64(least_square)
     arguments = contiguous(weights), *map(np.int64, weights.shape), contiguous(windows), *limits, moved
-    Kernel("windows.cu", "climb", c_type(weights))(windows.shape[0], _THREADS, *arguments)
+    Kernel("windows.cu", "climb_windows", c_type(weights))(windows.shape[0], _THREADS, *arguments)
     return moved
 
 
