@@ -43,10 +43,13 @@ def _steps(
         scale = 2.0 ** max(8, (24 if work == "float32" else 53) - bits - headroom)
     else:  # Room for a window full of the largest floats.
         scale = 2.0 ** -(headroom + 1)
+    stored = scale
+    if dtype == "uint8" and work == "float32":  # Half the memory traffic, for an error of 1/512 at most.
+        between, stored = "uint16", 256.0
     steps = []
     for index, (axis, boxes) in enumerate(sweeps):
         first, last = index == 0, index == len(sweeps) - 1
-        scales = (scale if first else 1.0, 1 / scale if last else 1.0)
+        scales = (scale if first else scale / stored, 1 / scale if last else stored / scale)
         arithmetic = Arithmetic(work, dtype if last else between, whole, *scales)
         folded_shape = (math.prod(shape[:axis]), shape[axis], math.prod(shape[axis + 1 :]))
         steps.append((folded_shape, boxes, arithmetic, boxes[0].radius > 2 * shape[axis] + 64))

@@ -42,7 +42,7 @@ def _in_strips(
         buffer = np.empty((room * groups + 1) * LANES, weights.dtype)
         kernel(source, out, buffer, first, last, radii, weights, borders, arithmetic.whole, rounds)
 
-    parallel(run, strips, 0.7 * lines.size, pieces_per_worker=1 + min(lines.size >> 21, 3))
+    parallel(run, strips, 0.7 * lines.size)
     return out
 
 
@@ -180,6 +180,8 @@ def _passes(
         start -= (radius + 1) * stride
         if whole:
             _running_pass(buffer, start, stride, length, 2 * radius + 1, weight, edge_weight)
+        elif radius < 2:
+            _narrow_pass(buffer, start, stride, length, radius, weight, edge_weight)
         else:
             _block_pass(buffer, start, stride, length, 2 * radius + 1, weight, edge_weight, spare)
 
@@ -193,12 +195,30 @@ def _running_pass(
     for step in range(1, width + 1):
         total += load(buffer, here + step * stride, LANES)
     behind = load(buffer, here, LANES)
+    one = buffer.dtype.type(min(length, 1))  # Hidden from the compiler: some adds go to the idle multipliers.
     for _ in range(length):
         ahead = load(buffer, here + (width + 1) * stride, LANES)
-        store(buffer, here, rint(total * weight + (behind + ahead) * edge_weight))
+        store(buffer, here, rint(total * weight + multiply_add(behind, one, ahead) * edge_weight))
         here += stride
         behind = load(buffer, here, LANES)
         total += ahead - behind
+
+
+@inline
+def _narrow_pass(
+    buffer: np.ndarray, here: int, stride: int, length: int, radius: int, weight: float, edge_weight: float
+) -> None:
+    """One or three values are sooner added than cut into blocks."""
+    for _ in range(length):
+        value = load(buffer, here + stride, LANES)
+        if radius:
+            value += load(buffer, here + 2 * stride, LANES) + load(buffer, here + 3 * stride, LANES)
+        value *= weight
+        if edge_weight:
+            edges = load(buffer, here, LANES) + load(buffer, here + (2 * radius + 2) * stride, LANES)
+            value = multiply_add(edges, edge_weight, value)
+        store(buffer, here, value)
+        here += stride
 
 
 @inline
