@@ -30,6 +30,10 @@ def main() -> None:
     setting = Setting("cuda" if on_gpu else "cpu", library, options.quick, options.data)
     copy_rate = bandwidth(setting)
     one_thread = "1thread" if gs.info()["workers"] == 1 else None
+    if one_thread:
+        import cv2
+
+        cv2.setNumThreads(1)  # It does not read OMP_NUM_THREADS.
     seconds = 0.001 if options.quick else options.seconds
     for topic in options.topics or cases.topics(on_gpu):
         print(f"\n{topic}\n\n{tables.HEADER}")
