@@ -1,7 +1,9 @@
 """Kernel density estimates beside KDEpy, a blurred histogram, SciPy and what CuPy can do."""
 
+import math
 from collections.abc import Iterator
 from functools import partial
+from itertools import product
 from typing import Any
 
 import numpy as np
@@ -53,6 +55,25 @@ def cupy_histogram(points: Any, bandwidth: float, length: int) -> Any:
     return ndimage.gaussian_filter(counts, bandwidth * length / (2 * BOUND), mode="constant")
 
 
+def torch_binned(points: Any, bandwidth: float, length: int) -> Any:
+    """Linear binning and a matrix product along each axis, in plain torch."""
+    import torch
+
+    step, dimensions = 2 * BOUND / (length - 1), points.shape[1]
+    place = (points + BOUND) / step
+    low = place.floor()
+    shares, strides = (1 + low - place, place - low), length ** torch.arange(dimensions - 1, -1, -1)
+    first, bins = (low.long() * strides).sum(1), points.new_zeros(length**dimensions)
+    for corner in product((0, 1), repeat=dimensions):
+        mass = math.prod(shares[side][:, axis] for axis, side in enumerate(corner))
+        bins.index_add_(0, first + int(strides @ torch.tensor(corner)), mass)
+    nodes, bins = torch.arange(length, dtype=points.dtype) * step, bins.reshape((length,) * dimensions)
+    kernel = torch.exp(-0.5 * ((nodes[:, None] - nodes) / bandwidth) ** 2)
+    for _ in range(dimensions):
+        bins = torch.tensordot(bins, kernel, ([0], [0]))
+    return bins
+
+
 def title(count: int, dimensions: int, length: int) -> str:
     return f"kde, {count:,} {dimensions}-D points on {'x'.join([str(length)] * dimensions)}"
 
@@ -61,6 +82,9 @@ def cases(setting: Setting) -> Iterator[Case]:
     shrink = 100 if setting.quick else 1
     if setting.device == "cuda":
         yield from gpu_cases(setting, shrink)
+    elif setting.library == "portable":
+        yield from portable_cases(setting, shrink)
+        return
     else:
         yield from cpu_cases(setting, shrink)
 
@@ -132,6 +156,14 @@ def cpu_cases(setting: Setting, shrink: int) -> Iterator[Case]:
     points = setting.array(host)
     peers = {"SciPy": lambda: stats.gaussian_kde(host.T)(host.T)}
     yield Case("kde, exact, 3,000 6-D points at themselves", lambda: gs.kde(points, 0.5)(points), peers)
+
+
+def portable_cases(setting: Setting, shrink: int) -> Iterator[Case]:
+    for dimensions, length, bandwidth in [(1, 1024, 0.1), (2, 512, 0.15), (3, 64, 0.4)]:
+        points = setting.array(blobs(1_000_000 // shrink, dimensions))
+        ours = partial(gs.kde, points, bandwidth, shape=length, bounds=(-BOUND, BOUND))
+        peers = {"torch": partial(torch_binned, points, bandwidth, length)}
+        yield Case(title(1_000_000, dimensions, length), ours, peers, 1)
 
 
 def gpu_cases(setting: Setting, shrink: int) -> Iterator[Case]:

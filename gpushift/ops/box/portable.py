@@ -53,9 +53,12 @@ def box_lines(
         span = slice(start, min(start + step, count))
         part = lines[span, ...] if axis == 0 else lines[..., span]
         part = cast(part, getattr(xp, arithmetic.work)) * arithmetic.scale_in
+        # A box keeps these symmetries, so one border serves all the passes.
+        once = mode in ("reflect", "mirror", "wrap") and reach(boxes) < length
+        part = _padded(part, reach(boxes), mode) if once else part
         for box in boxes:
             for _ in range(box.repeats):
-                part = _one_pass(part, box, mode)
+                part = _one_pass(part if once else _padded(part, box.margin, mode), box)
                 part = xp.round(part) if arithmetic.whole else part
         part = part * arithmetic.scale_out
         part = xp.round(part) if "int" in arithmetic.result else part
@@ -63,13 +66,24 @@ def box_lines(
     return xp.concat(parts, axis=axis) if len(parts) > 1 else parts[0]
 
 
-def _one_pass(lines: Array, box: Box, mode: str) -> Array:
-    xp, length, margin = namespace(lines), lines.shape[1], box.margin
-    before, after = extended(lines, 1, -margin, 0, mode), extended(lines, 1, length, length + margin, mode)
-    padded = xp.concat([before, lines, after], axis=1)
+def _padded(lines: Array, margin: int, mode: str) -> Array:
+    xp, length = namespace(lines), lines.shape[1]
+    if margin < length and mode in ("reflect", "mirror"):
+        skip = int(mode == "mirror")
+        ends = lines[:, skip : skip + margin, :], lines[:, length - skip - margin : length - skip, :]
+        before, after = (xp.flip(end, axis=1) for end in ends)
+    else:
+        before, after = (
+            extended(lines, 1, -margin, 0, mode),
+            extended(lines, 1, length, length + margin, mode),
+        )
+    return xp.concat([before, lines, after], axis=1)
+
+
+def _one_pass(padded: Array, box: Box) -> Array:
     if not box.edge_weight:
         return _window_sums(padded, 2 * box.radius + 1) * box.weight
-    edges = padded[:, :length, :] + padded[:, 2 * margin :, :]
+    edges = padded[:, : -2 * box.margin, :] + padded[:, 2 * box.margin :, :]
     return _window_sums(padded[:, 1:-1, :], 2 * box.radius + 1) * box.weight + edges * box.edge_weight
 
 
