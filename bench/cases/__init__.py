@@ -2,7 +2,7 @@
 
 import pkgutil
 
-_CPU_ONLY = {"command", "dask"}
+_CPU_ONLY = {"command", "dask", "shapes"}
 
 
 def topics(on_gpu=False):

@@ -53,6 +53,15 @@ def contiguous(array: Array) -> Array:
     return library(array).contiguous(array)
 
 
+def memory_order(array: Array) -> tuple[int, ...] | None:
+    """The axes from the slowest in memory to the fastest, or None if they stand so already."""
+    strides = library(array).strides(array)
+    if strides is None or 0 in strides:
+        return None
+    order = tuple(sorted(range(array.ndim), key=lambda axis: -abs(strides[axis])))
+    return None if order == tuple(range(array.ndim)) else order
+
+
 def empty(shape: tuple[int, ...], dtype: Any, like: Array) -> Array:
     return namespace(like).empty(shape, dtype=dtype, device=device(like))
 

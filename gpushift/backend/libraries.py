@@ -25,6 +25,10 @@ class Library:
     def contiguous(self, array: Array) -> Array:
         return array
 
+    def strides(self, array: Array) -> tuple[int, ...] | None:
+        """In any unit, or None if the array is contiguous or the library does not tell."""
+        return None
+
     def to_host(self, array: Array) -> np.ndarray:
         default = self.xp.__array_namespace_info__().default_device()
         return np.asarray(array_api_compat.to_device(array, default))
@@ -65,6 +69,9 @@ class NumPy(Library):
 
     def contiguous(self, array: Array) -> Array:
         return array if array.flags.c_contiguous else array.copy(order="C")
+
+    def strides(self, array: Array) -> tuple[int, ...] | None:
+        return None if array.flags.c_contiguous else array.strides
 
     def to_host(self, array: Array) -> np.ndarray:
         return np.asarray(array)
@@ -141,6 +148,9 @@ class Torch(Library):
 
     def contiguous(self, array: Array) -> Array:
         return array.contiguous()
+
+    def strides(self, array: Array) -> tuple[int, ...] | None:
+        return None if array.is_contiguous() else array.stride()
 
     def to_host(self, array: Array) -> np.ndarray:
         if array.dtype == sys.modules["torch"].bfloat16:  # NumPy has no such type.

@@ -4,7 +4,7 @@ import math
 from functools import lru_cache
 from typing import NamedTuple
 
-from gpushift.backend.arrays import arange, cast, dtype_name, namespace, widest_float
+from gpushift.backend.arrays import arange, cast, dtype_name, memory_order, namespace, widest_float
 from gpushift.backend.libraries import Array
 from gpushift.ops.box import Arithmetic, Box, box_lines
 
@@ -19,6 +19,10 @@ class Sweep(NamedTuple):
 def run_sweeps(image: Array, sweeps: tuple[Sweep, ...], mode: str) -> Array:
     """Blur float32, float64 or integers of up to 32 bits. Integers are carried in fixed point."""
     xp, shape = namespace(image), tuple(image.shape)
+    if order := memory_order(image):  # A transposed view is blurred as it lies, without a copy.
+        moved = tuple(Sweep(order.index(axis), boxes) for axis, boxes in sweeps)
+        result = run_sweeps(xp.permute_dims(image, order), moved, mode)
+        return xp.permute_dims(result, tuple(map(order.index, range(len(order)))))
     steps = _steps(shape, sweeps, dtype_name(image), widest_float(image) == xp.float32)
     for index, (folded_shape, boxes, arithmetic, far) in enumerate(steps):
         lines = xp.reshape(image, folded_shape)

@@ -194,6 +194,14 @@ def test_a_masked_array_keeps_its_mask():
     np.testing.assert_array_equal(result.data, np.full((2, 4), 7, np.uint16), strict=True)
 
 
+@on("numpy", "torch", backends.CUDA[0])
+def test_a_permuted_view_gives_the_same_bits(backend, rng):
+    image = rng.integers(0, 256, (30, 40, 3), dtype=np.uint8)
+    view = gs.backend.arrays.namespace(backend.sample).permute_dims(backend.array(image), (2, 1, 0))
+    expected = gs.blur(backend.array(image.transpose()), (2, 5))
+    np.testing.assert_array_equal(backend.host(gs.blur(view, (2, 5))), backend.host(expected))
+
+
 def test_unusual_inputs_work_and_are_left_alone(rng):
     import pandas as pd
     import torch
