@@ -86,7 +86,7 @@ def _cluster(
     import numpy as np
 
     from gpushift.plotting.clusters import plot_clusters
-    from gpushift.plotting.figures import new_figure
+    from gpushift.plotting.figures import new_figure, save_png
 
     job.progress.step("clustering")
     points, on_earth = table.values, settings["metric"] == "haversine"
@@ -125,4 +125,4 @@ def _cluster(
     io.write_table(stage / "centers.csv", [("label", np.arange(len(sizes))), *named, ("size", sizes)])
     figure, order = new_figure(), slice(None, None, -1 if on_earth else 1)  # Longitude goes across.
     plot_clusters(table.values[:, order], labels, centers[:, order], figure.add_subplot(), table.names[order])
-    figure.savefig(stage / "clusters.png")
+    save_png(figure, stage / "clusters.png")

@@ -27,6 +27,7 @@ _COLUMNS = ("frame", "time", "id", "name", "x", "y", "width", "height", "score",
 
 
 def preview(job: Job, targets: list[Target], start: int, fps: float | None) -> None:
+    from gpushift.plotting.figures import save_png
     from gpushift.plotting.preview import plot_preview
 
     name = f"preview-{start}.png" if start else "preview.png"
@@ -38,7 +39,7 @@ def preview(job: Job, targets: list[Target], start: int, fps: float | None) -> N
         shown = [target for target in targets if target.first_frame == start]
         annotator = Annotator(frame.pixels, [target.name for target in shown])
         pixels = annotator.drawn(frame.pixels, _checked_boxes(shown, frame), np.zeros(len(shown), bool))
-        plot_preview(pixels, f"Frame {frame.number}, at {frame.time:.3f} s").savefig(stage / name)
+        save_png(plot_preview(pixels, f"Frame {frame.number}, at {frame.time:.3f} s"), stage / name)
 
 
 def follow(

@@ -9,7 +9,7 @@ import gpushift as gs
 from gpushift import io
 from gpushift.backend.arrays import to_host
 from gpushift.cli.jobs import Job
-from gpushift.plotting.figures import new_figure
+from gpushift.plotting.figures import new_figure, save_png
 
 _GRID_FORMATS = {1: "csv", 2: "tif", 3: "npz"}
 
@@ -62,7 +62,7 @@ def map_density(
             _write_contours(stage / "contours.csv", names, shares, levels, found.contours(shares))
         figure = new_figure()
         found.plot(figure, labels=names, probabilities=shares)
-        figure.savefig(stage / "density.png")
+        save_png(figure, stage / "density.png")
 
 
 def _coordinate_system(code: str) -> Any:

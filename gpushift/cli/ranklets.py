@@ -63,13 +63,14 @@ def _ranklets(job: Job, channel_axis: Any, given_sizes: list[float], mode: str) 
         job.progress.step("writing")
         for path in (stage / name for name in names):
             if path.suffix.lower() == ".png":
+                from gpushift.plotting.figures import save_png
                 from gpushift.plotting.responses import plot_responses
 
                 drawn, corner = responses[:, :, 0], [0, 0]
                 if image.is_tiled:  # Drawing it all would compute it all again.
                     corner = [max(length - _DRAWN_SIDE, 0) // 2 for length in colors.shape[1:3]]
                     drawn = drawn[:, :, *(slice(at, at + _DRAWN_SIDE) for at in corner)].compute()
-                plot_responses(drawn, sizes, corner).savefig(path)
+                save_png(plot_responses(drawn, sizes, corner), path)
             elif path.suffix.lower() in (".npy", ".zarr"):
                 single = [axis for axis in (0, 2, 5) if responses.shape[axis] == 1]
                 channels = None if 5 in single else -1

@@ -1,8 +1,16 @@
 """Figures that are only saved, and so need neither pyplot nor a display."""
 
+from pathlib import Path
+
+from matplotlib.backends.backend_agg import FigureCanvasAgg
 from matplotlib.figure import Figure
 
 
 def new_figure(width: float = 8, height: float = 6) -> Figure:
     """The size is in inches."""
     return Figure((width, height), dpi=120, layout="constrained")
+
+
+def save_png(figure: Figure, path: Path) -> None:
+    """Draws once, where `savefig` draws twice."""
+    FigureCanvasAgg(figure).print_png(path, pil_kwargs={"compress_level": 1})
