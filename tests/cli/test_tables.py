@@ -4,7 +4,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import rasterio
-from matplotlib.figure import Figure
+from matplotlib.backends.backend_agg import FigureCanvasAgg
 from matplotlib.path import Path as Outline
 from scipy import stats
 
@@ -25,8 +25,13 @@ def points(tmp_path, rng):
 
 @pytest.fixture
 def figures(monkeypatch):
-    saved, save = [], Figure.savefig
-    monkeypatch.setattr(Figure, "savefig", lambda figure, path: (saved.append(figure), save(figure, path)))
+    saved, save = [], FigureCanvasAgg.print_png
+
+    def noting(canvas, path, **options):
+        saved.append(canvas.figure)
+        save(canvas, path, **options)
+
+    monkeypatch.setattr(FigureCanvasAgg, "print_png", noting)
     return saved
 
 
