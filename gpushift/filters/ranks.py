@@ -20,7 +20,7 @@ from gpushift.backend.arrays import (
 from gpushift.backend.dispatch import accepts_dask
 from gpushift.backend.libraries import Array
 from gpushift.inputs.images import ChannelAxis, image_layout
-from gpushift.inputs.values import as_array, as_choice, as_whole, missing_in
+from gpushift.inputs.values import as_array, as_choice, as_whole, is_sequence, missing_in
 from gpushift.ops.borders import MODES
 from gpushift.ops.ranklets import rank_windows
 from gpushift.ops.ranklets.portable import comparable, void_windows
@@ -81,7 +81,7 @@ def ranklets(
         )
     values = unwrapped(detached(original))
     xp = namespace(values)
-    leading = (len(sizes), 3) if _is_sequence(size) else (3,)
+    leading = (len(sizes), 3) if is_sequence(size) else (3,)
     if 0 in layout.shape:
         return moved_like(empty((*leading, *layout.shape), xp.float32, values), original)
 
@@ -104,17 +104,13 @@ def ranklets(
 
 def window_sizes(size: Any) -> tuple[int, ...]:
     """The checked sizes. A window reaches `size // 2` pixels back and one fewer forward."""
-    sizes = tuple(as_whole(one, "size", 2, LARGEST_SIZE) for one in (size if _is_sequence(size) else [size]))
+    sizes = tuple(as_whole(one, "size", 2, LARGEST_SIZE) for one in (size if is_sequence(size) else [size]))
     if not sizes:
         raise ValueError("size must hold at least one window size")
     for one in sizes:
         if one % 2:
             raise ValueError(f"size must be even, so that the window has halves: try {one - 1} or {one + 1}")
     return sizes
-
-
-def _is_sequence(size: Any) -> bool:
-    return isinstance(size, list | tuple | range) or getattr(size, "ndim", 0) > 0
 
 
 def ranklet(treatment: Array, control: Array) -> Array:

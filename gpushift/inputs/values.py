@@ -81,9 +81,14 @@ def as_choice(value: Any, name: str, choices: Collection[str]) -> str:
     return value
 
 
+def is_sequence(value: Any) -> bool:
+    """Whether an argument holds several values rather than one."""
+    return isinstance(value, list | tuple | range) or getattr(value, "ndim", 0) > 0
+
+
 def per_axis(value: Any, name: str, count: int) -> list[Any]:
     """One value for each of `count` axes, from a single value or a sequence."""
-    if not isinstance(value, list | tuple | range) and getattr(value, "ndim", 0) == 0:
+    if not is_sequence(value):
         return [value] * count
     if len(value) != count:
         raise ValueError(f"{name} must be one value, or one for each of the {count} axes, not {len(value)}")

@@ -8,6 +8,7 @@ import numpy as np
 from gpushift.backend import simd
 from gpushift.backend.blas import one_blas_thread
 from gpushift.backend.jit import inline, jit, read_only
+from gpushift.backend.scratch import aligned
 from gpushift.backend.threads import parallel
 from gpushift.ops.cloud.portable import FAN, Cloud, Tree, first_children
 from gpushift.ops.cloud.walk import least, most, row
@@ -123,9 +124,10 @@ def plant(points: np.ndarray, cloud: Cloud, queries: float) -> Tree | None:
 
 def blocks(count: int, rows: int, fill: float | None = None) -> np.ndarray:
     """An array (count, rows, FAN) that starts on a cache line. Vectors across lines would cost double."""
-    size = count * rows * FAN
-    room = np.empty(size + 8) if fill is None else np.full(size + 8, fill)
-    return room[-room.ctypes.data % 64 // 8 :][:size].reshape(count, rows, FAN)
+    room = aligned(count * rows * FAN, np.float64).reshape(count, rows, FAN)
+    if fill is not None:
+        room.fill(fill)
+    return room
 
 
 def walkable(tree: Tree) -> Tree:
