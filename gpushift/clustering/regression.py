@@ -11,6 +11,7 @@ from gpushift.backend.arrays import (
     working_float,
     zeros,
 )
+from gpushift.backend.chunks import spans
 from gpushift.backend.libraries import Array
 from gpushift.clustering.groups import rows_of
 from gpushift.clustering.inputs import read
@@ -20,7 +21,7 @@ from gpushift.clustering.summary import summarise
 from gpushift.clustering.table import Table, computing
 from gpushift.inputs.values import as_array, as_number
 from gpushift.ops.cloud import make_cloud
-from gpushift.ops.cloud.portable import Cloud, spans
+from gpushift.ops.cloud.portable import Cloud
 from gpushift.ops.shift import climb, window_sums
 from gpushift.ops.shift.portable import Climbed, Rule
 

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from gpushift.backend.arrays import cast, moved_like, namespace, to_host, working_float
+from gpushift.backend.chunks import spans
 from gpushift.backend.libraries import Array
 from gpushift.clustering.fit import Model
 from gpushift.clustering.groups import rows_of, totals
@@ -14,7 +15,6 @@ from gpushift.clustering.inputs import Given, read
 from gpushift.clustering.soft import Walk
 from gpushift.clustering.table import Table, computing
 from gpushift.inputs.images import ChannelAxis
-from gpushift.ops.cloud.portable import spans
 
 
 @dataclass(frozen=True, eq=False)

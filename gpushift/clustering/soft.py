@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from gpushift.backend.arrays import arange, cast, device, namespace, scatter
+from gpushift.backend.chunks import spans
 from gpushift.backend.libraries import Array
 from gpushift.clustering.fit import Model
 from gpushift.clustering.groups import rows_of, totals, weights_or_ones
@@ -11,7 +12,7 @@ from gpushift.clustering.modes import GAUSSIAN, flat_equivalent, nearest_of
 from gpushift.clustering.summary import gather
 from gpushift.density.kernels import KERNELS
 from gpushift.ops.cloud import make_cloud
-from gpushift.ops.cloud.portable import Cloud, distance_tiles, prepare_products, spans, tile_shape
+from gpushift.ops.cloud.portable import Cloud, distance_tiles, prepare_products, tile_shape
 from gpushift.ops.neighbors import nearest
 from gpushift.ops.shift import window_sums
 from gpushift.ops.shift.portable import Rule

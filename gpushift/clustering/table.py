@@ -10,13 +10,13 @@ import numpy as np
 
 from gpushift.backend.arrays import cast, detached, empty, moved_like, namespace, widest_float, working_float
 from gpushift.backend.blas import one_blas_thread
+from gpushift.backend.chunks import spans
 from gpushift.backend.dispatch import path_for
 from gpushift.backend.libraries import Array, library
 from gpushift.backend.settings import config, worker_limit
 from gpushift.backend.threads import parallel
 from gpushift.clustering.space import Space
 from gpushift.inputs.points import as_table, check_values
-from gpushift.ops.cloud.portable import spans
 
 Result = TypeVar("Result")
 _CHUNKS_A_WORKER = 4

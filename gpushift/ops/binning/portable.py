@@ -19,7 +19,7 @@ from gpushift.backend.arrays import (
     widest_float,
     zeros,
 )
-from gpushift.backend.chunks import at_once
+from gpushift.backend.chunks import at_once, spans
 from gpushift.backend.libraries import Array
 
 _ROWS = 1 << 18
@@ -97,8 +97,7 @@ def _corners(
 
 
 def _chunks(points: Array) -> Iterator[slice]:
-    count, rows = points.shape[0], at_once(_ROWS, points)
-    return (slice(start, min(start + rows, count)) for start in range(0, max(count, 1), rows))
+    return spans(points.shape[0], at_once(_ROWS, points))
 
 
 def spread(points: Array, weights: Array | None, lattice: Lattice, stencil: Stencil) -> tuple[Array, int]:

@@ -1,6 +1,7 @@
 from typing import NamedTuple
 
 from gpushift.backend.arrays import cast, namespace
+from gpushift.backend.chunks import spans
 from gpushift.backend.libraries import Array
 from gpushift.ops.borders import extended
 
@@ -49,8 +50,7 @@ def box_lines(
     count = lines.shape[axis]
     step = max(1, _VALUES_AT_ONCE * count // (outer * length * inner))
     parts = []
-    for start in range(0, count, step):
-        span = slice(start, min(start + step, count))
+    for span in spans(count, step):
         part = lines[span, ...] if axis == 0 else lines[..., span]
         part = cast(part, getattr(xp, arithmetic.work)) * arithmetic.scale_in
         # A box keeps these symmetries, so one border serves all the passes.

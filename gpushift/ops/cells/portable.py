@@ -5,8 +5,8 @@ from functools import cache
 import numpy as np
 
 from gpushift.backend.arrays import arange, cast, moved_like, namespace, scatter, zeros
+from gpushift.backend.chunks import spans
 from gpushift.backend.libraries import Array
-from gpushift.ops.cloud.portable import spans
 
 # Past this cell floats skip whole numbers, so cells are numbered by logarithm, to fit in 64 bits.
 LAST_EVEN_CELL = 2.0**52

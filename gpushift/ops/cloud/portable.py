@@ -7,6 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from gpushift.backend.arrays import arange, cast, contiguous, moved_like, namespace
+from gpushift.backend.chunks import spans
 from gpushift.backend.libraries import Array, library
 
 FAN = 32  # Points in a leaf and children of a node: a warp, or a few vector registers.
@@ -56,11 +57,6 @@ class Cloud(NamedTuple):
 def squared_norms(vectors: Array, curvature: int = 0) -> Array:
     squares = namespace(vectors).sum(vectors * vectors, axis=-1)
     return squares - 2 * vectors[..., -1] ** 2 if curvature < 0 else squares
-
-
-def spans(count: int, size: int) -> Iterator[slice]:
-    """Slices of at most `size` that cover `range(count)`. There is always one."""
-    return (slice(start, min(start + size, count)) for start in range(0, max(count, 1), size))
 
 
 def spread_rows(array: Array, most: int) -> Array:

@@ -6,11 +6,12 @@ from typing import Any
 import numpy as np
 
 from gpushift.backend import simd
+from gpushift.backend.chunks import spans
 from gpushift.backend.jit import inline, jit, read_only
 from gpushift.backend.threads import parallel
 from gpushift.ops.cloud import make_cloud
 from gpushift.ops.cloud.cpu import MOST_AXES, blocks, by_products, spatial_order, walkable
-from gpushift.ops.cloud.portable import FAN, Cloud, Tree, distance_tiles, spans, tile_shape
+from gpushift.ops.cloud.portable import FAN, Cloud, Tree, distance_tiles, tile_shape
 from gpushift.ops.cloud.walk import (
     STACK,
     first_lane,

@@ -3,8 +3,9 @@
 import numpy as np
 
 from gpushift.backend.arrays import arange, cast, moved_like, namespace, to_host
+from gpushift.backend.chunks import spans
 from gpushift.backend.libraries import Array
-from gpushift.ops.cloud.portable import Cloud, distance_tiles, prepare_products, spans, tile_shape
+from gpushift.ops.cloud.portable import Cloud, distance_tiles, prepare_products, tile_shape
 
 _CANDIDATES_A_ROUND = 512
 

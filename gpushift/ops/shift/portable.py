@@ -6,12 +6,12 @@ from typing import NamedTuple, Protocol
 import numpy as np
 
 from gpushift.backend.arrays import arange, cast, moved_like, namespace, to_host, zeros
+from gpushift.backend.chunks import spans
 from gpushift.backend.libraries import Array, library
 from gpushift.ops.cloud.portable import (
     Cloud,
     distance_tiles,
     middle,
-    spans,
     spread_rows,
     squared_norms,
     tile_shape,
