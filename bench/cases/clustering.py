@@ -6,14 +6,8 @@ from importlib.util import find_spec
 import numpy as np
 
 import gpushift as gs
+from bench.points import blobs
 from bench.timing import Case
-
-
-@cache
-def blobs(count, axes, clusters=5):
-    rng = np.random.default_rng(0)
-    centres = rng.uniform(-10, 10, (clusters, axes))
-    return centres[rng.integers(clusters, size=count)] + rng.normal(size=(count, axes))
 
 
 def embeddings(count, axes, clusters=12):
@@ -36,7 +30,7 @@ def cases(setting):
         (10_000_000, 3),
     ]:
         if count <= (1e5 if setting.library == "portable" else 1e6 if setting.device == "cuda" else 1e7):
-            points = cache(lambda count=count, axes=axes: setting.array(blobs.__wrapped__(size(count), axes)))
+            points = cache(lambda count=count, axes=axes: setting.array(blobs(size(count), axes)))
             yield Case(
                 f"mean_shift with defaults, {count:,} × {axes}", lambda points=points: gs.mean_shift(points())
             )

@@ -5,7 +5,7 @@ from functools import partial
 import numpy as np
 
 import gpushift as gs
-from bench.cases.clustering import blobs
+from bench.points import blobs
 from bench.timing import Case
 
 
