@@ -10,8 +10,8 @@ from gpushift.density.domain import Domain
 from gpushift.density.grid import choose_grid
 from gpushift.density.kernels import Kernel
 from gpushift.density.mixture import Mixture
-from gpushift.density.result import Density
 from gpushift.density.source import Source
+from gpushift.density.surface import Surface
 
 _MOST_FACTOR = 16.0
 
@@ -30,7 +30,7 @@ def pilot_factors(mixture: Mixture, sensitivity: float, most: float = _MOST_FACT
     """The factors that the mixture's own density gives to its points."""
     points, weights = mixture.source.rows()
     whole = replace(mixture, domain=mixture.domain.walls_only)
-    pilot = Density(whole, choose_grid(whole, None), "auto", points)
+    pilot = Surface(whole, choose_grid(whole, None), "auto")
     return factors_from_pilot(pilot.log(points), weights, sensitivity, most)
 
 

@@ -18,7 +18,7 @@ from gpushift.backend.arrays import (
     widest_float,
     working_float,
 )
-from gpushift.backend.chunks import at_once
+from gpushift.backend.chunks import at_once, spans
 from gpushift.backend.libraries import Array
 from gpushift.density.domain import as_domain
 from gpushift.density.estimate import kde
@@ -240,7 +240,7 @@ def _together(
     numbers = math.prod(map(max, lengths, shape)) + max(lengths) * max(shape) + sets.shape[1]
     size = max(at_once(_NUMBERS_AT_ONCE, sets) // numbers, 1)
     parts = []
-    for part in (slice(start, min(start + size, count)) for start in range(0, count, size)):
+    for part in spans(count, size):
         values = _binned(columns[part, ...], shares[part, :], least[part], cells[part], lengths)
         for axis, length in enumerate(shape):
             nodes = (low - least)[part, axis, None] + steps[part, axis, None] * np.arange(length)
@@ -249,10 +249,10 @@ def _together(
     return xp.concat(parts), (low, high), widths
 
 
-def _lengths(spans: np.ndarray, steps: np.ndarray) -> tuple[int, ...]:
-    dimensions = spans.shape[1]
+def _lengths(extents: np.ndarray, steps: np.ndarray) -> tuple[int, ...]:
+    dimensions = extents.shape[1]
     lengths = np.clip(
-        np.ceil((spans / steps).max(axis=0)) + 1, _LEAST_LENGTH[dimensions], _MOST_LENGTH[dimensions]
+        np.ceil((extents / steps).max(axis=0)) + 1, _LEAST_LENGTH[dimensions], _MOST_LENGTH[dimensions]
     )
     return tuple(map(int, lengths))
 

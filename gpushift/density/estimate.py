@@ -11,12 +11,15 @@ from gpushift.backend.libraries import Array
 from gpushift.density.adaptive import pilot_factors
 from gpushift.density.bandwidth import as_bandwidth
 from gpushift.density.domain import as_domain
-from gpushift.density.grid import COARSEST, Grid, as_shape, bins_before_box, choose_grid, grid_on
+from gpushift.density.grid import COARSEST, Grid, as_shape, bins_before_box, choose_grid, grid_on, lattice_for
 from gpushift.density.kernels import as_kernel
 from gpushift.density.mixture import Mixture
 from gpushift.density.result import Density
 from gpushift.density.selectors import bandwidth_value, check_scale, select
+from gpushift.density.smoothing import smooth_checked
 from gpushift.density.source import Bins, Source, as_source
+from gpushift.density.summary import snapshot
+from gpushift.density.surface import Surface
 from gpushift.inputs.values import as_array, as_choice, as_number
 
 _LEAST_ROWS_TO_REUSE_BINS = 50_000
@@ -41,8 +44,7 @@ def kde(
     Parameters
     ----------
     points
-        Shape (n, d), or (n,) in one dimension. Large data is not copied, and the result reads it again
-        for samples and for what lies off the grid.
+        Shape (n, d), or (n,) in one dimension. The result does not refer to this array, which may be reused.
     bandwidth
         h in K((x − X) / h): a Gaussian's standard deviation, or a compact kernel's radius. A number, one for
         each axis, a matrix (a Gaussian's covariance), or the name of a method of `select_bandwidth`.
@@ -90,7 +92,8 @@ def kde(
         filter(needs_gradient, bandwidth if isinstance(bandwidth, list | tuple) else [bandwidth]), None
     )
     source = as_source(points if isinstance(points, np.ma.MaskedArray) else given, weights, tracked)
-    source.keep()
+    source.is_borrowed = True
+    source = source if source.is_large else source.copied()
     options = {"kernel": kernel, "shape": shape, "bounds": bounds, "boundary": boundary, "method": method}
     like = source.points if needs_gradient(weights) or tracked is not None else given
     return estimate(source, bandwidth, like, flat=given.ndim == 1, adaptive=adaptive, **options)
@@ -135,7 +138,20 @@ def estimate(
 
     is_plain = bounds is None and not (domain.has_walls or sensitivity or method == "exact")
     grid, bins = _grid_and_bins(mixture, shape, bins) if is_plain else (choose_grid(mixture, shape), None)
-    density = Density(mixture, grid, method, like, flat, bins)
+    surface = Surface(mixture, grid, method)
+    if (
+        bins is None
+        and source.is_borrowed
+        and surface.method != "exact"
+        and not sensitivity
+        and dimensions <= 3
+    ):
+        bins = source.bins(lattice_for(grid, mixture, refine=method != "box"))
+    if bins is not None:
+        surface.values = smooth_checked(bins, mixture, grid, surface.method, source.total)
+    if source.is_borrowed:
+        surface.mixture = replace(mixture, source=snapshot(mixture, bins))
+    density = Density(surface, like, flat)
     if dimensions <= 3 or shape is not None:
         density.values  # noqa: B018 (errors and warnings belong to this call)
     else:

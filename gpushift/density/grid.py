@@ -21,7 +21,7 @@ COARSEST = 0.75  # Below this, values at the nodes no longer add up to the mass.
 TOO_COARSE = "the grid is too coarse for the bandwidth"
 COARSE_ADVICE = "Pass a larger shape, tighter bounds or a wider bandwidth"
 RESOLVED = 2.0
-_GOOD = 4.0
+GOOD = 4.0
 _COMFORTABLE_NODES = 1 << 21
 _MOST_AUTOMATIC_NODES = 1 << 24
 _MOST_REFINED_NODES = 1 << 18
@@ -95,7 +95,7 @@ def choose_grid(mixture: Mixture, shape: tuple[int, ...] | None) -> Grid:
         low, high = next(
             (box for box in boxes if affordable(box, _MOST_AUTOMATIC_NODES) >= RESOLVED), (low, high)
         )
-    resolution = min(_GOOD, max(RESOLVED, affordable((low, high), _COMFORTABLE_NODES)))
+    resolution = min(GOOD, max(RESOLVED, affordable((low, high), _COMFORTABLE_NODES)))
     lengths = np.maximum(np.ceil((high - low) / widths * resolution) + 1, _LEAST_AUTOMATIC_LENGTH[dimensions])
     if lengths.prod() > 1.5 * _MOST_AUTOMATIC_NODES:  # Too coarse in any case, so it need not be huge.
         lengths = np.minimum(lengths, int(_COMFORTABLE_NODES ** (1 / dimensions)))
@@ -141,7 +141,9 @@ def bins_before_box(source: Source, cells_across: Callable[[float], float]) -> B
         return None
     if not bins.missed:
         source.box = held[0], held[1]
-    lattice = Lattice((float(held[0, 0]),), (step,), (last - first + 1,))
+    # A spare node at each end keeps the outermost points within the lattice.
+    first, last = max(first - 1, 0), min(last + 1, bins.lattice.shape[0] - 1)
+    lattice = Lattice((bins.lattice.origin[0] + step * first,), (step,), (last - first + 1,))
     return bins._replace(counts=bins.counts[first : last + 1], lattice=lattice)
 
 
@@ -152,7 +154,7 @@ def grid_on(lattice: Lattice, mixture: Mixture) -> Grid | None:
     if fineness.min() < (RESOLVED if mixture.dimensions == 3 else 3):
         return None
     least = _LEAST_AUTOMATIC_LENGTH[mixture.dimensions]
-    stride = np.maximum(np.minimum(fineness // _GOOD, shape // least), 1)
+    stride = np.maximum(np.minimum(fineness // GOOD, shape // least), 1)
     room = np.ceil(mixture.margins / step)
     intervals = np.ceil((shape - 1 + 2 * room) / stride)
     return Grid(
@@ -187,7 +189,7 @@ def lattice_for(grid: Grid, mixture: Mixture, refine: bool) -> Lattice:
 def _subdivision(grid: Grid, mixture: Mixture, wanted: float) -> np.ndarray:
     """Into how many parts to cut each step of a grid that is small enough for that to cost little."""
     fineness, count = mixture.widths / grid.step, mixture.source.count
-    needed = _GOOD if count < 100_000 else RESOLVED  # Errors average out over many points.
+    needed = GOOD if count < 100_000 else RESOLVED  # Errors average out over many points.
     if mixture.kernel.is_gaussian:
         spare = min(count + (1 << 13), _MOST_REFINED_NODES)
     else:

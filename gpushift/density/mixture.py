@@ -9,6 +9,7 @@ from functools import cached_property
 import numpy as np
 
 from gpushift.backend.arrays import detached, moved_like, namespace, needs_gradient, to_host
+from gpushift.backend.chunks import spans
 from gpushift.backend.libraries import Array
 from gpushift.density.bandwidth import Bandwidth
 from gpushift.density.domain import Domain
@@ -18,7 +19,7 @@ from gpushift.ops import kernel_sum
 from gpushift.ops.kernel_sum.portable import log_sum_exp
 
 _MOST_IMAGES = 20_000
-_CDF_PAIRS = 1 << 20
+_AT_ONCE = 1 << 20
 
 
 @dataclass(frozen=True)
@@ -114,6 +115,16 @@ class Mixture:
         volume = self._log_volume(self.factor_range[0])
         return total - (moved_like(volume, queries) if needs_gradient(volume) else float(volume))
 
+    def on_grid(self, axes: list[np.ndarray]) -> Array:
+        """The exact density at the nodes that these coordinates span."""
+        like, shape, parts = self.source.like, tuple(map(len, axes)), []
+        xp = namespace(like)
+        for part in spans(math.prod(shape), _AT_ONCE):
+            index = np.unravel_index(np.arange(part.start, part.stop), shape)
+            queries = np.stack([axis[at] for axis, at in zip(axes, index, strict=True)], axis=1)
+            parts.append(xp.exp(self.log(moved_like(queries, like))))
+        return xp.reshape(xp.concat(parts), shape)
+
     def _log_volume(self, factor: float) -> Array:
         """The logarithm of one over the height of a kernel that is `factor` times the bandwidth."""
         dimensions = self.dimensions
@@ -122,8 +133,7 @@ class Mixture:
     @property
     def log_point_height(self) -> float:
         """The log density that a typical point on its own makes."""
-        size = self.source.count if self.source.weights is None else self.source.survey.size
-        return -float(detached(self._log_volume(self.factor_range[1]))) - math.log(size)
+        return -float(detached(self._log_volume(self.factor_range[1]))) - math.log(self.source.size)
 
     def sample(self, count: int, rng: np.random.Generator) -> Array:
         points, weights = self.source.rows()
@@ -161,8 +171,8 @@ class Mixture:
         # Points before a query's window count in full, and only those within it need the table.
         first, stop = np.searchsorted(x, ends - self.reach[0]), np.searchsorted(x, ends + self.reach[0])
         result, pairs = np.r_[0, shares.cumsum()][first], np.r_[0, (stop - first).cumsum()]
-        for start in range(0, pairs[-1], _CDF_PAIRS):
-            pair = np.arange(start, min(start + _CDF_PAIRS, pairs[-1]))
+        for part in spans(pairs[-1], _AT_ONCE):
+            pair = np.arange(part.start, part.stop)
             query = np.searchsorted(pairs, pair, side="right") - 1
             point = first[query] + pair - pairs[query]
             masses = np.interp((ends[query] - x[point]) / scales[point], edges, table) * shares[point]

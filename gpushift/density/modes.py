@@ -127,7 +127,7 @@ def _climbed(points: np.ndarray, log: LogDensity, mixture: Mixture) -> np.ndarra
 def _shifted(mixture: Mixture) -> np.ndarray:
     """Mean shift from rows spread through the data, with the slope of any kernel as its weight."""
     rows, kernel, bandwidth = mixture.source.survey.rows, mixture.kernel, mixture.bandwidth
-    seeds = moved_like(rows[:: -(-len(rows) // _MOST_SEEDS)].copy(), mixture.source.points)
+    seeds = moved_like(rows[:: -(-len(rows) // _MOST_SEEDS)].copy(), mixture.source.like)
     xp, centre = namespace(seeds), mixture.centre(seeds)
     shares, sharpness = map(detached, mixture.terms(seeds))
     images = list(mixture.images_of(mixture.source.rows()[0]))

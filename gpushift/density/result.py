@@ -9,31 +9,19 @@ import numpy as np
 
 from gpushift.backend.arrays import (
     cast,
-    detached,
     moved_like,
     namespace,
     needs_gradient,
-    scatter,
     to_host,
     widest_float,
     working_float,
+    zeros,
 )
 from gpushift.backend.libraries import Array
-from gpushift.density.grid import COARSE_ADVICE, COARSEST, RESOLVED, TOO_COARSE, Grid, check_size, choose_grid
-from gpushift.density.mixture import Mixture
-from gpushift.density.modes import PROBE, find_modes
-from gpushift.density.smoothing import binned_density, smooth_checked
-from gpushift.density.source import Bins
+from gpushift.density.grid import COARSE_ADVICE, COARSEST, TOO_COARSE
+from gpushift.density.surface import Surface
 from gpushift.inputs.points import as_points
 from gpushift.inputs.values import as_array, as_number, as_whole
-from gpushift.ops import binning
-from gpushift.ops.binning.portable import Lattice, covers, cubic, gather
-from gpushift.ops.kernel_sum.portable import safe_log
-
-_FEW_POINTS = 1024  # With no more than these, values at chosen points are always exact sums.
-_DRAWS = 1 << 14
-_QUICK_PAIRS = 1 << 26
-_LEAST_SHARE = 2e-4  # Of the least trusted value. Below it the grid holds only the cut ends of kernels.
 
 
 class Density:
@@ -63,38 +51,10 @@ class Density:
     [0.521, 0.0]
     """
 
-    def __init__(
-        self,
-        mixture: Mixture,
-        grid: Grid,
-        method: str,
-        like: Array,
-        flat: bool = False,
-        bins: Bins | None = None,
-    ) -> None:
-        self._mixture, self._grid, self._like, self._flat = mixture, grid, like, flat
-        self.kernel, self.ndim = mixture.kernel.name, mixture.dimensions
-        self._resolution = grid.resolution(mixture)
-        self.method = self._chosen_method() if method == "auto" else method
-        if bins is not None:
-            self._values = smooth_checked(bins, mixture, grid, self.method, mixture.source.total)
-
-    def _chosen_method(self) -> str:
-        mixture = self._mixture
-        pairs = mixture.source.count * mixture.image_count * math.prod(map(float, self._grid.shape))
-        is_cheap = self._has_few_points and pairs <= (1 << 21 if mixture.kernel.is_gaussian else 1 << 24)
-        return "exact" if self.ndim > 3 or (is_cheap and self._resolution >= RESOLVED) else "fft"
-
-    @property
-    def _has_few_points(self) -> bool:
-        source = self._mixture.source
-        return (
-            source.is_raw and source.count <= _FEW_POINTS and source.count * self._mixture.image_count <= 1e4
-        )
-
-    @property
-    def _points(self) -> Array:
-        return self._mixture.source.points
+    def __init__(self, surface: Surface, like: Array, flat: bool = False) -> None:
+        self._surface, self._mixture, self._grid = surface, surface.mixture, surface.grid
+        self._like, self._flat = zeros((0,), like.dtype, like), flat
+        self.kernel, self.method, self.ndim = self._mixture.kernel.name, surface.method, len(self._grid.shape)
 
     def _given_back(self, array: Array, narrow: bool = True) -> Array:
         array = array if needs_gradient(array) else moved_like(array, self._like)
@@ -102,24 +62,9 @@ class Density:
         return cast(array, namespace(array).float32) if is_single else array
 
     @cached_property
-    def _values(self) -> Array:
-        """The values in the widest float, beside the points."""
-        grid, mixture = self._grid, self._mixture
-        check_size(grid.shape)
-        mixture.source.check_unchanged()
-        if self.method != "exact":
-            return binned_density(mixture, grid, self.method)
-        xp, nodes, parts = namespace(self._points), math.prod(grid.shape), []
-        for start in range(0, nodes, 1 << 20):
-            index = np.unravel_index(np.arange(start, min(start + (1 << 20), nodes)), grid.shape)
-            queries = np.stack([axis[at] for axis, at in zip(grid.axes, index, strict=True)], axis=1)
-            parts.append(xp.exp(mixture.log(moved_like(queries, self._points))))
-        return xp.reshape(xp.concat(parts), grid.shape)
-
-    @cached_property
     def values(self) -> Array:
-        values = self._given_back(self._values)
-        if self._resolution < COARSEST:
+        values = self._given_back(self._surface.values)
+        if self._surface.resolution < COARSEST:
             axis = int(np.argmin(self._mixture.widths / self._grid.step))
             effect = "miss the peaks between nodes" if self.method == "exact" else "are averages over cells"
             warnings.warn(
@@ -144,34 +89,20 @@ class Density:
         """With ``adaptive=True``, what each point's bandwidth is multiplied by."""
         return None if self._mixture.factors is None else self._given_back(self._mixture.factors)
 
-    @cached_property
+    @property
     def mass_outside(self) -> float:
-        grid, mixture = self._grid, self._mixture
-        if self.ndim > 3:
-            drawn = to_host(mixture.sample(_DRAWS, np.random.default_rng(0)))  # synchronize
-            return float(((drawn < grid.low) | (drawn > grid.high)).any(axis=1).mean())
-        # Values at single points add up to the mass only if they resolve a smooth kernel.
-        adds_up = self.method == "box" or (mixture.kernel.is_gaussian and self._resolution >= 1)
-        rebins = not adds_up and mixture.source.is_unchanged()
-        values = binned_density(mixture, grid, "fft", refine=False) if rebins else self._values
-        return min(max(1 - float(self._cell_masses(values).sum()), 0.0), 1.0)
-
-    def _cell_masses(self, values: Array) -> np.ndarray:
-        masses = to_host(values).astype(np.float64) * np.prod(self._grid.step)  # synchronize
-        for axis in range(self.ndim):
-            np.moveaxis(masses, axis, 0)[[0, -1]] /= 2
-        return masses
+        return self._surface.mass_outside
 
     def __call__(self, points: Any) -> Array:
         """The density at points of shape (..., d), on the grid or off it. In one dimension, of any shape."""
         queries, shape = self._as_queries(points)
         xp = namespace(queries)
-        return self._given_back(xp.reshape(xp.exp(self._log(queries, relative=False)), shape))
+        return self._given_back(xp.reshape(xp.exp(self._surface.log(queries, relative=False)), shape))
 
     def log(self, points: Any) -> Array:
         """The logarithm of the density, which stays right where the density itself rounds to 0."""
         queries, shape = self._as_queries(points)
-        return self._given_back(namespace(queries).reshape(self._log(queries), shape))
+        return self._given_back(namespace(queries).reshape(self._surface.log(queries), shape))
 
     def _as_queries(self, points: Any) -> tuple[Array, tuple[int, ...]]:
         given = as_array(points, "points")
@@ -182,76 +113,8 @@ class Density:
             raise ValueError(f"points must have shape (..., {self.ndim}), like the data, not {shape}")
         table = namespace(given).reshape(given, (math.prod(shape), self.ndim))
         queries = as_points(table, dimensions=self.ndim)[0]
-        queries = queries if needs_gradient(queries) else moved_like(queries, self._points)
+        queries = queries if needs_gradient(queries) else moved_like(queries, self._mixture.source.like)
         return cast(queries, widest_float(queries)), shape
-
-    @property
-    def _interpolates(self) -> bool:
-        if self.method == "exact" or min(self._grid.shape) < 4 or self._resolution < 0.99 * RESOLVED:
-            return False
-        return self.method == "box" or not self._has_few_points
-
-    def _log(self, queries: Array, relative: bool = True) -> Array:
-        """Interpolated where the grid can be trusted, and an exact sum elsewhere.
-
-        The grid's lowest values are right only as a share of the peak. Unless the error must be small
-        `relative` to the value, they stand in for sums that would be slow or whose data is gone.
-        """
-        xp, domain = namespace(queries), self._mixture.domain
-        if not queries.shape[0]:
-            return queries[:, 0]
-        queries = domain.folded(queries, ("periodic",))
-        if self._interpolates:
-            logs, trusted = self._interpolated(queries)
-            if not relative and not self._can_sum(int(xp.count_nonzero(~trusted))):  # synchronize
-                trusted = covers(queries, self._lattice)
-            rest = xp.nonzero(~trusted)[0]  # synchronize
-            if rest.shape[0]:
-                exact = self._mixture.log(xp.take(queries, rest, axis=0))
-                logs = scatter(xp.where(trusted, logs, xp.zeros_like(logs)), rest, exact)
-        else:
-            logs = self._mixture.log(queries)
-        if "reflect" not in domain.boundaries:
-            return logs
-        walls = domain.walls_only
-        inside = (queries >= moved_like(walls.low, queries)) & (queries <= moved_like(walls.high, queries))
-        return xp.where(xp.all(inside, axis=1), logs, xp.full_like(logs, -math.inf))
-
-    def _can_sum(self, queries: int) -> bool:
-        source = self._mixture.source
-        return queries * source.count <= _QUICK_PAIRS and source.is_unchanged()
-
-    @cached_property
-    def _table(self) -> tuple[Array, float, bool]:
-        """What to interpolate, above 0 where trusted; the density at that 0; and whether it is in logs."""
-        xp, values = namespace(self._values), self._values
-        in_logs = math.isinf(self._mixture.kernel.support) and self.method != "box"
-        floor = max(float(xp.max(detached(values))), 1e-300) * (1e-5 if in_logs else 1e-2)  # synchronize
-        return (
-            (xp.log(xp.clip(values / floor, _LEAST_SHARE / 2, None)) if in_logs else values / floor - 1),
-            floor,
-            in_logs,
-        )
-
-    @cached_property
-    def _lattice(self) -> Lattice:
-        """The grid, with its step stretched by a hair so that the last node counts as inside."""
-        grid = self._grid
-        return Lattice(tuple(grid.low.tolist()), tuple((grid.step * (1 + 1e-13)).tolist()), grid.shape)
-
-    def _interpolated(self, queries: Array) -> tuple[Array, Array]:
-        (table, floor, in_logs), lattice = self._table, self._lattice
-        table = moved_like(table, queries)
-        if needs_gradient(queries) or needs_gradient(table):
-            found = gather(queries, table, lattice, cubic)
-        else:
-            found = binning.interpolate_cubic(queries, table, lattice)
-        xp = namespace(found)
-        if in_logs:
-            logs = xp.where(found > math.log(_LEAST_SHARE), found, xp.full_like(found, -math.inf))
-        else:
-            logs = safe_log(found + 1)
-        return logs + math.log(floor), found > 0
 
     def modes(self, min_height: float | None = None) -> Array:
         """The local maxima within the grid as an array of shape (k, d), highest first.
@@ -262,23 +125,7 @@ class Density:
         """
         if min_height is not None:
             min_height = as_number(min_height, "min_height", 0, 1)
-        grid, walls = self._grid, self._mixture.domain.walls_only
-
-        def log(points: np.ndarray) -> np.ndarray:
-            queries = moved_like(points, self._points)
-            if not self._interpolates:
-                return to_host(self._log(queries)).astype(np.float64)  # synchronize
-            # Exact sums would read all the data at every step, and the grid is enough to find a top.
-            on_grid = ((points >= grid.low) & (points <= grid.high)).all(axis=1)
-            return np.where(on_grid, to_host(self._interpolated(queries)[0]), -np.inf)  # synchronize
-
-        values = to_host(self._values) if self.ndim <= 3 else None  # synchronize
-        modes = find_modes(self._mixture, grid, values, log, min_height, self._interpolates)
-        # A climb that ends beyond an open edge, or that the edge stopped, has found no mode of this grid.
-        edge = PROBE * self._mixture.widths * self._interpolates - 1e-9 * (grid.high - grid.low)
-        above = (modes >= grid.low + edge) | np.isfinite(walls.low)
-        below = (modes <= grid.high - edge) | np.isfinite(walls.high)
-        return self._given_back(modes[(above & below).all(axis=1)], narrow=False)
+        return self._given_back(self._surface.modes(min_height), narrow=False)
 
     def levels(self, probabilities: Any) -> Array:
         """For each probability, the density above which that share of the mass lies.
@@ -288,17 +135,7 @@ class Density:
         shares = to_host(as_array(probabilities, "probabilities")).astype(np.float64)
         if not ((shares > 0) & (shares < 1)).all():
             raise ValueError(f"probabilities must lie between 0 and 1, not {shares.tolist()}")
-        if self.ndim <= 3 and self._resolution >= COARSEST and self._holds_regions(shares.max(initial=0)):
-            heights, masses = to_host(self._values).ravel(), self._cell_masses(self._values).ravel()
-        else:  # The heights at random draws have the same distribution (Hyndman 1996).
-            drawn = detached(self._mixture.sample(_DRAWS, np.random.default_rng(0)))
-            heights, masses = np.exp(to_host(self._log(drawn))), np.full(_DRAWS, 1 / _DRAWS)  # synchronize
-        order = np.argsort(-heights)
-        above = np.cumsum(masses[order]) - masses[order] / 2
-        return self._given_back(np.asarray(np.interp(shares, above, heights[order])))
-
-    def _holds_regions(self, share: float) -> bool:
-        return self.mass_outside < 0.02 * (1 - share)
+        return self._given_back(self._surface.levels(shares))
 
     def contours(self, probabilities: Any) -> list[list[np.ndarray]]:
         """In two dimensions, the outlines of each highest-density region, as host arrays of shape (m, 2)."""
@@ -307,7 +144,7 @@ class Density:
         if self.ndim != 2:
             raise ValueError(f"contours need two dimensions, not {self.ndim}: take a marginal")
         levels = np.atleast_1d(to_host(self.levels(probabilities)))
-        return contour_lines(self._grid.axes, to_host(self._values), levels)  # synchronize
+        return contour_lines(self._grid.axes, to_host(self._surface.values), levels)  # synchronize
 
     def marginal(self, axes: Any) -> "Density":
         """The density of the chosen axis or axes alone. Mass beyond the grid on the other axes is in it."""
@@ -315,42 +152,15 @@ class Density:
         kept = [as_whole(axis, "axis", -self.ndim, self.ndim - 1) % self.ndim for axis in listed]
         if not kept or len(set(kept)) < len(kept):
             raise ValueError(f"axes must name at least one axis, and none twice, not {axes!r}")
-        mixture = self._mixture.marginal(kept)
-        grid = self._grid.along(kept) if self.ndim <= 3 else choose_grid(mixture, None)
-        method = "auto" if self.method != "box" else "box"
-        marginal = Density(mixture, grid, method, self._like, flat=len(kept) == 1)
-        if self._stands_for_data:
-            values, xp = self._values, namespace(self._values)
-            for axis in sorted(set(range(self.ndim)) - set(kept), reverse=True):
-                lines = xp.moveaxis(values, axis, 0)
-                ends = (lines[0, ...] + lines[-1, ...]) / 2
-                values = (xp.sum(lines, axis=0) - ends) * float(self._grid.step[axis])
-            marginal._values = xp.permute_dims(values, tuple(map(sorted(kept).index, kept)))
-        return marginal
-
-    @property
-    def _stands_for_data(self) -> bool:
-        """Whether the grid holds all the mass of data that would be slow to read again."""
-        is_fine = self.ndim <= 3 and self._interpolates and self._mixture.source.is_large
-        return is_fine and self.mass_outside < 1e-6
+        return Density(self._surface.marginal(kept), self._like, flat=len(kept) == 1)
 
     def cdf(self, points: Any) -> Array:
         """In one dimension, the mass at or below each point."""
         if self.ndim != 1:
             raise ValueError(f"cdf needs one dimension, not {self.ndim}: take a marginal")
         queries, shape = self._as_queries(points)
-        x, grid = to_host(queries[:, 0]).astype(np.float64), self._grid  # synchronize
-        on_grid = (x >= grid.low) & (x <= grid.high) & self._interpolates
-        result, before = (x > grid.high).astype(np.float64), 0.0
-        if not self._stands_for_data:
-            exact = self._mixture.cdf(np.r_[x[~on_grid], grid.low])
-            result[~on_grid], before = exact[:-1], exact[-1]
-        if on_grid.any():
-            from scipy.interpolate import PchipInterpolator
-
-            area = PchipInterpolator(grid.axes[0] - grid.low, to_host(self._values)).antiderivative()
-            result[on_grid] = np.minimum(before + area(x[on_grid] - grid.low), 1)
-        return self._given_back(result.reshape(shape))
+        x = to_host(queries[:, 0]).astype(np.float64)  # synchronize
+        return self._given_back(self._surface.cdf(x).reshape(shape))
 
     def sample(self, count: int, seed: Any = 0) -> Array:
         """Draw points of shape (count, d), or (count,) if the data had that shape.

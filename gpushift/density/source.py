@@ -22,7 +22,7 @@ from gpushift.backend.arrays import (
     widest_float,
     working_float,
 )
-from gpushift.backend.chunks import at_once
+from gpushift.backend.chunks import at_once, spans
 from gpushift.backend.libraries import Array
 from gpushift.density.domain import Domain
 from gpushift.density.survey import Survey, rows_at, survey_of
@@ -35,7 +35,7 @@ Chunk = tuple[Array, Array | None]
 Box = tuple[np.ndarray, np.ndarray]
 
 _CHUNK_NUMBERS = 1 << 19
-_MOST_COPIED_NUMBERS = 1 << 17
+MOST_COPIED_NUMBERS = 1 << 18
 
 
 class Bins(NamedTuple):
@@ -74,30 +74,34 @@ class Source:
     is_raw = True  # False where the rows are the nodes of a lattice that summarises the data.
     mixture_type: Any = None  # A kind of `Mixture`, for data whose rows cannot be had all at once.
 
+    is_borrowed = False  # Whether the arrays are the caller's, and so may change once the call returns.
+    _has_zeros = False
+    _moves: tuple[Callable[[Array], Array], ...] = ()
+
     def __init__(self, points: Array, weights: Array | None, has_zeros: bool = True) -> None:
         self.points, self.weights, self._has_zeros = points, weights, has_zeros and weights is not None
-        self._moves: tuple[Callable[[Array], Array], ...] = ()
+        self.like = points  # An array of the rows' library and device, even where they are not at hand.
         self.count, self.dimensions = points.shape
         self._checked = False
-        self._witnesses: list[tuple[Array, Array]] = []
 
     def fold(
         self, step: Callable[..., Result], combine: Callable[[Result, Result], Result], small: bool = False
     ) -> Result:
         """Combine `step(points, weights)` over the chunks, small ones if the step makes temporaries."""
-        few = max(at_once(_CHUNK_NUMBERS, self.points) // self.points.shape[1], 1)
-        rows = few if small or self._moves else self.count
-        parts = (slice(start, min(start + rows, self.count)) for start in range(0, self.count, rows))
+        count, columns = self.points.shape
+        few = max(at_once(_CHUNK_NUMBERS, self.points) // columns, 1)
+        parts = spans(count, few if small or self._moves else count)
         return reduce(combine, (step(*self._chunk(part)) for part in parts))
 
+    def _moved(self, points: Array) -> Array:
+        return reduce(lambda moved, move: move(moved), self._moves, points)
+
     def _chunk(self, part: slice) -> Chunk:
-        points = reduce(lambda moved, move: move(moved), self._moves, self.points[part, :])
-        return points, None if self.weights is None else self.weights[part]
+        return self._moved(self.points[part, :]), None if self.weights is None else self.weights[part]
 
     def rows(self) -> Chunk:
         """All the points and weights in the widest float, for exact sums."""
         self.check()
-        self.check_unchanged()
         (points, weights), wide = self._chunk(slice(None)), widest_float(self.points)
         return cast(points, wide), None if weights is None else cast(weights, wide)
 
@@ -141,28 +145,19 @@ class Source:
 
     @property
     def is_large(self) -> bool:
-        """Whether the data is too much to copy, or to read again without need."""
-        return self.count * self.points.shape[1] > _MOST_COPIED_NUMBERS
+        """Whether the data is too much to copy, or to read again, without need."""
+        return self.count * self.like.shape[1] > MOST_COPIED_NUMBERS
 
-    def is_unchanged(self) -> bool:
-        return all(namespace(view).all(view == then) for view, then in self._witnesses)  # synchronize
+    def copied(self) -> "Source":
+        own = copy.copy(self)
+        own.points, own.weights = self.points * 1, None if self.weights is None else self.weights * 1
+        own.like, own.is_borrowed = own.points, False
+        return own
 
-    def check_unchanged(self) -> None:
-        if not self.is_unchanged():
-            raise RuntimeError(
-                "this needs the points and weights, which were overwritten after kde was called: "
-                "pass it a copy"
-            )
-
-    def keep(self) -> None:
-        """Prepare to outlive the call: copy small data, and note enough of large data to see it change."""
-        if not self.is_large:
-            self.points, self.weights = self.points * 1, None if self.weights is None else self.weights * 1
-            return
-        views = [
-            detached(a)[:: -(-self.count // 61), ...] for a in (self.points, self.weights) if a is not None
-        ]
-        self._witnesses = [(view, view * 1) for view in views]
+    @property
+    def size(self) -> float:
+        """The effective number of points."""
+        return self.count if self.weights is None else self.survey.size
 
     @cached_property
     def total(self) -> Array:

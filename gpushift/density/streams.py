@@ -2,21 +2,20 @@
 
 import copy
 import math
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
-from gpushift.backend.arrays import cast, detached, moved_like, namespace, to_host, widest_float, zeros
+from gpushift.backend.arrays import moved_like, namespace, to_host, zeros
 from gpushift.backend.libraries import Array
 from gpushift.density.domain import as_domain
 from gpushift.density.estimate import estimate
 from gpushift.density.grid import Grid, aligned_lattice, as_shape
 from gpushift.density.result import Density
-from gpushift.density.source import Bins, Source
+from gpushift.density.source import Source
+from gpushift.density.summary import Summary, strays_of
 from gpushift.density.survey import Survey
 from gpushift.inputs.points import as_table, weight_range
-from gpushift.ops.binning.portable import Lattice, covers
 
 _DEFAULT_LENGTH = {1: 4096, 2: 512, 3: 128}
 _MOST_EXACT_STRAYS = 1 << 16
@@ -117,10 +116,8 @@ class DensityAccumulator:
         return copy.copy(self).merge(other)
 
     def _strays_in(self, points: Array, weights: Array | None) -> Array:
-        xp, wide = namespace(points), widest_float(points)
-        weights = xp.ones_like(points[:, 0], dtype=wide) if weights is None else cast(weights, wide)
-        rows = xp.concat([cast(points, wide), weights[:, None]], axis=1)
-        return self._joined(rows[:0, :], rows[~covers(points, self._lattice) & (weights > 0)])  # synchronize
+        strays = strays_of(points, weights, self._lattice)
+        return self._joined(strays[:0, :], strays)
 
     def _joined(self, strays: Array, more: Array) -> Array:
         if not more.shape[0]:
@@ -154,7 +151,7 @@ class DensityAccumulator:
     ) -> Density:
         """The density of all that has been added so far, with the arguments of `kde`."""
         grid, (counts, survey) = self._grid, self._require_data()
-        source = _Nodes(counts, self._lattice, self._strays, survey)
+        source = Summary(counts, self._lattice, self._strays, survey, self.count)
         return estimate(
             source,
             bandwidth,
@@ -167,29 +164,6 @@ class DensityAccumulator:
             adaptive=adaptive,
             flat=len(grid.shape) == 1,
         )
-
-
-class _Nodes(Source):
-    """The nodes that hold weight, and the strays, standing in for the data."""
-
-    is_raw = False
-
-    def __init__(self, counts: Array, lattice: Lattice, strays: Array, survey: Survey) -> None:
-        xp = namespace(counts)
-        index = xp.nonzero(detached(counts))  # synchronize
-        nodes = [
-            cast(at, counts.dtype) * step + origin
-            for at, origin, step in zip(index, *lattice[:2], strict=True)
-        ]
-        points = xp.concat([xp.stack(nodes, axis=1), strays[:, :-1]])
-        super().__init__(points, xp.concat([counts[counts != 0], strays[:, -1]]) / survey.total)
-        weights, norm = survey.weights / survey.total, survey.norm / survey.total
-        self.survey = replace(survey, weights=weights, total=1.0, norm=norm, grain=np.array(lattice.step))
-
-    def bins(self, lattice: Lattice, smoothly: bool = False) -> Bins:
-        bins, grain = super().bins(lattice), np.asarray(self.survey.grain)
-        # On a lattice as fine as their own, the nodes land on nodes and spread no further.
-        return bins._replace(variance=grain**2 / 6 + bins.variance * (np.array(lattice.step) > 1.001 * grain))
 
 
 def _pooled(strays: np.ndarray, grid: Grid) -> np.ndarray:

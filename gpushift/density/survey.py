@@ -8,6 +8,7 @@ from functools import cache, cached_property, lru_cache, partial
 import numpy as np
 
 from gpushift.backend.arrays import cast, detached, moved_like, namespace, to_host, widest_float
+from gpushift.backend.chunks import spans
 from gpushift.backend.libraries import Array
 
 _ROWS = 4096
@@ -174,7 +175,7 @@ def survey_of(points: Array, weights: Array | None) -> Survey | None:
     if not (most := float(xp.max(weights))):  # synchronize
         return None
     size = _SCANNED_ROWS if xp is np else 64 * _SCANNED_ROWS  # A cacheful, or enough to busy a GPU.
-    parts = [slice(start, min(start + size, count)) for start in range(0, count, size)]
+    parts = list(spans(count, size))
     unit, total, squares = 1.0 if 1e-12 < most < 1e12 else most, 0.0, 0.0
     for part in parts:
         some = cast(weights[part], widest_float(weights))

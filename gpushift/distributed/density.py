@@ -50,7 +50,7 @@ def kde(points: da.Array, bandwidth: Any, weights: Any, **options: Any) -> Densi
 def select_bandwidth(points: da.Array, method: str, weights: Any, kernel: str) -> Any:
     source = ChunkedSource(Chunks.of(points, weights))
     value = bandwidth_value(select(source, method, Domain.open(source.dimensions)).value, kernel)
-    return value if isinstance(value, float) else moved_like(value, source.points)
+    return value if isinstance(value, float) else moved_like(value, source.like)
 
 
 class _Part(Source):
@@ -119,7 +119,7 @@ class ChunkedMixture(Mixture):
         counts = rng.multinomial(count, totals / totals.sum())
         each = [*zip(counts.tolist(), rng.integers(2**63, size=len(counts)).tolist(), strict=True)]
         parts = self.source.collect(partial(_sample_of, self._of_part), each)
-        drawn = namespace(self.source.points).concat([part for part in parts if part is not None])
+        drawn = namespace(self.source.like).concat([part for part in parts if part is not None])
         return rows_at(drawn, rng.permutation(count))
 
     @property

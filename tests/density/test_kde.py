@@ -331,42 +331,6 @@ def test_memory_does_not_grow_with_the_points(rng, weighted):
     assert peak < points.nbytes / 3
 
 
-def test_overwriting_the_points_never_gives_a_wrong_value(rng):
-    small, large = rng.normal(size=100), rng.normal(size=200_000)
-    first, second = gs.kde(small, 1), gs.kde(large, 1)
-    expected = oracle.exact([20], small, 1)
-    small += 5
-    large += 5
-    np.testing.assert_allclose(first([20]), expected)
-    with pytest.raises(RuntimeError, match="overwritten"):
-        second([20])
-
-
-def test_a_grid_of_large_data_outlives_the_points(rng):
-    points = rng.normal(size=(100_000, 2))
-    kept, density = gs.kde(points.copy(), [0.2, 0.3]), gs.kde(points, [0.2, 0.3])
-    expected = oracle.exact(kept.axes[1][::9], points[:, 1], 0.3)
-    below = stats.norm.cdf(0.5, points[:, 0], 0.2).mean()
-    points += 5
-    queries = oracle.nodes(density.axes)[::9, ::9]
-    assert_near_peak(density(queries), density.values[::9, ::9], 1e-8)
-    assert_near_peak(density.marginal(1).values[::9], expected, 1e-4)
-    np.testing.assert_allclose(density.marginal([1, 0]).values, density.values.T)
-    np.testing.assert_allclose(density.marginal(0).cdf([-50, 0.5, 50]), [0, below, 1], atol=1e-5)
-    np.testing.assert_array_equal(density.modes(), kept.modes())
-    np.testing.assert_array_equal(density.levels([0.5]), kept.levels([0.5]))
-
-
-def test_overwritten_points_are_not_binned_again(rng):
-    points = rng.normal(size=(100_000, 2))
-    density = gs.kde(points, 0.5, kernel="biweight", bounds=(-1, 1))
-    outside = gs.kde(points, 0.5, kernel="biweight", bounds=(-1, 1)).mass_outside
-    points += 5
-    assert density.mass_outside == pytest.approx(outside, abs=1e-3)
-    with pytest.raises(RuntimeError, match="overwritten"):
-        density.marginal(0).values  # noqa: B018
-
-
 @pytest.mark.parametrize("shape", [(300_001,), (601, 601), (81, 81, 81)])
 @pytest.mark.parametrize(("spread", "shift"), [(0, 0), (0, 0.5), (2, 0), (7, 0)])
 def test_points_at_few_places_are_within_a_fifth_of_a_percent(rng, shape, spread, shift):

@@ -125,9 +125,9 @@ def _place(points: Any, row: Any, origin: Any, scale: Any, shape: Any) -> Any:
     """Whether a row is on the lattice, and its position on three axes, of which some may be the same."""
     dimensions = len(shape)
     last, middle = dimensions - 1, max(dimensions - 2, 0)
-    x = (points[row * dimensions] - origin[0]) * scale[0]
-    y = (points[row * dimensions + middle] - origin[middle]) * scale[middle]
-    z = (points[row * dimensions + last] - origin[last]) * scale[last]
+    x = (points[np.uint64(row * dimensions)] - origin[0]) * scale[0]
+    y = (points[np.uint64(row * dimensions + middle)] - origin[middle]) * scale[middle]
+    z = (points[np.uint64(row * dimensions + last)] - origin[last]) * scale[last]
     inside = (x >= 0) & (x < shape[0] - 1) & (y >= 0) & (y < shape[middle] - 1)
     return inside & (z >= 0) & (z < shape[last] - 1), x, y, z
 
@@ -188,20 +188,35 @@ def _extent(values: Any, fences: Any, ends: Any) -> None:
             ends[0, lane], ends[1, lane] = min(ends[0, lane], value), max(ends[1, lane], value)
 
 
+def covers(points: np.ndarray, lattice: Lattice) -> Any:
+    return _for_each_row(_cover, points, lattice, np.empty(len(points), bool), 1)
+
+
 def interpolate_cubic(points: np.ndarray, values: np.ndarray, lattice: Lattice) -> Any:
+    flat = read_only(values.astype(np.float64, copy=False)).reshape(-1)
+    return _for_each_row(_interpolate, points, lattice, np.empty(len(points)), 3**values.ndim, flat)
+
+
+def _for_each_row(
+    kernel: Any, points: np.ndarray, lattice: Lattice, out: np.ndarray, nanoseconds: float, *others: Any
+) -> Any:
     count, dimensions = points.shape
     if dimensions > 3:
         return NotImplemented
-    flat, out = read_only(values.astype(np.float64, copy=False)).reshape(-1), np.empty(count)
-    direct = _readable(points) == (np.float64, True)
 
     def task(start: int, stop: int) -> None:
-        for block in _blocks(points, start, stop, np.float64, direct):
-            _interpolate(block, flat, *_geometry(lattice), out[start:])
+        for block in _blocks(points, start, stop, *_readable(points)):
+            kernel(block, *others, *_geometry(lattice), out[start:])
             start += block.size // dimensions
 
-    parallel(task, count, count * 3**dimensions)
+    parallel(task, count, count * nanoseconds)
     return out
+
+
+@jit
+def _cover(points: Any, origin: Any, scale: Any, shape: Any, out: Any) -> None:
+    for row in range(points.size // len(shape)):
+        out[row] = _place(points, row, origin, scale, shape)[0]
 
 
 @inline
