@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+import bench.points
 import gpushift as gs
 from bench.timing import Case, Setting
 
@@ -16,11 +17,7 @@ BOUND = 8.0
 
 def blobs(count: int, dimensions: int, dtype: type = np.float64) -> np.ndarray:
     """Five overlapping normal clusters, within the bounds since KDEpy needs that."""
-    rng = np.random.default_rng(0)
-    points = rng.uniform(-3, 3, (5, dimensions))[rng.integers(5, size=count)] + rng.normal(
-        size=(count, dimensions)
-    )
-    return points.clip(0.01 - BOUND, BOUND - 0.01).astype(dtype)
+    return bench.points.blobs(count, dimensions, reach=3).clip(0.01 - BOUND, BOUND - 0.01).astype(dtype)
 
 
 def kdepy(

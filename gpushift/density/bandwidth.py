@@ -1,11 +1,12 @@
 """The one reading of a bandwidth: a number, one number an axis, or a matrix."""
 
+import math
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
-from gpushift.backend.arrays import cast, moved_like, namespace, needs_gradient, to_host, widest_float
+from gpushift.backend.arrays import cast, moved_like, namespace, needs_gradient, to_host, widest_float, zeros
 from gpushift.backend.libraries import Array, is_tensor
 from gpushift.inputs.values import as_array
 
@@ -93,12 +94,14 @@ def as_bandwidth(value: Any, dimensions: int) -> Bandwidth:
             f"bandwidth must be a number, one for each of the {dimensions} axes, or a "
             f"{dimensions} × {dimensions} matrix, not shape {host.shape}"
         )
-    if not np.isfinite(host).all() or (np.diag(host) if host.ndim == 2 else host).min() <= 0:
+    if not all(map(math.isfinite, host.flat)) or min(np.diag(host) if host.ndim == 2 else host.flat) <= 0:
         raise ValueError(f"bandwidth must be finite and above 0, not {host.tolist()}")
     tracked = needs_gradient(given)
     xp, source = (namespace(given), cast(given, widest_float(given))) if tracked else (np, host)
     if host.ndim < 2:
-        return Bandwidth(host if host.ndim else float(host), xp.broadcast_to(source, (dimensions,)))
+        return Bandwidth(
+            host if host.ndim else float(host), source + zeros((dimensions,), source.dtype, source)
+        )
     scales = np.sqrt(np.diag(host))
     correlation = host / scales / scales[:, None]  # So that the test does not depend on the axes' units.
     if abs(correlation - correlation.T).max() > 1e-4 or np.linalg.eigvalsh(correlation)[0] < 1e-14:

@@ -22,24 +22,26 @@ def widened_for_curves(widths: np.ndarray, survey: Survey) -> np.ndarray:
     if neighbours < _LEAST_NEIGHBOURS:
         return widths
     running = survey.weights.cumsum()
-    rows = survey.rows[np.searchsorted(running, (np.arange(count) + 0.5) * (running[-1] / count))]
+    picks = np.searchsorted(running, (np.arange(count) + 0.5) * (running[-1] / count))
+    rows = survey.rows.take(picks, axis=0) / widths
     places = rows[np.random.default_rng(0).permutation(count)[:_PLACES]]
-    squared = sum(
-        np.square(axis - at[:, None])
-        for axis, at in zip((rows / widths).T.copy(), (places / widths).T, strict=True)
-    )
-    offsets = (rows[np.argpartition(squared, neighbours)[:, :neighbours]] - places[:, None]) / widths
-    distances = np.linalg.norm(offsets, axis=2)
-    offsets, distances = np.take_along_axis(offsets, distances.argsort()[..., None], 1), np.sort(distances)
-    factor = 1.0
-    while neighbours >= _LEAST_NEIGHBOURS:  # A tangle of curves is thin only at smaller scales.
-        some = offsets[:, :neighbours]
-        deviations = np.linalg.svd(some - some.mean(axis=1, keepdims=True), compute_uv=False)
-        # Two clusters also lie on a line, but do not fill it.
-        inner, outer = distances[:, neighbours // 3], distances[:, neighbours - 1]
-        is_filled = (inner > 0.15 * outer) & (inner < 0.7 * outer)
-        thickness = np.median(np.where(is_filled, deviations[:, -1] / (deviations[:, 0] + 1e-300), 1))
-        length = np.median(deviations[:, 0]) / np.sqrt(neighbours)
-        factor = max(factor, length * np.interp(thickness, [_CURVE, _BAND], [1, 0]))
-        neighbours = neighbours * 2 // 3
-    return widths * factor
+    squared = sum(np.square(axis - at[:, None]) for axis, at in zip(rows.T.copy(), places.T, strict=True))
+    nearest = np.argpartition(squared, neighbours)[:, :neighbours]
+    distances = np.sqrt(np.take_along_axis(squared, nearest, 1))
+    offsets = rows.take(np.take_along_axis(nearest, distances.argsort(), 1), axis=0) - places[:, None]
+    distances.sort()
+
+    sizes = [neighbours]  # A tangle of curves is thin only at smaller scales.
+    while (fewer := sizes[-1] * 2 // 3) >= _LEAST_NEIGHBOURS:
+        sizes.append(fewer)
+    counts = np.array(sizes)
+    means = offsets.cumsum(axis=1)[:, counts - 1] / counts[:, None]
+    products = np.stack([offsets[:, :size].mT @ offsets[:, :size] / size for size in sizes], axis=1)
+    variances = np.linalg.eigvalsh(products - means[..., None] * means[..., None, :])
+    deviations = np.sqrt(np.maximum(variances, 0))
+    # Two clusters also lie on a line, but do not fill it.
+    inner, outer = distances[:, counts // 3], distances[:, counts - 1]
+    is_filled = (inner > 0.15 * outer) & (inner < 0.7 * outer)
+    ratios = np.where(is_filled, deviations[..., 0] / (deviations[..., -1] + 1e-300), 1)
+    thickness, length = np.median([ratios, deviations[..., -1]], axis=1)
+    return widths * max(1.0, *length * np.interp(thickness, [_CURVE, _BAND], [1, 0]))

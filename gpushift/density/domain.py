@@ -3,7 +3,7 @@
 import itertools
 import math
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cache, cached_property
 from typing import Any
 
 import numpy as np
@@ -22,12 +22,17 @@ class Domain:
     boundaries: tuple[str | None, ...]
 
     @classmethod
+    @cache
     def open(cls, dimensions: int) -> "Domain":
         return cls(np.full(dimensions, -np.inf), np.full(dimensions, np.inf), (None,) * dimensions)
 
     @property
     def has_walls(self) -> bool:
         return any(self.boundaries)
+
+    @cached_property
+    def is_bounded(self) -> bool:
+        return all(np.isfinite(self.high - self.low))
 
     def walls(self, axis: int) -> tuple[float, float]:
         """The walls of an axis, infinite where it has none."""
@@ -89,6 +94,8 @@ def finite_or(ends: np.ndarray, others: np.ndarray) -> np.ndarray:
 
 
 def as_domain(bounds: Any, boundary: Any, dimensions: int) -> Domain:
+    if bounds is None and boundary is None:
+        return Domain.open(dimensions)
     boundaries = tuple(
         None if name is None else as_choice(name, "boundary", ("reflect", "periodic"))
         for name in per_axis(boundary, "boundary", dimensions)

@@ -160,7 +160,7 @@ def estimate(
 
 
 def _check_boxes(mixture: Mixture) -> None:
-    if not (mixture.kernel.is_gaussian and mixture.bandwidth.is_diagonal and mixture.dimensions <= 3):
+    if not (mixture.is_product and mixture.dimensions <= 3):
         raise ValueError(
             "method='box' needs the Gaussian kernel, no tilt in the bandwidth and at most 3 dimensions"
         )

@@ -1,7 +1,9 @@
 """The grid on which a density is reported, and the lattice on which it is computed."""
 
+import itertools
 import math
-from collections.abc import Callable
+import operator
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -9,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from gpushift.backend.arrays import to_host
-from gpushift.density.domain import Domain, finite_or
+from gpushift.density.domain import Domain
 from gpushift.density.mixture import Mixture
 from gpushift.density.source import Bins, Box, Source
 from gpushift.inputs.values import as_whole, per_axis
@@ -43,7 +45,7 @@ class Grid:
 
     @cached_property
     def step(self) -> np.ndarray:
-        return (self.high - self.low) / (np.array(self.shape) - 1)
+        return (self.high - self.low) / [length - 1.0 for length in self.shape]
 
     @property
     def axes(self) -> list[np.ndarray]:
@@ -53,7 +55,7 @@ class Grid:
         return Grid(self.low[axes], self.high[axes], tuple(self.shape[axis] for axis in axes))
 
     def resolution(self, mixture: Mixture) -> float:
-        return float(np.min(mixture.widths / self.step))
+        return min((mixture.widths / self.step).tolist())
 
 
 def as_shape(shape: Any, dimensions: int) -> tuple[int, ...] | None:
@@ -79,32 +81,40 @@ def check_size(shape: tuple[int, ...], what: str = "a grid", limit: int = MOST_N
 def choose_grid(mixture: Mixture, shape: tuple[int, ...] | None) -> Grid:
     """Fill in the bounds and the shape that the user left open."""
     domain, dimensions, widths = mixture.domain, mixture.dimensions, mixture.widths
-    is_bounded = bool(np.isfinite(domain.high - domain.low).all())
-    low, high = (domain.low, domain.high) if is_bounded else _around(mixture.source.box, mixture)
+    low, high = (domain.low, domain.high) if domain.is_bounded else _around(mixture.source.box, mixture)
     if shape is not None:
         return _with_spare_cells(Grid(low, high, shape), mixture)
     if dimensions > 3:
         return Grid(low, high, (max(int(_MOST_EXACT_NODES ** (1 / dimensions)), 8),) * dimensions)
 
-    def affordable(box: Box, nodes: int) -> float:
-        return math.exp((math.log(nodes) - np.log((box[1] - box[0]) / widths).sum()) / dimensions)
-
-    if not is_bounded and affordable((low, high), _MOST_AUTOMATIC_NODES) < RESOLVED:  # Long tails give way.
-        tails = (mixture.source.survey.quantiles([tail, 1 - tail]) for tail in _TRIMMED_TAILS)
-        boxes = (_around(tuple(ends), mixture) for ends in tails)
-        low, high = next(
-            (box for box in boxes if affordable(box, _MOST_AUTOMATIC_NODES) >= RESOLVED), (low, high)
-        )
-    resolution = min(GOOD, max(RESOLVED, affordable((low, high), _COMFORTABLE_NODES)))
+    if not domain.is_bounded and _affordable((low, high), widths, _COMFORTABLE_NODES) < RESOLVED:
+        low, high = _trimmed((low, high), mixture)
+    resolution = min(GOOD, max(RESOLVED, _affordable((low, high), widths, _COMFORTABLE_NODES)))
     lengths = np.maximum(np.ceil((high - low) / widths * resolution) + 1, _LEAST_AUTOMATIC_LENGTH[dimensions])
     if lengths.prod() > 1.5 * _MOST_AUTOMATIC_NODES:  # Too coarse in any case, so it need not be huge.
         lengths = np.minimum(lengths, int(_COMFORTABLE_NODES ** (1 / dimensions)))
     return _with_spare_cells(Grid(low, high, tuple(map(int, lengths))), mixture)
 
 
+def _affordable(box: Box, widths: np.ndarray, nodes: int) -> float:
+    """The resolution that so many nodes give."""
+    return math.exp((math.log(nodes) - sum(np.log((box[1] - box[0]) / widths))) / len(widths))
+
+
+def _trimmed(box: Box, mixture: Mixture) -> Box:
+    """Long tails give way to keep the grid resolved, and sooner where much lies beyond it anyway."""
+    survey = mixture.source.survey
+    inner = survey.without_strays
+    has_many_strays = inner.weights.sum() < (1 - _TRIMMED_TAILS[-1]) * survey.weights.sum()
+    nodes = _COMFORTABLE_NODES if has_many_strays else _MOST_AUTOMATIC_NODES
+    trimmed = (_around(tuple(inner.quantiles([tail, 1 - tail])), mixture) for tail in _TRIMMED_TAILS)
+    boxes = itertools.chain([box], trimmed)
+    return next((ends for ends in boxes if _affordable(ends, mixture.widths, nodes) >= RESOLVED), box)
+
+
 def _with_spare_cells(grid: Grid, mixture: Mixture) -> Grid:
     """Where a step is longer than the kernel's tail, the outermost points need a whole cell beyond them."""
-    if (grid.step <= mixture.margins).all():
+    if all(grid.step <= mixture.margins):
         return grid
     room = (grid.step > mixture.margins) * (grid.high - grid.low) / np.maximum(np.array(grid.shape) - 3, 1)
     domain = mixture.domain
@@ -113,7 +123,7 @@ def _with_spare_cells(grid: Grid, mixture: Mixture) -> Grid:
 
 def _around(box: Box, mixture: Mixture) -> Box:
     low, high = mixture.domain.fitted(*box, mixture.margins)
-    if not (high > low).all() or not np.isfinite(high - low).all():
+    if not all(0 < span < math.inf for span in (high - low).tolist()):
         raise ValueError(
             f"a bandwidth of {mixture.bandwidth.value} is lost in the rounding of values near {low}"
         )
@@ -134,7 +144,7 @@ def bins_before_box(source: Source, cells_across: Callable[[float], float]) -> B
     if not 200 < (cells := cells_across(width)) < source.count / 32:
         return None
     step = width / cells
-    bins = source.bins(aligned_lattice((low - width, high + width), np.array([step]), Domain.open(1), low))
+    bins = source.bins(aligned_lattice((low - width, high + width), [step], Domain.open(1), low))
     first, last = np.flatnonzero(to_host(bins.counts) > 0)[[0, -1]].tolist()  # synchronize
     held = bins.lattice.origin[0] + step * np.array([[first], [last]])
     if bins.missed and not (held[0] <= source.box[0] and source.box[1] <= held[1]):
@@ -169,44 +179,49 @@ def lattice_for(grid: Grid, mixture: Mixture, refine: bool) -> Lattice:
 
     That is on the grid's own nodes, on a subdivision of them, or under a wide kernel on fewer.
     """
-    domain, source, widths = mixture.domain, mixture.source, mixture.widths
+    domain, source, walls = mixture.domain, mixture.source, mixture.domain.walls_only
     finest = _FINEST[mixture.kernel.is_gaussian][min(mixture.dimensions, 3) - 1]
-    fineness, walls = widths / grid.step, domain.walls_only
-    step = grid.step / (_subdivision(grid, mixture, finest) if refine else 1)
-    step = step * np.maximum(fineness // finest, 1)
-    span, is_closed = grid.high - grid.low, np.isfinite(walls.high - walls.low)
-    step = np.where(is_closed, span / np.maximum(np.ceil(span / step - 1e-6), 2 * _MARGIN), step)
+    fineness, spans = (mixture.widths / grid.step).tolist(), (grid.high - grid.low).tolist()
+    parts = _subdivision(grid.shape, fineness, mixture, finest) if refine else [1] * len(spans)
+    steps = []
+    for axis, span in enumerate(spans):
+        step = span / (grid.shape[axis] - 1) / parts[axis] * max(fineness[axis] // finest, 1)
+        is_closed = all(map(math.isfinite, domain.walls(axis)))
+        steps.append(span / max(math.ceil(span / step - 1e-6), 2 * _MARGIN) if is_closed else step)
 
     low = np.maximum(grid.low - mixture.reach, walls.low)
     high = np.minimum(grid.high + mixture.reach, walls.high)
-    padding = np.prod((high - low) / step) - np.prod(span / step)
+    padding = math.prod((high - low) / steps) - math.prod(map(operator.truediv, spans, steps))
     if padding > 1000 + source.count * source.dimensions / 8:  # Then a pass over the points costs less.
         least, most = source.extent(low, high)
-        low, high = np.where(least <= most, least, low), np.where(least <= most, most, low)
-    return aligned_lattice((low, high), step, domain, grid.low)
+        low, high = np.where(least <= most, (least, most), (low, high))
+    return aligned_lattice((low, high), steps, domain, grid.low)
 
 
-def _subdivision(grid: Grid, mixture: Mixture, wanted: float) -> np.ndarray:
+def _subdivision(shape: tuple[int, ...], fineness: list[float], mixture: Mixture, wanted: float) -> list[int]:
     """Into how many parts to cut each step of a grid that is small enough for that to cost little."""
-    fineness, count = mixture.widths / grid.step, mixture.source.count
+    count = mixture.source.count
     needed = GOOD if count < 100_000 else RESOLVED  # Errors average out over many points.
     if mixture.kernel.is_gaussian:
         spare = min(count + (1 << 13), _MOST_REFINED_NODES)
     else:
         spare = _MOST_REFINED_NODES if count < 10_000 else 1 << 15
     while True:
-        parts = np.where(fineness < COARSEST, 1, np.ceil(wanted / fineness - 1e-6))
+        parts = [1 if nodes < COARSEST else max(math.ceil(wanted / nodes - 1e-6), 1) for nodes in fineness]
         budget = _MOST_REFINED_NODES if wanted <= needed else spare
-        if (parts == 1).all() or np.prod(parts * grid.shape) <= budget:
+        if max(parts) == 1 or math.prod(parts) * math.prod(shape) <= budget:
             return parts
         wanted = needed if needed < wanted < 1.5 * needed else wanted / 1.5
 
 
-def aligned_lattice(box: Box, step: np.ndarray, domain: Domain, anchor: np.ndarray) -> Lattice:
-    """A lattice around the box, with a node on each wall, or else on `anchor`."""
-    walls = domain.walls_only
-    anchor = finite_or(walls.low, finite_or(walls.high, anchor))
-    first, last = np.floor((box[0] - anchor) / step) - _MARGIN, np.ceil((box[1] - anchor) / step) + _MARGIN
-    shape = tuple(int(length) for length in last - first + 1)
-    check_size(shape, "with room for the kernel, a grid", 4 * MOST_NODES)
-    return Lattice(tuple((anchor + first * step).tolist()), tuple(step.tolist()), shape)
+def aligned_lattice(box: Box, steps: Iterable[float], domain: Domain, anchors: np.ndarray) -> Lattice:
+    """A lattice around the box, with a node on each wall, or else on the axis's anchor."""
+    axes = []
+    for axis, step in enumerate(map(float, steps)):
+        anchor = next(filter(math.isfinite, domain.walls(axis)), float(anchors[axis]))
+        first = math.floor((box[0][axis] - anchor) / step) - _MARGIN
+        last = math.ceil((box[1][axis] - anchor) / step) + _MARGIN
+        axes.append((anchor + first * step, step, last - first + 1))
+    lattice = Lattice(*zip(*axes, strict=True))
+    check_size(lattice.shape, "with room for the kernel, a grid", 4 * MOST_NODES)
+    return lattice

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, cached_property
 from typing import Any
 
 import numpy as np
@@ -12,6 +12,8 @@ from gpushift.backend.arrays import namespace
 from gpushift.backend.libraries import Array
 from gpushift.inputs.values import as_choice
 from gpushift.ops.kernel_sum.portable import safe_log
+
+_CDF_CELLS = 1 << 14
 
 
 @dataclass(frozen=True)
@@ -85,6 +87,20 @@ class Kernel:
             shells = self.profile(((edges[1:] + edges[:-1]) / 2) ** 2) * np.diff(edges**dimensions)
             radii = np.interp(rng.random(count) * shells.sum(), np.r_[0, shells.cumsum()], edges)
         return normal * (radii / np.linalg.norm(normal, axis=1))[:, None]
+
+    def cdf(self, x: np.ndarray) -> np.ndarray:
+        """In one dimension, the mass below each place."""
+        masses, below = self._cells
+        places = np.clip(x + self.reach, 0, 2 * self.reach) * (_CDF_CELLS / (2 * self.reach))
+        cells = places.astype(np.intp)
+        return below[cells] + (places - cells) * masses[cells]
+
+    @cached_property
+    def _cells(self) -> tuple[np.ndarray, np.ndarray]:
+        """The mass in each of the even cells within reach, and in those before it. A last one is empty."""
+        masses = self.profile(((np.arange(0.5, _CDF_CELLS) / _CDF_CELLS * 2 - 1) * self.reach) ** 2)
+        masses = np.r_[masses / masses.sum(), 0]
+        return masses, masses.cumsum() - masses
 
     def marginal(self, dropped: int) -> "Kernel":
         """What is left of the kernel once some axes are integrated out. Only a Gaussian stays itself."""

@@ -2,14 +2,23 @@
 
 import itertools
 import math
+import operator
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial, reduce
 
 import numpy as np
 
-from gpushift.backend.arrays import detached, moved_like, namespace, needs_gradient, to_host
-from gpushift.backend.chunks import spans
+from gpushift.backend.arrays import (
+    cast,
+    detached,
+    moved_like,
+    namespace,
+    needs_gradient,
+    to_host,
+    widest_float,
+)
+from gpushift.backend.chunks import at_once, spans
 from gpushift.backend.libraries import Array
 from gpushift.density.bandwidth import Bandwidth
 from gpushift.density.domain import Domain
@@ -20,6 +29,7 @@ from gpushift.ops.kernel_sum.portable import log_sum_exp
 
 _MOST_IMAGES = 20_000
 _AT_ONCE = 1 << 20
+_CDF_PAIRS = 1 << 15
 
 
 @dataclass(frozen=True)
@@ -34,6 +44,11 @@ class Mixture:
     def dimensions(self) -> int:
         return self.source.dimensions
 
+    @property
+    def is_product(self) -> bool:
+        """Whether each kernel is the product of one along each axis."""
+        return self.kernel.is_gaussian and self.bandwidth.is_diagonal
+
     @cached_property
     def factor_range(self) -> tuple[float, float]:
         if self.factors is None:
@@ -44,18 +59,20 @@ class Mixture:
     @cached_property
     def widths(self) -> np.ndarray:
         """The standard deviation of the narrowest kernel along each axis: the finest detail there is."""
-        return self.bandwidth.widths * math.sqrt(self.kernel.variance(self.dimensions)) * self.factor_range[0]
+        return self.bandwidth.widths * (
+            math.sqrt(self.kernel.variance(self.dimensions)) * self.factor_range[0]
+        )
 
     @cached_property
     def reach(self) -> np.ndarray:
         """How far along each axis any kernel matters."""
-        return self.bandwidth.scales * self.kernel.reach * self.factor_range[1]
+        return self.bandwidth.scales * (self.kernel.reach * self.factor_range[1])
 
-    @property
+    @cached_property
     def margins(self) -> np.ndarray:
         """How far beyond the data a picture of it should go."""
         share = 1.0 if self.kernel.support == 1 else 2 / 3
-        return self.reach * share * min(1, 3 / self.factor_range[1])
+        return self.reach * (share * min(1, 3 / self.factor_range[1]))
 
     @cached_property
     def image_count(self) -> float:
@@ -118,6 +135,10 @@ class Mixture:
     def on_grid(self, axes: list[np.ndarray]) -> Array:
         """The exact density at the nodes that these coordinates span."""
         like, shape, parts = self.source.like, tuple(map(len, axes)), []
+        if self.is_product and self.factors is None and not self.domain.has_walls and len(axes) > 1:
+            self.source.check()
+            step = partial(_sum_of_products, axes=axes, widths=self.bandwidth.root)
+            return self.source.fold(step, operator.add, small=True) / self.source.total
         xp = namespace(like)
         for part in spans(math.prod(shape), _AT_ONCE):
             index = np.unravel_index(np.arange(part.start, part.stop), shape)
@@ -163,20 +184,16 @@ class Mixture:
     def _mass_below(
         self, ends: np.ndarray, x: np.ndarray, shares: np.ndarray, scales: np.ndarray
     ) -> np.ndarray:
-        edges = np.linspace(-self.kernel.reach, self.kernel.reach, 16385)
-        table = np.r_[0, self.kernel.profile(((edges[1:] + edges[:-1]) / 2) ** 2).cumsum()]
-        table /= table[-1]
         order = np.argsort(x)
         x, shares, scales = x[order], shares[order], scales[order]
-        # Points before a query's window count in full, and only those within it need the table.
+        # Points before a query's window count in full, and only those within it need the kernel.
         first, stop = np.searchsorted(x, ends - self.reach[0]), np.searchsorted(x, ends + self.reach[0])
-        result, pairs = np.r_[0, shares.cumsum()][first], np.r_[0, (stop - first).cumsum()]
-        for part in spans(pairs[-1], _AT_ONCE):
-            pair = np.arange(part.start, part.stop)
-            query = np.searchsorted(pairs, pair, side="right") - 1
-            point = first[query] + pair - pairs[query]
-            masses = np.interp((ends[query] - x[point]) / scales[point], edges, table) * shares[point]
-            result += np.bincount(query, masses, len(ends))
+        result, counts = np.r_[0, shares.cumsum()][first], stop - first
+        for part in spans(len(ends), max(_CDF_PAIRS // max(counts.max(), 1), 1)):
+            query = np.repeat(np.arange(part.stop - part.start), counts[part])
+            point = np.arange(len(query)) + np.repeat(stop[part] - counts[part].cumsum(), counts[part])
+            masses = self.kernel.cdf((ends[part][query] - x[point]) / scales[point]) * shares[point]
+            result[part] += np.bincount(query, masses, part.stop - part.start)
         return result
 
     def marginal(self, axes: list[int]) -> "Mixture":
@@ -187,3 +204,21 @@ class Mixture:
             self.bandwidth.along(axes),
         )
         return replace(self, source=source, domain=domain, kernel=kernel, bandwidth=bandwidth)
+
+
+def _sum_of_products(points: Array, weights: Array | None, axes: list[np.ndarray], widths: Array) -> Array:
+    """Gaussians with no tilt on a grid, as a matrix product between the last axis and all the others."""
+    xp, shape, total = namespace(points), tuple(map(len, axes)), 0
+    nodes, widths = [moved_like(axis, points) for axis in axes], moved_like(widths, points)
+    rows = max(at_once(_AT_ONCE, points) // (math.prod(shape[:-1]) + shape[-1]), 1)
+    for part in spans(points.shape[0], rows):
+        some = cast(points[part, :], widest_float(points))
+        *others, last = (
+            xp.exp(-0.5 * ((at[:, None] - some[:, axis]) / widths[axis]) ** 2)
+            / (math.sqrt(2 * math.pi) * widths[axis])
+            for axis, at in enumerate(nodes)
+        )
+        heights = reduce(lambda first, second: first[..., None, :] * second, others)
+        last = last if weights is None else last * cast(weights[part], last.dtype)
+        total = total + xp.reshape(heights, (-1, last.shape[1])) @ last.T
+    return xp.reshape(total, shape)

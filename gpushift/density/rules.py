@@ -1,5 +1,6 @@
 """The rules of thumb, from the exact standard deviation and quartiles, in time linear in the points."""
 
+import math
 import operator
 from functools import partial
 
@@ -7,17 +8,16 @@ import numpy as np
 
 from gpushift.backend.arrays import (
     cast,
+    contiguous,
     detached,
-    moved_like,
     namespace,
-    scatter,
     to_host,
     widest_float,
-    zeros,
 )
 from gpushift.backend.libraries import Array
 from gpushift.density.source import Source
-from gpushift.density.survey import LEAST_SIZE_FOR_QUARTILES, weighted_quantile
+from gpushift.density.survey import LEAST_SIZE_FOR_QUARTILES, rows_at, weighted_quantile
+from gpushift.ops.binning.portable import Lattice
 
 RULES = {"silverman": 0.9, "scott": 1.06}
 _CELLS = 4096
@@ -46,56 +46,54 @@ def apply_rule(name: str, source: Source) -> np.ndarray:
     return rule_of_thumb(name, deviation, high - low, survey.size, source.dimensions)
 
 
-def _column(points: Array, weights: Array | None, axis: int) -> tuple[Array, Array]:
-    values = cast(detached(points[:, axis]), widest_float(points))
-    return values, namespace(values).ones_like(values) if weights is None else cast(
-        detached(weights), values.dtype
-    )
-
-
 def _moments(points: Array, weights: Array | None, centre: np.ndarray) -> np.ndarray:
     xp, sums = namespace(points), []
     for axis, middle in enumerate(centre.tolist()):
-        values, masses = _column(points, weights, axis)
-        pulls = masses * (values - middle)
-        sums.append(xp.stack([xp.sum(pulls), xp.sum(pulls * (values - middle))]))
+        offsets = cast(detached(points[:, axis]), widest_float(points)) - middle
+        pulls = offsets if weights is None else offsets * cast(detached(weights), offsets.dtype)
+        sums.append(xp.stack([xp.sum(pulls), xp.sum(pulls * offsets)]))
     return to_host(xp.stack(sums, axis=1))  # synchronize
 
 
 def _quartiles(source: Source, axis: int) -> list[float]:
-    """A histogram finds the cells that hold each quartile, and only the values in those are sorted."""
+    """Bins bracket each quartile, and only the values within the brackets are sorted."""
     survey = source.survey
     low, high = survey.quantiles([0.15, 0.85])[:, axis].tolist()
-    scale = (_CELLS - 3) / (high - low) if high > low else 1e30
-
-    def cells_of(values: Array) -> Array:
-        xp = namespace(values)
-        return cast(xp.clip((values - low) * scale + 1.5, 0.0, _CELLS - 1.0), xp.int64)
-
-    def histogram(points: Array, weights: Array | None) -> np.ndarray:
-        values, masses = _column(points, weights, axis)
-        counts = scatter(zeros((_CELLS,), values.dtype, values), cells_of(values), masses)
-        return to_host(counts)  # synchronize
-
-    running = np.r_[0, source.fold(histogram, operator.add, small=True).cumsum()] / survey.total
-    wanted, firsts = np.zeros((2, _CELLS), bool), []
-    for chosen, share in zip(wanted, (0.25, 0.75), strict=True):
-        first, last = np.searchsorted(
-            running[1:-1], ((survey.size - 1) * share + np.array([0, 1])) / survey.size
-        )
-        chosen[first : last + 1] = True
-        firsts.append(first)
-
-    def collect(points: Array, weights: Array | None) -> list[np.ndarray]:
-        xp, (values, masses) = namespace(points), _column(points, weights, axis)
-        kept = xp.take(moved_like(wanted.any(axis=0), values), cells_of(values))
-        return [np.stack([to_host(values[kept]), to_host(masses[kept])]).astype(np.float64)]  # synchronize
-
-    found = np.concatenate(source.fold(collect, operator.add, small=True), axis=1)
-    quartiles = []
-    for chosen, first, share in zip(wanted, firsts, (0.25, 0.75), strict=True):
-        values, masses = found[:, chosen[cells_of(found[0])]]
+    step = max((high - low) / _CELLS, 16 * math.ulp(abs(low) + abs(high)), 1e-300)
+    lattice = Lattice((low - step,), (step,), (_CELLS + 4,))
+    counts = source.mapped(partial(_clipped, axis=axis, low=low, high=high), 1).bins(lattice).counts
+    # A running sum of the bins lies between the weight up to its node and the weight up to the next.
+    running = to_host(counts).astype(np.float64).cumsum() / survey.total  # synchronize
+    shares = np.array([0.25, 0.75])
+    nodes = np.searchsorted(running, ((survey.size - 1) * shares[:, None] + [0, 1]) / survey.size)
+    brackets = low + np.add(nodes, [-3, 1]) * step
+    brackets = np.where(brackets <= low, -np.inf, np.where(brackets >= high, np.inf, brackets))
+    collect = partial(_bracketed, axis=axis, brackets=brackets.tolist())
+    parts, quartiles = source.fold(collect, operator.add, small=True), []
+    for share, found in zip(shares, (parts[0::2], parts[1::2]), strict=True):
+        before, values, masses = map(np.hstack, zip(*found, strict=True))
         order = np.argsort(values)
-        below = running[first] + masses[order].cumsum() / survey.total
+        below = (before.sum() + masses[order].cumsum()) / survey.total
         quartiles.append(float(weighted_quantile(values[order], below, share, survey.size)))
     return quartiles
+
+
+def _clipped(points: Array, axis: int, low: float, high: float) -> Array:
+    column = cast(detached(points[:, axis : axis + 1]), widest_float(points))
+    return namespace(points).clip(column, low, high)
+
+
+def _bracketed(
+    points: Array, weights: Array | None, axis: int, brackets: list[list[float]]
+) -> list[tuple[float, np.ndarray, np.ndarray]]:
+    """For each bracket, the weight before it, and the values within it with their weights."""
+    xp, wide, found = namespace(points), widest_float(points), []
+    values = contiguous(cast(detached(points[:, axis]), wide))
+    masses = None if weights is None else cast(detached(weights), wide)
+    for low, high in brackets:
+        is_before = values < low
+        within = xp.nonzero((values <= high) & ~is_before)[0]  # synchronize
+        before = xp.count_nonzero(is_before) if masses is None else xp.sum(masses * cast(is_before, wide))
+        kept = np.ones(within.shape[0]) if masses is None else to_host(rows_at(masses, within))
+        found.append((float(before), to_host(rows_at(values, within)), kept.astype(np.float64)))
+    return found

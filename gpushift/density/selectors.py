@@ -123,7 +123,7 @@ def select(source: Source, method: str, domain: Domain) -> Selection:
 
 def check_scale(lengths: np.ndarray, name: str) -> None:
     """Densities multiply lengths together, and the products must fit a float64."""
-    if not 1e-100 <= lengths.min() <= lengths.max() <= 1e100:
+    if not 1e-100 <= min(lengths) <= max(lengths) <= 1e100:
         raise ValueError(f"{name} must be from 1e-100 to 1e100, not {lengths}: change the data's unit")
 
 
@@ -205,7 +205,7 @@ def _on_lattices(
         is_coarse = found < wanted * steps
         if not is_coarse.any():
             return Selection(found, bins if box is source.box else None)
-        low, high = survey.quantiles([0.005, 0.995])
+        low, high = survey.without_strays.quantiles([0.005, 0.995])
         has_tails = is_coarse & (high > low) & (high - low < (box[1] - box[0]) / 2)
         spare = np.prod(_MOST_LENGTH[dimensions] / lengths) ** (1 / is_coarse.sum())
         if not has_tails.any() and spare < 1.2:

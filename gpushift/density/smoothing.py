@@ -2,24 +2,27 @@
 
 import itertools
 import math
+from collections.abc import Iterator
 from dataclasses import replace
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from gpushift.backend.arrays import cast, detached, moved_like, namespace, needs_gradient, zeros
+from gpushift.backend.arrays import cast, detached, moved_like, namespace, needs_gradient, to_host
 from gpushift.backend.libraries import Array
 from gpushift.backend.settings import worker_limit
 from gpushift.density.bandwidth import Bandwidth
 from gpushift.density.domain import Domain
-from gpushift.density.grid import COARSEST, MOST_NODES, Grid, check_size, lattice_for
+from gpushift.density.grid import COARSEST, GOOD, MOST_NODES, Grid, check_size, lattice_for
 from gpushift.density.mixture import Mixture
 from gpushift.density.source import Bins, Source
+from gpushift.density.survey import rows_at
+from gpushift.density.walls import window
 from gpushift.ops import band
 from gpushift.ops.binning.portable import Lattice, cubic
-from gpushift.ops.borders import source_index
 
-_LEVELS_PER_OCTAVE = 6
+_RUNGS_AN_OCTAVE = 6
 _BOX_PASSES = 4
 _FEW_ROWS = 4096
 _FINE_FOR_ANY_DATA = 11.5  # Nodes a bandwidth at which linear binning is within 0.2% on three axes together.
@@ -30,22 +33,40 @@ def binned_density(mixture: Mixture, grid: Grid, method: str, *, refine: bool = 
     total = mixture.source.total
     if mixture.factors is None:
         return _smoothed(mixture, grid, method, refine, total)
-    points, weights = mixture.source.rows()
-    xp, (least, most) = namespace(points), mixture.factor_range
-    rungs, values = xp.log2(mixture.factors) * _LEVELS_PER_OCTAVE, 0
-    for rung in range(
-        math.floor(math.log2(least) * _LEVELS_PER_OCTAVE), math.ceil(math.log2(most) * _LEVELS_PER_OCTAVE) + 1
-    ):
-        near = xp.nonzero(xp.abs(detached(rungs) - rung) < 1)[0]  # synchronize
-        if near.shape[0]:
-            shares = 1 - xp.abs(xp.take(rungs, near) - rung)
-            source = Source(
-                xp.take(points, near, axis=0), shares if weights is None else shares * xp.take(weights, near)
-            )
-            bandwidth = mixture.bandwidth.scaled(2 ** (rung / _LEVELS_PER_OCTAVE))
-            level = replace(mixture, source=source, bandwidth=bandwidth, factors=None)
-            values = values + _smoothed(level, grid, method, refine, total)
+    values = 0
+    for shape, rungs in itertools.groupby(_ladder(mixture), partial(_shape_for, grid, method)):
+        part = sum(_smoothed(rung, replace(grid, shape=shape), method, refine, total) for rung in rungs)
+        for axis, (have, want) in enumerate(zip(shape, grid.shape, strict=True)):
+            part = part if have == want else _interpolated(part, axis, np.linspace(0, have - 1, want))
+        values = values + part
     return values
+
+
+def _ladder(mixture: Mixture) -> Iterator[Mixture]:
+    """Mixtures of fixed bandwidths. Each point's weight is shared between the two nearest to its own."""
+    points, weights = mixture.source.rows()
+    xp = namespace(points)
+    heights = xp.log2(mixture.factors) * _RUNGS_AN_OCTAVE
+    below = cast(xp.floor(detached(heights)), xp.int16)
+    order = xp.argsort(below, stable=True)
+    points, heights, below = (rows_at(array, order) for array in (points, heights, below))
+    weights = xp.ones_like(heights) if weights is None else rows_at(weights, order)
+    rungs = np.arange(int(below[0]) - 1, int(below[-1]) + 3, dtype=np.int16)  # synchronize
+    starts = to_host(xp.searchsorted(below, moved_like(rungs, below))).tolist()  # synchronize
+    for rung, start, stop in zip(rungs[1:].tolist(), starts, starts[2:], strict=False):
+        shares = (1 - xp.abs(heights[start:stop] - rung)) * weights[start:stop]
+        if xp.any(shares > 0):  # synchronize
+            bandwidth = mixture.bandwidth.scaled(2 ** (rung / _RUNGS_AN_OCTAVE))
+            yield replace(
+                mixture, source=Source(points[start:stop, :], shares), bandwidth=bandwidth, factors=None
+            )
+
+
+def _shape_for(grid: Grid, method: str, mixture: Mixture) -> tuple[int, ...]:
+    """The grid's shape, halved as often as still leaves this mixture good to interpolate."""
+    spare = grid.resolution(mixture) / GOOD if mixture.kernel.is_gaussian and method == "fft" else 1
+    stride = 2 ** max(math.floor(math.log2(spare)), 0)
+    return tuple(max(math.ceil((length - 1) / stride) + 1, min(length, 16)) for length in grid.shape)
 
 
 def _smoothed(mixture: Mixture, grid: Grid, method: str, refine: bool, total: Array) -> Array:
@@ -82,8 +103,9 @@ class _Targets(NamedTuple):
 
 def _targets(lattice: Lattice, grid: Grid, axis: int) -> _Targets:
     step, length = lattice.step[axis], grid.shape[axis]
-    first, stride = (grid.low[axis] - lattice.origin[axis]) / step, grid.step[axis] / step
-    slack = 1e-4 + 4 * np.spacing(abs(grid.low[axis]) + abs(grid.high[axis])) / step
+    low, high = float(grid.low[axis]), float(grid.high[axis])
+    first, stride = (low - lattice.origin[axis]) / step, (high - low) / (length - 1) / step
+    slack = 1e-4 + 4 * math.ulp(abs(low) + abs(high)) / step
     if round(stride) and abs(first - round(first)) + length * abs(stride - round(stride)) < slack:
         return _Targets(range(round(first), round(first) + length * round(stride), round(stride)), None)
     positions, start = first + stride * np.arange(length), math.floor(first) - 1
@@ -102,19 +124,19 @@ def _smooth(bins: Bins, mixture: Mixture, grid: Grid, method: str, total: Array)
     scale = 1 / math.prod(bins.lattice.step) / total
     if method == "box":
         values = _by_boxes(bins, mixture, bandwidth, targets) * scale
-    elif mixture.kernel.is_gaussian and bandwidth.is_diagonal:
+    elif mixture.is_product:
         values = _axis_by_axis(bins, mixture, bandwidth, targets, scale)
     else:
         values = _by_fft(bins, mixture, bandwidth, targets) * scale
-    for axis, (nodes, positions) in enumerate(targets):
-        if positions is not None:
-            starts, taps = cubic(positions, len(nodes))
-            values = _not_negative(_banded(values, axis, starts.astype(np.int64), np.stack(taps, axis=1)))
+    for axis, (_, positions) in enumerate(targets):
+        values = values if positions is None else _interpolated(values, axis, positions)
     return values
 
 
-def _not_negative(values: Array) -> Array:
-    xp = namespace(values)
+def _interpolated(values: Array, axis: int, positions: np.ndarray) -> Array:
+    """The cubic through the nodes of an axis, kept from going negative."""
+    xp, (starts, taps) = namespace(values), cubic(positions, values.shape[axis])
+    values = _banded(values, axis, starts.astype(np.int64), np.stack(taps, axis=1))
     return xp.maximum(values, xp.zeros_like(values[(0,) * values.ndim]))
 
 
@@ -142,7 +164,9 @@ def _axis_by_axis(
                 window(values, bins.lattice, mixture.domain, axis, start, nodes[-1] + radius + 1),
                 0,
             )
-        values = _banded(values, axis, start + nodes.step * np.arange(len(nodes)), taps[None, :])
+        values = _banded(
+            values, axis, np.arange(start, start + nodes.step * len(nodes), nodes.step), taps[None, :]
+        )
     return values
 
 
@@ -214,45 +238,3 @@ def _by_fft(bins: Bins, mixture: Mixture, bandwidth: Bandwidth, targets: list[_T
     values = _picked(module.irfftn(spectrum, **options), targets, [2 * radius for radius in radii])
     noise = 16 * xp.finfo(values.dtype).eps * xp.max(detached(bins.counts))
     return xp.where(values > noise, values, xp.zeros_like(values))
-
-
-def window(
-    counts: Array, lattice: Lattice, domain: Domain, axis: int, start: int, stop: int, sign: int = 0
-) -> Array:
-    """Nodes `start` to `stop` of an axis, with the copies of the data that its walls make.
-
-    A `sign` of 1 keeps only the upright copies, and −1 only the mirrored ones.
-    """
-    walls, length = domain.walls(axis), counts.shape[axis]
-    if not any(map(math.isfinite, walls)):
-        first, last = (min(max(end, 0), length) for end in (start, stop))
-        before = min(max(-start, 0), stop - start)
-        gaps = (before, stop - start - before - (last - first))
-        empty = [
-            zeros((*counts.shape[:axis], gap, *counts.shape[axis + 1 :]), counts.dtype, counts)
-            for gap in gaps
-        ]
-        kept = counts[(slice(None),) * axis + (slice(first, last) if first < last else slice(0), ...)]
-        return namespace(counts).concat([empty[0], kept, empty[1]], axis=axis)
-    places = [(wall - lattice.origin[axis]) / lattice.step[axis] for wall in walls]
-    far = 4 * (
-        length + abs(start) + abs(stop) + max(abs(round(place)) for place in places if math.isfinite(place))
-    )
-    low, high = (round(min(max(place, -far), far)) for place in places)  # An open end is a wall out of reach.
-    nodes = np.arange(start, stop) - low
-    if domain.boundaries[axis] == "periodic":
-        inside = low + source_index(nodes, high - low, "wrap")
-        sources = [inside, inside - (high - low), inside + (high - low)]
-    else:
-        inside = low + source_index(nodes, high - low + 1, "mirror")
-        sources = [inside, 2 * low - inside, 2 * high - inside]
-        if sign:
-            is_wanted = nodes // (high - low) % 2 == (sign < 0)
-            sources = [np.where(is_wanted == (rank == 0), index, -1) for rank, index in enumerate(sources)]
-    # The lattice overhangs the walls, so up to three of its nodes stand for the same place.
-    xp, column = namespace(counts), (-1,) + (1,) * (counts.ndim - 1 - axis)
-    return sum(
-        xp.take(counts, moved_like(index.clip(0, length - 1), counts), axis=axis)
-        * cast(moved_like(((index >= 0) & (index < length)).reshape(column), counts), counts.dtype)
-        for index in sources
-    )

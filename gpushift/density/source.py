@@ -34,7 +34,7 @@ Result = TypeVar("Result")
 Chunk = tuple[Array, Array | None]
 Box = tuple[np.ndarray, np.ndarray]
 
-_CHUNK_NUMBERS = 1 << 19
+_CACHED_NUMBERS, _MOVED_NUMBERS = 1 << 16, 1 << 19
 MOST_COPIED_NUMBERS = 1 << 18
 
 
@@ -89,7 +89,7 @@ class Source:
     ) -> Result:
         """Combine `step(points, weights)` over the chunks, small ones if the step makes temporaries."""
         count, columns = self.points.shape
-        few = max(at_once(_CHUNK_NUMBERS, self.points) // columns, 1)
+        few = max(at_once(_CACHED_NUMBERS if small else _MOVED_NUMBERS, self.points) // columns, 1)
         parts = spans(count, few if small or self._moves else count)
         return reduce(combine, (step(*self._chunk(part)) for part in parts))
 
@@ -187,6 +187,8 @@ class Source:
 
     def extent(self, low: np.ndarray, high: np.ndarray) -> Box:
         """The least and greatest coordinates from `low` to `high`, among the points that have weight."""
+        if self.is_raw and "survey" in vars(self) and len(self.survey.rows) == self.count:
+            return self.survey.extent(low, high)
         has_zeros = self._has_zeros  # A step may be sent to another process, so it must not hold the source.
 
         def step(points: Array, weights: Array | None) -> Box:

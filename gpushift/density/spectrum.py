@@ -9,9 +9,9 @@ import numpy as np
 from gpushift.backend.arrays import detached, to_host
 from gpushift.backend.settings import worker_limit
 from gpushift.density.domain import Domain
-from gpushift.density.smoothing import window
 from gpushift.density.source import Bins
 from gpushift.density.survey import Survey
+from gpushift.density.walls import window
 
 
 @dataclass(frozen=True)

@@ -151,16 +151,22 @@ class Surface:
     def levels(self, shares: np.ndarray) -> np.ndarray:
         is_fine = self.mixture.dimensions <= 3 and self.resolution >= COARSEST
         if is_fine and self.mass_outside < 0.02 * (1 - shares.max(initial=0)):
-            heights = to_host(self.values).astype(np.float64)  # synchronize
-            masses = heights * np.prod(self.grid.step)
-            for axis in range(masses.ndim):
-                np.moveaxis(masses, axis, 0)[[0, -1]] /= 2
-            heights, masses = heights.ravel(), masses.ravel()
+            heights, masses = self._cells_above((1 - shares.max(initial=0)) / 4)
         else:  # The heights at random draws have the same distribution (Hyndman 1996).
             heights = np.exp(to_host(self.log(self._draws())))  # synchronize
             masses = np.full(_DRAWS, 1 / _DRAWS)
         order = np.argsort(-heights)
         return np.asarray(np.interp(shares, np.cumsum(masses[order]) - masses[order] / 2, heights[order]))
+
+    def _cells_above(self, spare: float) -> tuple[np.ndarray, np.ndarray]:
+        """The heights and masses of the cells, but for low ones that hold less than `spare` together."""
+        grid, values = self.grid, to_host(self.values)  # synchronize
+        nodes = np.flatnonzero(values >= spare / np.prod(grid.high - grid.low))
+        heights = values.ravel()[nodes].astype(np.float64)
+        masses = heights * np.prod(grid.step)
+        for index, length in zip(np.unravel_index(nodes, grid.shape), grid.shape, strict=True):
+            masses[(index == 0) | (index == length - 1)] /= 2
+        return heights, masses
 
     def marginal(self, axes: list[int]) -> "Surface":
         mixture, dimensions = self.mixture.marginal(axes), self.mixture.dimensions

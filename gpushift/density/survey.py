@@ -14,7 +14,7 @@ from gpushift.backend.libraries import Array
 _ROWS = 4096
 _SCANNED_ROWS = 1 << 15
 # A value is a stray if it lies this many widths beyond the interval that leaves out this share at each end.
-_FENCES = ((0.005, 3.0), (0.02, 10.0), (0.1, 50.0))
+_TAILS, _WIDTHS = (0.005, 0.02, 0.1), np.array([3.0, 10.0, 50.0])
 _IQR_OF_NORMAL = 1.349
 LEAST_SIZE_FOR_QUARTILES = 1.99  # With less than two points' worth of weight, both fall on the heaviest.
 
@@ -60,9 +60,16 @@ class Survey:
         if running is not None:
             size = max(1 / np.sum((self.weights / self.weights.sum()) ** 2), least_size)
             return np.array([weighted_quantile(values, running, share, size) for share in shares])
-        place = np.multiply(shares, values.shape[1] - 1)
-        below, above = values[:, place.astype(int)], values[:, np.ceil(place).astype(int)]
-        return (below + (above - below) * (place % 1)).T
+        places, ranks = [share * (len(self.rows) - 1) for share in shares], np.arange(float(len(self.rows)))
+        return np.array([np.interp(places, ranks, column) for column in values]).T
+
+    def extent(self, low: np.ndarray, high: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """As `binning.extent`, among the rows."""
+        ends = []
+        for column, floor, ceiling in zip(self._sorted[0], low, high, strict=True):
+            first, stop = column.searchsorted(floor), column.searchsorted(ceiling, "right")
+            ends.append((column[first], column[stop - 1]) if first < stop else (math.inf, -math.inf))
+        return tuple(np.array(ends).T)
 
     @cached_property
     def fences(self) -> tuple[np.ndarray, np.ndarray]:
@@ -70,11 +77,18 @@ class Survey:
         return fences_from(partial(self.quantiles, least_size=1000))
 
     @cached_property
+    def without_strays(self) -> "Survey":
+        columns, (low, high) = np.ascontiguousarray(self.rows.T), self.fences
+        kept = ((columns >= low[:, None]) & (columns <= high[:, None])).all(axis=0)
+        if kept.all() or not kept.any():
+            return self
+        return replace(self, rows=self.rows[kept], weights=self.weights[kept])
+
+    @cached_property
     def core(self) -> tuple[np.ndarray, np.ndarray]:
         """The rows that are not strays, as (d, k) offsets from their mean, and their shares."""
-        columns, (low, high) = np.ascontiguousarray(self.rows.T), self.fences
-        shares = self.weights * ((columns >= low[:, None]) & (columns <= high[:, None])).all(axis=0)
-        shares = shares / shares.sum() if shares.any() else self.weights / self.weights.sum()
+        columns, weights = np.ascontiguousarray(self.without_strays.rows.T), self.without_strays.weights
+        shares = weights / weights.sum()
         return columns - np.einsum("dk,k->d", columns, shares)[:, None], shares
 
     @cached_property
@@ -137,10 +151,9 @@ class Survey:
 
 def fences_from(quantiles: Callable[[list[float]], np.ndarray]) -> tuple[np.ndarray, np.ndarray]:
     """The interval outside which values are strays. `quantiles` gives one row for each share."""
-    tails, widths = np.array(_FENCES).T
-    ends = quantiles([*tails, *(1 - tails)])
-    low, high = ends[: len(tails)], ends[len(tails) :]
-    room = np.where(high > low, ((high - low).T * widths).T, np.inf)
+    ends = quantiles([*_TAILS, *(1 - tail for tail in _TAILS)])
+    low, high = ends[: len(_TAILS)], ends[len(_TAILS) :]
+    room = np.where(high > low, ((high - low).T * _WIDTHS).T, np.inf)
     return (low - room).max(axis=0), (high + room).min(axis=0)
 
 

@@ -1,3 +1,5 @@
+"""Lattices are often mostly empty, so a sum leaves out the zeros at the ends of its window."""
+
 import math
 from typing import Any
 
@@ -5,10 +7,11 @@ import numpy as np
 
 from gpushift.backend import simd
 from gpushift.backend.jit import inline, jit, read_only
+from gpushift.backend.scratch import aligned
 from gpushift.backend.threads import parallel
 
 _LANES = 32  # Enough independent sums to hide the latency of a multiply-add.
-_STRIP = 128  # Columns whose window stays in the first cache while it slides.
+_AHEAD = 8
 
 
 def apply_band(array: np.ndarray, axis: int, starts: np.ndarray, taps: np.ndarray) -> np.ndarray:
@@ -16,61 +19,80 @@ def apply_band(array: np.ndarray, axis: int, starts: np.ndarray, taps: np.ndarra
     source, out = read_only(array).reshape(outer, -1, inner), np.empty((outer, count, inner))
     arguments = (source, read_only(starts), read_only(taps), out)
     cost = out.size * (1 + taps.shape[1] / 12)
+
+    def across(start: int, stop: int) -> None:
+        _across(*arguments, aligned(source.shape[1] * _LANES, float), start, stop)
+
     if inner > 1:
-        strips = outer * max(inner // _STRIP, 1)
-        parallel(lambda start, stop: _across(*arguments, start, stop), strips, cost)
+        parallel(across, outer * -(-inner // _LANES), cost, pieces_per_worker=4)
     else:
-        slides = len(taps) == 1 and starts[-1] - starts[0] == count - 1 and bool((np.diff(starts) == 1).all())
+        slides = len(taps) == 1 and starts[-1] - starts[0] == count - 1 and (starts[1:] > starts[:-1]).all()
         kernel = _sliding if slides and count >= _LANES else _along
-        parallel(lambda start, stop: kernel(*arguments, start, stop), outer, cost)
+        parallel(lambda start, stop: kernel(*arguments, start, stop), outer, cost, pieces_per_worker=4)
     return out.reshape((*array.shape[:axis], count, *array.shape[axis + 1 :]))
 
 
 @inline
-def _weighted(source: Any, at: Any, stride: Any, taps: Any, first: Any, last: Any) -> Any:
+def _weighted(source: Any, at: Any, stride: Any, taps: Any, row: Any, first: Any, last: Any) -> Any:
     total = simd.splat(0.0, _LANES)
     for k in range(first, last):
-        total = simd.multiply_add(simd.load(source, at + k * stride, _LANES), taps[np.uint64(k)], total)
+        tap = taps[np.uint64(row), np.uint64(k)]
+        total = simd.multiply_add(simd.load(source, at + k * stride, _LANES), tap, total)
     return total
 
 
 @jit
-def _across(source: Any, starts: Any, taps: Any, out: Any, start: int, stop: int) -> None:
-    """Any axis but the last: lanes are neighbouring lines."""
+def _across(source: Any, starts: Any, taps: Any, out: Any, panel: Any, start: int, stop: int) -> None:
+    """Any axis but the last: lanes are neighbouring lines, packed so that the window stays in the cache."""
     _, length, inner = source.shape
-    strips = max(inner // _STRIP, 1)
+    panels, width = -(-inner // _LANES), taps.shape[1]
+    held = np.empty(length + 1, np.int64)  # The rows that are not all zero.
     for job in range(start, stop):
-        slab, strip = divmod(job, strips)
-        left, right = inner * strip // strips, inner * (strip + 1) // strips
+        slab, column = job // panels, max(min(job % panels * _LANES, inner - _LANES), 0)
+        count = 0
+        for row in range(length):
+            at = (slab * length + row) * inner + column
+            if inner >= _LANES:
+                for line in range(0, _LANES + 1, 8):
+                    simd.prefetch(source, at + _AHEAD * inner + line)
+                simd.store(panel, row * _LANES, simd.load(source, at, _LANES))
+            else:
+                for lane in range(_LANES):
+                    panel[row * _LANES + lane] = source[slab, row, lane] if lane < inner else 0
+            held[np.uint64(count)] = row
+            count += simd.total(simd.load(panel, row * _LANES, _LANES) != 0.0)
+        held[count], first, after = np.iinfo(np.int32).max, 0, 0
         for i in range(starts.size):
-            row = taps[min(i, len(taps) - 1)]
-            first, last = max(-starts[i], 0), min(row.size, length - starts[i])
-            if inner < _LANES:
-                for column in range(inner):
-                    out[slab, i, column] = 0
-                for k in range(first, last):
-                    for column in range(inner):
-                        out[slab, i, column] += row[k] * source[slab, starts[i] + k, column]
-                continue
-            for block in range(left, right, _LANES):
-                column = min(block, right - _LANES)
-                total = _weighted(
-                    source, (slab * length + starts[i]) * inner + column, inner, row, first, last
-                )
-                simd.store(out, (slab * starts.size + i) * inner + column, total)
+            top = starts[i]
+            while held[np.uint64(first)] < top:
+                first += 1
+            while held[np.uint64(after)] < top + width:
+                after += 1
+            last = held[after - 1] + 1 if after else 0
+            total = _weighted(
+                panel, top * _LANES, _LANES, taps, min(i, len(taps) - 1), held[first] - top, last - top
+            )
+            at = (slab * starts.size + i) * inner + column
+            if inner >= _LANES:
+                simd.store(out, at, total)
+            else:
+                for lane in range(inner):
+                    out[slab, i, lane] = simd.lane(total, lane)
 
 
 @jit
 def _sliding(source: Any, starts: Any, taps: Any, out: Any, start: int, stop: int) -> None:
     """A plain convolution along the last axis: lanes are neighbouring outputs."""
     length, count, width = source.shape[1], starts.size, taps.shape[1]
-    padded = np.zeros(count + width)
+    padded = np.zeros(count + width + _LANES)
     for line in range(start, stop):
-        for k in range(max(-starts[0], 0), min(padded.size, length - starts[0])):
+        for k in range(max(-starts[0], 0), min(count + width, length - starts[0])):
             padded[np.uint64(k)] = source[line, np.uint64(starts[0] + k), 0]
         for block in range(0, count, _LANES):
-            i = min(block, count - _LANES)
-            simd.store(out, line * count + i, _weighted(padded, i, 1, taps[0], 0, width))
+            i, first = min(block, count - _LANES), 0
+            while first < width + _LANES and not simd.total(simd.load(padded, i + first, _LANES) != 0.0):
+                first += _LANES
+            simd.store(out, line * count + i, _weighted(padded, i, 1, taps, 0, max(first - _LANES, 0), width))
 
 
 @jit(fastmath={"reassoc", "contract"})

@@ -1,0 +1,64 @@
+"""Bins continued beyond their lattice: with zeros, or with the copies of the data that walls make."""
+
+import math
+
+import numpy as np
+
+from gpushift.backend.arrays import cast, moved_like, namespace, zeros
+from gpushift.backend.libraries import Array
+from gpushift.density.domain import Domain
+from gpushift.ops.binning.portable import Lattice
+from gpushift.ops.borders import source_index
+
+
+def window(
+    counts: Array, lattice: Lattice, domain: Domain, axis: int, start: int, stop: int, sign: int = 0
+) -> Array:
+    """Nodes `start` to `stop` of an axis, with the copies of the data that its walls make.
+
+    A `sign` of 1 keeps only the upright copies, and −1 only the mirrored ones.
+    """
+    walls, length = domain.walls(axis), counts.shape[axis]
+    if not any(map(math.isfinite, walls)):
+        first, last = (min(max(end, 0), length) for end in (start, stop))
+        before = min(max(-start, 0), stop - start)
+        gaps = (before, stop - start - before - (last - first))
+        empty = [
+            zeros((*counts.shape[:axis], gap, *counts.shape[axis + 1 :]), counts.dtype, counts)
+            for gap in gaps
+        ]
+        kept = counts[(slice(None),) * axis + (slice(first, last) if first < last else slice(0), ...)]
+        return namespace(counts).concat([empty[0], kept, empty[1]], axis=axis)
+    places = [(wall - lattice.origin[axis]) / lattice.step[axis] for wall in walls]
+    far = 4 * (
+        length + abs(start) + abs(stop) + max(abs(round(place)) for place in places if math.isfinite(place))
+    )
+    low, high = (round(min(max(place, -far), far)) for place in places)  # An open end is a wall out of reach.
+    nodes = np.arange(start, stop) - low
+    if domain.boundaries[axis] == "periodic":
+        inside = low + source_index(nodes, high - low, "wrap")
+        sources = [inside, inside - (high - low), inside + (high - low)]
+    else:
+        inside = low + source_index(nodes, high - low + 1, "mirror")
+        sources = [inside, 2 * low - inside, 2 * high - inside]
+        if sign:
+            is_wanted = nodes // (high - low) % 2 == (sign < 0)
+            sources = [np.where(is_wanted == (rank == 0), index, -1) for rank, index in enumerate(sources)]
+    return _summed(counts, axis, np.array(sources))
+
+
+def _summed(counts: Array, axis: int, sources: np.ndarray) -> Array:
+    """For each column of indices, the sum of those nodes that exist.
+
+    The lattice overhangs the walls, so up to three nodes stand for the same place. Most places have one.
+    """
+    xp, length = namespace(counts), counts.shape[axis]
+    sources = np.where((sources >= 0) & (sources < length), sources, -1)
+    is_odd, column = (sources >= 0).sum(axis=0) != 1, (-1,) + (1,) * (counts.ndim - 1 - axis)
+    sums = sum(
+        xp.take(counts, moved_like(np.maximum(index, 0), counts), axis=axis)
+        * cast(moved_like((index >= 0).reshape(column), counts), counts.dtype)
+        for index in sources[:, is_odd]
+    )
+    places = np.where(is_odd, length - 1 + is_odd.cumsum(), sources.max(axis=0))
+    return xp.take(xp.concat([counts, sums], axis=axis), moved_like(places, counts), axis=axis)
