@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from gpushift.backend.arrays import cast, moved_like, widest_float
+from gpushift.backend.arrays import cast, moved_like, namespace, widest_float
 from gpushift.backend.dispatch import accepts_dask
 from gpushift.backend.libraries import Array
 from gpushift.density import criteria
@@ -228,7 +228,9 @@ def _plugin(source: Source) -> np.ndarray:
     centre, inverse = survey.quantiles([0.5])[0], np.linalg.inv(root).T
 
     def sphere(points: Array) -> Array:
-        return (cast(points, widest_float(points)) - moved_like(centre, points)) @ moved_like(inverse, points)
+        wide = cast(points, widest_float(points))  # NumPy is slow to broadcast along short rows.
+        offsets = [wide[:, axis] - middle for axis, middle in enumerate(centre.tolist())]
+        return namespace(points).stack(offsets, axis=1) @ moved_like(inverse, points)
 
     sphered = source.mapped(sphere, dimensions)
     sphered.survey = replace(sphered.survey, grain=0.0)

@@ -36,9 +36,9 @@ def binned_density(mixture: Mixture, grid: Grid, method: str, *, refine: bool = 
     values = 0
     for shape, rungs in itertools.groupby(_ladder(mixture), partial(_shape_for, grid, method)):
         part = sum(_smoothed(rung, replace(grid, shape=shape), method, refine, total) for rung in rungs)
-        for axis, (have, want) in enumerate(zip(shape, grid.shape, strict=True)):
-            part = part if have == want else _interpolated(part, axis, np.linspace(0, have - 1, want))
-        values = values + part
+        ends = zip(shape, grid.shape, strict=True)
+        places = [None if have == want else np.linspace(0, have - 1, want) for have, want in ends]
+        values = values + _interpolated(part, places)
     return values
 
 
@@ -128,16 +128,17 @@ def _smooth(bins: Bins, mixture: Mixture, grid: Grid, method: str, total: Array)
         values = _axis_by_axis(bins, mixture, bandwidth, targets, scale)
     else:
         values = _by_fft(bins, mixture, bandwidth, targets) * scale
-    for axis, (_, positions) in enumerate(targets):
-        values = values if positions is None else _interpolated(values, axis, positions)
-    return values
+    return _interpolated(values, [positions for _, positions in targets])
 
 
-def _interpolated(values: Array, axis: int, positions: np.ndarray) -> Array:
-    """The cubic through the nodes of an axis, kept from going negative."""
-    xp, (starts, taps) = namespace(values), cubic(positions, values.shape[axis])
-    values = _banded(values, axis, starts.astype(np.int64), np.stack(taps, axis=1))
-    return xp.maximum(values, xp.zeros_like(values[(0,) * values.ndim]))
+def _interpolated(values: Array, places: list[np.ndarray | None]) -> Array:
+    """Cubics at each axis's places, or its nodes for None. The slowest axis goes while there are fewest."""
+    xp, found = namespace(values), values
+    for axis, positions in reversed(list(enumerate(places))):
+        if positions is not None:
+            starts, taps = cubic(positions, values.shape[axis])
+            found = _banded(found, axis, starts.astype(np.int64), np.stack(taps, axis=1))
+    return values if found is values else xp.maximum(found, xp.zeros_like(found[(0,) * found.ndim]))
 
 
 def _banded(array: Array, axis: int, starts: np.ndarray, taps: Array) -> Array:

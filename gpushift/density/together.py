@@ -1,0 +1,152 @@
+"""Gaussian estimates of many small sets at once: one binning, and then a matrix product an axis."""
+
+import math
+import warnings
+from typing import Any
+
+import numpy as np
+
+from gpushift.backend.arrays import (
+    arange,
+    cast,
+    detached,
+    moved_like,
+    namespace,
+    to_host,
+)
+from gpushift.backend.chunks import at_once, spans
+from gpushift.backend.libraries import Array
+from gpushift.density.domain import as_domain
+from gpushift.density.grid import COARSE_ADVICE, COARSEST, RESOLVED, TOO_COARSE, check_size
+from gpushift.density.kernels import KERNELS
+from gpushift.density.rules import rule_of_thumb
+from gpushift.density.source import Box, bin_chunk
+from gpushift.density.survey import fences_from, weighted_quantile
+from gpushift.ops.binning.portable import Lattice
+
+_LEAST_LENGTH = {1: 256, 2: 48, 3: 24}
+_MOST_LENGTH = {1: 2048, 2: 256, 3: 96}
+_NUMBERS_AT_ONCE = 1 << 19
+
+
+def estimate_together(
+    sets: Array, shares: Array, bandwidth: Any, shape: Any, bounds: Any
+) -> tuple[Array, Box, np.ndarray]:
+    """The values, the ends of the grids and the bandwidths of checked sets, whose shares sum to 1."""
+    xp, (count, _, dimensions) = namespace(sets), sets.shape
+    columns = xp.stack([cast(sets[..., axis], shares.dtype) for axis in range(dimensions)], axis=1)
+    domain = as_domain(bounds, None, dimensions)
+    low, high = (np.tile(end, (count, 1)) for end in (domain.low, domain.high))
+    is_bounded = np.isfinite(high - low).all()
+    if isinstance(bandwidth, str) or not is_bounded:
+        order = xp.argsort(detached(columns), axis=2, stable=False)
+        ordered = xp.take_along_axis(detached(columns), order, axis=2)
+        masses = xp.take_along_axis(xp.broadcast_to(detached(shares)[:, None, :], order.shape), order, axis=2)
+        running = xp.cumulative_sum(masses, axis=2)
+    if isinstance(bandwidth, str):
+        bandwidth = _by_rule(bandwidth, ordered, masses, running)
+    widths = to_host(bandwidth)  # synchronize
+    if not is_bounded:
+        low, high = domain.fitted(*_without_strays(ordered, running), 4 * widths)
+    shape = shape or _lengths(high - low, widths / RESOLVED)
+    check_size((count, *shape))
+    steps = (high - low) / (np.array(shape) - 1)
+    if (coarse := np.flatnonzero((widths < COARSEST * steps).any(axis=1))).size:
+        warnings.warn(
+            f"{TOO_COARSE} in {coarse.size} sets, from set {coarse[0]} on, so their values are averages "
+            f"over cells. {COARSE_ADVICE}",
+            stacklevel=3,
+        )
+    reach = KERNELS["gaussian"].reach * np.maximum(widths, steps)
+    least, most = _extent(columns, low - reach, high + reach)
+    # Whole ratios to the grid keep the lattice still under small changes, as gradients assume.
+    cells = steps * np.maximum(widths / steps // 4, 1) / np.ceil(3.5 * steps / widths)
+    cells *= np.maximum(np.ceil((most - least) / cells / (_MOST_LENGTH[dimensions] - 2)), 1)
+    least = low + np.floor((least - low) / cells - 1e-9) * cells
+    lengths = _lengths(most - least, cells)
+    numbers = math.prod(map(max, lengths, shape)) + max(lengths) * max(shape) + sets.shape[1]
+    size = max(at_once(_NUMBERS_AT_ONCE, sets) // numbers, 1)
+    parts = []
+    for part in spans(count, size):
+        values = _binned(columns[part, ...], shares[part, :], least[part], cells[part], lengths)
+        for axis, length in enumerate(shape):
+            nodes = (low - least)[part, axis, None] + steps[part, axis, None] * np.arange(length)
+            values = _smoothed(values, nodes, cells[part, axis], bandwidth[part, axis], steps[part, axis])
+        parts.append(values)
+    return xp.concat(parts), (low, high), widths
+
+
+def _lengths(extents: np.ndarray, steps: np.ndarray) -> tuple[int, ...]:
+    dimensions = extents.shape[1]
+    lengths = np.clip(
+        np.ceil((extents / steps).max(axis=0)) + 1, _LEAST_LENGTH[dimensions], _MOST_LENGTH[dimensions]
+    )
+    return tuple(map(int, lengths))
+
+
+def _by_rule(name: str, ordered: Array, masses: Array, running: Array) -> Array:
+    xp = namespace(ordered)
+    size = 1 / xp.sum(masses**2, axis=2)
+    offsets = ordered - xp.sum(masses * ordered, axis=2, keepdims=True)
+    deviation = xp.sqrt(xp.sum(masses * offsets**2, axis=2) / xp.clip(1 - 1 / size, 1e-9, None))
+    low, high = (weighted_quantile(ordered, running, share, size[..., None]) for share in (0.25, 0.75))
+    widths = rule_of_thumb(name, deviation, high - low, size, ordered.shape[1])
+    if (flat := np.argwhere(to_host(widths <= 1e-14 * xp.abs(low)))).size:  # synchronize
+        raise ValueError(f"set {flat[0, 0]} has no spread on axis {flat[0, 1]}: pass a bandwidth")
+    return widths
+
+
+def _without_strays(ordered: Array, running: Array) -> Box:
+    xp = namespace(ordered)
+
+    def quantiles(shares: list[float]) -> np.ndarray:
+        places = xp.stack(
+            [xp.count_nonzero(running[..., :-1] < float(share), axis=2) for share in shares], axis=2
+        )
+        return np.moveaxis(to_host(xp.take_along_axis(ordered, places, axis=2)), 2, 0)  # synchronize
+
+    (low, high), (first, last) = fences_from(quantiles), quantiles([1e-6, 1 - 1e-6])
+    return _extent(ordered, np.maximum(low, first), np.minimum(high, last))
+
+
+def _extent(columns: Array, low: np.ndarray, high: np.ndarray) -> Box:
+    """Each set's least and greatest coordinates from `low` to `high`, or `low` if there are none."""
+    xp, columns = namespace(columns), detached(columns)
+    floor, ceiling = (moved_like(end[..., None], columns) for end in (low, high))
+    least = xp.min(xp.where(columns >= floor, columns, ceiling), axis=2)
+    most = xp.max(xp.where(columns <= ceiling, columns, floor), axis=2)
+    least, most = to_host(least), to_host(most)  # synchronize
+    return np.where(least <= most, least, low), np.where(least <= most, most, low)
+
+
+def _binned(
+    columns: Array, shares: Array, origins: np.ndarray, cells: np.ndarray, lengths: tuple[int, ...]
+) -> Array:
+    """The sets' lattices lie end to end along the first axis, so that one pass bins them all."""
+    xp, count = namespace(columns), columns.shape[0]
+    positions = (columns - moved_like(origins[..., None], columns)) / moved_like(cells[..., None], columns)
+    first, shape = positions[:, 0, :], [length + 1 for length in lengths]
+    places = first + cast(arange(count, columns)[:, None] * shape[0], first.dtype)
+    places = xp.where((first >= 0) & (first < lengths[0]), places, xp.full_like(first, -1))
+    table = xp.stack([places, *(positions[:, axis, :] for axis in range(1, len(shape)))], axis=2)
+    lattice = Lattice((0.0,) * len(shape), (1.0,) * len(shape), (count * shape[0], *shape[1:]))
+    bins = bin_chunk(xp.reshape(table, (-1, len(shape))), xp.reshape(shares, (-1,)), lattice)
+    return xp.reshape(bins.counts, (count, *shape))
+
+
+def _smoothed(values: Array, nodes: np.ndarray, cells: np.ndarray, widths: Array, steps: np.ndarray) -> Array:
+    """Take each set's first axis from its lattice to its grid's `nodes`, and put that axis last."""
+    xp, (count, length, *others) = namespace(values), values.shape
+    # Binning has done a little of the smoothing. A kernel much narrower than a step would lose mass.
+    least = moved_like((0.6 * np.maximum(steps, cells)) ** 2, values)
+    variances = xp.maximum(widths**2 - moved_like(cells**2 / 6, values), least)[:, None, None]
+    offsets = (
+        moved_like(cells[:, None] * np.arange(length), values)[:, :, None]
+        - moved_like(nodes, values)[:, None, :]
+    )
+    matrices = KERNELS["gaussian"].profile(xp.clip(offsets**2 / variances, None, 400.0)) / xp.sqrt(
+        2 * math.pi * variances
+    )
+    return xp.reshape(
+        xp.matrix_transpose(xp.reshape(values, (count, length, -1))) @ matrices, (count, *others, -1)
+    )
