@@ -6,7 +6,7 @@
 #include "tree.cuh"
 
 // In the order of SHAPES in ops/shift/portable.py.
-enum Shape { FLAT, LINEAR, GAUSSIAN };
+enum Shape { FLAT, LINEAR, QUADRATIC, GAUSSIAN };
 
 struct Window {
     int shape;
@@ -16,8 +16,9 @@ struct Window {
 
     __device__ double weight(double squared) const {
         if (shape == FLAT) return 1;
-        const double scaled = squared * inverse_square;
-        return shape == LINEAR ? fmax(1 - scaled, 0.0) : (double)__expf(-0.5f * (float)scaled);
+        const double scaled = squared * inverse_square, slope = fmax(1 - scaled, 0.0);
+        if (shape == GAUSSIAN) return __expf(-0.5f * (float)scaled);
+        return shape == LINEAR ? slope : slope * slope;
     }
 };
 

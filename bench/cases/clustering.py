@@ -23,6 +23,7 @@ def cases(setting):
         yield from _beside_scikit_learn(setting, size)
     for count, axes in [
         (1_000, 2),
+        (5_000, 3),
         (100_000, 2),
         (1_000_000, 2),
         (10_000_000, 2),
@@ -31,8 +32,16 @@ def cases(setting):
     ]:
         if count <= (1e5 if setting.library == "portable" else 1e6 if setting.device == "cuda" else 1e7):
             points = cache(lambda count=count, axes=axes: setting.array(blobs(size(count), axes)))
+            peers = (
+                {"torch": lambda points=points: _torch_defaults(points())}
+                if setting.library == "portable"
+                else {}
+            )
             yield Case(
-                f"mean_shift with defaults, {count:,} × {axes}", lambda points=points: gs.mean_shift(points())
+                f"mean_shift with defaults, {count:,} × {axes}",
+                lambda points=points: gs.mean_shift(points()),
+                peers,
+                target_ratio=1 if peers else None,
             )
 
 
@@ -51,6 +60,7 @@ def _beside_scikit_learn(setting, size):
         (30_000, 3, 1.0, 150),
         (300, 2, None, 1),
         (10_000, 20, 7.0, 50),
+        (4_000, 64, 11.0, 20),
     ]:
         host = blobs(size(count), axes)
         bandwidth = bandwidth or float(gs.estimate_bandwidth(host, n_samples=3_000))
@@ -121,7 +131,22 @@ def _beside_torch(setting, size):
 def _torch_climb(seeds, points, bandwidth):
     import torch
 
+    ends = []
     while len(seeds):
-        inside = (torch.cdist(seeds, points) <= bandwidth).float()
+        inside = (torch.cdist(seeds, points) <= bandwidth).to(points.dtype)
         means = inside @ points / inside.sum(1, keepdim=True)
-        seeds = means[(means - seeds).norm(dim=1) > 1e-3 * bandwidth]
+        moving = (means - seeds).norm(dim=1) > 1e-3 * bandwidth
+        seeds, ends = means[moving], [*ends, means[~moving]]
+    return torch.cat(ends)
+
+
+def _torch_defaults(points):
+    """scikit-learn's recipe at its quickest: a sample's bandwidth, bin seeds, and the nearest centre."""
+    import torch
+
+    sample = points[:2_000]
+    bandwidth = float(torch.cdist(sample, sample).kthvalue(max(len(sample) // 10, 2)).values.mean())
+    ends = _torch_climb((points / bandwidth).round().unique(dim=0) * bandwidth, points, bandwidth)
+    ends = ends[ends.isfinite().all(1)]
+    centres = ends[~(torch.cdist(ends, ends) <= bandwidth).tril(-1).any(1)]
+    return torch.cdist(points, centres).argmin(1)

@@ -1,8 +1,11 @@
-"""The mean-shift family beside plain vectorised array code: NumPy's, or CuPy's on the GPU."""
+"""The mean-shift family beside plain array code: in NumPy, in CuPy on a GPU, in torch if portable."""
 
+import math
+import sys
 from functools import partial
 
 import numpy as np
+from array_api_compat import is_torch_array
 
 import gpushift as gs
 from bench.points import blobs
@@ -19,17 +22,27 @@ def _seeds(points):
 
 
 def cases(setting):
-    counts = (10_000, 1_000_000) if setting.device == "cuda" else (10_000, 1_000, 300_000)
+    portable = setting.library == "portable"
+    counts = (
+        (10_000, 1_000_000)
+        if setting.device == "cuda"
+        else (3_000,)
+        if portable
+        else (10_000, 1_000, 300_000)
+    )
     for count in (200,) if setting.quick else counts:
         for name, inputs, ours, plain, share in _jobs(count):
-            peer = {"plain": partial(plain, *(gs.to_device(part, setting.device) for part in inputs))}
+            theirs = [
+                setting.array(part) if portable else gs.to_device(part, setting.device) for part in inputs
+            ]
+            peer, linear = "torch" if portable else "plain", name in ("robust_scale", "grid blurring")
             yield Case(
                 f"{name}, {count:,} points",
                 partial(ours, *map(setting.array, inputs)),
-                peer if count <= 10_000 else {},
-                target_ratio=10 if count == 10_000 else None,
+                {peer: partial(plain, *theirs)} if count <= 10_000 or linear else {},
+                target_ratio=1 if portable else 10 if count == 10_000 else None,
                 floor_bytes=sum(part.nbytes for part in inputs),
-                peer_scale={"plain": share},
+                peer_scale={peer: share},
             )
     yield _training(setting)
 
@@ -71,6 +84,15 @@ def _jobs(count):
         )
 
 
+def _library(array):
+    """NumPy's functions serve CuPy arrays too."""
+    return sys.modules["torch"] if is_torch_array(array) else np
+
+
+def _numbers(flags, like):
+    return flags.to(like.dtype) if is_torch_array(like) else flags.astype(like.dtype)
+
+
 def _squared(queries, points):
     return (queries**2).sum(1)[:, None] + (points**2).sum(1) - 2 * queries @ points.T
 
@@ -88,8 +110,9 @@ def _iterate(step, seeds, bandwidth, steps=300):
 
 
 def _gaussian_climb(seeds, points, bandwidth, steps=300):
+    xp = _library(points)
     _iterate(
-        lambda at: _means(np.exp(_squared(at, points) * (-0.5 / bandwidth**2)), points),
+        lambda at: _means(xp.exp(_squared(at, points) * (-0.5 / bandwidth**2)), points),
         seeds,
         bandwidth,
         steps,
@@ -97,52 +120,58 @@ def _gaussian_climb(seeds, points, bandwidth, steps=300):
 
 
 def _adaptive(points):
+    xp = _library(points)
     seeds, rank = _seeds(points), int(len(points) ** 0.5)
     # Its share of the search for neighbours, whose answers the other points borrow.
-    radii = np.partition(_squared(seeds, points), rank, axis=1)[:, rank]
-    limits = (4 * radii / np.exp(np.log(radii).mean()))[_squared(points, seeds).argmin(1)]
+    squared = _squared(seeds, points)
+    radii = np.partition(squared, rank, axis=1)[:, rank] if xp is np else squared.kthvalue(rank + 1).values
+    limits = (4 * radii / xp.exp(xp.log(radii).mean()))[_squared(points, seeds).argmin(1)]
     _iterate(lambda at: _means((_squared(at, points) <= limits) / limits**2, points), seeds, 2.0)
 
 
 def _memberships(points):
-    steps = np.exp(_squared(points, points) * -0.72)
+    xp = _library(points)
+    steps = xp.exp(_squared(points, points) * -0.72)
     steps /= -(steps.sum(1, keepdims=True) + steps[:, :5].sum(1, keepdims=True))
     absorbed = -steps[:, :5]  # Five of the points stand for the modes, which it does not look for.
     steps.ravel()[:: len(points) + 1] += 1
-    return np.linalg.solve(steps, absorbed)
+    return xp.linalg.solve(steps, absorbed)
 
 
 def _haversine(points):
+    xp = _library(points)
     latitude, longitude = points.T
-    units = np.stack(
-        [np.cos(latitude) * np.cos(longitude), np.cos(latitude) * np.sin(longitude), np.sin(latitude)], 1
+    units = xp.stack(
+        [xp.cos(latitude) * xp.cos(longitude), xp.cos(latitude) * xp.sin(longitude), xp.sin(latitude)], 1
     )
 
     def step(at):
-        sums = (at @ units.T >= np.cos(0.2)) @ units
-        return sums / np.linalg.norm(sums, axis=1, keepdims=True)
+        sums = _numbers(at @ units.T >= math.cos(0.2), at) @ units
+        return sums / xp.linalg.norm(sums, axis=1, keepdims=True)
 
     _iterate(step, _seeds(units), 0.2)
 
 
 def _poincare(points):
+    xp = _library(points)
     squared = (points**2).sum(1, keepdims=True)
-    lifted, mirrored = (np.hstack([sign * 2 * points, 1 + squared]) / (1 - squared) for sign in (1, -1))
+    lifted, mirrored = (xp.hstack([sign * 2 * points, 1 + squared]) / (1 - squared) for sign in (1, -1))
 
     def step(at):
-        sums = (at @ mirrored.T <= np.cosh(0.2)) @ lifted
-        return sums / np.sqrt(sums[:, 2:] ** 2 - (sums[:, :2] ** 2).sum(1, keepdims=True))
+        sums = _numbers(at @ mirrored.T <= math.cosh(0.2), at) @ lifted
+        return sums / xp.sqrt(sums[:, 2:] ** 2 - (sums[:, :2] ** 2).sum(1, keepdims=True))
 
     _iterate(step, _seeds(lifted), 0.2)
 
 
 def _ridges(points):
+    xp = _library(points)
     products = (points[:, :, None] * points[:, None]).reshape(-1, 4)
 
     def step(at):
-        moments = _means(np.exp(_squared(at, points) * -50), np.hstack([points, products]))
+        moments = _means(xp.exp(_squared(at, points) * -50), xp.hstack([points, products]))
         means = moments[:, :2]
-        across = np.linalg.eigh(moments[:, 2:].reshape(-1, 2, 2) - means[:, :, None] * means[:, None])[1][
+        across = xp.linalg.eigh(moments[:, 2:].reshape(-1, 2, 2) - means[:, :, None] * means[:, None])[1][
             :, :, 0
         ]
         return at + across * (across * (means - at)).sum(1, keepdims=True)
@@ -151,21 +180,23 @@ def _ridges(points):
 
 
 def _regression(x, y, at):
-    starts = np.sort(y)[:: max(1, len(y) // 20), None]
+    xp = _library(x)
+    starts = y[y.argsort()][:: max(1, len(y) // 20), None]
     for place in at[::10]:
-        near = np.exp(-12.5 * (x - place) ** 2)
+        near = xp.exp(-12.5 * (x - place) ** 2)
         used = near > 1e-8
         ys, near = y[used], near[used]
         _iterate(
-            lambda v, ys=ys, near=near: _means(near * np.exp(-12.5 * (v - ys) ** 2) + 1e-300, ys[:, None]),
+            lambda v, ys=ys, near=near: _means(near * xp.exp(-12.5 * (v - ys) ** 2) + 1e-300, ys[:, None]),
             starts,
             0.02,
         )
 
 
 def _two_step_scale(residuals):
+    xp = _library(residuals)
     sizes = abs(residuals)
-    width, place = (104 / len(sizes)) ** 0.2 * float(np.quantile(sizes, 0.2)) / 0.253, 0.0
+    width, place = (104 / len(sizes)) ** 0.2 * float(xp.quantile(sizes, 0.2)) / 0.253, 0.0
     for direction in (1, -1):
         for _ in range(100):
             shift = float(sizes[abs(sizes - place) <= width].mean()) - place
@@ -173,14 +204,15 @@ def _two_step_scale(residuals):
             if abs(shift) < 1e-3 * width:
                 break
         place += width * (direction > 0)
-    return 1.4826 * np.median(sizes[sizes <= place])
+    return 1.4826 * xp.median(sizes[sizes <= place])
 
 
 def _blurring(points):
+    xp = _library(points)
     for _ in range(50):
-        moved = np.vstack(
+        moved = xp.vstack(
             [
-                _means(1.0 * (_squared(points[row : row + 100], points) <= 4), points)
+                _means(_numbers(_squared(points[row : row + 100], points) <= 4, points), points)
                 for row in range(0, len(points), 100)
             ]
         )
@@ -191,19 +223,21 @@ def _blurring(points):
 
 def _grid_blurring(points):
     """MeanShift++ on a dense grid."""
+    xp = _library(points)
     for _ in range(50):
-        cells = np.round((points - points.min(0)) / (4 / 3)).astype(int) + 1
+        cells = xp.round((points - xp.amin(points, 0)) / (4 / 3)) + 1
+        cells = cells.astype(int) if xp is np else cells.long()
         width = int(cells[:, 1].max()) + 2
         flat, size = cells[:, 0] * width + cells[:, 1], (int(cells[:, 0].max()) + 2) * width
-        sums = np.stack([np.bincount(flat, column, size) for column in (*points.T, 1 + 0 * points[:, 0])], 1)
-        around = sum(np.roll(sums, row * width + column, 0) for row in (-1, 0, 1) for column in (-1, 0, 1))[
+        sums = xp.stack([xp.bincount(flat, column, size) for column in (*points.T, 1 + 0 * points[:, 0])], 1)
+        around = sum(xp.roll(sums, row * width + column, 0) for row in (-1, 0, 1) for column in (-1, 0, 1))[
             flat
         ]
         moved = around[:, :2] / around[:, 2:]
         if abs(moved - points).max() < 2e-3:
             break
         points = moved
-    return np.unique(flat, return_inverse=True)
+    return xp.unique(flat, return_inverse=True)
 
 
 def _training(setting):

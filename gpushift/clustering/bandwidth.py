@@ -2,47 +2,27 @@
 
 import itertools
 import math
-from collections.abc import Callable
-from typing import NamedTuple
+from collections.abc import Callable, Iterator
 
 import numpy as np
 
 from gpushift.backend.arrays import moved_like, namespace, to_host
 from gpushift.backend.libraries import Array
 from gpushift.clustering.groups import rows_of, weights_or_ones
+from gpushift.clustering.ladder import RUNG, Rung, climb_ladder
 from gpushift.clustering.modes import FLAT, find_modes
 from gpushift.clustering.valleys import Valleys, valleys_between
 from gpushift.ops.cells import cell_keys, distinct
 from gpushift.ops.cloud import make_cloud
-from gpushift.ops.cloud.portable import Cloud, middle, spread_rows, squared_norms
+from gpushift.ops.cloud.portable import Cloud, middle, spread_rows
 from gpushift.ops.neighbors import radius_holding
-from gpushift.ops.shift.portable import Rule
+from gpushift.ops.shift.rule import Rule
 
-RUNG = 2**0.25
-_MOST_RUNGS = 400
 _LONG_RUN, _SHORT_RUN = 5, 2  # In rungs.
 _EVIDENCE_ON_A_LINE = 14
 _FEW_VALUES = 12
-_MOST_TRIAL_SEEDS, _MOST_STRAGGLERS = 2_500, 200
+_MOST_TRIAL_SEEDS = 2_500
 _DEEP_VALLEY, _SHALLOW_VALLEY = 0.5, 0.75
-
-
-class _Rung(NamedTuple):
-    radius: float
-    modes: np.ndarray  # Of the clusters that are not small beside the others.
-    shares: np.ndarray  # Theirs of the weight.
-    stragglers: np.ndarray  # The modes of some of the rest.
-    members: float  # How many points the cluster of a typical point has.
-    loose: float  # The share in clusters of one or two points.
-    spread: float  # The typical distance from a point to its mode, in the widest of them.
-
-    @property
-    def clusters(self) -> int:
-        return len(self.modes)
-
-    @property
-    def covered(self) -> float:
-        return self.shares.sum()
 
 
 def choose_radius(cloud: Cloud, weights: Array | None) -> float:
@@ -53,16 +33,18 @@ def choose_radius(cloud: Cloud, weights: Array | None) -> float:
     gap, values = typical_gap(cloud.points, cloud.curvature)
     if values == 1 or values <= min(_FEW_VALUES, cloud.points.shape[0] / 4):  # Levels of a factor, say.
         return gap / 2
-    rungs = _climb_ladder(cloud, weights, gap * 1.05)
+    ladder, again = itertools.tee(climb_ladder(cloud, weights, gap * 1.05))
     axes = cloud.points.shape[1]
     evidence = _EVIDENCE_ON_A_LINE / axes**0.75  # More axes leave fewer gaps by chance.
     each = to_host(weights_or_ones(weights, cloud.points))  # synchronize
     size = float(each.sum() ** 2 / (each @ each))
 
-    def valleys(rung: _Rung) -> Valleys | None:
+    def valleys(rung: Rung) -> Valleys | None:
         return valleys_between(rung.modes, cloud, rung.radius, size, values)
 
-    run = _stable_run(rungs, evidence, valleys) or _run_of_peaks(rungs, valleys)
+    run = _stable_run(ladder, evidence, valleys)
+    rungs = run or list(again)  # The ladder is climbed only as far as it is read.
+    run = run or _run_of_peaks(rungs, valleys)
     # A window a little wider than the distance between two points of a cluster reaches into its tails.
     wanted = (math.sqrt(2) + 0.3 / math.sqrt(axes)) * (run[len(run) // 2] if run else rungs[-1]).spread
     widest = run[-1 - len(run) // 4].radius if run else math.inf
@@ -71,7 +53,7 @@ def choose_radius(cloud: Cloud, weights: Array | None) -> float:
     return _with_fewest_modes(cloud, min(wanted, widest), min(1.5 * wanted, widest), run[0])
 
 
-def _with_fewest_modes(cloud: Cloud, radius: float, widest: float, first: _Rung) -> float:
+def _with_fewest_modes(cloud: Cloud, radius: float, widest: float, first: Rung) -> float:
     """Widen the window a little, if that gathers in stragglers or frees seeds that stall on a slope.
 
     Narrow it instead if seeds between two of the `first` rung's clusters would join them.
@@ -111,63 +93,23 @@ def typical_gap(points: Array, curvature: int = 0) -> tuple[float, int]:
     return max(math.sqrt(gaps[0 if len(gaps) <= _FEW_VALUES else len(gaps) // 2]), rounding), places.shape[0]
 
 
-def _climb_ladder(cloud: Cloud, weights: Array | None, radius: float) -> list[_Rung]:
-    """Cluster at ever wider windows, each seeded by the last one's modes, until one cluster remains."""
-    points = cloud.points
-    seeds, labels = points, None
-    rungs: list[_Rung] = []
-    while len(rungs) < _MOST_RUNGS:
-        modes = find_modes(seeds, cloud, Rule(FLAT, radius, tolerance=0.01))
-        seeds, labels = modes.positions, modes.of_seed if labels is None else rows_of(modes.of_seed, labels)
-        squared = squared_norms(points - rows_of(seeds, labels), cloud.curvature)
-        if cloud.sharpness is not None:
-            squared *= cloud.sharpness
-        rungs.append(
-            _describe(radius, to_host(seeds), to_host(labels), to_host(squared), weights)
-        )  # synchronize
-        if rungs[-1].clusters == 1 and rungs[-1].covered > 0.9 and radius > 2 * rungs[-1].spread:
-            break
-        radius *= RUNG
-    return rungs
-
-
-def _describe(
-    radius: float, modes: np.ndarray, labels: np.ndarray, squared: np.ndarray, weights: Array | None
-) -> _Rung:
-    members = np.bincount(labels)
-    each = np.ones(len(labels)) if weights is None else to_host(weights)
-    shares = np.bincount(labels, each) / each.sum()
-    loose, large = loose_and_large(members, shares)
-    variances = np.bincount(labels, each * squared)[large] / (shares[large] * each.sum())
-    spread = math.sqrt(max(np.quantile(variances, 0.9, method="higher"), 0)) if large.any() else 0.0
-    kept, rest = modes[np.flatnonzero(large)], modes[np.flatnonzero(~large)[:_MOST_STRAGGLERS]]
-    return _Rung(radius, kept, shares[large], rest, shares @ members, shares[loose].sum(), spread)
-
-
-def loose_and_large(members: np.ndarray, shares: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Which clusters are only a point or two, and which are not small beside that of a typical point."""
-    loose = members < min(3, max(2, members.sum() // 5))
-    return loose, ~loose & (shares >= 0.03 * (shares @ shares))
-
-
 def _stable_run(
-    rungs: list[_Rung], evidence: float, valleys: Callable[[_Rung], Valleys | None]
-) -> list[_Rung]:
+    ladder: Iterator[Rung], evidence: float, valleys: Callable[[Rung], Valleys | None]
+) -> list[Rung]:
     """The first run of rungs with the same clusters that is long or has deep valleys, else the longest."""
-    best: list[_Rung] = []
-    for start, first in enumerate(rungs):
+    best: list[Rung] = []
+    while (first := next(ladder, None)) is not None:
         if first.clusters < 2 or first.covered < 0.9:
             continue
-        stop = start + 1
-        while stop < len(rungs) and abs(rungs[stop].clusters - first.clusters) <= 0.05 * first.clusters:
-            stop += 1
-        if len(run := rungs[start:stop]) < _SHORT_RUN:
+        (ladder, above), run, following = itertools.tee(ladder), [first], first
+        for following in above:
+            if abs(following.clusters - first.clusters) > 0.05 * first.clusters:
+                break
+            run.append(following)
+        if len(run) < _SHORT_RUN:
             continue
         if (between := valleys(first)) is not None:
-            if (
-                _ends_by_merging(run[-1], rungs[min(stop, len(rungs) - 1)])
-                and between.certain(_DEEP_VALLEY).all()
-            ):
+            if _ends_by_merging(run[-1], following) and between.certain(_DEEP_VALLEY).all():
                 return max(best, run, key=len)
             if not between.plausible:
                 continue
@@ -183,12 +125,12 @@ def _stable_run(
     return best
 
 
-def _ends_by_merging(last: _Rung, following: _Rung) -> bool:
+def _ends_by_merging(last: Rung, following: Rung) -> bool:
     """Whether whole clusters join at the next rung, rather than one being counted as small from there on."""
     return following.clusters < last.clusters and 0.99 <= last.covered <= following.covered + 1e-9
 
 
-def _run_of_peaks(rungs: list[_Rung], valleys: Callable[[_Rung], Valleys | None]) -> list[_Rung]:
+def _run_of_peaks(rungs: list[Rung], valleys: Callable[[Rung], Valleys | None]) -> list[Rung]:
     """For clutter and odd shapes: the longest run with the same certain peaks, where those hold the most."""
     trimmed = []
     for rung in rungs:

@@ -1,5 +1,6 @@
 """Clustering by mean shift."""
 
+from dataclasses import replace
 from typing import Any, Literal
 
 from gpushift.backend.dispatch import accepts_dask
@@ -65,7 +66,7 @@ def mean_shift(
     max_iter, tol
         A seed stops after a step of at most `tol` bandwidths. It warns if `max_iter` steps are too few.
     mask
-        True for the points or pixels that count. The others are labelled −1.
+        True for the points or pixels that count. The others are labelled −1, even if that is all.
     channel_axis, ndim
         The axes of an image. The shape of `mask` tells which holds the channels.
 
@@ -85,7 +86,9 @@ def mean_shift(
            [10., 10.]]))
     """
     settings = Settings.checked(kernel, metric, adaptive, blurring, seeds, labels, min_size, max_iter, tol)
-    given = read(points, weights, mask, channel_axis, ndim)
+    given = read(points, weights, mask, channel_axis, ndim, needs_a_point=False)
+    if given.all_masked:  # Given seeds would miss the stand-in.
+        settings = replace(settings, seeds="auto")
     with computing():
         table, space = given.table.placed(metric)
         found = clustering_of(fit(table, space, bandwidth, settings), given, settings.min_size)

@@ -36,7 +36,8 @@ from gpushift.density.bandwidth import as_bandwidth
 from gpushift.ops.cloud import make_cloud
 from gpushift.ops.cloud.portable import Cloud
 from gpushift.ops.shift import climb, window_sums
-from gpushift.ops.shift.portable import Climbed, Rule, iterate
+from gpushift.ops.shift.portable import Climbed, iterate
+from gpushift.ops.shift.rule import Rule
 
 _MOST_SEPARATE_SEEDS = 2_000
 _WINDOWS_WORTH_A_TREE = 400
@@ -125,7 +126,7 @@ def _summary_cloud(source: Source, space: Space, radius: float, settings: Settin
 
 def _summary_modes(cloud: Cloud, space: Space, rule: Rule, settings: Settings, exact: bool) -> Modes:
     """The modes, and which of them each of the cloud's points reaches."""
-    flat, few = rule.kernel.shadow_of == "uniform", cloud.points.shape[0] <= _MOST_SEPARATE_SEEDS
+    flat, few = rule.is_flat, cloud.points.shape[0] <= _MOST_SEPARATE_SEEDS
     separate = exact and (flat or few or settings.uses_every_point)
     if isinstance(settings.seeds, str):
         return find_modes(cloud.points, cloud, rule, separate)

@@ -16,7 +16,8 @@ from gpushift.ops.cells.portable import divided
 from gpushift.ops.cloud import make_cloud
 from gpushift.ops.cloud.portable import Cloud, middle, spread_rows, squared_norms
 from gpushift.ops.neighbors import radius_holding
-from gpushift.ops.shift.portable import Climbed, Rule
+from gpushift.ops.shift.portable import Climbed
+from gpushift.ops.shift.rule import Rule
 
 _STRAY = 20  # Times the radius about the median that holds nine points in ten.
 _LEAP = 5  # Strays lie this many times farther out than any other point, where a long tail thins by degrees.
@@ -110,4 +111,4 @@ def find_centres(
 
 def _survivors(ends: Climbed, eligible: Array, radius: float) -> Climbed:
     ends = ends.rows(namespace(eligible).nonzero(eligible)[0])  # synchronize
-    return ends.rows(strongest(ends, radius)) if ends.mass.shape[0] else ends
+    return ends.rows(strongest(ends.positions, ends.mass, radius)[0]) if ends.mass.shape[0] else ends

@@ -1,6 +1,6 @@
 """Sums and orders over groups of rows."""
 
-from gpushift.backend.arrays import arange, namespace, scatter, zeros
+from gpushift.backend.arrays import namespace, scatter, zeros
 from gpushift.backend.libraries import Array
 
 
@@ -22,9 +22,15 @@ def totals(groups: Array, count: int, values: Array) -> Array:
 
 def descending(first: Array, points: Array) -> Array:
     """The order of falling `first`, with ties broken by falling coordinates, from the first axis on."""
-    xp, order = namespace(points), arange(points.shape[0], points)
-    leading = xp.sort(points[:, 0], stable=False)
-    axes = points.shape[1] if bool(xp.any(leading[1:] == leading[:-1])) else 1  # synchronize
-    for key in [*(points[:, axis] for axis in reversed(range(axes))), first]:
-        order = xp.take(order, xp.argsort(-xp.take(key, order), stable=True))
-    return order
+    xp = namespace(points)
+
+    def by(key: Array, order: Array) -> Array:
+        return xp.take(order, xp.argsort(-xp.take(key, order), stable=True))
+
+    order = xp.argsort(-points[:, 0], stable=True)
+    ranked = rows_of(points, order)
+    differs = ranked[1:, :] != ranked[:-1, :]
+    if bool(xp.any(differs & ~differs[:, :1])):  # synchronize
+        for axis in reversed(range(points.shape[1])):
+            order = by(points[:, axis], order)
+    return by(first, order)

@@ -9,10 +9,10 @@ import numpy as np
 
 from gpushift.backend.arrays import cast, detached, moved_like, namespace, to_host, working_float
 from gpushift.backend.libraries import Array
-from gpushift.clustering.bandwidth import RUNG, loose_and_large
 from gpushift.clustering.fit import default_radius, fit
 from gpushift.clustering.groups import rows_of, totals
 from gpushift.clustering.inputs import read
+from gpushift.clustering.ladder import RUNG, loose_and_large
 from gpushift.clustering.modes import (
     Modes,
     find_modes,
@@ -27,7 +27,7 @@ from gpushift.clustering.space import MOST_HYPERBOLIC, Space
 from gpushift.clustering.table import Table, computing
 from gpushift.inputs.values import as_array, as_whole
 from gpushift.ops.cloud.portable import Cloud
-from gpushift.ops.shift.portable import Rule
+from gpushift.ops.shift.rule import Rule
 
 _MOST_LEVELS = 1_000
 _MOST_AUTO_LEVELS = 80

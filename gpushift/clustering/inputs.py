@@ -3,7 +3,16 @@
 import math
 from typing import Any, NamedTuple
 
-from gpushift.backend.arrays import cast, detached, moved_like, namespace, unwrapped, working_float, zeros
+from gpushift.backend.arrays import (
+    arange,
+    cast,
+    detached,
+    moved_like,
+    namespace,
+    unwrapped,
+    working_float,
+    zeros,
+)
 from gpushift.backend.libraries import Array, is_tensor
 from gpushift.clustering.table import Table
 from gpushift.inputs.images import ChannelAxis, Layout, image_layout, valid_values
@@ -15,6 +24,7 @@ class Given(NamedTuple):
     valid: Array | None
     shape: tuple[int, ...]  # Of the labels.
     like: Array  # An empty array of the caller's library, on the caller's device.
+    all_masked: bool = False  # The table then holds copies of a stand-in, of which the first has weight.
 
     def without_masked(self, per_row: Array, fill: float = -1) -> Array:
         if self.valid is None:
@@ -40,8 +50,9 @@ def read(
     images: bool = True,
     name: str = "points",
     first_row: int = 0,
+    needs_a_point: bool = True,
 ) -> Given:
-    """`dimensions` marks queries against points of that many dimensions."""
+    """`dimensions` marks queries against points of that many dimensions. Those may all be masked."""
     original = detached(as_array(points, name))
     like = zeros((0,), None, original)
     array, xp = unwrapped(original), namespace(unwrapped(original))
@@ -58,6 +69,10 @@ def read(
     else:
         shape, valid = None, _valid_rows(array, points, mask)
     if valid is not None and array.shape[0]:
+        if not bool(xp.any(valid)):  # synchronize
+            if needs_a_point and dimensions is None:
+                raise ValueError("every point is masked")
+            return Given(_stand_in(array, name, dimensions), valid, shape or (array.shape[0],), like, True)
         array = _filled(array, valid)
     table = Table.read(
         array, weights if valid is None else _masked(weights, valid), name, dimensions, first_row
@@ -88,7 +103,14 @@ def _channel_axis(shape: tuple[int, ...], ndim: int, mask: Any, dimensions: int 
     if mask is not None:
         space = tuple((mask if hasattr(mask, "shape") else as_array(mask, "mask")).shape)[-ndim:]
         axes = [axis for axis in axes if (shape[:axis] + shape[axis + 1 :])[-ndim:] == space]
-    return axes[0] if len(axes) == 1 and (mask is not None or dimensions is not None) else "auto"
+    if len(axes) == 1 and (mask is not None or dimensions is not None):
+        return axes[0]
+    if len(axes) == 2 and min(shape[axis] for axis in axes) > 4:
+        raise ValueError(
+            f"cannot tell which axis of shape {shape} holds a pixel's values: pass channel_axis=-1 for "
+            f"(H, W, D), or channel_axis={axes[1]} for (D, H, W)"
+        )
+    return "auto"
 
 
 def _valid_rows(array: Array, points: Any, mask: Any) -> Array | None:
@@ -107,12 +129,17 @@ def _valid_rows(array: Array, points: Any, mask: Any) -> Array | None:
 
 def _filled(array: Array, valid: Array) -> Array:
     xp = namespace(array)
-    if not bool(xp.any(valid)):  # synchronize
-        raise ValueError("every point is masked")
     if is_tensor(array):  # CUDA has no `where` for wide unsigned tensors.
         array = cast(array, working_float(array))
     first = int(xp.argmax(cast(valid, xp.uint8)))
     return xp.where(valid if array.ndim == 1 else valid[:, None], array, array[first, ...])
+
+
+def _stand_in(array: Array, name: str, dimensions: int | None) -> Table:
+    """As many rows as `array` has, at a place that is inside the space of every metric."""
+    place = zeros((), working_float(array), array) + 0.5 / max(math.prod(array.shape[1:]), 1)
+    points = namespace(array).broadcast_to(place, tuple(array.shape))
+    return Table.read(points, arange(array.shape[0], array) == 0, name, dimensions)
 
 
 def _masked(weights: Any, valid: Array) -> Array:

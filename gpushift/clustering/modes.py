@@ -2,11 +2,13 @@
 
 import warnings
 from collections.abc import Callable
+from dataclasses import replace
+from functools import cache
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from gpushift.backend.arrays import arange, namespace, to_host
+from gpushift.backend.arrays import arange, cast, namespace, scatter, to_host
 from gpushift.backend.libraries import Array
 from gpushift.clustering.groups import descending, rows_of
 from gpushift.density.kernels import KERNELS
@@ -14,8 +16,9 @@ from gpushift.ops.cells import cell_keys, distinct
 from gpushift.ops.cloud import make_cloud
 from gpushift.ops.cloud.portable import Cloud
 from gpushift.ops.neighbors import nearest, thin
-from gpushift.ops.shift import climb
-from gpushift.ops.shift.portable import Climbed, Rule
+from gpushift.ops.shift import climb, window_sums
+from gpushift.ops.shift.portable import Climbed
+from gpushift.ops.shift.rule import Rule
 
 FLAT = KERNELS["epanechnikov"]  # Its shift weight is a flat window.
 GAUSSIAN = KERNELS["gaussian"]
@@ -32,6 +35,7 @@ class Modes(NamedTuple):
     unsettled: int  # How many seeds were still moving then.
 
 
+@cache
 def flat_equivalent(kernel: Any) -> float:
     """The radius of the flat window that smooths about as much as this kernel at bandwidth 1."""
     return FLAT.per_gaussian(2) / kernel.per_gaussian(2)
@@ -39,7 +43,7 @@ def flat_equivalent(kernel: Any) -> float:
 
 def merge_radius(rule: Rule) -> float:
     """A flat window stops at many places about a peak, and a smooth one only short of it."""
-    return rule.bandwidth * (1.0 if rule.kernel.shadow_of == "uniform" else 0.5)
+    return rule.bandwidth * (1.0 if rule.is_flat else 0.5)
 
 
 def climb_together(seeds: Array, cloud: Cloud, rule: Rule, exact: bool = False) -> tuple[Climbed, Array]:
@@ -48,6 +52,8 @@ def climb_together(seeds: Array, cloud: Cloud, rule: Rule, exact: bool = False) 
     Returns the end points that remain, and which of them each seed reached. With `exact`, seeds meet
     only if they would go on alike.
     """
+    if seeds.shape[0] <= _FEW_SEEDS:
+        return climb(seeds, cloud, rule), arange(seeds.shape[0], seeds)
     xp, met = namespace(seeds), rule.bandwidth * (_SAME if exact else _NEARLY_SAME)
     if cloud.sharpness is not None:
         met /= float(xp.max(cloud.sharpness)) ** 0.5  # synchronize
@@ -71,10 +77,14 @@ def climb_together(seeds: Array, cloud: Cloud, rule: Rule, exact: bool = False) 
     return Climbed.joined(finished), reached
 
 
-def strongest(ends: Climbed, radius: float, curvature: int = 0) -> Array:
-    """Indices of the end points that no stronger survivor is within `radius` of, strongest first."""
-    order = descending(ends.mass, ends.positions)
-    return rows_of(order, thin(rows_of(ends.positions, order), radius, curvature))
+def strongest(points: Array, strengths: Array, radius: float, curvature: int = 0) -> tuple[Array, Array]:
+    """The points that no stronger survivor is within `radius` of.
+
+    Returns their indices, strongest first, and which of them is nearest to each point.
+    """
+    order = descending(strengths, points)
+    kept, owners = thin(rows_of(points, order), radius, curvature)
+    return rows_of(order, kept), scatter(namespace(order).zeros_like(order), order, owners)
 
 
 def nearest_of(queries: Array, points: Array, scale: float, curvature: int = 0) -> tuple[Array, Array]:
@@ -95,7 +105,7 @@ def refined(modes: Modes, climber: Callable[[Array], Climbed], cloud: Cloud, rul
 
 def polished(modes: Modes, cloud: Cloud, rule: Rule) -> Modes:
     """A smooth kernel's modes, taken the rest of the way. A flat window's have arrived."""
-    if rule.kernel.shadow_of == "uniform":
+    if rule.is_flat:
         return modes
     fine = rule._replace(tolerance=min(rule.tolerance, _POLISHED))
     better = refined(modes, lambda positions: climb(positions, cloud, fine), cloud, rule)
@@ -109,31 +119,40 @@ def heaviest_first(modes: Array, weights: Array, bandwidth: float) -> Array:
 
 
 def merged(ends: Climbed, reached: Array, cloud: Cloud, rule: Rule) -> Modes:
-    xp, radius = namespace(reached), merge_radius(rule)
-    if cloud.sharpness is None:
-        positions = rows_of(ends.positions, strongest(ends, radius, cloud.curvature))
-    else:
-        positions = _strongest_by_own_widths(ends, cloud, radius)
-    owners = nearest_of(ends.positions, positions, radius, cloud.curvature)[0]
+    """The highest of the end points that lie together, and the one that stands for each seed's."""
+    xp, (firsts, places) = namespace(reached), distinct(cell_keys(ends.positions, _SAME * rule.bandwidth))
+    tops = ends.rows(firsts)
+    positions, owners = survivors(tops.positions, _heights(tops, cloud, rule), cloud, merge_radius(rule))
     unsettled = int(xp.count_nonzero(~rows_of(ends.settled, reached)))  # synchronize
-    return Modes(positions, rows_of(owners, reached), int(xp.max(ends.steps)), unsettled)
+    return Modes(positions, rows_of(rows_of(owners, places), reached), int(xp.max(ends.steps)), unsettled)
 
 
-def _strongest_by_own_widths(ends: Climbed, cloud: Cloud, radius: float) -> Array:
-    """Merge within the bandwidth at each place: end points of like width together, the narrowest first."""
-    assert cloud.sharpness is not None
-    xp = namespace(ends.mass)
-    widths = radius / xp.sqrt(rows_of(cloud.sharpness, nearest(ends.positions, cloud)[0]))
-    bands, kept = xp.round(2 * xp.log2(widths / radius)), ends.positions[:0, :]
+def _heights(ends: Climbed, cloud: Cloud, rule: Rule) -> Array:
+    """The density at each end point. Under a compact kernel, the fullest window need not be the highest."""
+    if rule.kernel.shadow_of == GAUSSIAN.name:
+        return ends.mass
+    profile = replace(FLAT, shadow_of=rule.kernel.name)  # A window that weighs points as the density does.
+    heights = window_sums(ends.positions, cloud, rule._replace(kernel=profile))[:, -1]
+    return cast(heights, namespace(heights).float32)  # So that no device's rounding breaks a tie.
+
+
+def survivors(points: Array, strengths: Array, cloud: Cloud, radius: float) -> tuple[Array, Array]:
+    """The strongest of the points that lie within the local bandwidth, and the nearest of those to each."""
+    if cloud.sharpness is None:
+        kept, owners = strongest(points, strengths, radius, cloud.curvature)
+        return rows_of(points, kept), owners
+    # Points of like width merge together, the narrowest first.
+    xp, kept = namespace(points), points[:0, :]
+    bands = xp.round(-xp.log2(rows_of(cloud.sharpness, nearest(points, cloud)[0])))
     for band in np.unique(to_host(bands)):  # synchronize
-        rows = xp.nonzero(bands == float(band))[0]
-        some, width = ends.rows(rows), radius * 2 ** float(band / 2)
-        found = rows_of(some.positions, strongest(some, width, cloud.curvature))
+        rows, width = xp.nonzero(bands == float(band))[0], radius * 2 ** float(band / 2)
+        some = rows_of(points, rows)
+        found = rows_of(some, strongest(some, rows_of(strengths, rows), width, cloud.curvature)[0])
         if kept.shape[0]:
             apart = nearest_of(found, kept, width, cloud.curvature)[1] > width**2
             found = rows_of(found, xp.nonzero(apart)[0])
         kept = xp.concat([kept, found])
-    return kept
+    return kept, nearest_of(points, kept, radius, cloud.curvature)[0]
 
 
 def warn_if_unsettled(unsettled: int, max_iter: int, stacklevel: int = 3) -> None:

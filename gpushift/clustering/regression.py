@@ -23,7 +23,8 @@ from gpushift.inputs.values import as_array, as_number
 from gpushift.ops.cloud import make_cloud
 from gpushift.ops.cloud.portable import Cloud
 from gpushift.ops.shift import climb, window_sums
-from gpushift.ops.shift.portable import Climbed, Rule
+from gpushift.ops.shift.portable import Climbed
+from gpushift.ops.shift.rule import Rule
 
 _SPACING = 0.5  # Of the values of y that are tried, in bandwidths.
 _SAME_MODE = 0.1

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from gpushift.backend.arrays import cast, moved_like, namespace, to_host, working_float
+from gpushift.backend.arrays import cast, moved_like, namespace, to_host, working_float, zeros
 from gpushift.backend.chunks import spans
 from gpushift.backend.libraries import Array
 from gpushift.clustering.fit import Model
@@ -88,10 +88,11 @@ class Clustering:
                [0.5, 0.5]])
         """
         given, table = self._queries(points, mask, channel_axis, ndim)
+        count, dtype = self.centers.shape[0], working_float(table.points)
+        if not count:
+            return given.returned(zeros((table.count, 0), dtype, table.points))
         with computing():
-            shares = table.map(
-                self.model.space, self._walk, (self.centers.shape[0],), working_float(table.points)
-            )
+            shares = table.map(self.model.space, self._walk, (count,), dtype)
         return given.returned(given.without_masked(shares, 0))
 
     def plot(self, points: Any, ax: Any = None) -> Any:

@@ -17,7 +17,7 @@ from gpushift.clustering.table import Table, computing
 from gpushift.ops.cloud import make_cloud
 from gpushift.ops.cloud.portable import Cloud
 from gpushift.ops.shift import climb
-from gpushift.ops.shift.portable import Rule
+from gpushift.ops.shift.rule import Rule
 
 _NEAREST_SHARE = 0.2  # Of the residuals, whose size is the first bandwidth.
 _SURVEYED = 1_000

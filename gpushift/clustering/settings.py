@@ -8,7 +8,7 @@ import numpy as np
 from gpushift.clustering.space import CURVATURES
 from gpushift.density.kernels import SHIFT_KERNELS, Kernel, as_kernel
 from gpushift.inputs.values import as_choice, as_positive, as_whole
-from gpushift.ops.shift.portable import Rule
+from gpushift.ops.shift.rule import Rule
 
 # A seed may creep over a plateau for several bandwidths, in steps just above the tolerance.
 MAX_ITER = 10_000

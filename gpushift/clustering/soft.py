@@ -9,15 +9,16 @@ from gpushift.backend.libraries import Array
 from gpushift.clustering.fit import Model
 from gpushift.clustering.groups import rows_of, totals, weights_or_ones
 from gpushift.clustering.modes import GAUSSIAN, flat_equivalent, nearest_of
-from gpushift.clustering.summary import gather
 from gpushift.density.kernels import KERNELS
 from gpushift.ops.cloud import make_cloud
 from gpushift.ops.cloud.portable import Cloud, distance_tiles, prepare_products, tile_shape
-from gpushift.ops.neighbors import nearest
+from gpushift.ops.neighbors import nearest, thin
 from gpushift.ops.shift import window_sums
-from gpushift.ops.shift.portable import Rule
+from gpushift.ops.shift.portable import onto_surface
+from gpushift.ops.shift.rule import Rule
 
-_MOST_STATES = 1_000
+_FEW_STATES, _MOST_STATES = 250, 1_000
+_SPACING = 0.5
 _MOST_MODES = 10_000
 _MOST_CARRIED = 32
 _LEAST_MASS = 1e-3  # In a window, below which the states beyond its reach may matter.
@@ -37,17 +38,19 @@ class Walk:
     @classmethod
     def over(cls, model: Model) -> "Walk":
         cloud, modes, xp = model.summary, model.modes, namespace(model.modes)
-        if not 0 < modes.shape[0] <= _MOST_MODES:
-            raise ValueError(f"memberships need from 1 to {_MOST_MODES:,} clusters, not {modes.shape[0]:,}")
+        if modes.shape[0] > _MOST_MODES:
+            raise ValueError(f"memberships take at most {_MOST_MODES:,} clusters, not {modes.shape[0]:,}")
         width = model.radius * flat_equivalent(KERNELS[model.kernel]) / flat_equivalent(GAUSSIAN)
-        points, weights, spacing = cloud.points, weights_or_ones(cloud.weights, cloud.points), width / 4
+        points, weights, spacing = (
+            cloud.points,
+            weights_or_ones(cloud.weights, cloud.points),
+            _SPACING * width,
+        )
         if cloud.sharpness is not None:
             weights, spacing = xp.ones_like(weights), spacing / float(xp.max(cloud.sharpness)) ** 0.5
         owners = model.labeller(points) + 1
         shares = totals(owners, modes.shape[0] + 1, weights)[1:] * _MODE_SHARE + xp.min(weights)
-        while points.shape[0] > _MOST_STATES:
-            points, weights = gather(points, weights, spacing, cloud.curvature)
-            spacing *= 1.3
+        points, weights = _states(points, weights, spacing, cloud.curvature)
         places = xp.concat([points, modes])
         sharpness = xp.full_like(places[:, 0], width**-2)
         logs = xp.log(xp.concat([weights, shares]))
@@ -86,6 +89,17 @@ class Walk:
             steps = _step_chances(coordinates[span, :], self.states)
             parts.append(steps[:, :count] @ self.ends + steps[:, count:])
         return namespace(coordinates).concat(parts)
+
+
+def _states(points: Array, weights: Array, spacing: float, curvature: int) -> tuple[Array, Array]:
+    """The points if they are few, else the centroids of patches that are at least `spacing` apart."""
+    most = _FEW_STATES
+    while points.shape[0] > most:
+        kept, owners = thin(points, spacing, curvature)
+        sums, weights = (totals(owners, kept.shape[0], part) for part in (points * weights[:, None], weights))
+        points = onto_surface(sums / weights[:, None], curvature, rows_of(points, kept))
+        spacing, most = 1.3 * spacing, _MOST_STATES
+    return points, weights
 
 
 def _identity(rows: Array) -> Array:

@@ -24,7 +24,8 @@ from gpushift.ops.cloud import make_cloud
 from gpushift.ops.cloud.portable import squared_norms
 from gpushift.ops.shift import climb
 from gpushift.ops.shift.attention import gaussian_means
-from gpushift.ops.shift.portable import Rule, onto_surface
+from gpushift.ops.shift.portable import onto_surface
+from gpushift.ops.shift.rule import Rule
 
 
 def mean_shift_steps(

@@ -7,7 +7,6 @@ from typing import NamedTuple
 from gpushift.backend.arrays import cast, namespace
 from gpushift.backend.libraries import Array
 from gpushift.clustering.groups import rows_of, totals, weights_or_ones
-from gpushift.clustering.modes import nearest_of
 from gpushift.clustering.space import Space
 from gpushift.clustering.table import Source
 from gpushift.ops.cells import bin_sums, cell_keys, distinct
@@ -92,6 +91,8 @@ def bins_and_groups(coordinates: Array, weights: Array | None, side: float) -> t
 
 
 def merge_bins(parts: list[Bins]) -> Bins:
+    if len(parts) == 1:
+        return parts[0]
     xp = namespace(parts[0].keys)
     keys, sums = (xp.concat(list(arrays)) for arrays in zip(*parts, strict=True))
     firsts, groups = distinct(keys)
@@ -120,7 +121,7 @@ def _cover(source: Source, space: Space, radius: float) -> Summary:
     cloud = make_cloud(sample, scale=radius, curvature=space.curvature, rough=True)
     covered = source.fold(space, partial(_cover_chunk, cloud, radius), _merge_covers)
     xp = namespace(sample)
-    extra, extra_weights = gather(covered.extra, covered.extra_weights, radius / 2, space.curvature)
+    extra, extra_weights = _gather(covered.extra, covered.extra_weights, radius / 2, space.curvature)
     points, weights = xp.concat([sample, extra]), xp.concat([covered.weights, extra_weights])
     used = xp.nonzero(weights > 0)[0]  # synchronize
     return Summary(rows_of(points, used), rows_of(weights, used), None, radius, exact=False)
@@ -133,7 +134,7 @@ def _cover_chunk(cloud: Cloud, radius: float, coordinates: Array, weights: Array
     far = xp.nonzero(~near)[0]  # synchronize
     gathered = totals(index, cloud.points.shape[0], weights * cast(near, weights.dtype))
     return _Covered(
-        gathered, *gather(rows_of(coordinates, far), rows_of(weights, far), radius / 2, cloud.curvature)
+        gathered, *_gather(rows_of(coordinates, far), rows_of(weights, far), radius / 2, cloud.curvature)
     )
 
 
@@ -142,9 +143,9 @@ def _merge_covers(parts: list[_Covered]) -> _Covered:
     return _Covered(sum(weights), xp.concat(list(extra)), xp.concat(list(extra_weights)))
 
 
-def gather(points: Array, weights: Array, radius: float, curvature: int) -> tuple[Array, Array]:
+def _gather(points: Array, weights: Array, radius: float, curvature: int) -> tuple[Array, Array]:
     """Points at least `radius` apart, each with the weight of those nearest to it."""
     if not points.shape[0]:
         return points, weights
-    kept = rows_of(points, thin(points, radius, curvature))
-    return kept, totals(nearest_of(points, kept, radius, curvature)[0], kept.shape[0], weights)
+    kept, owners = thin(points, radius, curvature)
+    return rows_of(points, kept), totals(owners, kept.shape[0], weights)

@@ -10,7 +10,8 @@ from gpushift.clustering.groups import weights_or_ones
 from gpushift.clustering.modes import FLAT
 from gpushift.ops.cloud.portable import Cloud, squared_norms
 from gpushift.ops.shift import window_sums
-from gpushift.ops.shift.portable import Rule, onto_surface
+from gpushift.ops.shift.portable import onto_surface
+from gpushift.ops.shift.rule import Rule
 
 _MOST_MODES = 300
 _PATHS = 3

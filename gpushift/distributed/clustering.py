@@ -4,6 +4,7 @@ import math
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
+from operator import attrgetter
 from typing import Any
 
 import dask.array as da
@@ -31,15 +32,25 @@ def mean_shift(
 ) -> Clustering:
     settings = Settings.checked(**options)
     chunks, shape = _read(points, weights, mask, channel_axis, ndim)
+    try:
+        found = _fitted(chunks, bandwidth, settings)
+    except ValueError:
+        if any(chunks.collect(attrgetter("has_rows"))):
+            raise
+        masked = zeros((1, chunks.like.shape[1]), chunks.like.dtype, chunks.like)
+        found = LazyClustering(**vars(clustering.mean_shift(masked, bandwidth, mask=[False], **options)))
+    warn_if_unsettled(found.unconverged, settings.max_iter, stacklevel=5)
+    return replace(found, labels=_for_each_row(found, Clustering.predict, chunks, shape, np.int64(-1)))
+
+
+def _fitted(chunks: Chunks, bandwidth: Any, settings: Settings) -> Clustering:
     with computing():
         source = ChunkedTable(chunks, settings.metric)
         model = fit(source, source.space, bandwidth, settings)
         sizes, masses = chunks.fold(partial(_tally, model), _added)
         model, renamed = model.ranked(sizes, masses, settings.min_size)
-    warn_if_unsettled(model.unsettled, settings.max_iter, stacklevel=5)
     sizes = rows_of(sizes, namespace(sizes).argsort(renamed))[len(sizes) - len(model.modes) :]
-    found = LazyClustering.of(model, None, sizes, working_float(chunks.like), chunks.like)
-    return replace(found, labels=_for_each_row(found, Clustering.predict, chunks, shape, np.int64(-1)))
+    return LazyClustering.of(model, None, sizes, working_float(chunks.like), chunks.like)
 
 
 class LazyClustering(Clustering):
@@ -115,8 +126,8 @@ def _added(parts: list[tuple[Array, Array]]) -> tuple[Array, ...]:
 def _for_each_row(
     found: Clustering, method: Callable[..., Array], chunks: Chunks, shape: tuple[int, ...], blank: Any
 ) -> da.Array:
-    """A method's answers for all the rows. `blank` is its answer for a masked one."""
-    step = partial(_answer, replace(found, labels=None), method, blank)
+    """A method's answers for all the rows. `blank` has the shape and type of one answer."""
+    step = partial(_answer, replace(found, labels=None), method)
     meta = moved_like(np.empty((0, *blank.shape), blank.dtype), chunks.like)
     answers = chunks._replace(weights=None).map(
         step, chunks=(chunks.points.chunks[0], *zip(blank.shape)), meta=meta
@@ -124,7 +135,5 @@ def _for_each_row(
     return answers.reshape(*shape, *blank.shape)
 
 
-def _answer(found: Clustering, method: Callable[..., Array], blank: Any, chunk: Chunk) -> Array:
-    if chunk.has_rows:
-        return method(found, chunk.points, mask=chunk.mask)
-    return moved_like(np.full((len(chunk.points), *blank.shape), blank), chunk.points)
+def _answer(found: Clustering, method: Callable[..., Array], chunk: Chunk) -> Array:
+    return method(found, chunk.points, mask=chunk.mask)

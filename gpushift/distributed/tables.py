@@ -43,9 +43,7 @@ class ChunkedTable:
         self._chunks, self._rows = chunks, np.array([part.rows for part in found])
         self.count = int(self._rows.sum())
         if not self.count:
-            raise ValueError(
-                "the weights are all zero, or every point is masked: at least one point must count"
-            )
+            raise ValueError("the weights are all zero: at least one point must count")
         self.fits_in_memory = self.count * dimensions <= _NUMBERS_THAT_FIT
         self.space = Space.around(np.concatenate([part.spread for part in found if part.rows]), metric)
         most = max(part.most for part in found)

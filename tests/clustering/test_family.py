@@ -62,16 +62,26 @@ def test_a_pilot_gives_the_modes_of_the_adaptive_kde():
         assert (density(centers + nudge) < density(centers)).all()
 
 
+def absorption_chances(points, centers, sizes, width):
+    steps, count = oracles.window_weights(points, np.r_[points, centers], width, "gaussian"), len(points)
+    steps[:, count:] *= 1 + 0.05 * sizes
+    steps /= steps.sum(axis=1, keepdims=True)
+    return np.linalg.solve(np.eye(count) - steps[:, :count], steps[:, count:])
+
+
 @every_path
 def test_memberships_are_the_absorption_chances(backend):
     points = blobs([50, 30], [[0, 0], [4, 0]])[0]
     found = gs.mean_shift(backend.array(points), 0.8, kernel="gaussian")
-    states = np.r_[points, backend.host(found.centers)]
-    steps = np.exp(-oracles.squared_distances(points, states) / (2 * 0.8**2))
-    steps[:, 80:] *= 1 + 0.05 * backend.host(found.sizes)
-    steps /= steps.sum(axis=1, keepdims=True)
-    expected = np.linalg.solve(np.eye(80) - steps[:, :80], steps[:, 80:])
+    expected = absorption_chances(points, backend.host(found.centers), backend.host(found.sizes), 0.8)
     np.testing.assert_allclose(backend.host(found.memberships(backend.array(points))), expected, atol=1e-4)
+
+
+def test_memberships_on_patches_are_within_a_hundredth_of_those_on_the_points():
+    points = blobs([350, 250], [[0, 0], [4.5, 0]])[0]
+    found = gs.mean_shift(points, 0.7, kernel="gaussian")
+    expected = absorption_chances(points, found.centers, found.sizes, 0.7)
+    np.testing.assert_allclose(found.memberships(points), expected, atol=0.01)
 
 
 @pytest.mark.parametrize("options", [{}, {"adaptive": True}, {"min_size": 5}], ids=str)
@@ -356,7 +366,8 @@ def test_training_keeps_no_n_by_n_array_and_survives_offsets_and_autocast(backen
         (lambda: gs.mean_shift(np.eye(7), 1, blurring="grid"), "up to 6 dimensions"),
         (lambda: gs.mean_shift_steps([[1, 0], [0, 0]], 1, metric="cosine"), "no direction"),
         (lambda: gs.mean_shift_steps(POINTS, 1, weights=[1]), "weights must have shape"),
-        (lambda: gs.mean_shift(POINTS, 2.5, min_size=99).memberships(POINTS), "from 1 to"),
+        (lambda: gs.mean_shift(np.arange(10_001), 0.1).memberships([0]), "at most 10,000"),
+        (lambda: gs.robust_scale(np.ma.masked_all(5)), "every point is masked"),
     ],
 )
 def test_bad_input_names_the_cause(call, complaint):

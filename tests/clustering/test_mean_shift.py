@@ -16,7 +16,8 @@ import gpushift as gs
 from gpushift.backend.blas import one_blas_thread
 from gpushift.backend.libraries import Torch
 from gpushift.density.kernels import SHIFT_KERNELS
-from tests.backends import ONE_PER_PATH, on
+from tests import backends
+from tests.backends import CUDA, ONE_PER_PATH, on
 from tests.clustering import oracles
 from tests.clustering.oracles import agreement, blobs, corners
 
@@ -59,12 +60,33 @@ def test_defaults_find_short_and_long_eruptions():
     assert len(gs.mean_shift(points).sizes) == 2
 
 
-@pytest.mark.parametrize("kernel", ["gaussian", "biweight"])
-def test_centres_are_the_modes_of_kde(kernel):
-    density = gs.kde(POINTS, WIDTHS[kernel], kernel=kernel, method="exact")
-    centers = gs.mean_shift(POINTS, WIDTHS[kernel], kernel=kernel).centers
-    for nudge in np.r_[np.eye(2), -np.eye(2)] * 0.01:
-        assert (density(centers + nudge) < density(centers)).all()
+@pytest.mark.parametrize("name", ONE_PER_PATH)
+@given(
+    axes=st.sampled_from([1, 2, 3]),
+    kernel=st.sampled_from(SHIFT_KERNELS),
+    width=st.sampled_from([0.12, 0.25, 0.5, 1.0]),
+    seed=st.integers(0, 999),
+)
+def test_centres_are_the_highest_modes_of_kde_that_points_reach(name, axes, kernel, width, seed):
+    axes = 2 if name in CUDA else axes  # Each number of axes is another kernel to compile.
+    points, width = blobs([30, 20], [np.zeros(axes), np.full(axes, 4)], seed=seed)[0], width * WIDTHS[kernel]
+    weights = np.random.default_rng(seed).uniform(0.5, 1, 50)
+    with backends.use(name) as backend:
+        found = gs.mean_shift(backend.array(points), width, kernel=kernel, weights=weights, tol=1e-5)
+        centers = backend.host(found.centers)
+    density = gs.kde(points, width, kernel=kernel, weights=weights, method="exact")
+    step = 1e-6 if kernel == "epanechnikov" else 3e-4  # Its tops are exact, but may be close to a kink.
+    heights, nudges = density(centers), np.r_[np.eye(axes), -np.eye(axes)] * step * width
+    assert (density((centers + nudges[:, None]).reshape(-1, axes)).reshape(2 * axes, -1) < heights).all()
+    tops = oracles.climb(points, points, width, kernel, weights, 1e-7, 9999)[0]
+    near = oracles.squared_distances(tops, centers) <= (width * (1 if kernel == "epanechnikov" else 0.5)) ** 2
+    assert (near & (heights >= density(tops)[:, None] * (1 - 1e-5))).any(axis=1).all()
+
+
+@pytest.mark.parametrize("kernel", SHIFT_KERNELS)
+def test_centres_are_the_modes_of_kde_where_those_are_apart(kernel):
+    modes = gs.kde(POINTS, WIDTHS[kernel], kernel=kernel, method="exact").modes()
+    np.testing.assert_allclose(gs.mean_shift(POINTS, WIDTHS[kernel], kernel=kernel).centers, modes, atol=0.01)
 
 
 def test_a_bandwidth_for_each_axis_undoes_their_units():
@@ -288,6 +310,26 @@ def test_min_size_leaves_small_clusters_unassigned():
     assert gs.mean_shift(POINTS, 2.5, min_size=99).centers.shape == (0, 2)
 
 
+@on(*ONE_PER_PATH, "strict")
+@pytest.mark.parametrize(
+    "options", [{}, {"metric": "poincare", "adaptive": True}, {"seeds": [[9, 9]]}], ids=str
+)
+def test_a_mask_that_hides_everything_leaves_no_clusters(backend, options):
+    image, mask = backend.array(np.full((5, 6, 2), np.nan)), backend.array(np.zeros((5, 6), bool))
+    found = gs.mean_shift(image, mask=mask, **options)
+    np.testing.assert_array_equal(backend.host(found.labels), np.full((5, 6), -1), strict=True)
+    assert (tuple(found.centers.shape), tuple(found.sizes.shape), found.converged) == ((0, 2), (0,), True)
+    assert backend.host(found.predict(backend.array([[0.1, 0.2]]))) == [-1]
+    assert tuple(found.memberships(image, mask=mask).shape) == (5, 6, 0)
+
+
+def test_queries_may_all_be_masked():
+    found, hidden = gs.mean_shift(POINTS, 2.5), np.ma.masked_all((4, 2), int)
+    assert found.predict(hidden).tolist() == [-1] * 4
+    np.testing.assert_array_equal(found.memberships(hidden), np.zeros((4, 3)))
+    assert np.isnan(gs.ridges(POINTS, 1, seeds=hidden)).all()
+
+
 @pytest.mark.parametrize("labels", ["basin", "nearest"])
 def test_given_seeds_decide_the_centres(labels):
     found = gs.mean_shift(POINTS, 2.5, seeds=[[1, 1], [8, 0], [70, 70]], labels=labels)
@@ -324,7 +366,6 @@ def test_inputs_as_people_hold_them():
         ({"points": [[0, 1], [np.nan, 1]]}, "row 1"),
         ({"points": np.empty((0, 2))}, "empty"),
         ({"weights": -np.ones(120)}, "row 0"),
-        ({"mask": np.zeros(120)}, "every point is masked"),
         ({"bandwidth": 0}, "above 0"),
         ({"bandwidth": "scott"}, "select_bandwidth"),
         ({"bandwidth": [[1, 2], [2, 1]]}, "positive definite"),

@@ -125,7 +125,7 @@ def test_defaults_work_on_manifolds(metric, size):
         ([[0.1, 0.2], [0.6, 0.8]], {"metric": "poincare"}, r"row 1 .* ball"),
         ([[1, 2], [1, 1], [0, 0]], {"metric": "cosine"}, r"row 2 .* no direction"),
         ([[1, 2]], {"metric": "cosine", "bandwidth": [1, 1]}, "one number"),
-        (np.ones((8, 9, 16)), {"metric": "cosine"}, "channel_axis"),
+        (np.ones((8, 9, 16)), {"metric": "cosine"}, r"channel_axis=0 for \(D, H, W\)"),
         (np.ones((2, 16, 8, 9)), {"metric": "cosine", "channel_axis": 1}, "batch"),
     ],
 )

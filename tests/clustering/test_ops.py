@@ -1,6 +1,6 @@
 import numpy as np
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from gpushift.density.kernels import KERNELS, SHIFT_KERNELS
@@ -8,7 +8,7 @@ from gpushift.ops.cells import cell_keys, distinct
 from gpushift.ops.cloud import make_cloud, spatial_order
 from gpushift.ops.neighbors import nearest, radius_holding, thin
 from gpushift.ops.shift import climb, window_sums
-from gpushift.ops.shift.portable import Rule
+from gpushift.ops.shift.rule import Rule
 from tests import backends
 from tests.backends import CUDA, ONE_PER_PATH, on
 from tests.clustering import oracles
@@ -36,18 +36,26 @@ def test_crowded_seeds_each_get_their_own_sums(backend, kernel, rng):
     np.testing.assert_allclose(backend.host(sums), expected, atol=1e-4 if kernel == "gaussian" else 1e-10)
 
 
-@on("strict")
-def test_slabs_leave_out_no_point_at_the_windows_edge(backend, rng):
-    points, queries = (
-        rng.integers(0, [9, high], (count, 2)) * 1.0 for count, high in [(1100, 60), (400, 99)]
-    )
-    weights = rng.random(1100)
-    cloud = make_cloud(backend.array(points), backend.array(weights))
-    sums = window_sums(backend.array(queries), cloud, Rule(KERNELS["epanechnikov"], 2.0))
-    expected = (
-        oracles.window_weights(queries, points, 2.0, "epanechnikov", weights) @ np.c_[points, np.ones(1100)]
-    )
-    np.testing.assert_allclose(backend.host(sums), expected, atol=1e-10)
+@pytest.mark.parametrize("name", ["strict", "torch-portable"])
+@settings(max_examples=10)
+@given(
+    axes=st.sampled_from([1, 2, 4, 5, 20]),
+    kernel=st.sampled_from(SHIFT_KERNELS),
+    bandwidth=st.sampled_from([0.7, 2.0, 7.3, 30.0]),
+    adaptive=st.booleans(),
+    seed=st.integers(0, 99),
+)
+def test_balls_of_queries_leave_out_no_point_at_a_windows_edge(name, axes, kernel, bandwidth, adaptive, seed):
+    rng = np.random.default_rng(seed)
+    both = oracles.blobs([500] * 3, rng.normal(0, 9, (3, axes)), [0.3, 1, 2], seed)[0]
+    points, queries = np.split(both.round() if axes <= 4 else both, [1100])  # Lattices are full of ties.
+    weights, sharpness = rng.random(1100), rng.choice([0.25, 1, 4], 1100) if adaptive else np.ones(1100)
+    with backends.use(name) as backend:
+        own = backend.array(sharpness) if adaptive else None
+        cloud = make_cloud(backend.array(points), backend.array(weights), sharpness=own)
+        sums = backend.host(window_sums(backend.array(queries), cloud, Rule(KERNELS[kernel], bandwidth)))
+    pulls = oracles.window_weights(queries, points, bandwidth, kernel, weights, sharpness)
+    np.testing.assert_allclose(sums, pulls @ np.c_[points, np.ones(1100)], atol=1e-6)
 
 
 @on("numpy", CUDA[0])
@@ -128,7 +136,9 @@ def test_thinning_is_greedy(backend, axes, radius, rng):
     for index, point in enumerate(points):
         if (np.linalg.norm(points[kept] - point, axis=1) > radius).all():
             kept.append(index)
-    np.testing.assert_array_equal(backend.host(thin(backend.array(points), radius, 0)), kept)
+    survivors, owners = map(backend.host, thin(backend.array(points), radius, 0))
+    np.testing.assert_array_equal(survivors, kept)
+    np.testing.assert_array_equal(owners, oracles.squared_distances(points, points[kept]).argmin(axis=1))
 
 
 @on("numpy", "strict")

@@ -76,6 +76,13 @@ def test_an_image_of_embeddings(rng):
     assert_same(found, gs.mean_shift(image, 1.0, mask=mask))
 
 
+def test_a_mask_that_hides_everything(rng):
+    image, mask = rng.random((8, 12, 10)), np.zeros((12, 10), bool)
+    found = gs.mean_shift(lazy := da.from_array(image, 5), mask=mask)
+    assert_same(found, gs.mean_shift(image, mask=mask))
+    assert found.memberships(lazy).compute().shape == (12, 10, 0)
+
+
 def test_labels_and_predictions_wait_to_be_asked_for(points):
     lazy, reads = counted(da.from_array(points, (10_000, 2)))
     found, mask = gs.mean_shift(lazy, 3.0), np.arange(COUNT) >= 12_000
@@ -90,8 +97,8 @@ def test_errors_name_the_first_bad_row(points):
     points[17_000] = 0
     with pytest.raises(ValueError, match="row 17000 of points"):
         gs.mean_shift(da.from_array(points, CHUNKS), metric="cosine")
-    with pytest.raises(ValueError, match="every point is masked"):
-        gs.mean_shift(da.from_array(points, CHUNKS), mask=np.zeros(COUNT))
+    with pytest.raises(ValueError, match="weights are all zero"):
+        gs.mean_shift(da.from_array(points, CHUNKS), weights=np.zeros(COUNT))
     points[[9_000, 25_000]] = np.inf
     with pytest.raises(ValueError, match="row 9000 is"):
         gs.mean_shift(da.from_array(points, CHUNKS))

@@ -6,4 +6,4 @@ from gpushift.ops.cells import portable
 cell_keys = op(portable.cell_keys)
 distinct = op(portable.distinct)
 bin_sums = op(portable.bin_sums)
-neighborhood_sums = op(portable.neighborhood_sums)
+blur_cells = op(portable.blur_cells)

@@ -1,11 +1,11 @@
 """Cell keys and a hash table, with Numba."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from gpushift.backend.jit import inline, jit, read_only
-from gpushift.ops.cells.portable import LAST_EVEN_CELL, key_steps
+from gpushift.backend.jit import bare_inline, jit, read_only
+from gpushift.ops.cells.portable import LAST_EVEN_CELL, key_steps, neighbor_steps
 
 _GOLDEN = np.uint64(0x9E3779B97F4A7C15)
 _NONE = read_only(np.empty(0))
@@ -30,37 +30,31 @@ def _cell_keys(points: np.ndarray, side: float, steps: np.ndarray, keys: np.ndar
 
 
 def distinct(keys: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    return _hashed(keys)[1:]
+    firsts, groups = np.empty((2, len(keys)), np.int64)
+    count = _distinct(read_only(keys), _table_for(len(keys)), firsts, groups)
+    return firsts[:count].copy(), groups
 
 
-def _hashed(keys: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """A table that holds one more than each group's number, by open addressing, and `distinct`'s answer."""
-    table, (firsts, groups) = (
-        np.zeros(2 << len(keys).bit_length(), np.uint32),
-        np.empty((2, len(keys)), np.int64),
-    )
-    count = _distinct(read_only(keys), table, firsts, groups)
-    return table, firsts[:count].copy(), groups
+def _table_for(count: int) -> np.ndarray:
+    """An empty hash table, by open addressing. A slot holds one more than its group's number."""
+    return np.zeros(2 << count.bit_length(), np.uint32)
 
 
-@inline
-def _first_slot(key: int, table: np.ndarray) -> Any:
-    bits = np.uint64(key)
-    return (bits ^ bits >> np.uint64(32)) * _GOLDEN >> np.uint64(32) & np.uint64(len(table) - 1)
-
-
-@inline
-def _next_slot(slot: Any, table: np.ndarray) -> Any:
-    return (slot + np.uint64(1)) & np.uint64(len(table) - 1)
+@bare_inline
+def _slot(key: Any, table: np.ndarray, keys: np.ndarray, firsts: np.ndarray) -> Any:
+    """Where the key's group is, or else the empty slot for it."""
+    bits, mask = np.uint64(key), np.uint64(len(table) - 1)
+    slot = (bits ^ bits >> np.uint64(32)) * _GOLDEN >> np.uint64(32) & mask
+    while table[slot] and keys[firsts[table[slot] - 1]] != key:
+        slot = (slot + np.uint64(1)) & mask
+    return slot
 
 
 @jit(_nrt=False)
 def _distinct(keys: np.ndarray, table: np.ndarray, firsts: np.ndarray, groups: np.ndarray) -> int:
     count = 0
     for place in range(len(keys)):
-        slot = _first_slot(keys[place], table)
-        while table[slot] and keys[firsts[table[slot] - 1]] != keys[place]:
-            slot = _next_slot(slot, table)
+        slot = _slot(keys[place], table, keys, firsts)
         if not table[slot]:
             firsts[count] = place
             count += 1
@@ -86,21 +80,66 @@ def _add_rows(points: np.ndarray, weights: np.ndarray, groups: np.ndarray, sums:
         sums[group, -1] += weight
 
 
-def neighborhood_sums(keys: np.ndarray, sums: np.ndarray, offsets: np.ndarray) -> np.ndarray:
-    out = np.zeros(sums.shape)
-    _add_neighbors(read_only(keys), _hashed(keys)[0], read_only(sums), read_only(offsets), out)
-    return out
+class _Cells(NamedTuple):
+    """Room for a cell a point."""
+
+    table: np.ndarray
+    keys: np.ndarray
+    firsts: np.ndarray
+    groups: np.ndarray
+    sums: np.ndarray
+    around: np.ndarray  # The sums over one cell's neighbours.
+
+
+def blur_cells(
+    points: np.ndarray, weights: np.ndarray, side: float, least_step: float, max_steps: int
+) -> tuple[np.ndarray, np.ndarray, int, int]:
+    (count, axes), labels = points.shape, np.arange(len(points))
+    keys, firsts, groups = np.empty((3, count), np.int64)
+    cells = _Cells(_table_for(count), keys, firsts, groups, np.empty((count, axes + 1)), np.empty(axes + 1))
+    grid = float(side), key_steps(axes), neighbor_steps(axes)
+    left, steps, moving = _blur(points.copy(), weights.copy(), labels, cells, *grid, least_step, max_steps)
+    return cells.sums[:left, :-1] / cells.sums[:left, -1:], labels, steps, moving
 
 
 @jit(_nrt=False)
-def _add_neighbors(
-    keys: np.ndarray, table: np.ndarray, sums: np.ndarray, offsets: np.ndarray, out: np.ndarray
-) -> None:
-    for cell in range(len(keys)):
-        for offset in offsets:
-            key = np.int64(np.uint64(keys[cell]) + np.uint64(offset))
-            slot = _first_slot(key, table)
-            while table[slot] and keys[table[slot] - 1] != key:
-                slot = _next_slot(slot, table)
-            for column in range(sums.shape[1] if table[slot] else 0):
-                out[cell, column] += sums[table[slot] - 1, column]
+def _blur(
+    points: np.ndarray,
+    weights: np.ndarray,
+    labels: np.ndarray,
+    cells: _Cells,
+    side: float,
+    steps: np.ndarray,
+    offsets: np.ndarray,
+    least_step: float,
+    max_steps: int,
+) -> tuple[int, int, int]:
+    table, keys, firsts, groups, sums, around = cells
+    count, step, moving = len(points), 0, 1
+    while moving and step < max_steps:
+        table.fill(0)
+        sums[:count].fill(0)
+        _cell_keys(points[:count], side, steps, keys)
+        occupied = _distinct(keys[:count], table, firsts, groups)
+        _add_rows(points[:count], weights, groups, sums)
+        for point in range(len(labels)):
+            labels[point] = groups[labels[point]]
+        count, step, moving = occupied, step + 1, 0
+        for cell in range(count):
+            _sum_around(cells, keys[firsts[cell]], offsets)
+            weights[cell], squared = sums[cell, -1], 0.0
+            for axis in range(points.shape[1]):
+                points[cell, axis] = around[axis] / around[-1]
+                squared += (points[cell, axis] - sums[cell, axis] / weights[cell]) ** 2
+            moving += squared > least_step
+    return count, step, moving
+
+
+@bare_inline
+def _sum_around(cells: _Cells, key: int, offsets: np.ndarray) -> None:
+    table, keys, firsts, _, sums, around = cells
+    around.fill(0)
+    for offset in offsets:
+        found = table[_slot(np.int64(np.uint64(key) + np.uint64(offset)), table, keys, firsts)]
+        for column in range(len(around) if found else 0):
+            around[column] += sums[found - 1, column]

@@ -1,5 +1,6 @@
 """Cells as 64-bit keys, in any number of dimensions and over any extent."""
 
+import itertools
 from functools import cache
 
 import numpy as np
@@ -7,6 +8,7 @@ import numpy as np
 from gpushift.backend.arrays import arange, cast, moved_like, namespace, scatter, zeros
 from gpushift.backend.chunks import spans
 from gpushift.backend.libraries import Array
+from gpushift.ops.cloud.portable import squared_norms
 
 # Past this cell floats skip whole numbers, so cells are numbered by logarithm, to fit in 64 bits.
 LAST_EVEN_CELL = 2.0**52
@@ -16,6 +18,12 @@ LAST_EVEN_CELL = 2.0**52
 def key_steps(axes: int) -> np.ndarray:
     """What one cell along each axis adds to a key. Two cells share a key with a chance of about 2⁻⁶⁴."""
     return np.random.PCG64(0).random_raw(axes).view(np.int64) | 1
+
+
+@cache
+def neighbor_steps(axes: int) -> np.ndarray:
+    """What each of the 3ᵈ cells around one, itself included, adds to its key."""
+    return np.array(list(itertools.product((-1, 0, 1), repeat=axes))) @ key_steps(axes)
 
 
 def divided(array: Array, divisor: float) -> Array:
@@ -53,7 +61,25 @@ def bin_sums(points: Array, weights: Array | None, side: float) -> tuple[Array, 
     return xp.take(keys, firsts), sums, groups
 
 
-def neighborhood_sums(keys: Array, sums: Array, offsets: Array) -> Array:
+def blur_cells(
+    points: Array, weights: Array, side: float, least_step: float, max_steps: int
+) -> tuple[Array, Array, int, int]:
+    """Move each cell's weight to the mean of the 3ᵈ cells around it, until no squared step tops `least_step`.
+
+    Returns the last cells' centroids, each point's cell, the steps taken, and how many cells still moved.
+    """
+    xp, labels, steps = namespace(points), arange(points.shape[0], points), 0
+    offsets = moved_like(neighbor_steps(points.shape[1]), points)
+    while True:
+        keys, sums, groups = bin_sums(points, weights, side)
+        around, labels, steps = _neighborhood_sums(keys, sums, offsets), xp.take(groups, labels), steps + 1
+        centroids, points, weights = sums[:, :-1] / sums[:, -1:], around[:, :-1] / around[:, -1:], sums[:, -1]
+        moving = int(xp.count_nonzero(squared_norms(points - centroids) > least_step))  # synchronize
+        if not moving or steps == max_steps:
+            return centroids, labels, steps, moving
+
+
+def _neighborhood_sums(keys: Array, sums: Array, offsets: Array) -> Array:
     """For each of these distinct cells, the total of the `sums` of those at its key plus each offset."""
     xp, count, size = namespace(keys), keys.shape[0], offsets.shape[0]
     sums, parts = xp.concat([sums, xp.zeros_like(sums[:1, :])]), []  # The last row serves empty cells.

@@ -1,5 +1,6 @@
 """Building a tree with Numba, and sharing matrix products among threads."""
 
+import math
 from collections.abc import Callable
 from typing import Any
 
@@ -7,7 +8,7 @@ import numpy as np
 
 from gpushift.backend import simd
 from gpushift.backend.blas import one_blas_thread
-from gpushift.backend.jit import inline, jit, read_only
+from gpushift.backend.jit import bare_inline, jit, read_only
 from gpushift.backend.scratch import aligned
 from gpushift.backend.threads import parallel
 from gpushift.ops.cloud.portable import FAN, Cloud, Tree, first_children
@@ -15,7 +16,7 @@ from gpushift.ops.cloud.walk import least, most, row
 
 MOST_AXES = 12  # Above this, matrix products are faster.
 _QUERIES_WORTH_SORTING = 200
-_SUBTREES = 8
+_SUBTREES, _POINTS_WORTH_THREADS = 8, 4_000
 _NONE = read_only(np.empty(0))
 
 
@@ -30,13 +31,14 @@ def spatial_order(points: np.ndarray) -> np.ndarray:
     count = len(points)
     points, order, keys = read_only(points), np.arange(count), np.empty(count)
     whole = max(FAN, 1 << (count - 1).bit_length())
-    part = max(FAN, whole // _SUBTREES)
+    part = whole // _SUBTREES if count > _POINTS_WORTH_THREADS else FAN
     _split(points, order, keys, 0, count, whole, part)
-    parallel(
-        lambda start, stop: _split(points, order, keys, start * part, min(stop * part, count), part, FAN),
-        -(-count // part),
-        100 * count,
-    )
+    if part > FAN:
+        parallel(
+            lambda start, stop: _split(points, order, keys, start * part, min(stop * part, count), part, FAN),
+            -(-count // part),
+            100 * count,
+        )
     return order
 
 
@@ -55,7 +57,7 @@ def _split(
         size //= 2
 
 
-@inline
+@bare_inline
 def _widest_axis(points: np.ndarray, order: np.ndarray, start: int, stop: int) -> int:
     widest, width = 0, 0.0
     for axis in range(points.shape[1]):
@@ -67,7 +69,7 @@ def _widest_axis(points: np.ndarray, order: np.ndarray, start: int, stop: int) -
     return widest
 
 
-@inline
+@bare_inline
 def _partition(keys: np.ndarray, order: np.ndarray, start: int, stop: int, cut: int) -> None:
     """Quickselect without branches, whose mispredictions would cost more than the swaps."""
     state = 1
@@ -88,7 +90,7 @@ def _partition(keys: np.ndarray, order: np.ndarray, start: int, stop: int, cut: 
             stop = border
 
 
-@inline
+@bare_inline
 def _move_below(keys: np.ndarray, order: np.ndarray, start: int, stop: int, pivot: float) -> int:
     border = np.uint64(start)
     for place in range(np.uint64(start), np.uint64(stop)):
@@ -104,41 +106,42 @@ def plant(points: np.ndarray, cloud: Cloud, queries: float) -> Tree | None:
     if axes > MOST_AXES and cloud.products is not None:
         return None
     carried, leaves = read_only(cloud.carried), -(-count // FAN)
-    order = np.arange(leaves * FAN)
-    if queries >= _QUERIES_WORTH_SORTING:
-        order[:count] = spatial_order(points)
-    order[count:] = order[count - 1]
+    order = np.minimum(np.arange(leaves * FAN), count - 1)
+    if queries >= _QUERIES_WORTH_SORTING and leaves > 1:
+        order = spatial_order(points)[order]
     firsts, columns = first_children(leaves), carried.shape[1]
-    tree = Tree(
-        order,
-        blocks(leaves, columns + 2),
-        blocks(len(firsts), columns + 1, 0.0),
-        blocks(len(firsts), axes + 1, np.inf),
-        blocks(len(firsts), axes + 1, -np.inf),
-        firsts,
+    boxes = len(firsts), axes + 1
+    tree = Tree._make(
+        [order, *blocks((leaves, columns + 2), (len(firsts), columns + 1), boxes, boxes), firsts]
     )
     weights, sharpness = (_NONE if part is None else read_only(part) for part in cloud[1:3])
     _fill(tree, carried, weights, sharpness)
-    return walkable(tree)
+    return tree
 
 
-def blocks(count: int, rows: int, fill: float | None = None) -> np.ndarray:
-    """An array (count, rows, FAN) that starts on a cache line. Vectors across lines would cost double."""
-    room = aligned(count * rows * FAN, np.float64).reshape(count, rows, FAN)
-    if fill is not None:
-        room.fill(fill)
-    return room
+def blocks(*shapes: tuple[int, int]) -> list[np.ndarray]:
+    """Arrays (count, rows, FAN) that start on cache lines. Vectors across lines would cost double."""
+    room, parts = aligned(FAN * sum(map(math.prod, shapes)), np.float64), []
+    for count, rows in shapes:
+        parts.append(room[: count * rows * FAN].reshape(count, rows, FAN))
+        room = room[count * rows * FAN :]
+    return parts
 
 
 def walkable(tree: Tree) -> Tree:
-    """The tree as one type to Numba, however it was stored or sent."""
-    return Tree._make(map(read_only, tree))
+    """The tree as one type to Numba, though it may have been sent or mapped read-only."""
+    return tree if all(part.flags.writeable for part in tree) else Tree._make(map(np.copy, tree))
 
 
 @jit(_nrt=False)
 def _fill(tree: Tree, carried: np.ndarray, weights: np.ndarray, sharpness: np.ndarray) -> None:
     order, leaves, sums, lows, highs, _ = tree
     (count, columns), axes = carried.shape, lows.shape[1] - 1
+    for place in range(0, sums.size, FAN):
+        simd.store(sums, place, simd.splat(0.0, FAN))
+    for place in range(0, lows.size, FAN):
+        simd.store(lows, place, simd.splat(np.inf, FAN))
+        simd.store(highs, place, simd.splat(-np.inf, FAN))
     for leaf in range(len(leaves)):
         for lane in range(FAN):
             point = order[leaf * FAN + lane]

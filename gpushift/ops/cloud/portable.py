@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterator
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -35,6 +35,15 @@ class Products(NamedTuple):
     centre: Array
     keys: Array  # (n, d + 2), in the narrowest float that is precise enough.
 
+    @classmethod
+    def of(cls, points: Array, centre: Array, dtype: Any, curvature: int) -> "Products":
+        xp, offsets = namespace(points), cast(points - centre, dtype)
+        norms, last = (
+            squared_norms(offsets, curvature)[:, None],
+            offsets[:, -1:] * (2 if curvature < 0 else -2),
+        )
+        return cls(centre, xp.concat([-2 * offsets[:, :-1], last, xp.ones_like(norms), norms], axis=1))
+
 
 class Cloud(NamedTuple):
     points: Array  # (n, d)
@@ -53,10 +62,28 @@ class Cloud(NamedTuple):
             return self.points
         return namespace(self.points).concat([self.points, self.payload], axis=1)
 
+    def rows(self, index: Array) -> "Cloud":
+        """Some of the points, without a tree."""
+        xp, products = namespace(index), self.products
+        columns = (part if part is None else xp.take(part, index, axis=0) for part in self[:4])
+        products = products and products._replace(keys=xp.take(products.keys, index, axis=0))
+        return Cloud._make([*columns, self.curvature, products, None])
+
+    def alike(self, points: Array) -> "Cloud":
+        """Other points of the same region, whose distances are taken the same way."""
+        products = self.products and Products.of(
+            points, self.products.centre, self.products.keys.dtype, self.curvature
+        )
+        return Cloud(points, None, None, None, self.curvature, products, None)
+
 
 def squared_norms(vectors: Array, curvature: int = 0) -> Array:
-    squares = namespace(vectors).sum(vectors * vectors, axis=-1)
-    return squares - 2 * vectors[..., -1] ** 2 if curvature < 0 else squares
+    each, axes = vectors * vectors, vectors.shape[-1]
+    if axes <= _MOST_AXES_BY_DIFFERENCES:  # Libraries reduce short rows slowly.
+        squares = sum((each[..., axis] for axis in range(1, axes)), each[..., 0])
+    else:
+        squares = namespace(vectors).sum(each, axis=-1)
+    return squares - 2 * each[..., -1] if curvature < 0 else squares
 
 
 def spread_rows(array: Array, most: int) -> Array:
@@ -75,20 +102,14 @@ def prepare_products(points: Array, curvature: int, scale: float | None, rough: 
     if points.shape[1] <= _MOST_AXES_BY_DIFFERENCES:
         return None
     xp, centre = namespace(points), middle(points)
-    offsets = points - centre
-    extent = float(xp.max(squared_norms(offsets)))  # synchronize
+    extent = float(xp.max(squared_norms(points - centre)))  # synchronize
     resolution = _squared_gap(points) if scale is None else scale**2
     rough = rough and not library(points).coarsens_products(points)
     for dtype in (xp.float32, points.dtype) if rough else (points.dtype,):
         limits, allowed = xp.finfo(dtype), 1e-3 if dtype == xp.float32 else 1e-5
         in_range = limits.smallest_normal**0.5 < resolution < limits.max**0.5
         if in_range and 4 * float(limits.eps) * extent <= allowed * resolution:
-            narrow = cast(offsets, dtype)
-            norms = squared_norms(narrow, curvature)[:, None]
-            last = narrow[:, -1:] * (2 if curvature < 0 else -2)
-            return Products(
-                centre, xp.concat([-2 * narrow[:, :-1], last, xp.ones_like(norms), norms], axis=1)
-            )
+            return Products.of(points, centre, dtype, curvature)
     return None
 
 
@@ -159,7 +180,7 @@ def plant(points: Array, cloud: Cloud, queries: float) -> Tree | None:
 
 def first_children(leaves: int) -> np.ndarray:
     """`Tree.firsts` for this many leaves."""
-    levels, start = [~np.arange(0, leaves, FAN)], 0
+    levels, start = [np.arange(~0, ~leaves, -FAN)], 0
     while (below := len(levels[-1])) > 1:
         levels.append(start + np.arange(0, below, FAN))
         start += below

@@ -6,7 +6,7 @@ import numpy as np
 from numba.cpython.unsafe.numbers import trailing_zeros
 
 from gpushift.backend import simd
-from gpushift.backend.jit import inline
+from gpushift.backend.jit import bare_inline
 from gpushift.ops.cloud.portable import FAN, Tree
 
 STACK = 8 * FAN  # Enough for 32⁸ points.
@@ -16,12 +16,12 @@ _turn_16, _turn_8, _turn_4, _turn_2, _turn_1 = (
 )
 
 
-@inline
+@bare_inline
 def row(blocks: np.ndarray, block: int, column: int) -> Any:
     return simd.load(blocks, (block * blocks.shape[1] + column) * FAN, FAN)
 
 
-@inline
+@bare_inline
 def least(values: Any) -> float:
     values = simd.minimum(values, _turn_16(values, values))
     values = simd.minimum(values, _turn_8(values, values))
@@ -30,23 +30,23 @@ def least(values: Any) -> float:
     return simd.lane(simd.minimum(values, _turn_1(values, values)), 0)
 
 
-@inline
+@bare_inline
 def most(values: Any) -> float:
     return -least(0.0 - values)
 
 
-@inline
+@bare_inline
 def lanes_of(mask: Any) -> int:
     """A mask as the bits of a number."""
     return np.int64(simd.lane(simd.reinterpret(mask, np.uint32), 0))  # type: ignore[return-value]
 
 
-@inline
+@bare_inline
 def first_lane(lanes: int) -> int:
     return trailing_zeros(lanes)
 
 
-@inline
+@bare_inline
 def push_children(tree: Tree, node: int, lanes: int, stack: np.ndarray, top: int) -> int:
     """Put the children in `lanes` on the stack, leaves as ~leaf, and return its new height."""
     first = tree.firsts[node]
@@ -57,7 +57,7 @@ def push_children(tree: Tree, node: int, lanes: int, stack: np.ndarray, top: int
     return top
 
 
-@inline
+@bare_inline
 def leaf_distances(leaves: np.ndarray, leaf: int, queries: np.ndarray, query: int, curvature: int) -> Any:
     """Squared distances, summed without fused operations so that ties fall as they do in array code."""
     squared, spatial = simd.splat(0.0, FAN), queries.shape[1] - (curvature < 0)
@@ -70,20 +70,20 @@ def leaf_distances(leaves: np.ndarray, leaf: int, queries: np.ndarray, query: in
     return squared
 
 
-@inline
+@bare_inline
 def _inner(lows: np.ndarray, highs: np.ndarray, block: int, box: np.ndarray, axis: int) -> Any:
     below, above = row(lows, block, axis) - box[-1, axis], box[0, axis] - row(highs, block, axis)
     gap = simd.maximum(0.0, simd.maximum(below, above))
     return gap * gap
 
 
-@inline
+@bare_inline
 def _outer(lows: np.ndarray, highs: np.ndarray, block: int, box: np.ndarray, axis: int) -> Any:
     gap = simd.maximum(row(highs, block, axis) - box[0, axis], box[-1, axis] - row(lows, block, axis))
     return gap * gap
 
 
-@inline
+@bare_inline
 def least_distances(lows: np.ndarray, highs: np.ndarray, block: int, box: np.ndarray, curvature: int) -> Any:
     """Lower bounds on the squared distances to each box of a block. Unused children get inf or NaN.
 
@@ -95,7 +95,7 @@ def least_distances(lows: np.ndarray, highs: np.ndarray, block: int, box: np.nda
     return squared - _outer(lows, highs, block, box, spatial) if curvature < 0 else squared
 
 
-@inline
+@bare_inline
 def most_distances(lows: np.ndarray, highs: np.ndarray, block: int, box: np.ndarray, curvature: int) -> Any:
     squared, spatial = simd.splat(0.0, FAN), box.shape[1] - (curvature < 0)
     for axis in range(spatial):

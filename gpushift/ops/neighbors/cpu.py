@@ -7,7 +7,7 @@ import numpy as np
 
 from gpushift.backend import simd
 from gpushift.backend.chunks import spans
-from gpushift.backend.jit import inline, jit, read_only
+from gpushift.backend.jit import bare_inline, jit, read_only
 from gpushift.backend.threads import parallel
 from gpushift.ops.cloud import make_cloud
 from gpushift.ops.cloud.cpu import MOST_AXES, blocks, by_products, spatial_order, walkable
@@ -90,7 +90,7 @@ def radius_holding(queries: np.ndarray, cloud: Cloud, weight: float) -> Any:
     ordered, radii = read_only(queries[order]), np.empty(len(queries))
 
     def task(start: int, stop: int) -> None:
-        shell = blocks(len(tree.leaves), 2)
+        (shell,) = blocks((len(tree.leaves), 2))
         found, stack = np.empty(stop - start), np.empty(STACK, np.int64)
         _radii(tree, ordered[start:stop], cloud.curvature, float(weight), found, shell, stack)
         radii[order[start:stop]] = found
@@ -135,7 +135,7 @@ def _radii(
         radii[query] = max(_select(shell, filled, weight - within, low, high), 0.0)
 
 
-@inline
+@bare_inline
 def _gather_shell(
     tree: Tree,
     queries: np.ndarray,
@@ -170,7 +170,7 @@ def _gather_shell(
     return simd.total(within), filled
 
 
-@inline
+@bare_inline
 def _select(shell: np.ndarray, filled: int, weight: float, low: float, high: float) -> float:
     """Narrow [low, high] to the least distance that holds `weight`. Each end snaps to a real distance."""
     pivot, below, above, turn = high if low == -np.inf else (low + high) / 2, 0.0, np.inf, 0
@@ -200,17 +200,30 @@ def _select(shell: np.ndarray, filled: int, weight: float, low: float, high: flo
 def thin(points: np.ndarray, radius: float, curvature: int) -> Any:
     if points.shape[1] > MOST_AXES:
         return NotImplemented
-    tree, alive = make_cloud(points, scale=radius, curvature=curvature).tree, np.ones(len(points), bool)
-    _thin(tree, read_only(points), curvature, float(radius) ** 2, alive, np.empty(STACK, np.int64))
-    return np.flatnonzero(alive)
+    count = len(points)
+    tree = make_cloud(points, scale=radius, curvature=curvature, queries=count).tree
+    kept, owners, stack = np.empty(count, np.int64), np.full(count, -1), np.empty(STACK, np.int64)
+    size = _thin(tree, read_only(points), curvature, float(radius) ** 2, kept, owners, np.empty(count), stack)
+    return kept[:size], owners
 
 
 @jit(_nrt=False)
 def _thin(
-    tree: Tree, points: np.ndarray, curvature: int, limit: float, alive: np.ndarray, stack: np.ndarray
-) -> None:
+    tree: Tree,
+    points: np.ndarray,
+    curvature: int,
+    limit: float,
+    kept: np.ndarray,
+    owners: np.ndarray,
+    gaps: np.ndarray,
+    stack: np.ndarray,
+) -> int:
+    """A point that nobody owns yet survives, and claims those in reach to which it is the nearest so far."""
+    size = 0
     for point in range(len(points)):
-        stack[0], top = len(tree.firsts) - 1, int(alive[point])
+        if owners[point] >= 0:
+            continue
+        kept[size], stack[0], top = point, len(tree.firsts) - 1, 1
         while top:
             top -= 1
             node = stack[top]
@@ -218,8 +231,15 @@ def _thin(
                 near = least_distances(tree.lows, tree.highs, node, points[point : point + 1], curvature)
                 top = push_children(tree, node, lanes_of(near <= limit), stack, top)
                 continue
-            lanes = lanes_of(leaf_distances(tree.leaves, ~node, points, point, curvature) <= limit)
+            squared = leaf_distances(tree.leaves, ~node, points, point, curvature)
+            lanes = lanes_of(squared <= limit)
             while lanes:
-                other = tree.order[~node * FAN + first_lane(lanes)]
-                alive[other] &= other <= point
+                other, gap = (
+                    tree.order[~node * FAN + first_lane(lanes)],
+                    simd.lane(squared, first_lane(lanes)),
+                )
+                if owners[other] < 0 or gap < gaps[other]:
+                    owners[other], gaps[other] = size, gap
                 lanes &= lanes - 1
+        size += 1
+    return size

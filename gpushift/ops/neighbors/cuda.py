@@ -38,4 +38,6 @@ def thin(points: Array, radius: float, curvature: int) -> Any:
 
     if points.shape[1] > cpu.MOST_AXES:
         return NotImplemented
-    return moved_like(cpu.thin(to_host(points), radius, curvature), points)  # synchronize
+    return tuple(
+        moved_like(part, points) for part in cpu.thin(to_host(points), radius, curvature)
+    )  # synchronize

@@ -55,8 +55,11 @@ def rank_of(weight: float) -> int:
     return max(int(np.ceil(weight)) - 1, 0)
 
 
-def thin(points: Array, radius: float, curvature: int) -> Array:
-    """Indices of the points left when each survivor in turn removes the later ones within `radius`."""
+def thin(points: Array, radius: float, curvature: int) -> tuple[Array, Array]:
+    """Let each survivor in turn remove the later points within `radius`.
+
+    Returns the survivors' indices, and which of them is nearest to each point.
+    """
     from gpushift.ops.neighbors import nearest  # The device's twin.
 
     def cloud_of(some: Array) -> Cloud:
@@ -64,7 +67,7 @@ def thin(points: Array, radius: float, curvature: int) -> Array:
             some, None, None, None, curvature, prepare_products(some, curvature, radius, False), None
         )
 
-    xp, remaining, kept = namespace(points), arange(points.shape[0], points), []
+    xp, everyone, remaining, kept = namespace(points), points, arange(points.shape[0], points), []
     while count := remaining.shape[0]:
         size = min(count, _CANDIDATES_A_ROUND)
         ((_, squared),) = distance_tiles(points[:size, :], cloud_of(points[:size, :]), size)
@@ -79,4 +82,5 @@ def thin(points: Array, radius: float, curvature: int) -> Array:
         gaps = nearest(points[size:, :], cloud_of(xp.take(points, survivors, axis=0)))[1]
         beyond = xp.nonzero(gaps > radius**2)[0] + size  # synchronize
         points, remaining = xp.take(points, beyond, axis=0), xp.take(remaining, beyond)
-    return xp.concat(kept)
+    survivors = xp.concat(kept)
+    return survivors, nearest(everyone, cloud_of(xp.take(everyone, survivors, axis=0)))[0]

@@ -5,14 +5,15 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from gpushift.backend.jit import inline, jit, read_only
+from gpushift.backend.jit import bare_inline, jit
 from gpushift.backend.threads import parallel
 from gpushift.ops.cloud.cpu import blocks, by_products, spatial_order, walkable
 from gpushift.ops.cloud.portable import FAN, Cloud, Tree
-from gpushift.ops.cloud.walk import STACK, first_lane
+from gpushift.ops.cloud.walk import STACK, first_lane, lanes_of, leaf_distances
 from gpushift.ops.shift import portable
-from gpushift.ops.shift.portable import SHAPES, Climbed, Rule
-from gpushift.ops.shift.window import Scratch, Window, sum_group
+from gpushift.ops.shift.portable import Climbed
+from gpushift.ops.shift.rule import SHAPES, Rule
+from gpushift.ops.shift.window import NOTHING, Scratch, Window, sum_group
 
 _DOUBTFUL_LEAVES = 16
 _SMALLEST_GROUP = 6  # Fewer seeds are quicker one by one.
@@ -55,19 +56,15 @@ def _run(seeds: np.ndarray, tree: Tree, curvature: int, rule: Rule) -> tuple[np.
     run = FAN if count > 4 * FAN else 1  # Few seeds are dealt out singly, so that every thread gets some.
 
     def task(start: int, stop: int) -> None:
-        partial, doubtful = blocks(2, columns), blocks(_DOUBTFUL_LEAVES, columns + 1, 0.0)
-        scratch = Scratch(
-            np.empty((2, axes)),
-            partial[:1],
-            partial[1:],
-            doubtful,
-            read_only(doubtful),
-            np.empty(STACK, np.int64),
+        across, shared, own, doubtful = blocks(
+            (1, axes), (1, columns), (1, columns), (_DOUBTFUL_LEAVES, columns + 1)
         )
+        across[:] = doubtful[:] = 0
+        scratch = Scratch(across, np.empty((2, axes)), shared, own, doubtful, np.empty(STACK, np.int64))
         _climb(tree, window, plan, *(part[start * run : stop * run] for part in out), scratch)
 
     nanoseconds = count * min(rule.max_steps, 5) * (100 + len(tree.leaves) * columns)
-    parallel(task, -(-count // run), nanoseconds, pieces_per_worker=8)
+    parallel(task, -(-count // run), nanoseconds, pieces_per_worker=min(1 + nanoseconds // 2_000_000, 8))
     places = np.empty_like(order)
     places[order] = np.arange(count)
     return tuple(part.take(places, axis=0) for part in out)
@@ -89,8 +86,11 @@ def _climb(
         moving, step = (1 << len(seeds)) - 1, 0
         while moving and step < plan.max_steps:
             waiting, step = moving, step + 1
+            for seed in range(len(seeds)):
+                for axis in range(seeds.shape[1]):
+                    scratch.run[0, axis, seed] = seeds[seed, axis]
             while waiting:
-                members = _group(seeds, waiting, plan.group_limit)
+                members = _group(plan, scratch.run, seeds, waiting)
                 sum_group(tree, window, seeds, members, seed_sums, scratch)
                 waiting &= ~members
             for seed in range(len(seeds)):
@@ -100,20 +100,17 @@ def _climb(
                     moving &= ~(int(stops) << seed)
 
 
-@inline
-def _group(seeds: np.ndarray, waiting: int, limit: float) -> int:
+@bare_inline
+def _group(plan: _Plan, run: np.ndarray, seeds: np.ndarray, waiting: int) -> int:
     """The first waiting seed and those near it, as bits."""
-    leader, members, size = first_lane(waiting), 0, 0
-    for seed in range(leader, len(seeds)):
-        apart = 0.0
-        for axis in range(seeds.shape[1]):
-            apart += (seeds[seed, axis] - seeds[leader, axis]) ** 2
-        joins = waiting >> seed & int(apart <= limit)
-        members, size = members | joins << seed, size + joins
-    return members if size >= _SMALLEST_GROUP else 1 << leader
+    apart = leaf_distances(run, NOTHING, seeds, first_lane(waiting), NOTHING)
+    members = beyond = lanes_of(apart <= plan.group_limit) & waiting
+    for _ in range(_SMALLEST_GROUP - 1):
+        beyond &= beyond - 1
+    return members if beyond else waiting & -waiting
 
 
-@inline
+@bare_inline
 def _move(plan: _Plan, positions: np.ndarray, sums: np.ndarray, seed: int) -> float:
     """Step to the mean, and return the step's squared length."""
     axes, divisor = positions.shape[1], sums[seed, -1]
@@ -130,6 +127,6 @@ def _move(plan: _Plan, positions: np.ndarray, sums: np.ndarray, seed: int) -> fl
     return length
 
 
-@inline
+@bare_inline
 def _sign(plan: _Plan, axis: int, axes: int) -> float:
     return -1.0 if plan.curvature < 0 and axis == axes - 1 else 1.0

@@ -9,7 +9,8 @@ from gpushift.backend.launcher import Kernel
 from gpushift.backend.libraries import Array
 from gpushift.ops.cloud.cuda import launch_by_warps, tree_arguments
 from gpushift.ops.cloud.portable import Cloud
-from gpushift.ops.shift.portable import SHAPES, Climbed, Rule
+from gpushift.ops.shift.portable import Climbed
+from gpushift.ops.shift.rule import SHAPES, Rule
 
 
 def window_sums(queries: Array, cloud: Cloud, rule: Rule) -> Any:

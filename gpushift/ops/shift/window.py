@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from gpushift.backend import simd
-from gpushift.backend.jit import inline
+from gpushift.backend.jit import bare_inline
 from gpushift.ops.cloud.portable import FAN, Tree
 from gpushift.ops.cloud.walk import (
     first_lane,
@@ -21,10 +21,10 @@ from gpushift.ops.cloud.walk import (
     push_children,
     row,
 )
-from gpushift.ops.shift.portable import SHAPES
+from gpushift.ops.shift.rule import SHAPES
 
-FLAT, _LINEAR = SHAPES.index("uniform"), SHAPES.index("epanechnikov")
-_NOTHING: Any = np.intp(0)  # Numba would compile helpers once more for a literal.
+FLAT, _LINEAR, _GAUSSIAN = map(SHAPES.index, ("uniform", "epanechnikov", "gaussian"))
+NOTHING: Any = np.intp(0)  # Numba would compile helpers once more for a literal.
 
 
 class Window(NamedTuple):
@@ -35,15 +35,15 @@ class Window(NamedTuple):
 
 
 class Scratch(NamedTuple):
+    run: np.ndarray  # (1, d, FAN): the seeds that step together, laid out as a leaf.
     box: np.ndarray  # (2, d): the group's corners.
     shared: np.ndarray  # (1, carried + 1, FAN): partial sums for the whole group.
     own: np.ndarray  # The same for one seed.
     doubtful: np.ndarray  # Leaves of the points set aside, few enough to stay in the first cache.
-    to_try: np.ndarray  # The same, read-only like a tree's leaves, so that one compilation serves both.
     stack: np.ndarray
 
 
-@inline
+@bare_inline
 def sum_group(
     tree: Tree, window: Window, seeds: np.ndarray, members: int, sums: np.ndarray, scratch: Scratch
 ) -> None:
@@ -52,7 +52,7 @@ def sum_group(
     axes, carried, alone = seeds.shape[1], sums.shape[1] - 1, not members & (members - 1)
     _begin(seeds, members, sums, box)
     _clear(shared)
-    stack[0], top, waiting = len(tree.firsts) - 1, 1, _NOTHING
+    stack[0], top, waiting = len(tree.firsts) - 1, 1, NOTHING
     while top:
         top -= 1
         node = stack[top]
@@ -84,11 +84,11 @@ def sum_group(
                 top = push_children(tree, node, lanes, stack, top)
         if waiting > (len(doubtful) - 1) * FAN or (waiting and not top):
             _try_each(window, seeds, members, sums, scratch, waiting)
-            waiting = _NOTHING
+            waiting = NOTHING
     _credit(shared, members, sums)
 
 
-@inline
+@bare_inline
 def _begin(seeds: np.ndarray, members: int, sums: np.ndarray, box: np.ndarray) -> None:
     for axis in range(seeds.shape[1]):
         box[0, axis], box[1, axis] = np.inf, -np.inf
@@ -103,7 +103,7 @@ def _begin(seeds: np.ndarray, members: int, sums: np.ndarray, box: np.ndarray) -
             )
 
 
-@inline
+@bare_inline
 def _set_aside(leaves: np.ndarray, leaf: int, lanes: int, doubtful: np.ndarray, waiting: int) -> int:
     while lanes:
         lane, lanes = np.uint64(first_lane(lanes)), lanes & (lanes - 1)
@@ -114,7 +114,7 @@ def _set_aside(leaves: np.ndarray, leaf: int, lanes: int, doubtful: np.ndarray, 
     return waiting
 
 
-@inline
+@bare_inline
 def _try_each(
     window: Window, seeds: np.ndarray, members: int, sums: np.ndarray, scratch: Scratch, waiting: int
 ) -> None:
@@ -124,26 +124,27 @@ def _try_each(
     while members:
         _clear(scratch.own)
         for leaf in range(leaves):
-            _add_leaf(scratch.own, scratch.to_try, leaf, window, seeds, first_lane(members))
+            _add_leaf(scratch.own, scratch.doubtful, leaf, window, seeds, first_lane(members))
         _credit(scratch.own, members & -members, sums)
         members &= members - 1
 
 
-@inline
+@bare_inline
 def _add_leaf(
     partial: np.ndarray, leaves: np.ndarray, leaf: int, window: Window, seeds: np.ndarray, seed: int
 ) -> None:
     carried = partial.shape[1] - 1
     squared = leaf_distances(leaves, leaf, seeds, seed, window.curvature) * row(leaves, leaf, carried + 1)
     weights = simd.where(squared <= window.limit, row(leaves, leaf, carried), 0.0)
-    if window.shape == _LINEAR:
-        weights *= simd.maximum(1.0 - squared * window.inverse_square, 0.0)
-    elif window.shape != FLAT:
+    if window.shape == _GAUSSIAN:
         weights *= _gaussian(simd.minimum(squared, window.limit) * window.inverse_square)
+    elif window.shape != FLAT:
+        slope = simd.maximum(1.0 - squared * window.inverse_square, 0.0)
+        weights *= slope if window.shape == _LINEAR else slope * slope
     _add(partial, leaves, leaf, weights, weights)
 
 
-@inline
+@bare_inline
 def _add(partial: np.ndarray, source: np.ndarray, block: int, factors: Any, masses: Any) -> None:
     carried = partial.shape[1] - 1
     simd.store(partial, carried * FAN, row(partial, 0, carried) + masses)
@@ -152,13 +153,13 @@ def _add(partial: np.ndarray, source: np.ndarray, block: int, factors: Any, mass
         simd.store(partial, column * FAN, total)
 
 
-@inline
+@bare_inline
 def _clear(partial: np.ndarray) -> None:
     for column in range(partial.shape[1]):
         simd.store(partial, column * FAN, simd.splat(0.0, FAN))
 
 
-@inline
+@bare_inline
 def _credit(partial: np.ndarray, members: int, sums: np.ndarray) -> None:
     for column in range(partial.shape[1]):
         total, left = simd.total(row(partial, 0, column)), members
@@ -171,7 +172,7 @@ def _credit(partial: np.ndarray, members: int, sums: np.ndarray) -> None:
 _POWERS_OF_TWO = tuple(np.float32(math.log(2) ** power / math.factorial(power)) for power in range(7, -1, -1))
 
 
-@inline
+@bare_inline
 def _gaussian(squared: Any) -> Any:
     """exp(−squared / 2), to float32's precision."""
     exponent = simd.convert(squared * (-0.5 / math.log(2)), np.float32)

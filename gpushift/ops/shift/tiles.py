@@ -1,0 +1,90 @@
+"""Window sums in array code, by tiles of distances.
+
+Queries that lie together form a ball. By the triangle inequality, a point's distance from its centre tells
+whether that point is outside all of their windows or inside all. Only the others go into tiles.
+"""
+
+import itertools
+
+import numpy as np
+
+from gpushift.backend.arrays import cast, namespace, to_host, zeros
+from gpushift.backend.chunks import at_once, spans
+from gpushift.backend.libraries import Array
+from gpushift.ops.cloud.portable import Cloud, distance_tiles, spread_rows, squared_norms, tile_shape
+from gpushift.ops.neighbors.portable import nearest
+from gpushift.ops.shift.rule import Rule
+
+_QUERIES_A_BALL = 100
+_FEW_POINTS = 1_024
+_SLACK = 0.01  # Of a squared distance: well above the error of products in float32.
+
+
+def payload_sums(queries: Array, cloud: Cloud, rule: Rule) -> Array:
+    """Σ g·payload over the points around each query."""
+    xp, count = namespace(queries), cloud.points.shape[0]
+    balls = queries.shape[0] // at_once(_QUERIES_A_BALL, queries)
+    if balls < 2 or count <= _FEW_POINTS or cloud.curvature < 0:  # Hyperbolic chords break the inequality.
+        return _by_tiles(queries, cloud, rule)
+    order, groups = _grouped(queries, cloud, balls)
+    parts = []
+    for span in spans(len(groups), tile_shape(queries, cloud, whole_rows=True)[0]):
+        centres = xp.stack([xp.mean(group, axis=0) for group in groups[span]])
+        ((_, squared),) = distance_tiles(centres, cloud, count)
+        for at, group in enumerate(groups[span]):
+            radius = float(xp.max(squared_norms(group - centres[at, :]))) ** 0.5  # synchronize
+            parts.append(_in_ball(group, radius, cast(squared[at, :], group.dtype), cloud, rule))
+    return xp.take(xp.concat(parts), xp.argsort(order), axis=0)
+
+
+def _grouped(queries: Array, cloud: Cloud, count: int) -> tuple[Array, list[Array]]:
+    """The queries grouped by the nearest of `count` among them, and the order that this puts them in."""
+    xp, pivots = namespace(queries), spread_rows(queries, count)
+    owners = nearest(queries, cloud.alike(pivots))[0]
+    order, ends = (
+        xp.argsort(owners),
+        np.unique(np.r_[0, np.bincount(to_host(owners)).cumsum()]),
+    )  # synchronize
+    queries = xp.take(queries, order, axis=0)
+    return order, [queries[start:stop, :] for start, stop in itertools.pairwise(ends.tolist())]
+
+
+def _in_ball(queries: Array, radius: float, squared: Array, cloud: Cloud, rule: Rule) -> Array:
+    """The sums for queries within `radius` of a centre, given the points' squared distances from that."""
+    xp = namespace(queries)
+    limit = rule.limit if cloud.sharpness is None else rule.limit / cloud.sharpness
+    outer, inner = limit**0.5 + radius, limit**0.5 - radius
+    doubtful, shared = ~(squared > (1 + _SLACK) * outer * outer), 0
+    if rule.is_flat:
+        inside = squared < inner * abs(inner) - _SLACK * limit
+        shared = cast(xp.sum(xp.take(cloud.payload, xp.nonzero(inside)[0], axis=0), axis=0), queries.dtype)
+        doubtful &= ~inside
+    rows = xp.nonzero(doubtful)[0]  # synchronize
+    if rows.shape[0] > 0.9 * squared.shape[0]:
+        return _by_tiles(queries, cloud, rule)
+    return _by_tiles(queries, cloud.rows(rows), rule) + shared
+
+
+def _by_tiles(queries: Array, cloud: Cloud, rule: Rule) -> Array:
+    assert cloud.payload is not None
+    sums = zeros((queries.shape[0], cloud.payload.shape[1]), queries.dtype, queries)
+    if not cloud.points.shape[0]:
+        return sums
+    rows, columns = tile_shape(queries, cloud)
+    for part in spans(queries.shape[0], rows):
+        for span, squared in distance_tiles(queries[part, :], cloud, columns):
+            if cloud.sharpness is not None:
+                squared *= cast(cloud.sharpness[span], squared.dtype)
+            sums[part, :] += cast(_weights(squared, rule) @ cloud.payload[span, :], sums.dtype)
+    return sums
+
+
+def _weights(squared: Array, rule: Rule) -> Array:
+    limit = min(rule.limit, float(namespace(squared).finfo(squared.dtype).max))
+    inside = cast(squared <= limit, squared.dtype)
+    if not rule.is_flat:
+        # The cap keeps exp away from denormal results, which are slow.
+        squared = namespace(squared).clip(squared, None, limit)
+        squared *= rule.bandwidth**-2
+        inside *= rule.kernel.shift_weight(squared)
+    return inside
