@@ -15,6 +15,7 @@ from tests.backends import CUDA, ONE_PER_PATH, on
 from tests.emulator.memory import Traffic
 
 PADDING = dict(zip(MODES, ("symmetric", "reflect", "edge", "wrap", "constant"), strict=True))
+VIEWS = [lambda image: image, lambda image: image.T, lambda image: image[::2, ::3], lambda image: image[:1]]
 
 
 def oracle(plane, size, mode="reflect"):
@@ -77,15 +78,17 @@ def test_every_type_is_exact_at_its_extremes(backend, rng, dtype):
 @pytest.mark.parametrize("name", ONE_PER_PATH)
 @given(
     shape=st.tuples(st.integers(1, 12), st.integers(1, 40)),
-    size=st.sampled_from([4, 8, 18, 28]),
+    size=st.sampled_from([4, 8, 18, 28, 40]),
     dtype=st.sampled_from(["uint8", "float32"]),
+    view=st.sampled_from(VIEWS),
     mode=st.sampled_from(MODES),
     seed=st.integers(0, 99),
 )
-def test_any_shape_and_border(name, shape, size, dtype, mode, seed):
+def test_any_shape_and_border(name, shape, size, dtype, view, mode, seed):
     image = noise(np.random.default_rng(seed), shape, dtype)
     with backends.use(name) as backend:
-        assert_array_equal(run(backend, image, size, mode=mode), oracle(image, size, mode))
+        result = backend.host(gs.ranklets(view(backend.array(image)), size, mode=mode))
+    assert_array_equal(result, oracle(view(image), size, mode))
 
 
 @on(*ONE_PER_PATH)
@@ -108,14 +111,14 @@ def test_flat_images_give_zero(backend, size):
     ("name", "dtype", "size"),
     [
         *(("numpy", "uint8", size) for size in (6, 22, 180, 182, 200, 512)),
-        *(("numpy", "float32", size) for size in (22, 24, 200, 364)),
+        *(("numpy", "float32", size) for size in (22, 24, 34, 40, 200, 364)),
         *(("torch-portable", "float32", size) for size in (14, 16, 22)),
         *((CUDA[0], "uint8", size) for size in (16, 112, 114)),
     ],
 )
 def test_the_largest_sums_do_not_overflow(name, dtype, size):
     for orientation, edge in enumerate([[[9, 1]], [[9], [1]]]):
-        image = np.array(edge, dtype)
+        image = np.array(edge, dtype).repeat(2, orientation)
         with backends.use(name) as backend:
             result = run(backend, image, size, mode="nearest")
         assert_array_equal(result, oracle(image, size, "nearest"))
@@ -175,14 +178,16 @@ def test_channels_batches_and_several_sizes(backend, rng, order, options):
 
 
 @on(*ONE_PER_PATH)
-@pytest.mark.parametrize(("dtype", "size"), [("uint8", 4), ("uint8", 32), ("float32", 30)])
+@pytest.mark.parametrize(("dtype", "size"), [("uint8", 4), ("uint8", 32), ("float32", 18), ("float32", 40)])
 def test_tiles_leave_no_seams(backend, rng, monkeypatch, dtype, size):
     monkeypatch.setattr(portable, "_TILE_SIDE", 50)
     monkeypatch.setattr(portable, "_ELEMENTS_AT_ONCE", 20_000)
-    for method in cpu.Pairs, cpu.Histograms, cpu.Sweep:
+    monkeypatch.setattr(cpu, "_tiling", cpu._tiling.__wrapped__)
+    monkeypatch.setattr(cpu, "_is_better_turned", lambda planes, size: False)
+    for method in *cpu._METHODS, cpu.Lines:
         monkeypatch.setattr(method, "tile", staticmethod(lambda half: (9, 45)))
     monkeypatch.setattr(cuda, "_PADDED_PIXELS_AT_ONCE", 1)
-    for shape in (2, 2, 110), (2, 70, 2):
+    for shape in (2, 2, 110), (2, 70, 2), (11, 1, 50):
         images = noise(rng, shape, dtype)
         expected = np.stack([oracle(plane, size) for plane in images], 1)
         assert_array_equal(run(backend, images, size, channel_axis=None), expected)
@@ -202,6 +207,24 @@ def test_a_signal_is_one_row(backend, rng):
     result = run(backend, signal, 8)
     assert_array_equal(result, oracle(signal[None], 8)[:, 0])
     assert result[0, 10] == gs.ranklet(signal[6:10], signal[10:14])
+
+
+@pytest.mark.parametrize("mode", MODES)
+@pytest.mark.parametrize("size", [8, 256])
+def test_signals_columns_and_narrow_images(rng, mode, size):
+    image = noise(rng, (70, 3) if size == 8 else (5, 1), "float32")
+    for view in image, image[:, :1], image[:, :1].T:
+        assert_array_equal(gs.ranklets(view, size, mode=mode), oracle(view, size, mode))
+    signals = gs.ranklets(image.T, size, mode=mode, ndim=1, channel_axis=None)
+    assert_array_equal(signals[:, -1], oracle(image.T[-1:], size, mode)[:, 0])
+
+
+def test_keys_that_differ_in_their_last_bits_keep_their_order(rng):
+    image = rng.choice([-1e300, 0.3, 0.7, np.inf], (150, 460))
+    image.view(np.int64)[np.isfinite(image)] += rng.integers(-(2**18), 2**18, np.isfinite(image).sum())
+    levels = np.unique(image, return_inverse=True)[1].reshape(image.shape)
+    assert cpu._tiling(*image.shape, 8, 4, "reflect").method is cpu.PairsOfRanks
+    assert_array_equal(gs.ranklets(image, 8), gs.ranklets(levels.astype(np.float32), 8))
 
 
 def test_empty_images(backend):

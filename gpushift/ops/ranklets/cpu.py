@@ -1,101 +1,167 @@
 """Ranklets on the CPU: cut the planes into tiles of integer keys, and give each to the fastest method."""
 
-from typing import Any
+from functools import cache, lru_cache
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from gpushift.backend import simd
-from gpushift.backend.jit import jit, read_only
+from gpushift.backend.jit import inline, jit, read_only
 from gpushift.backend.scratch import aligned
 from gpushift.backend.threads import parallel
 from gpushift.ops.borders import source_index
 from gpushift.ops.ranklets.cpu_fields import padded_length
 from gpushift.ops.ranklets.cpu_histograms import Histograms
-from gpushift.ops.ranklets.cpu_pairs import LANES, Pairs
+from gpushift.ops.ranklets.cpu_pairs import LANES, Lines, Pairs
+from gpushift.ops.ranklets.cpu_ranks import PairsOfRanks
 from gpushift.ops.ranklets.cpu_sweep import Sweep
 from gpushift.ops.ranklets.portable import void_windows
 
 # Each has its rough cost a pixel and the (rows, columns) of its best tile. An instance is one thread's.
-_METHODS: tuple[Any, ...] = (Pairs, Histograms, Sweep)
+_METHODS: tuple[Any, ...] = (Pairs, PairsOfRanks, Histograms, Sweep)
+_WORTH_A_COPY = 1.5
 
 
 def rank_windows(planes: np.ndarray, sizes: tuple[int, ...], mode: str) -> np.ndarray:
-    out = np.empty((len(sizes), 3, *planes.shape), np.float32)
-    planes = read_only(planes)
-    saw_nan = False
-    for size, part in zip(sizes, out, strict=True):
-        saw_nan |= _rank_tiles(planes, size // 2, mode, part.reshape(3, -1))
-    return void_windows(out, np.isnan(planes), sizes, mode) if saw_nan else out
+    is_turned = _is_better_turned(planes, max(sizes))
+    planes = read_only(planes.mT if is_turned else planes)
+    out, saw_nan = np.empty((len(sizes), 3, *planes.shape), np.float32), False
+    for index, size in enumerate(sizes):
+        flat = out[index].reshape(3, -1)
+        parts = (flat[1], flat[0], flat[2]) if is_turned else (flat[0], flat[1], flat[2])
+        saw_nan |= _rank_tiles(planes, size // 2, mode, parts)
+    out = void_windows(out, np.isnan(planes), sizes, mode) if saw_nan else out
+    return out.mT if is_turned else out
 
 
-def _rank_tiles(planes: np.ndarray, half: int, mode: str, out: np.ndarray) -> bool:
-    """Fill `out`, and tell whether there was a NaN."""
-    count, height, width = planes.shape
-    halo = 2 * half - 1
-    bits = planes.reshape(-1).view(f"i{planes.itemsize}")
-    sign_bit = bits.dtype.type(np.iinfo(bits.dtype).min)
-    unsigned = planes.dtype.kind == "u"
-    infinity = np.array(np.inf if planes.dtype.kind == "f" else 0, planes.dtype).view(bits.dtype)[()]
-    method = min(_METHODS, key=lambda method: method.nanoseconds(half, planes.itemsize))
+def _is_better_turned(planes: np.ndarray, size: int) -> bool:
+    """Whether to transpose, which swaps two orientations. Vectors run along rows, and want long ones."""
+    height, width = (length + size for length in planes.shape[1:])
+    gain = height * -(-width // LANES) / (width * -(-height // LANES))
+    return (
+        gain > (1 / _WORTH_A_COPY if planes.mT.flags.c_contiguous else _WORTH_A_COPY) and planes.shape[1] > 1
+    )
+
+
+class _Tiling(NamedTuple):
+    """The padded planes lie one under another, so that a tile can hold many small ones."""
+
+    method: Any
+    height: int
+    width: int
+    stride: int
+    extra_rows: int  # That a plane or a tile has beyond its windows' first rows.
+    borders: tuple[
+        np.ndarray, ...
+    ]  # For each axis, the indices before it and then after it. -1 is the value 0.
+
+
+@lru_cache(64)
+def _tiling(height: int, width: int, key_bytes: int, half: int, mode: str) -> _Tiling:
+    are_lines, halo = height == 1 and mode != "constant", 2 * half - 1
+    method = Lines if are_lines else min(_METHODS, key=lambda one: one.nanoseconds(half, key_bytes))
     tile_height, widest = method.tile(half)
     strips = -(-width // widest)
     tile_width = -(-width // strips)
     stride = padded_length(tile_width + halo)
     tile_height *= padded_length(widest + halo) // stride  # Narrow images take taller tiles.
-    columns = source_index(np.arange(-half, width + stride), width, mode)
+    borders = tuple(
+        source_index(np.r_[-reach:0, length : length + reach], length, mode)
+        for length, reach in ((height, 0 if are_lines else half), (width, half))
+    )
+    return _Tiling(method, tile_height, tile_width, stride, 0 if are_lines else halo, borders)
 
-    # The padded planes lie one under another, so that a tile can hold many small ones.
-    starts = np.arange(count)[:, None] * (height * width)
-    padded = np.arange(height + halo)
-    rows = source_index(padded - half, height, mode)
-    sources = np.where(rows < 0, -1, starts + rows * width).ravel()
-    targets = np.where(padded < height, starts + padded * width, -1).ravel()[:-halo]
 
-    margin = padded_length(halo)
+def _rank_tiles(planes: np.ndarray, half: int, mode: str, out: tuple[np.ndarray, ...]) -> bool:
+    """Fill `out`, and tell whether there was a NaN."""
+    count, height, width = planes.shape
+    method, tile_height, tile_width, stride, extra_rows, borders = _tiling(
+        height, width, planes.itemsize, half, mode
+    )
+    halo, rows = 2 * half - 1, count * (height + extra_rows) - extra_rows
+    coding, margin = _coding(planes.dtype), padded_length(halo)
+    bits = planes.view(coding[0].dtype)
 
     def rank_rows(start: int, stop: int) -> bool:
         """Rows are numbered down the first strip, then down the next."""
-        keys = aligned((min(tile_height, stop - start) + halo) * stride + 2 * margin, bits.dtype)
+        most = min(tile_height, stop - start) + extra_rows
+        keys, targets = aligned(most * stride + 2 * margin, bits.dtype), np.empty(most, np.int64)
         rank, saw_nan = method(half, stride), False
         while start < stop:
-            strip, top = divmod(start, len(targets))
-            left, bottom = strip * tile_width, min(top + tile_height, top + stop - start, len(targets))
-            tile = sources[top : bottom + halo], columns[left : left + stride]
-            saw_nan |= _gather(bits, *tile, sign_bit, unsigned, infinity, keys[margin:])
-            rank(keys, margin, targets[top:bottom], left, min(tile_width, width - left), out)
-            start += bottom - top
+            strip, top = divmod(start, rows)
+            left, taken = strip * tile_width, min(tile_height, stop - start, rows - top)
+            columns = min(tile_width, width - left)
+            tile = top, left, columns + halo, stride, keys[margin:], targets[: taken + extra_rows]
+            saw_nan |= _gather(bits, *coding, *borders, *tile)
+            rank(keys, margin, targets[:taken], left, columns, out)
+            start += taken
         return saw_nan
 
     nanoseconds = planes.size * method.nanoseconds(half, planes.itemsize)
-    return any(parallel(rank_rows, strips * len(targets), nanoseconds))
+    return any(parallel(rank_rows, -(-width // tile_width) * rows, nanoseconds))
+
+
+@cache
+def _coding(dtype: np.dtype) -> tuple[Any, bool, Any]:
+    """The sign bit, whether the type is unsigned, and the bits of infinity, which are 0 if it has none."""
+    bits = np.dtype(f"i{dtype.itemsize}")
+    infinity = np.array(np.inf if dtype.kind == "f" else 0, dtype).view(bits)[()]
+    return bits.type(np.iinfo(bits).min), dtype.kind == "u", infinity
+
+
+@inline
+def _source(place: int, length: int, border: Any) -> int:
+    """The index for a place that counts from the start of the border."""
+    half = len(border) // 2
+    return (
+        border[place] if place < half else place - half if place < half + length else border[place - length]
+    )
 
 
 @jit
 def _gather(
-    bits: Any, rows: Any, columns: Any, sign_bit: Any, unsigned: bool, infinity: Any, keys: Any
+    bits: Any,
+    sign_bit: Any,
+    unsigned: bool,
+    infinity: Any,
+    row_border: Any,
+    column_border: Any,
+    top: int,
+    left: int,
+    columns: int,
+    stride: int,
+    keys: Any,
+    targets: Any,
 ) -> bool:
     """Copy a tile as signed integers that are in the order of its values, and tell whether it has a NaN.
 
-    An index of -1 stands for the value 0. `infinity` has the bits of one for floats, and is otherwise 0.
+    `targets` gets where in the output each row of windows starts, or -1 for those between two planes.
     """
+    (_, height, width), half = bits.shape, len(column_border) // 2
+    period = height + max(len(row_border) - 1, 0)
+    plane, place = divmod(top, period)
     largest = simd.splat(infinity, LANES)
-    for y in range(len(rows)):
-        ahead = rows[min(y + 2, len(rows) - 1)]
-        for x in range(0, len(columns), LANES):
-            at = y * len(columns) + x
-            if rows[y] >= 0 and columns[x] >= 0 and columns[x + LANES - 1] - columns[x] == LANES - 1:
-                simd.prefetch(bits, ahead + columns[x])
-                simd.prefetch(bits, ahead + columns[x] + LANES // 2)
-                key = simd.load(bits, rows[y] + columns[x], LANES)
+    for y in range(len(targets)):
+        targets[y] = (plane * height + place) * width if place < height else -1
+        row, at = _source(place, height, row_border), y * stride
+        start = (plane * height + row) * width + left - half
+        for x in range(0, columns, LANES):
+            if row >= 0 and half <= left + x <= half + width - LANES:
+                simd.prefetch(bits, start + x + 2 * width)
+                simd.prefetch(bits, start + x + 2 * width + LANES // 2)
+                key = simd.load(bits, start + x, LANES)
             else:
-                for lane in range(LANES):
-                    outside = rows[y] < 0 or columns[x + lane] < 0
-                    keys[at + lane] = 0 if outside else bits[rows[y] + columns[x + lane]]
-                key = simd.load(keys, at, LANES)
+                simd.store(keys, at + x, simd.splat(infinity, LANES) & 0)
+                for lane in range(x, min(x + LANES, columns)):
+                    column = _source(left + lane, width, column_border)
+                    if row >= 0 and column >= 0:
+                        keys[np.uint64(at + lane)] = bits[np.uint64(plane), np.uint64(row), np.uint64(column)]
+                key = simd.load(keys, at + x, LANES)
             if unsigned:
                 key ^= sign_bit
             elif infinity:  # From sign and magnitude, so that the two zeros tie.
                 largest = simd.maximum(largest, key & ~sign_bit)
                 key = simd.where(key < 0, sign_bit - key, key)
-            simd.store(keys, at, key)
+            simd.store(keys, at + x, key)
+        plane, place = (plane + 1, 0) if place + 1 == period else (plane, place + 1)
     return simd.total(largest > infinity)

@@ -1,5 +1,6 @@
 """From the four fields of sums between quadrants to ranklets, by the formulas in portable.py."""
 
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -17,6 +18,7 @@ def padded_length(length: int) -> int:
     return (-(-length // 32) | 1) * 32
 
 
+@cache
 def holding(largest: int) -> np.dtype:
     """The narrowest signed type for sums of that many signs."""
     return np.min_scalar_type(-largest - 1)
@@ -37,9 +39,9 @@ def write_row(
             _widened(fields, top + FALLING * stride + x, sums),
             _widened(fields, top + RISING * stride + x, sums),
         )
-        _put(out, 0, target + x, ab + cd + ad - bc, pairs, width)
-        _put(out, 1, target + x, ac + bd + ad + bc, pairs, width)
-        _put(out, 2, target + x, ab - cd + ac - bd, pairs, width)
+        _put(out[0], target + x, ab + cd + ad - bc, pairs, width)
+        _put(out[1], target + x, ac + bd + ad + bc, pairs, width)
+        _put(out[2], target + x, ab - cd + ac - bd, pairs, width)
 
 
 @inline
@@ -48,10 +50,10 @@ def _widened(fields: Any, index: int, sums: Any) -> Any:
 
 
 @inline
-def _put(out: Any, orientation: int, index: int, signs: Any, pairs: float, width: int) -> None:
+def _put(out: Any, index: int, signs: Any, pairs: float, width: int) -> None:
     ranklets = simd.convert(signs, np.float32) / pairs
     if width >= FLOATS:
-        simd.store(out, orientation * out.shape[1] + index, ranklets)
+        simd.store(out, index, ranklets)
     else:
         for lane in range(width):
-            out[orientation, index + lane] = simd.lane(ranklets, lane)
+            out[index + lane] = simd.lane(ranklets, lane)

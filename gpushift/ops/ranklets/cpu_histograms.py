@@ -74,9 +74,9 @@ def _rank_tile(
             a, b, c = _slide_window(counts, x * COLUMN, middle, leaving, window, sums)
             if x >= size - 1:
                 at = np.uintp(target + left + x - size + 1)
-                out[0, at] = np.float32(a + c) / pairs
-                out[1, at] = np.float32(a + b) / pairs
-                out[2, at] = np.float32(-b - c) / pairs
+                out[0][at] = np.float32(a + c) / pairs
+                out[1][at] = np.float32(a + b) / pairs
+                out[2][at] = np.float32(-b - c) / pairs
 
 
 @inline

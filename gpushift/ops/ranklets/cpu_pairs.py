@@ -46,6 +46,47 @@ class Pairs:
         )
 
 
+class Lines(Pairs):
+    """For planes of one row. All the rows of a window are then the same, so one pair stands for all."""
+
+    @staticmethod
+    def nanoseconds(half: int, key_bytes: int) -> float:
+        return 2 + 0.1 * half * key_bytes
+
+    @staticmethod
+    def tile(half: int) -> tuple[int, int]:
+        return 8, 4096
+
+    def __call__(self, *tile: Any) -> None:
+        _rank_lines(*tile, self.half, self.stride, self.running, self.segment, self.ring, self.sums)
+
+
+@jit
+def _rank_lines(
+    keys: Any,
+    origin: int,
+    targets: Any,
+    left: int,
+    width: int,
+    out: Any,
+    half: int,
+    stride: int,
+    running: Any,
+    segment: Any,
+    fields: Any,
+    sums: Any,
+) -> None:
+    for row in range(len(targets)):
+        _compare(keys, origin + row * stride, origin + row * stride, 2 * half, width, stride, running)
+        for x in range(0, width + half, LANES):
+            across = _segments(running, x, half, stride, segment, fields)[2] * half**2
+            simd.store(fields, BESIDE * stride + x, across)
+            simd.store(fields, UNDER * stride + x, _zeros(fields))
+            simd.store(fields, FALLING * stride + x, across)
+            simd.store(fields, RISING * stride + x, 0 - across)
+        write_row(fields, 0, 0, half, stride, sums, out, targets[row] + left, width)
+
+
 @jit
 def _rank_tile(
     keys: Any,
