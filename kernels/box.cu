@@ -4,7 +4,7 @@
 // Thread y keeps CHUNK consecutive values of one line in registers. A window is a suffix of that
 // chunk, the totals of the chunks it spans, and a prefix of what follows. Nothing is subtracted.
 // Each pass stores an output where its window began, so the tile slides along the line.
-#include "common.cuh"
+#include "rounding.cuh"
 
 constexpr int CHUNK = 15;  // Odd, so that chunks start in different banks.
 
@@ -19,10 +19,6 @@ struct Job {
     double scale_in, scale_out;
     Box first, second;
 };
-
-// Never fused, so that whole-number sums round as on every other device.
-__device__ __forceinline__ float product(float a, float b) { return __fmul_rn(a, b); }
-__device__ __forceinline__ double product(double a, double b) { return __dmul_rn(a, b); }
 
 // One line of the tile in shared memory: its values, a spare chunk, and two sums for each chunk.
 template <typename T>
@@ -153,7 +149,6 @@ __global__ void __launch_bounds__(4096 / sizeof(T), 1)
 #pragma unroll
     for (int j = 0; j < CHUNK; j++) line.own()[j] = own[j] * T(job.scale_out);
     __syncthreads();
-    constexpr bool rounds = Out(0.5) == Out(0);
     for (int place = threadIdx.y; place < kept; place += chunks)
-        out[base + (first + place) * job.inner] = Out(rounds ? rint(line.values[place]) : line.values[place]);
+        out[base + (first + place) * job.inner] = rounded<Out>(line.values[place]);
 }

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from gpushift.backend.libraries import Array, Reduction, is_tensor, library
+from gpushift.backend.libraries import Array, Reduction, Torch, is_tensor, library
 from gpushift.backend.settings import kernel_policy
 
 
@@ -32,10 +32,14 @@ def is_floating(array: Array) -> bool:
     return "float" in dtype_name(array)
 
 
+def has_float64(array: Array) -> bool:
+    return library(array).has_float64(device(array))
+
+
 def widest_float(array: Array) -> Any:
     """float64, or float32 on a device without it."""
     xp = namespace(array)
-    return xp.float64 if library(array).has_float64(device(array)) else xp.float32
+    return xp.float64 if has_float64(array) else xp.float32
 
 
 def working_float(array: Array) -> Any:
@@ -47,6 +51,11 @@ def working_float(array: Array) -> Any:
 def cast(array: Array, dtype: Any) -> Array:
     """`astype` that copies only when the type changes."""
     return array if array.dtype == dtype else namespace(array).astype(array, dtype)
+
+
+def reshaped(array: Array, shape: tuple[int, ...]) -> Array:
+    """`reshape` by the array's own method where it has one, which saves a microsecond."""
+    return array.reshape(shape) if hasattr(array, "reshape") else namespace(array).reshape(array, shape)
 
 
 def contiguous(array: Array) -> Array:
@@ -86,16 +95,20 @@ def to_host(array: Array) -> np.ndarray:
 
 def moved_like(array: Array, like: Array) -> Array:
     """`array` in the library and on the device of `like`, copied only if it must move."""
-    if library(array) is library(like) and device(array) == device(like):
+    source, target, place = library(array), library(like), like.device
+    if source.xp is not np:
+        if source is target and array.device == place:
+            return array
+        if is_tensor(array) and is_tensor(like):
+            return array.to(place, widest_float(like) if dtype_name(array) == "float64" else array.dtype)
+        if source.hardware(array) == target.hardware(like) == "cuda":
+            return target.xp.from_dlpack(contiguous(detached(array)))
+    elif source is target:
         return array
-    if is_tensor(array) and is_tensor(like):
-        return array.to(like.device, widest_float(like) if dtype_name(array) == "float64" else array.dtype)
-    if library(array).hardware(array) == library(like).hardware(like) == "cuda":
-        return namespace(like).from_dlpack(contiguous(detached(array)))
-    host = to_host(array)
-    if host.dtype == np.float64 and not library(like).has_float64(device(like)):
+    host = source.to_host(array)
+    if host.dtype.char == "d" and not target.has_float64(place):
         host = host.astype(np.float32)
-    return library(like).from_host(host, device(like))
+    return target.from_host(host, place)
 
 
 def needs_gradient(value: object) -> bool:
@@ -112,5 +125,8 @@ def detached(array: Array) -> Array:
 
 def unwrapped(array: Array) -> Array:
     """A CPU tensor as a NumPy view, whose small operations cost less. `moved_like` undoes it."""
-    on_cpu = is_tensor(array) and library(array).hardware(array) == "cpu"
-    return to_host(array) if on_cpu and not needs_gradient(array) and kernel_policy() != "off" else array
+    owner = library(array)
+    on_cpu = isinstance(owner, Torch) and owner.hardware(array) == "cpu"
+    return (
+        owner.to_host(array) if on_cpu and not needs_gradient(array) and kernel_policy() != "off" else array
+    )

@@ -7,12 +7,14 @@ from typing import Any
 from gpushift.backend.arrays import needs_gradient
 from gpushift.backend.libraries import Array
 
-Map = Callable[[Array], Array]
+Map = Callable[..., Array]
 
 
-def linear(array: Array, forward: Map, adjoint: Map) -> Array:
-    """`forward(array)`, recorded for autograd to any order if the array needs it."""
-    return _function().apply(array, forward, adjoint) if needs_gradient(array) else forward(array)
+def linear(array: Array, forward: Map, adjoint: Map, *settings: Any) -> Array:
+    """`forward(array, *settings)`, recorded for autograd to any order if the array needs it."""
+    if needs_gradient(array):
+        return _function().apply(array, forward, adjoint, settings)
+    return forward(array, *settings)
 
 
 @cache
@@ -21,13 +23,13 @@ def _function() -> Any:
 
     class Linear(torch.autograd.Function):
         @staticmethod
-        def forward(context: Any, array: Array, forward: Map, adjoint: Map) -> Array:
-            context.maps = adjoint, forward
+        def forward(context: Any, array: Array, forward: Map, adjoint: Map, settings: Any) -> Array:
+            context.maps = adjoint, forward, *settings
             # Autograd forbids later edits in place to a view made in here.
-            return forward(array.detach()).detach()
+            return forward(array.detach(), *settings).detach()
 
         @staticmethod
-        def backward(context: Any, gradient: Array) -> tuple[Array, None, None]:
-            return linear(gradient, *context.maps), None, None
+        def backward(context: Any, gradient: Array) -> tuple[Array, None, None, None]:
+            return linear(gradient, *context.maps), None, None, None
 
     return Linear

@@ -140,11 +140,16 @@ class CuPy(NumPy):
 
 
 class Torch(Library):
+    def __init__(self, xp: Any) -> None:
+        super().__init__(xp)
+        self.torch = sys.modules["torch"]
+        self._cpu = self.torch.device("cpu")
+
     def hardware(self, array: Array) -> Literal["cpu", "cuda", "other"]:
         if array.is_cpu:
             return "cpu"
         # ROCm builds call their devices "cuda" too.
-        return "cuda" if array.is_cuda and not sys.modules["torch"].version.hip else "other"
+        return "cuda" if array.is_cuda and not self.torch.version.hip else "other"
 
     def contiguous(self, array: Array) -> Array:
         return array.contiguous()
@@ -153,20 +158,21 @@ class Torch(Library):
         return None if array.is_contiguous() else array.stride()
 
     def to_host(self, array: Array) -> np.ndarray:
-        if array.dtype == sys.modules["torch"].bfloat16:  # NumPy has no such type.
+        if array.dtype == self.torch.bfloat16:  # NumPy has no such type.
             array = array.float()
         return array.numpy(force=True)
 
     def from_host(self, host: np.ndarray, device: Any) -> Array:
-        if not host.flags.writeable or min(host.strides, default=0) < 0:
+        if not host.flags.writeable or min((0, *host.strides)) < 0:
             host = host.copy()
-        return sys.modules["torch"].from_numpy(host).to(device)
+        tensor = self.torch.from_numpy(host)
+        return tensor if device == self._cpu else tensor.to(device)
 
     def has_float64(self, device: Any) -> bool:
         return device.type != "mps"
 
     def coarsens_products(self, array: Array) -> bool:
-        torch, kind = sys.modules["torch"], array.device.type
+        torch, kind = self.torch, array.device.type
         by_tf32 = self.hardware(array) != "cpu" and torch.backends.cuda.matmul.fp32_precision == "tf32"
         return by_tf32 or (torch.amp.is_autocast_available(kind) and torch.is_autocast_enabled(kind))
 
@@ -185,7 +191,7 @@ class Torch(Library):
         return array.device.index
 
     def stream(self, array: Array, cupy: Any) -> AbstractContextManager[Any]:
-        return cupy.cuda.Stream.from_external(sys.modules["torch"].cuda.current_stream(array.device))
+        return cupy.cuda.Stream.from_external(self.torch.cuda.current_stream(array.device))
 
 
 # NumPy follows the standard by itself, and the wrappers would only slow small calls.
@@ -194,12 +200,12 @@ known: dict[type, Library] = {np.ndarray: NumPy(np)}
 
 def library(array: Array) -> Any:
     """The `Library` that an array belongs to."""
-    if type(array) not in known:
-        if isinstance(array, np.ndarray | np.generic):
-            return known[np.ndarray]
-        kind = Torch if is_tensor(array) else CuPy if array_api_compat.is_cupy_array(array) else Library
-        known[type(array)] = kind(array_api_compat.array_namespace(array))
-    return known[type(array)]
+    if found := known.get(type(array)):
+        return found
+    if isinstance(array, np.ndarray | np.generic):
+        return known[np.ndarray]
+    kind = Torch if is_tensor(array) else CuPy if array_api_compat.is_cupy_array(array) else Library
+    return known.setdefault(type(array), kind(array_api_compat.array_namespace(array)))
 
 
 def is_tensor(value: object) -> bool:

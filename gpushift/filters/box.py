@@ -17,16 +17,18 @@ from gpushift.backend.arrays import (
 from gpushift.backend.autograd import linear
 from gpushift.backend.dispatch import accepts_dask
 from gpushift.backend.libraries import Array
-from gpushift.filters.sweeps import Sweep, adjoint_sweeps, run_sweeps
+from gpushift.filters.adjoint import adjoint_sweeps
+from gpushift.filters.sweeps import Sweep, run_sweeps
 from gpushift.filters.widths import METHODS, gaussian_boxes, plain_boxes
 from gpushift.inputs.images import ChannelAxis, Layout, image_layout, valid_values
-from gpushift.inputs.values import as_array, as_choice, as_number, as_whole, missing_in, per_axis
+from gpushift.inputs.values import as_array, as_choice, as_number, as_whole, missing_in, per_axis, remembered
 from gpushift.ops.borders import MODES
 from gpushift.ops.box import Box
 
 LARGEST_WIDTH = 100_000_000
 MOST_PASSES = 1000
 
+_Plan = tuple[Layout, tuple[Sweep, ...], str]
 _SWEPT_AS_THEY_ARE = {"float32", "float64", "int8", "uint8", "int16", "uint16", "int32", "uint32"}
 
 
@@ -75,8 +77,8 @@ def box_blur(
     array([0., 1., 1., 1., 0.])
     """
     array = as_array(image, "image")
-    layout = image_layout(array.shape, ndim, channel_axis)
-    return _blurred(image, array, layout, boxes_for_radius(layout, radius, passes), mode, mask)
+    plan = _box_plan(radius, passes, mode, ndim, channel_axis, *array.shape)
+    return _blurred(image, array, mask, *plan)
 
 
 @accepts_dask
@@ -121,8 +123,8 @@ def blur(
     2.500000
     """
     array = as_array(image, "image")
-    layout = image_layout(array.shape, ndim, channel_axis)
-    return _blurred(image, array, layout, boxes_for_sigma(layout, sigma, passes, method), mode, mask)
+    plan = _gaussian_plan(sigma, passes, method, mode, ndim, channel_axis, *array.shape)
+    return _blurred(image, array, mask, *plan)
 
 
 def boxes_for_radius(layout: Layout, radius: Any, passes: int) -> list[tuple[Box, ...]]:
@@ -139,35 +141,53 @@ def boxes_for_sigma(layout: Layout, sigma: Any, passes: int, method: str) -> lis
     return [gaussian_boxes(as_number(each, "sigma", 0, LARGEST_WIDTH), passes, method) for each in sigmas]
 
 
-def _blurred(
-    given: Any, array: Array, layout: Layout, boxes: list[tuple[Box, ...]], mode: str, mask: Any
-) -> Array:
-    mode = as_choice(mode, "mode", MODES)
+@remembered
+def _box_plan(
+    radius: Any, passes: int, mode: str, ndim: int, channel_axis: ChannelAxis, *shape: int
+) -> _Plan:
+    layout = image_layout(shape, ndim, channel_axis)
+    return _plan(layout, boxes_for_radius(layout, radius, passes), mode)
+
+
+@remembered
+def _gaussian_plan(
+    sigma: Any, passes: int, method: str, mode: str, ndim: int, channel_axis: ChannelAxis, *shape: int
+) -> _Plan:
+    layout = image_layout(shape, ndim, channel_axis)
+    return _plan(layout, boxes_for_sigma(layout, sigma, passes, method), mode)
+
+
+def _plan(layout: Layout, boxes: list[tuple[Box, ...]], mode: str) -> _Plan:
     # The last axis first: it reads and writes memory in order, which suits a fresh array.
     sweeps = tuple(Sweep(*pair) for pair in zip(layout.spatial_axes, boxes, strict=True) if pair[1])[::-1]
+    return layout, sweeps, as_choice(mode, "mode", MODES)
+
+
+def _blurred(
+    given: Any, array: Array, mask: Any, layout: Layout, sweeps: tuple[Sweep, ...], mode: str
+) -> Array:
     image = unwrapped(array)
-    xp = namespace(image)
-    valid = valid_values(given, mask, layout, image)
+    missing = missing_in(given)
+    valid = None if mask is None and missing is None else valid_values(given, mask, layout, image)
     if not sweeps or 0 in layout.shape:
+        xp = namespace(image)
         result = xp.astype(image, xp.float32 if image.dtype == xp.bool else image.dtype)
     elif valid is None and dtype_name(image) in _SWEPT_AS_THEY_ARE:
         result = _swept(image, sweeps, mode)
     else:
         values = cast(image, widest_float(image) if "int" in dtype_name(image) else working_float(image))
         result = _swept(values, sweeps, mode) if valid is None else _masked(values, valid, sweeps, mode)
-        result = result if image.dtype == xp.bool else _restored(result, image)
-    if (missing := missing_in(given)) is not None:
+        result = result if dtype_name(image) == "bool" else _restored(result, image)
+    if missing is not None:
         return np.ma.masked_array(result, missing.copy(), fill_value=given.fill_value)
-    return result if image is array else cast(moved_like(result, array), _result_type(array))
-
-
-def _result_type(array: Array) -> Any:
-    xp = namespace(array)
-    return xp.float32 if array.dtype == xp.bool else array.dtype
+    if image is array:
+        return result
+    result = moved_like(result, array)
+    return cast(result, array.dtype) if dtype_name(array) == "bfloat16" else result  # NumPy lacks the type.
 
 
 def _swept(image: Array, sweeps: tuple[Sweep, ...], mode: str) -> Array:
-    return linear(image, lambda x: run_sweeps(x, sweeps, mode), lambda x: adjoint_sweeps(x, sweeps, mode))
+    return linear(image, run_sweeps, adjoint_sweeps, sweeps, mode)
 
 
 def _masked(values: Array, valid: Array, sweeps: tuple[Sweep, ...], mode: str) -> Array:

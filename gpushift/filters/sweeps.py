@@ -1,12 +1,17 @@
-"""Running boxes along each axis in turn: the number formats, windows beyond the image, and the adjoint."""
+"""Running boxes along each axis: which op serves them, and in what number format."""
 
 import math
-from functools import lru_cache
-from typing import NamedTuple
+from collections.abc import Callable
+from functools import lru_cache, reduce
+from typing import Any, NamedTuple
 
-from gpushift.backend.arrays import arange, cast, dtype_name, memory_order, namespace, widest_float
+import numpy as np
+
+from gpushift.backend.arrays import cast, dtype_name, has_float64, memory_order, namespace, reshaped
 from gpushift.backend.libraries import Array
-from gpushift.ops.box import Arithmetic, Box, box_lines
+from gpushift.ops.borders import SYMMETRIC_MODES
+from gpushift.ops.box import Arithmetic, Box, box_lines, reach, single_passes
+from gpushift.ops.stencil import LONGEST_REACH, Stencil, apply_stencil
 
 _WIDEST_FLOAT32_WINDOW = {"float": 1024, "int": 256}
 
@@ -16,48 +21,88 @@ class Sweep(NamedTuple):
     boxes: tuple[Box, ...]
 
 
+class _Step(NamedTuple):
+    function: Callable[..., Array]
+    shape: tuple[int, ...]  # How the function sees the image.
+    arguments: tuple[Any, ...]
+
+
 def run_sweeps(image: Array, sweeps: tuple[Sweep, ...], mode: str) -> Array:
-    """Blur float32, float64 or integers of up to 32 bits. Integers are carried in fixed point."""
-    xp, shape = namespace(image), tuple(image.shape)
-    if order := memory_order(image):  # A transposed view is blurred as it lies, without a copy.
+    """Blur float32, float64 or integers of up to 32 bits."""
+    xp, shape, dtype = namespace(image), tuple(image.shape), dtype_name(image)
+    if order := memory_order(image):  # A transposed view is blurred as it lies, without a copy,
         moved = tuple(Sweep(order.index(axis), boxes) for axis, boxes in sweeps)
-        result = run_sweeps(xp.permute_dims(image, order), moved, mode)
-        return xp.permute_dims(result, tuple(map(order.index, range(len(order)))))
-    steps = _steps(shape, sweeps, dtype_name(image), widest_float(image) == xp.float32)
-    for index, (folded_shape, boxes, arithmetic, far) in enumerate(steps):
-        lines = xp.reshape(image, folded_shape)
-        if far:
-            image = _far_beyond(lines, boxes, mode, arithmetic)
-        else:
-            image = box_lines(lines, boxes, mode, arithmetic, index > 0)
-    return xp.reshape(image, shape)
+        # unless its integers would then round differently.
+        if "float" in dtype or _stencil_order(moved, mode) == _stencil_order(sweeps, mode):
+            result = run_sweeps(xp.permute_dims(image, order), moved, mode)
+            return xp.permute_dims(result, tuple(map(order.index, range(len(order)))))
+    for function, folded_shape, arguments in _steps(shape, sweeps, mode, dtype, has_float64(image)):
+        image = function(reshaped(image, folded_shape), *arguments)
+    return reshaped(image, shape)
 
 
 @lru_cache(maxsize=256)
 def _steps(
-    shape: tuple[int, ...], sweeps: tuple[Sweep, ...], dtype: str, only_float32: bool
-) -> list[tuple[tuple[int, int, int], tuple[Box, ...], Arithmetic, bool]]:
+    shape: tuple[int, ...], sweeps: tuple[Sweep, ...], mode: str, dtype: str, wide: bool
+) -> list[_Step]:
+    """`wide` says that the device has float64."""
     width = max(2 * box.radius + 1 for sweep in sweeps for box in sweep.boxes)
     headroom, whole = width.bit_length(), "int" in dtype
     bits = int(dtype.lstrip("uintfloa"))
     narrow = width < _WIDEST_FLOAT32_WINDOW["int" if whole else "float"] and bits <= (8 if whole else 32)
-    work = "float32" if narrow or only_float32 else "float64"
-    between = "float32" if only_float32 or bits <= (16 if whole else 32) else "float64"
-    if whole:  # As many fraction bits as keep a window's sum exact.
+    work = "float64" if wide and not narrow else "float32"
+    if whole:  # Fixed point, with as many fraction bits as keep a window's sum exact.
         scale = 2.0 ** max(8, (24 if work == "float32" else 53) - bits - headroom)
     else:  # Room for a window full of the largest floats.
         scale = 2.0 ** -(headroom + 1)
-    stored = scale
+    if _stencil_order(sweeps, mode):
+        return [_stencil_step(shape, sorted(sweeps), mode, work, dtype, scale)]
+    between, stored = "float64" if wide and bits > (16 if whole else 32) else "float32", scale
     if dtype == "uint8" and work == "float32":  # Half the memory traffic, for an error of 1/512 at most.
         between, stored = "uint16", 256.0
     steps = []
     for index, (axis, boxes) in enumerate(sweeps):
         first, last = index == 0, index == len(sweeps) - 1
         scales = (scale if first else scale / stored, 1 / scale if last else stored / scale)
-        arithmetic = Arithmetic(work, dtype if last else between, whole, *scales)
-        folded_shape = (math.prod(shape[:axis]), shape[axis], math.prod(shape[axis + 1 :]))
-        steps.append((folded_shape, boxes, arithmetic, boxes[0].radius > 2 * shape[axis] + 64))
+        arguments = boxes, mode, Arithmetic(work, dtype if last else between, whole, *scales)
+        if boxes[0].radius > 2 * shape[axis] + 64:
+            steps.append(_Step(_far_beyond, _folded(shape, axis, axis), arguments))
+        else:
+            steps.append(_Step(box_lines, _folded(shape, axis, axis), (*arguments, not first)))
     return steps
+
+
+def _folded(shape: tuple[int, ...], first: int, last: int) -> tuple[int, ...]:
+    return (math.prod(shape[:first]), *shape[first : last + 1], math.prod(shape[last + 1 :]))
+
+
+def _stencil_order(sweeps: tuple[Sweep, ...], mode: str) -> list[int] | None:
+    """Each sweep's place in a stencil, if their boxes are so narrow that one set of taps is faster."""
+    for _, boxes in sweeps:
+        passes = len(single_passes(boxes))
+        if reach(boxes) > min(3 + passes, LONGEST_REACH) or (passes > 1 and mode not in SYMMETRIC_MODES):
+            return None
+    places = [axis - min(sweeps).axis for axis, _ in sweeps]
+    return places if max(places) < 2 else None
+
+
+def _stencil_step(
+    shape: tuple[int, ...], sweeps: list[Sweep], mode: str, work: str, dtype: str, scale: float
+) -> _Step:
+    taps, folded = [_taps(boxes) for _, boxes in sweeps], _folded(shape, sweeps[0].axis, sweeps[-1].axis)
+    if len(sweeps) == 1:  # Rows are filtered fastest when they are long, with few channels.
+        taps, folded = ([*taps, (1.0,)], (*folded, 1)) if folded[2] > 16 else ([(1.0,), *taps], (1, *folded))
+    return _Step(apply_stencil, folded, (Stencil(taps[0], taps[1], mode, work, dtype, scale),))
+
+
+def _taps(boxes: tuple[Box, ...]) -> tuple[float, ...]:
+    """The boxes' joint response, from its centre outward."""
+    each = [
+        [box.edge_weight, *[box.weight] * (2 * box.radius + 1), box.edge_weight]
+        for box in single_passes(boxes)
+    ]
+    response = np.trim_zeros(reduce(np.convolve, each, np.ones(1)))
+    return tuple(response[reach(boxes) :].tolist())
 
 
 def _far_beyond(lines: Array, boxes: tuple[Box, ...], mode: str, arithmetic: Arithmetic) -> Array:
@@ -65,7 +110,7 @@ def _far_beyond(lines: Array, boxes: tuple[Box, ...], mode: str, arithmetic: Ari
     xp, length = namespace(lines), lines.shape[1]
     lines = cast(lines, getattr(xp, arithmetic.work)) * arithmetic.scale_in
     plain = Arithmetic(arithmetic.work, arithmetic.work, arithmetic.whole)
-    for box in _single_passes(boxes):
+    for box in single_passes(boxes):
         if mode in ("nearest", "constant") or length == 1:
             radius = length
             beyond = (box.radius - radius) * (lines[:, :1, :] + lines[:, -1:, :])
@@ -78,42 +123,3 @@ def _far_beyond(lines: Array, boxes: tuple[Box, ...], mode: str, arithmetic: Ari
             lines = lines + (xp.round(beyond * box.weight) if arithmetic.whole else beyond * box.weight)
     lines = lines * arithmetic.scale_out
     return cast(xp.round(lines) if "int" in arithmetic.result else lines, getattr(xp, arithmetic.result))
-
-
-def _single_passes(boxes: tuple[Box, ...]) -> list[Box]:
-    return [box._replace(repeats=1) for box in boxes for _ in range(box.repeats)]
-
-
-def adjoint_sweeps(gradient: Array, sweeps: tuple[Sweep, ...], mode: str) -> Array:
-    """The transpose of `run_sweeps`. A pass is a symmetric matrix, but for two of the borders."""
-    xp = namespace(gradient)
-    if mode == "nearest":
-        for axis, boxes in sweeps:
-            for box in reversed(_single_passes(boxes)):
-                gradient = _nearest_adjoint(gradient, axis, box)
-        return gradient
-    backward = tuple(Sweep(axis, boxes[::-1]) for axis, boxes in sweeps)
-    if mode != "mirror":
-        return run_sweeps(gradient, backward, mode)
-    # A mirrored line holds its two ends half as often as the rest.
-    share = xp.ones_like(gradient[(slice(1),) * gradient.ndim])
-    for axis, _ in sweeps:
-        position = _positions(gradient, axis)
-        share = xp.where((position == 0) | (position == gradient.shape[axis] - 1), share / 2, share)
-    return run_sweeps(gradient / share, backward, mode) * share
-
-
-def _positions(array: Array, axis: int) -> Array:
-    return namespace(array).reshape(arange(array.shape[axis], array), (-1,) + (1,) * (array.ndim - 1 - axis))
-
-
-def _nearest_adjoint(gradient: Array, axis: int, box: Box) -> Array:
-    """The taps that fall off an end all read the value there. Only tensors come here."""
-    result = run_sweeps(gradient, (Sweep(axis, (box,)),), "constant")
-    count = min(box.margin, gradient.shape[axis])
-    distance = _positions(gradient.narrow(axis, 0, count), axis).to(gradient.dtype)
-    fallen = (box.radius - distance) * box.weight + box.edge_weight
-    result.narrow(axis, 0, 1).add_((gradient.narrow(axis, 0, count) * fallen).sum(axis, keepdim=True))
-    far_end = gradient.narrow(axis, -count, count).flip(axis)
-    result.narrow(axis, -1, 1).add_((far_end * fallen).sum(axis, keepdim=True))
-    return result

@@ -1,7 +1,6 @@
 """Which boxes give a radius, or the variance of a Gaussian."""
 
 import math
-from functools import lru_cache
 
 from gpushift.ops.box import Box
 
@@ -12,7 +11,6 @@ def plain_boxes(radius: int, passes: int) -> tuple[Box, ...]:
     return (Box(passes, radius, 1 / (2 * radius + 1), 0.0),) if radius and passes else ()
 
 
-@lru_cache(maxsize=256)
 def gaussian_boxes(sigma: float, passes: int, method: str) -> tuple[Box, ...]:
     """Boxes whose variances add up to sigma², exactly ("extended") or nearly."""
     variance = sigma**2 / passes

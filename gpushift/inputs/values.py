@@ -1,13 +1,29 @@
 """Turning what users pass into arrays and numbers, or into an error that names the cause."""
 
 import math
-from collections.abc import Collection
-from typing import Any
+from collections.abc import Callable, Collection
+from functools import lru_cache, wraps
+from typing import Any, TypeVar
 
 import numpy as np
 
 from gpushift.backend.arrays import dtype_name, moved_like
 from gpushift.backend.libraries import Array, library
+
+_Result = TypeVar("_Result")
+_USUAL_TYPES = frozenset(map(np.dtype, "?bBhHiIlLqQefd"))
+_UNCHANGING = frozenset({int, float, bool, str, type(None)})
+
+
+def remembered(check: Callable[..., _Result]) -> Callable[..., _Result]:
+    """Check the same positional numbers and words only once. Other values may change between calls."""
+    cached = lru_cache(maxsize=256, typed=True)(check)
+
+    @wraps(check)
+    def call(*args: Any) -> _Result:
+        return cached(*args) if _UNCHANGING.issuperset(map(type, args)) else check(*args)
+
+    return call
 
 
 def as_array(value: Any, name: str) -> Array:
@@ -15,6 +31,8 @@ def as_array(value: Any, name: str) -> Array:
 
     A masked array gives its data: see `missing_in` for its mask.
     """
+    if type(value) is np.ndarray and value.dtype in _USUAL_TYPES:
+        return value
     if not hasattr(value, "device") or library(value).xp is np:
         value = _as_numpy(value, name)
     if "complex" in dtype_name(value):

@@ -1,9 +1,12 @@
 """What lies beyond an image's edge, by SciPy's names. kernels/common.cuh has the device's twin."""
 
+import numpy as np
+
 from gpushift.backend.arrays import arange, namespace
 from gpushift.backend.libraries import Array
 
 MODES = ("reflect", "mirror", "nearest", "wrap", "constant")
+SYMMETRIC_MODES = ("reflect", "mirror", "wrap")  # A blur keeps these, so one border serves all its passes.
 
 
 def source_index(position: Array, length: int, mode: str) -> Array:
@@ -30,3 +33,9 @@ def extended(array: Array, axis: int, start: int, stop: int, mode: str) -> Array
     taken = xp.take(array, xp.clip(index, 0, None), axis=axis)
     inside = xp.reshape(index >= 0, (-1,) + (1,) * (array.ndim - 1 - axis % array.ndim))
     return xp.where(inside, taken, xp.zeros_like(taken))
+
+
+def beyond_ends(length: int, count: int, mode: str) -> np.ndarray:
+    """`source_index` of the `count` positions before a line, and of those after it, going outward."""
+    steps = np.arange(count)
+    return source_index(np.stack([-1 - steps, length + steps]), length, mode)

@@ -47,7 +47,7 @@ def test_box_blur_matches_scipy(backend, rng, mode, radii, passes):
 @pytest.mark.parametrize("name", ONE_PER_PATH)
 @given(
     shape=st.lists(st.integers(1, 40), min_size=1, max_size=3),
-    sigma=st.floats(0, 30),
+    sigma=st.floats(0, 2.5) | st.floats(0, 30),
     passes=st.integers(1, 4),
     mode=st.sampled_from(MODES),
     dtype=st.sampled_from(["float32", "float64", "uint8", "uint16"]),
@@ -126,7 +126,7 @@ def test_axes(backend, rng, shape, options, radii):
 
 
 @pytest.mark.parametrize("dtype", ["uint8", "uint16", "int32"])
-@pytest.mark.parametrize("sigma", [1.3, 12, 140])
+@pytest.mark.parametrize("sigma", [1.3, 2.4, 12, 140])
 def test_integers_agree_bit_for_bit(backend, rng, dtype, sigma):
     limits = np.iinfo(dtype)
     image = rng.integers(limits.min, limits.max, (45, 70), dtype=dtype)
@@ -156,7 +156,7 @@ def test_a_constant_stays(backend, value, dtype, sigma):
 
 
 @pytest.mark.parametrize("spike", [np.nan, np.inf, 1e16, -3.4e38])
-@pytest.mark.parametrize("radius", [2, 20])
+@pytest.mark.parametrize("radius", [1, 4, 20])
 def test_a_spike_reaches_only_its_windows(backend, rng, spike, radius):
     row = rng.random(500, dtype=np.float32)
     clean = backend.host(gs.box_blur(backend.array(row), radius, passes=2))
@@ -195,11 +195,41 @@ def test_a_masked_array_keeps_its_mask():
 
 
 @on("numpy", "torch", backends.CUDA[0])
-def test_a_permuted_view_gives_the_same_bits(backend, rng):
-    image = rng.integers(0, 256, (30, 40, 3), dtype=np.uint8)
-    view = gs.backend.arrays.namespace(backend.sample).permute_dims(backend.array(image), (2, 1, 0))
-    expected = gs.blur(backend.array(image.transpose()), (2, 5))
-    np.testing.assert_array_equal(backend.host(gs.blur(view, (2, 5))), backend.host(expected))
+@pytest.mark.parametrize("order", [(2, 1, 0), (2, 0, 1)])
+@pytest.mark.parametrize("sigma", [(2, 5), (1, 2)])
+def test_a_permuted_view_gives_the_same_bits(backend, rng, order, sigma):
+    shape = (300, 400, 3) if backend.name == "numpy" else (30, 40, 3)  # Few pixels are near a tie.
+    image = rng.integers(0, 256, shape, dtype=np.uint8)
+    view = gs.backend.arrays.namespace(backend.sample).permute_dims(backend.array(image), order)
+    expected = gs.blur(backend.array(image.transpose(order)), sigma)
+    np.testing.assert_array_equal(backend.host(gs.blur(view, sigma)), backend.host(expected))
+
+
+@on(*ONE_PER_PATH)
+@pytest.mark.parametrize("mode", MODES)
+@pytest.mark.parametrize(
+    ("shape", "radii"),
+    [
+        ((150, 540, 1), (4, 3)),
+        ((40, 190, 3), (1, 4)),
+        ((9, 40, 37), (2, 2)),
+        ((2000, 1, 1), (3, 1)),
+        ((30, 600, 1), (2, 0)),
+        ((30, 600, 2), (0, 2)),
+    ],
+)
+def test_narrow_boxes_across_tiles(backend, rng, mode, shape, radii):
+    image = rng.integers(0, 256, shape, dtype=np.uint8)
+    result = backend.host(gs.box_blur(backend.array(image), radii, mode=mode, channel_axis=-1))
+    np.testing.assert_array_equal(result, np.rint(box_oracle(image, (*radii, 0), mode=mode)))
+
+
+def test_a_sigma_that_changes_in_place_is_read_again(rng):
+    import torch
+
+    image, sigma = rng.random((9, 9)), torch.tensor(1.0)
+    gs.blur(image, sigma)
+    np.testing.assert_array_equal(gs.blur(image, sigma.add_(2)), gs.blur(image, 3))
 
 
 def test_unusual_inputs_work_and_are_left_alone(rng):

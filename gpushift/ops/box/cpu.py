@@ -8,9 +8,10 @@ from numpy.lib.stride_tricks import sliding_window_view
 from gpushift.backend.jit import inline, jit, part, read_only
 from gpushift.backend.simd import load, multiply_add, rint, splat, store
 from gpushift.backend.threads import parallel
-from gpushift.ops.borders import source_index
-from gpushift.ops.box.portable import Arithmetic, Box, reach
+from gpushift.ops.borders import beyond_ends
+from gpushift.ops.box.portable import Arithmetic, Box, reach, single_passes
 from gpushift.ops.box.strips import GROUPS, LANES, read_columns, read_rows, write_columns, write_rows
+from gpushift.ops.cpu_buffers import first_aligned
 
 _LONG_LINE = 1 << 14
 
@@ -73,24 +74,18 @@ def _tables(
     boxes: tuple[Box, ...], length: int, mode: str, arithmetic: Arithmetic
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray, int]:
     """The passes as arrays, where border values come from, and the positions that a line needs."""
-    passes = [box for box in boxes for _ in range(box.repeats)]
+    passes = single_passes(boxes)
     radii = np.array([box.radius for box in passes])
     weights = [(box.weight, box.edge_weight) for box in passes] + [
         (arithmetic.scale_in, arithmetic.scale_out)
     ]
-    beyond = np.arange(radii.max() + 1)
-    borders = source_index(np.stack([-1 - beyond, length + beyond]), length, mode)
+    borders = beyond_ends(length, radii.max() + 1, mode)
     return (
         radii,
         np.array(weights, arithmetic.work),
         borders,
-        int((radii + 1).sum()) + length + 3 * len(beyond),
+        int((radii + 1).sum()) + length + 3 * borders.shape[1],
     )
-
-
-@inline
-def _aligned(buffer: np.ndarray) -> np.ndarray:
-    return buffer[-np.intp(buffer.ctypes.data) % 64 // buffer.itemsize :]
 
 
 @inline
@@ -116,7 +111,7 @@ def _along_rows(
     rounds: bool,
 ) -> None:
     _, length, inner = source.shape
-    buffer, stride = _aligned(buffer), inner * LANES
+    buffer, stride = buffer[first_aligned(buffer) :], inner * LANES
     start = _lead(radii) * stride
     for strip in range(first, last):
         read_rows(source, strip * LANES, buffer, start, weights[-1, 0])
@@ -140,7 +135,10 @@ def _along_columns(
 ) -> None:
     _, length, inner = source.shape
     spacing = (len(buffer) - LANES) // GROUPS
-    buffer, stride = _aligned(buffer), np.intp(LANES)  # A literal would compile the passes again.
+    buffer, stride = (
+        buffer[first_aligned(buffer) :],
+        np.intp(LANES),
+    )  # A literal would compile the passes again.
     start = _lead(radii) * stride
     per_plane = -(-inner // (GROUPS * LANES))
     for strip in range(first, last):

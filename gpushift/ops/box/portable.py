@@ -3,7 +3,7 @@ from typing import NamedTuple
 from gpushift.backend.arrays import cast, namespace
 from gpushift.backend.chunks import spans
 from gpushift.backend.libraries import Array
-from gpushift.ops.borders import extended
+from gpushift.ops.borders import SYMMETRIC_MODES, extended
 
 _VALUES_AT_ONCE = 1 << 20
 
@@ -36,6 +36,10 @@ def reach(boxes: tuple[Box, ...]) -> int:
     return sum(box.repeats * box.margin for box in boxes)
 
 
+def single_passes(boxes: tuple[Box, ...]) -> list[Box]:
+    return [box._replace(repeats=1) for box in boxes for _ in range(box.repeats)]
+
+
 def box_lines(
     lines: Array, boxes: tuple[Box, ...], mode: str, arithmetic: Arithmetic, overwrite: bool = False
 ) -> Array:
@@ -53,8 +57,7 @@ def box_lines(
     for span in spans(count, step):
         part = lines[span, ...] if axis == 0 else lines[..., span]
         part = cast(part, getattr(xp, arithmetic.work)) * arithmetic.scale_in
-        # A box keeps these symmetries, so one border serves all the passes.
-        once = mode in ("reflect", "mirror", "wrap") and reach(boxes) < length
+        once = mode in SYMMETRIC_MODES and reach(boxes) < length
         part = _padded(part, reach(boxes), mode) if once else part
         for box in boxes:
             for _ in range(box.repeats):

@@ -5,7 +5,8 @@ from typing import Any
 import numpy as np
 
 from gpushift.backend.jit import bare_inline, part
-from gpushift.backend.simd import convert, load, prefetch, rint, shuffler, store
+from gpushift.backend.simd import convert, load, prefetch, shuffler, store
+from gpushift.ops.cpu_buffers import put
 
 LANES = 16
 GROUPS = 4  # Columns are copied this many times LANES at once, to use whole cache lines.
@@ -30,11 +31,6 @@ def _four_transposed(array: np.ndarray, index: int, stride: int, like: np.ndarra
 
 
 @bare_inline
-def _put(array: np.ndarray, index: int, vector: Any, rounds: bool) -> None:
-    store(array, index, convert(rint(vector) if rounds else vector, array.dtype))
-
-
-@bare_inline
 def _transpose(
     source: np.ndarray,
     index: int,
@@ -50,8 +46,8 @@ def _transpose(
     top = _four_transposed(source, index, stride, buffer)
     bottom = _four_transposed(source, index + 4 * stride, stride, buffer)
     for k in range(4):
-        _put(target, place + k * spacing, _low_halves(top[k], bottom[k]) * scale, rounds)
-        _put(target, place + (k + 4) * spacing, _high_halves(top[k], bottom[k]) * scale, rounds)
+        put(target, place + k * spacing, _low_halves(top[k], bottom[k]) * scale, rounds)
+        put(target, place + (k + 4) * spacing, _high_halves(top[k], bottom[k]) * scale, rounds)
 
 
 @part
@@ -78,7 +74,7 @@ def write_rows(out: np.ndarray, row: int, buffer: np.ndarray, scale: float, roun
             _transpose(buffer, x * LANES + lane, LANES, out, index + x, size, buffer, scale, rounds)
         for k in range(min(8, rows - lane)):
             for x in range(tiled, size):
-                _put(out, index + k * size + x, load(buffer, x * LANES + lane + k, 1) * scale, rounds)
+                put(out, index + k * size + x, load(buffer, x * LANES + lane + k, 1) * scale, rounds)
 
 
 @part
@@ -123,4 +119,4 @@ def write_columns(
         for group in range(-(-width // LANES)):
             x = min(group * LANES, width - LANES)
             prefetch(out, index + _ROWS_AHEAD * inner + x)
-            _put(out, index + x, load(buffer, y * LANES + group * spacing, LANES) * scale, rounds)
+            put(out, index + x, load(buffer, y * LANES + group * spacing, LANES) * scale, rounds)

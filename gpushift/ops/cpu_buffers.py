@@ -1,0 +1,20 @@
+"""What Numba kernels need to work in a scratch buffer of floats."""
+
+from typing import Any
+
+import numpy as np
+
+from gpushift.backend.jit import bare_inline
+from gpushift.backend.simd import convert, rint, store
+
+
+@bare_inline
+def first_aligned(buffer: np.ndarray) -> int:
+    """The first index on a cache line. Finding it in Python would double the cost of a small call."""
+    return -np.intp(buffer.ctypes.data) % 64 // buffer.itemsize
+
+
+@bare_inline
+def put(array: np.ndarray, index: int, vector: Any, rounds: bool) -> None:
+    """Store floats as the array's type."""
+    store(array, index, convert(rint(vector) if rounds else vector, array.dtype))

@@ -1,0 +1,54 @@
+from typing import NamedTuple
+
+from gpushift.backend.arrays import cast, namespace
+from gpushift.backend.chunks import at_once, spans
+from gpushift.backend.libraries import Array
+from gpushift.ops.borders import extended
+
+LONGEST_REACH = 8
+
+
+class Stencil(NamedTuple):
+    down: tuple[float, ...]  # Taps from the centre outward, at most LONGEST_REACH beyond it.
+    across: tuple[float, ...]
+    mode: str
+    work: str  # "float32" or "float64"
+    result: str  # The type given back. Integers are rounded to nearest, ties to even.
+    scale: float  # A power of two, which values carry from loading to storing.
+
+
+def apply_stencil(planes: Array, stencil: Stencil) -> Array:
+    """Filter (outer, height, width, inner) down its columns, and then across its rows.
+
+    Every twin adds the same products in the same order, unfused, so all give the same bits.
+    """
+    xp = namespace(planes)
+    outer, height, width, inner = planes.shape
+    rows = max(at_once(1 << 18, planes) // (width * inner), 8 * len(stencil.down))
+    groups = []
+    for group in spans(outer, max(1, rows // height)):
+        bands = [_band(planes[group, ...], band, stencil) for band in spans(height, rows)]
+        groups.append(xp.concat(bands, axis=1) if len(bands) > 1 else bands[0])
+    return xp.concat(groups) if len(groups) > 1 else groups[0]
+
+
+def _band(planes: Array, rows: slice, stencil: Stencil) -> Array:
+    xp, above, beside = namespace(planes), len(stencil.down) - 1, len(stencil.across) - 1
+    values = extended(planes, 1, rows.start - above, rows.stop + above, stencil.mode)
+    values = _weighted(cast(values, getattr(xp, stencil.work)) * stencil.scale, 1, stencil.down)
+    values = extended(values, 2, -beside, values.shape[2] + beside, stencil.mode)
+    values = _weighted(values, 2, stencil.across) / stencil.scale
+    return cast(xp.round(values) if "int" in stencil.result else values, getattr(xp, stencil.result))
+
+
+def _weighted(padded: Array, axis: int, taps: tuple[float, ...]) -> Array:
+    def shifted(by: int) -> Array:
+        part = slice(len(taps) - 1 + by, padded.shape[axis] - len(taps) + 1 + by)
+        return padded[:, part, :, :] if axis == 1 else padded[:, :, part, :]
+
+    total = shifted(0) * taps[0]
+    for step in range(1, len(taps)):
+        pair = shifted(-step) + shifted(step)
+        pair *= taps[step]
+        total += pair
+    return total
