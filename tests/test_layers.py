@@ -40,3 +40,15 @@ def test_imports_point_down(layer):
         or layer not in HOMES.get(name[0], {layer})
     ]
     assert wrong == []
+
+
+@pytest.mark.parametrize(("twin", "tools"), [("cpu", {"jit", "simd"}), ("cuda", {"launcher"})])
+def test_only_a_twin_uses_its_devices_tools(twin, tools):
+    users = {
+        path.relative_to(PACKAGE)
+        for path in PACKAGE.rglob("*.py")
+        for name in imports(path)
+        if name[:2] == ["gpushift", "backend"] and name[2] in tools and path.parent.name != "backend"
+    }
+    assert users
+    assert [path for path in users if path.parts[0] != "ops" or not path.name.startswith(twin)] == []

@@ -11,8 +11,10 @@ def cases(setting):
     jobs = [("4K float32", (2160, 3840), "float32", sigma) for sigma in (5, 20, 50, 100)]
     jobs += [("1080p RGB uint8", (1080, 1920, 3), "uint8", sigma) for sigma in (5, 20, 50, 100)]
     jobs += [
-        ("4K float32", (2160, 3840), "float32", 1),
-        ("64×64 float32", (64, 64), "float32", 5),
+        *[("4K float32", (2160, 3840), "float32", sigma) for sigma in (1, 2)],
+        *[("1080p RGB uint8", (1080, 1920, 3), "uint8", sigma) for sigma in (1, 2)],
+        *[("64×64 float32", (64, 64), "float32", sigma) for sigma in (1, 2, 5)],
+        ("64×64 RGB uint8", (64, 64, 3), "uint8", 2),
         ("481×643 RGBA uint8", (481, 643, 4), "uint8", 8),
         ("2048×2048 uint16", (2048, 2048), "uint16", 8),
         ("2001×3001 float64", (2001, 3001), "float64", 8),
@@ -35,7 +37,7 @@ def cases(setting):
             f"blur, {label}, σ = {sigma}",
             lambda image=image, sigma=sigma: gs.blur(image, sigma),
             peers,
-            target_ratio=1 if setting.library == "portable" else 0.5 if shape == (64, 64) else 2,
+            target_ratio=1 if setting.library == "portable" else 0.5 if shape[:2] == (64, 64) else 2,
             target_ms=0.15 if on_gpu and headline and dtype == "float32" and sigma <= 50 else None,
             floor_bytes=2 * host.nbytes,
         )
@@ -54,7 +56,7 @@ def _opencv_peers(image, sigma):
 
     box, stack = _odd(np.sqrt(4 * sigma**2 + 1)), 2 * round(np.sqrt(6 * sigma**2 + 1) - 1) + 1
     peers = {"cv2.GaussianBlur": lambda: cv2.GaussianBlur(image, (0, 0), sigma)}
-    if image.shape == (64, 64):
+    if image.shape[:2] == (64, 64):
         return peers
     peers["cv2.blur three times"] = lambda: _thrice(lambda x: cv2.blur(x, (box, box)), image)
     if image.dtype != np.float64:

@@ -13,6 +13,8 @@ from numba.core.codegen import JITCodeLibrary
 from numba.core.compiler import Compiler
 from numba.core.runtime import rtsys
 
+from gpushift.backend.arrays import contiguous
+
 
 class _QuickCache(FunctionCache):
     def load_overload(self, signature: Any, context: Any) -> Any:
@@ -65,6 +67,6 @@ bare_fused: Any = part(fastmath={"contract"}, _nrt=False)
 
 def read_only(array: np.ndarray) -> np.ndarray:
     """A contiguous read-only view, so that one compilation serves writable and read-only inputs."""
-    view = np.ascontiguousarray(array).view()
+    view = contiguous(array).view()
     view.flags.writeable = False
     return view

@@ -68,7 +68,14 @@ class NumPy(Library):
         return "cpu"
 
     def contiguous(self, array: Array) -> Array:
-        return array if array.flags.c_contiguous else array.copy(order="C")
+        if array.flags.c_contiguous:
+            return array
+        if array.shape[-1] > 4 or array.size < 4096:
+            return array.copy(order="C")
+        copy = np.empty(array.shape, array.dtype)
+        for channel in range(array.shape[-1]):  # NumPy would start a loop for each pixel.
+            copy[..., channel] = array[..., channel]
+        return copy
 
     def strides(self, array: Array) -> tuple[int, ...] | None:
         return None if array.flags.c_contiguous else array.strides
@@ -108,6 +115,9 @@ class CuPy(NumPy):
 
     def hardware(self, array: Array) -> Literal["cpu", "cuda", "other"]:
         return "cuda"
+
+    def contiguous(self, array: Array) -> Array:
+        return array if array.flags.c_contiguous else array.copy(order="C")
 
     def to_host(self, array: Array) -> np.ndarray:
         return array.get()

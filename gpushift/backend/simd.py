@@ -145,6 +145,13 @@ def convert(typer: Any, vector: Any, dtype: Any) -> Any:
 
 
 @intrinsic
+def shuffle_type(typer: Any, dtype: Any) -> Any:
+    """For `convert`: the type in which an array's values are cheapest to move between lanes."""
+    result = types.DType(types.int32 if dtype.dtype.bitwidth < 32 else dtype.dtype)
+    return result(dtype), lambda context, *_: context.get_dummy_value()
+
+
+@intrinsic
 def reinterpret(typer: Any, vector: Any, dtype: Any) -> Any:
     """The same bits as lanes of another type. A mask has one bit a lane."""
     result = Vector(dtype.dtype, vector.lanes * getattr(vector.dtype, "bitwidth", 1) // dtype.dtype.bitwidth)

@@ -1,15 +1,17 @@
 """One thread pool for every Numba kernel.
 
 Numba's own parallel layers kill forked children or abort under concurrent callers, so kernels
-release the GIL and are dealt out here.
+release the GIL and are dealt out here. An executor would add 20 µs to each call, and refuse work once
+the main thread has ended.
 """
 
 import itertools
 import os
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor, wait
-from functools import cache
-from typing import TypeVar
+from functools import cache, partial
+from queue import SimpleQueue
+from threading import Lock, Thread
+from typing import Any, TypeVar
 
 from gpushift.backend.settings import worker_limit
 
@@ -18,11 +20,26 @@ Result = TypeVar("Result")
 _NANOSECONDS_WORTH_A_THREAD = 100_000
 
 
-@cache
-def _pool() -> ThreadPoolExecutor:
-    return ThreadPoolExecutor(os.cpu_count(), thread_name_prefix="gpushift")
+class _Pool:
+    """Threads that start when they are first needed."""
+
+    def __init__(self) -> None:
+        self._jobs: SimpleQueue[Callable[[], None]] = SimpleQueue()
+        self._started, self._most = 0, os.cpu_count() or 1
+
+    def run(self, jobs: list[Callable[[], None]]) -> None:
+        while self._started < min(len(jobs), self._most):
+            self._started += 1
+            Thread(target=self._serve, name="gpushift", daemon=True).start()
+        for job in jobs:
+            self._jobs.put(job)
+
+    def _serve(self) -> None:
+        while True:
+            self._jobs.get()()
 
 
+_pool = cache(_Pool)
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_pool.cache_clear)
 
@@ -40,20 +57,29 @@ def parallel(
         return [task(0, count)]
     pieces = min(count, workers * pieces_per_worker)
     tickets = itertools.count()
-    results: dict[int, Result] = {}
+    results: list[Any] = [None] * pieces
+    errors: list[BaseException] = []
 
     def drain() -> None:
-        while (piece := next(tickets)) < pieces:
+        while not errors and (piece := next(tickets)) < pieces:
             results[piece] = task(count * piece // pieces, count * (piece + 1) // pieces)
 
-    helpers = [_pool().submit(drain) for _ in range(workers - 1)]
+    def assist(turn: Lock) -> None:
+        if turn.acquire(blocking=False):
+            try:
+                drain()
+            except BaseException as error:
+                errors.append(error)
+            turn.release()
+
+    turns = [Lock() for _ in range(workers - 1)]
     try:
+        _pool().run([partial(assist, turn) for turn in turns])
         drain()
     finally:
         tickets = itertools.count(pieces)  # After Ctrl-C or an error, deal no more.
-        # A helper still queued behind other callers has nothing left to do.
-        started = [helper for helper in helpers if not helper.cancel()]
-        wait(started)
-    for helper in started:
-        helper.result()
-    return [results[piece] for piece in range(pieces)]
+        for turn in turns:  # Waits for a helper at work, and shuts out one that is still queued.
+            turn.acquire()
+    if errors:
+        raise errors[0]
+    return results

@@ -11,14 +11,11 @@ from gpushift.backend.arrays import (
     moved_like,
     namespace,
     unwrapped,
-    widest_float,
-    working_float,
 )
-from gpushift.backend.autograd import linear
 from gpushift.backend.dispatch import accepts_dask
 from gpushift.backend.libraries import Array
-from gpushift.filters.adjoint import adjoint_sweeps
-from gpushift.filters.sweeps import Sweep, run_sweeps
+from gpushift.filters.means import masked_mean, plain_mean
+from gpushift.filters.sweeps import Sweep
 from gpushift.filters.widths import METHODS, gaussian_boxes, plain_boxes
 from gpushift.inputs.images import ChannelAxis, Layout, image_layout, valid_values
 from gpushift.inputs.values import as_array, as_choice, as_number, as_whole, missing_in, per_axis, remembered
@@ -29,7 +26,6 @@ LARGEST_WIDTH = 100_000_000
 MOST_PASSES = 1000
 
 _Plan = tuple[Layout, tuple[Sweep, ...], str]
-_SWEPT_AS_THEY_ARE = {"float32", "float64", "int8", "uint8", "int16", "uint16", "int32", "uint32"}
 
 
 @accepts_dask
@@ -172,45 +168,11 @@ def _blurred(
     if not sweeps or 0 in layout.shape:
         xp = namespace(image)
         result = xp.astype(image, xp.float32 if image.dtype == xp.bool else image.dtype)
-    elif valid is None and dtype_name(image) in _SWEPT_AS_THEY_ARE:
-        result = _swept(image, sweeps, mode)
     else:
-        values = cast(image, widest_float(image) if "int" in dtype_name(image) else working_float(image))
-        result = _swept(values, sweeps, mode) if valid is None else _masked(values, valid, sweeps, mode)
-        result = result if dtype_name(image) == "bool" else _restored(result, image)
+        result = plain_mean(image, sweeps, mode) if valid is None else masked_mean(image, valid, sweeps, mode)
     if missing is not None:
         return np.ma.masked_array(result, missing.copy(), fill_value=given.fill_value)
     if image is array:
         return result
     result = moved_like(result, array)
     return cast(result, array.dtype) if dtype_name(array) == "bfloat16" else result  # NumPy lacks the type.
-
-
-def _swept(image: Array, sweeps: tuple[Sweep, ...], mode: str) -> Array:
-    return linear(image, run_sweeps, adjoint_sweeps, sweeps, mode)
-
-
-def _masked(values: Array, valid: Array, sweeps: tuple[Sweep, ...], mode: str) -> Array:
-    """The blur of the values that count, over the blur of their weights."""
-    xp = namespace(values)
-    swept_axes = {sweep.axis for sweep in sweeps}
-    shape = tuple(values.shape[axis] if axis in swept_axes else n for axis, n in enumerate(valid.shape))
-    counted = xp.broadcast_to(xp.astype(valid, values.dtype), shape)
-    weights = run_sweeps(counted, sweeps, mode)
-    reached = weights > 0
-    if mode == "constant":  # The zeros outside count too.
-        weights = weights + xp.clip(1 - run_sweeps(xp.ones_like(counted), sweeps, mode), 0, None)
-    sums = _swept(xp.where(valid, values, 0.0), sweeps, mode)
-    return xp.where(reached, sums / xp.where(reached, weights, 1.0), values)
-
-
-def _restored(result: Array, image: Array) -> Array:
-    xp = namespace(image)
-    if "int" not in dtype_name(image):
-        return cast(result, image.dtype)
-    # Devices add in different orders. Dropping the last bits first makes them round ties alike.
-    result = xp.round(result * 65536) / 65536
-    limits = xp.iinfo(image.dtype)
-    # The largest 64-bit integers round up, out of range, as floats.
-    highest = float(limits.max) if limits.bits < 64 else float(np.nextafter(float(limits.max), 0))
-    return xp.astype(xp.clip(xp.round(result), float(limits.min), highest), image.dtype)

@@ -7,7 +7,15 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from gpushift.backend.arrays import cast, dtype_name, has_float64, memory_order, namespace, reshaped
+from gpushift.backend.arrays import (
+    cast,
+    contiguous,
+    dtype_name,
+    has_float64,
+    memory_order,
+    namespace,
+    reshaped,
+)
 from gpushift.backend.libraries import Array
 from gpushift.ops.borders import SYMMETRIC_MODES
 from gpushift.ops.box import Arithmetic, Box, box_lines, reach, single_passes
@@ -36,6 +44,7 @@ def run_sweeps(image: Array, sweeps: tuple[Sweep, ...], mode: str) -> Array:
         if "float" in dtype or _stencil_order(moved, mode) == _stencil_order(sweeps, mode):
             result = run_sweeps(xp.permute_dims(image, order), moved, mode)
             return xp.permute_dims(result, tuple(map(order.index, range(len(order)))))
+    image = contiguous(image)
     for function, folded_shape, arguments in _steps(shape, sweeps, mode, dtype, has_float64(image)):
         image = function(reshaped(image, folded_shape), *arguments)
     return reshaped(image, shape)

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from gpushift.backend.arrays import arange, namespace
+from gpushift.backend.arrays import arange, is_floating, namespace
 from gpushift.backend.libraries import Array
 
 MODES = ("reflect", "mirror", "nearest", "wrap", "constant")
@@ -25,9 +25,25 @@ def source_index(position: Array, length: int, mode: str) -> Array:
 
 
 def extended(array: Array, axis: int, start: int, stop: int, mode: str) -> Array:
-    """Positions `start` to `stop` along an axis, which may lie beyond its ends. The constant is 0."""
-    xp = namespace(array)
-    index = source_index(arange(stop - start, array) + start, array.shape[axis], mode)
+    """Positions `start` to `stop` along an axis, which may lie beyond its ends. The constant is 0.
+
+    The result may be a view.
+    """
+    xp, length, skip = namespace(array), array.shape[axis], int(mode == "mirror")
+
+    def part(first: int, last: int) -> Array:
+        return array[(slice(None),) * (axis % array.ndim) + (slice(first, last), ...)]
+
+    if 0 <= start <= stop <= length:
+        return part(start, stop)
+    before, after = max(-start, 0), max(stop - length, 0)
+    near = max(before, after, start, length - stop) < length
+    # Slices cost far less than an index, but torch cannot flip every integer type.
+    if near and mode in ("reflect", "mirror") and is_floating(array):
+        ends = part(skip, skip + before), part(length - skip - after, length - skip)
+        head, tail = (xp.flip(end, axis=axis) for end in ends)
+        return xp.concat([head, part(start + before, stop - after), tail], axis=axis)
+    index = source_index(arange(stop - start, array) + start, length, mode)
     if mode != "constant":
         return xp.take(array, index, axis=axis)
     taken = xp.take(array, xp.clip(index, 0, None), axis=axis)

@@ -9,7 +9,7 @@ from gpushift.backend.simd import convert, rint, store
 
 
 @bare_inline
-def first_aligned(buffer: np.ndarray) -> int:
+def first_aligned(buffer: np.ndarray) -> Any:
     """The first index on a cache line. Finding it in Python would double the cost of a small call."""
     return -np.intp(buffer.ctypes.data) % 64 // buffer.itemsize
 

@@ -1,4 +1,6 @@
 import multiprocessing
+import subprocess
+import sys
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -114,6 +116,21 @@ def test_concurrent_callers_agree():
     sigmas = [1, 2, 3, 4] * 4
     with ThreadPoolExecutor(4) as callers:
         assert list(callers.map(blurred_sum, sigmas)) == list(map(blurred_sum, sigmas))
+
+
+def test_a_thread_can_work_on_after_the_main_one_ends():
+    code = """
+import subprocess
+import sys
+import threading, gpushift as gs
+from gpushift.backend.threads import parallel
+def work():
+    threading.main_thread().join()
+    with gs.config(workers=2):
+        print(parallel(max, 2, 1e9))
+threading.Thread(target=work).start()
+"""
+    assert subprocess.check_output([sys.executable, "-c", code], text=True, timeout=60) == "[1, 2]\n"
 
 
 def test_calls_work_after_fork():

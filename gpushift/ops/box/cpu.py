@@ -10,10 +10,11 @@ from gpushift.backend.simd import load, multiply_add, rint, splat, store
 from gpushift.backend.threads import parallel
 from gpushift.ops.borders import beyond_ends
 from gpushift.ops.box.portable import Arithmetic, Box, reach, single_passes
-from gpushift.ops.box.strips import GROUPS, LANES, read_columns, read_rows, write_columns, write_rows
+from gpushift.ops.box.strips import LANES, read_columns, read_rows, write_columns, write_rows
 from gpushift.ops.cpu_buffers import first_aligned
 
 _LONG_LINE = 1 << 14
+_STRIP_BYTES = 512  # Columns are copied several times LANES at once: memory is fastest in long runs.
 
 
 def box_lines(
@@ -37,11 +38,12 @@ def _in_strips(
     if inner < LANES:
         kernel, strips, groups = _along_rows, -(-outer // LANES), inner
     else:
-        kernel, strips, groups = _along_columns, outer * -(-inner // (GROUPS * LANES)), GROUPS
+        groups = min(-(-inner // LANES), _STRIP_BYTES // (LANES * weights.itemsize))
+        kernel, strips = _along_columns, outer * -(-inner // (groups * LANES))
 
     def run(first: int, last: int) -> None:
         buffer = np.empty((room * groups + 1) * LANES, weights.dtype)
-        kernel(source, out, buffer, first, last, radii, weights, borders, arithmetic.whole, rounds)
+        kernel(source, out, buffer, groups, first, last, radii, weights, borders, arithmetic.whole, rounds)
 
     parallel(run, strips, 0.7 * lines.size)
     return out
@@ -102,6 +104,7 @@ def _along_rows(
     source: np.ndarray,
     out: np.ndarray,
     buffer: np.ndarray,
+    groups: int,
     first: int,
     last: int,
     radii: np.ndarray,
@@ -110,12 +113,12 @@ def _along_rows(
     whole: bool,
     rounds: bool,
 ) -> None:
-    _, length, inner = source.shape
-    buffer, stride = buffer[first_aligned(buffer) :], inner * LANES
+    length = source.shape[1]
+    buffer, stride = buffer[first_aligned(buffer) :], groups * LANES
     start = _lead(radii) * stride
     for strip in range(first, last):
         read_rows(source, strip * LANES, buffer, start, weights[-1, 0])
-        for channel in range(inner):
+        for channel in range(groups):
             _passes(buffer, start + channel * LANES, stride, length, radii, weights, borders, whole)
         write_rows(out, strip * LANES, buffer, weights[-1, 1], rounds)
 
@@ -125,6 +128,7 @@ def _along_columns(
     source: np.ndarray,
     out: np.ndarray,
     buffer: np.ndarray,
+    groups: int,
     first: int,
     last: int,
     radii: np.ndarray,
@@ -134,19 +138,19 @@ def _along_columns(
     rounds: bool,
 ) -> None:
     _, length, inner = source.shape
-    spacing = (len(buffer) - LANES) // GROUPS
+    spacing = (len(buffer) - LANES) // groups
     buffer, stride = (
         buffer[first_aligned(buffer) :],
         np.intp(LANES),
     )  # A literal would compile the passes again.
     start = _lead(radii) * stride
-    per_plane = -(-inner // (GROUPS * LANES))
+    per_plane = -(-inner // (groups * LANES))
     for strip in range(first, last):
         plane, place = divmod(strip, per_plane)
         # The last strip borrows from the one before it if it would be narrower than one group.
-        column = min(place * GROUPS * LANES, inner - LANES)
+        column = min(place * groups * LANES, inner - LANES)
         width = (
-            inner if place == per_plane - 1 else min((place + 1) * GROUPS * LANES, inner - LANES)
+            inner if place == per_plane - 1 else min((place + 1) * groups * LANES, inner - LANES)
         ) - column
         read_columns(source, plane, column, width, buffer, start, spacing, weights[-1, 0])
         for group in range(-(-width // LANES)):
@@ -193,10 +197,12 @@ def _running_pass(
     for step in range(1, width + 1):
         total += load(buffer, here + step * stride, LANES)
     behind = load(buffer, here, LANES)
-    one = buffer.dtype.type(min(length, 1))  # Hidden from the compiler: some adds go to the idle multipliers.
     for _ in range(length):
         ahead = load(buffer, here + (width + 1) * stride, LANES)
-        store(buffer, here, rint(total * weight + multiply_add(behind, one, ahead) * edge_weight))
+        value = total * weight
+        if edge_weight:
+            value += (behind + ahead) * edge_weight
+        store(buffer, here, rint(value))
         here += stride
         behind = load(buffer, here, LANES)
         total += ahead - behind

@@ -70,17 +70,12 @@ def box_lines(
 
 
 def _padded(lines: Array, margin: int, mode: str) -> Array:
-    xp, length = namespace(lines), lines.shape[1]
-    if margin < length and mode in ("reflect", "mirror"):
-        skip = int(mode == "mirror")
-        ends = lines[:, skip : skip + margin, :], lines[:, length - skip - margin : length - skip, :]
-        before, after = (xp.flip(end, axis=1) for end in ends)
-    else:
-        before, after = (
-            extended(lines, 1, -margin, 0, mode),
-            extended(lines, 1, length, length + margin, mode),
-        )
-    return xp.concat([before, lines, after], axis=1)
+    length = lines.shape[1]
+    if mode in ("reflect", "mirror"):
+        return extended(lines, 1, -margin, length + margin, mode)
+    # An index is slow, so it serves only the ends.
+    before, after = extended(lines, 1, -margin, 0, mode), extended(lines, 1, length, length + margin, mode)
+    return namespace(lines).concat([before, lines, after], axis=1)
 
 
 def _one_pass(padded: Array, box: Box) -> Array:

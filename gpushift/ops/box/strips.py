@@ -5,11 +5,10 @@ from typing import Any
 import numpy as np
 
 from gpushift.backend.jit import bare_inline, part
-from gpushift.backend.simd import convert, load, prefetch, shuffler, store
+from gpushift.backend.simd import convert, load, prefetch, rint, shuffle_type, shuffler, store
 from gpushift.ops.cpu_buffers import put
 
 LANES = 16
-GROUPS = 4  # Columns are copied this many times LANES at once, to use whole cache lines.
 _ROWS_AHEAD = 16  # The CPU cannot foresee a walk down columns.
 
 _low_singles = shuffler([0, 8, 1, 9, 4, 12, 5, 13])
@@ -21,33 +20,39 @@ _high_halves = shuffler([4, 5, 6, 7, 12, 13, 14, 15])
 
 
 @bare_inline
-def _four_transposed(array: np.ndarray, index: int, stride: int, like: np.ndarray) -> tuple[Any, ...]:
-    a = convert(load(array, index, 8), like.dtype)
-    b = convert(load(array, index + stride, 8), like.dtype)
-    c = convert(load(array, index + 2 * stride, 8), like.dtype)
-    d = convert(load(array, index + 3 * stride, 8), like.dtype)
+def _loaded(buffer: np.ndarray, index: int, scale: float, rounds: bool, image: np.ndarray) -> Any:
+    vector = load(buffer, index, 8) * scale
+    return convert(rint(vector) if rounds else vector, shuffle_type(image.dtype))
+
+
+@bare_inline
+def _quarter(a: Any, b: Any, c: Any, d: Any) -> tuple[Any, ...]:
+    """Four vectors, transposed within each half."""
     a, b, c, d = _low_singles(a, b), _high_singles(a, b), _low_singles(c, d), _high_singles(c, d)
     return _low_pairs(a, c), _high_pairs(a, c), _low_pairs(b, d), _high_pairs(b, d)
 
 
 @bare_inline
-def _transpose(
-    source: np.ndarray,
-    index: int,
-    stride: int,
-    target: np.ndarray,
-    place: int,
-    spacing: int,
-    buffer: np.ndarray,
-    scale: float,
-    rounds: bool,
-) -> None:
-    """Eight by eight values, through the buffer's type."""
-    top = _four_transposed(source, index, stride, buffer)
-    bottom = _four_transposed(source, index + 4 * stride, stride, buffer)
-    for k in range(4):
-        put(target, place + k * spacing, _low_halves(top[k], bottom[k]) * scale, rounds)
-        put(target, place + (k + 4) * spacing, _high_halves(top[k], bottom[k]) * scale, rounds)
+def _four_rows(image: np.ndarray, index: int, stride: int) -> tuple[Any, ...]:
+    kind = shuffle_type(image.dtype)
+    return _quarter(
+        convert(load(image, index, 8), kind),
+        convert(load(image, index + stride, 8), kind),
+        convert(load(image, index + 2 * stride, 8), kind),
+        convert(load(image, index + 3 * stride, 8), kind),
+    )
+
+
+@bare_inline
+def _four_positions(
+    buffer: np.ndarray, place: int, scale: float, rounds: bool, image: np.ndarray
+) -> tuple[Any, ...]:
+    return _quarter(
+        _loaded(buffer, place, scale, rounds, image),
+        _loaded(buffer, place + LANES, scale, rounds, image),
+        _loaded(buffer, place + 2 * LANES, scale, rounds, image),
+        _loaded(buffer, place + 3 * LANES, scale, rounds, image),
+    )
 
 
 @part
@@ -57,7 +62,11 @@ def read_rows(source: np.ndarray, row: int, buffer: np.ndarray, start: int, scal
         index, place = (row + lane) * size, start + lane
         tiled = size // 8 * 8 if lane + 8 <= rows else 0
         for x in range(0, tiled, 8):
-            _transpose(source, index + x, size, buffer, place + x * LANES, LANES, buffer, scale, False)
+            top, bottom = _four_rows(source, index + x, size), _four_rows(source, index + x + 4 * size, size)
+            for k in range(4):
+                low, high = _low_halves(top[k], bottom[k]), _high_halves(top[k], bottom[k])
+                store(buffer, place + (x + k) * LANES, convert(low, buffer.dtype) * scale)
+                store(buffer, place + (x + k + 4) * LANES, convert(high, buffer.dtype) * scale)
         for x in range(tiled, size):
             for k in range(8):  # Spare lanes repeat the last row.
                 value = load(source, index + min(k, rows - 1 - lane) * size + x, 1)
@@ -71,7 +80,11 @@ def write_rows(out: np.ndarray, row: int, buffer: np.ndarray, scale: float, roun
         index = (row + lane) * size
         tiled = size // 8 * 8 if lane + 8 <= rows else 0
         for x in range(0, tiled, 8):
-            _transpose(buffer, x * LANES + lane, LANES, out, index + x, size, buffer, scale, rounds)
+            left = _four_positions(buffer, x * LANES + lane, scale, rounds, out)
+            right = _four_positions(buffer, (x + 4) * LANES + lane, scale, rounds, out)
+            for k in range(4):
+                store(out, index + x + k * size, convert(_low_halves(left[k], right[k]), out.dtype))
+                store(out, index + x + (k + 4) * size, convert(_high_halves(left[k], right[k]), out.dtype))
         for k in range(min(8, rows - lane)):
             for x in range(tiled, size):
                 put(out, index + k * size + x, load(buffer, x * LANES + lane + k, 1) * scale, rounds)

@@ -37,7 +37,7 @@ def _launch(shape: tuple[int, ...], stencil: Stencil) -> tuple[int, tuple[int, i
     rows = min(height, _SHARED_BYTES // row_bytes // 2 - above)
     tiles = blocks_for(inner, channels), blocks_for(width, across - 2 * beside), blocks_for(height, rows)
 
-    fields = [(name, "i8") for name in ("height", "width", "inner")]
+    fields: list[tuple[str, Any]] = [(name, "i8") for name in ("height", "width", "inner")]
     fields += [(name, "i4") for name in ("slices", "strips", "bands", "rows", "above", "beside", "mode")]
     fields += [("scale", stencil.work), ("taps", (stencil.work, (2, LONGEST_REACH + 1)))]
     taps = [np.pad(each, (0, LONGEST_REACH + 1 - len(each))) for each in (stencil.down, stencil.across)]

@@ -1,0 +1,63 @@
+"""Sweeps of an image of any type, with or without a mask."""
+
+from typing import Any
+
+import numpy as np
+
+from gpushift.backend.arrays import cast, dtype_name, is_floating, namespace, widest_float, working_float
+from gpushift.backend.autograd import linear
+from gpushift.backend.libraries import Array
+from gpushift.filters.adjoint import adjoint_sweeps
+from gpushift.filters.sweeps import Sweep, run_sweeps
+
+_SWEPT_AS_THEY_ARE = {"float32", "float64", "int8", "uint8", "int16", "uint16", "int32", "uint32"}
+
+
+def plain_mean(image: Array, sweeps: tuple[Sweep, ...], mode: str) -> Array:
+    if dtype_name(image) in _SWEPT_AS_THEY_ARE:
+        return linear(image, run_sweeps, adjoint_sweeps, sweeps, mode)
+    return _restored(plain_mean(cast(image, _float_for(image)), sweeps, mode), image)
+
+
+def masked_mean(image: Array, valid: Array, sweeps: tuple[Sweep, ...], mode: str) -> Array:
+    """The blur of the values that count, over the blur of their weights."""
+    xp, swept_axes = namespace(image), {sweep.axis for sweep in sweeps}
+    shape = tuple(image.shape[axis] if axis in swept_axes else n for axis, n in enumerate(valid.shape))
+    counted = xp.broadcast_to(xp.astype(valid, _float_for(image)), shape)
+    weights = run_sweeps(counted, sweeps, mode)
+    reached = weights > 0
+    if mode == "constant":  # The zeros outside count too.
+        weights = weights + xp.clip(1 - run_sweeps(xp.ones_like(counted), sweeps, mode), 0, None)
+    weights = xp.where(reached, weights, 1.0)
+
+    def mean(part: Array) -> Array:
+        values = cast(part, weights.dtype)
+        sums = plain_mean(
+            xp.where(valid, values, 0.0) if is_floating(part) else values * counted, sweeps, mode
+        )
+        sums /= weights
+        return _restored(xp.where(reached, sums, values), image)
+
+    if shape[-1] == 1 < image.shape[-1] <= 4:  # Broadcasting along a short last axis is slow.
+        return xp.concat([mean(image[..., at : at + 1]) for at in range(image.shape[-1])], axis=-1)
+    return mean(image)
+
+
+def _float_for(image: Array) -> Any:
+    return widest_float(image) if "int" in dtype_name(image) else working_float(image)
+
+
+def _restored(result: Array, image: Array) -> Array:
+    """A fresh float array, which may be changed, as the image's type. Booleans stay floats."""
+    xp = namespace(image)
+    if "int" not in dtype_name(image):
+        return cast(result, image.dtype) if is_floating(image) else result
+    # Devices add in different orders. Dropping the last bits first makes them round ties alike.
+    result *= 65536
+    result = xp.round(result)
+    result *= 1 / 65536
+    limits = xp.iinfo(image.dtype)
+    highest = np.array(limits.max, dtype_name(result))
+    if int(highest) > limits.max:  # The largest integers round up, out of range, as floats.
+        highest = np.nextafter(highest, 0, dtype=highest.dtype)
+    return xp.astype(xp.clip(xp.round(result), float(limits.min), float(highest)), image.dtype)
