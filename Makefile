@@ -17,6 +17,8 @@ test: .venv/has-dev
 
 bench: .venv/has-bench
 	$(BIN)/python -m bench
+	$(BIN)/python -m bench.scaling
+	$(BIN)/python -m bench.startup
 	$(BIN)/python -m bench --page
 
 .venv/has-%: pyproject.toml

@@ -3,7 +3,7 @@
 import tracemalloc
 from functools import partial
 
-from bench import results
+from bench import results, tables
 from bench.jobs import JOBS
 from bench.timing import Case, Setting, measure
 
@@ -16,19 +16,25 @@ def cost(job, size):
     call()
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
-    return {"size": size, "ms": timed["gpushift"]["median_ms"], "peak_bytes": peak}
+    return timed["gpushift"]["median_ms"], peak / 1e6
+
+
+def row(job):
+    (time, memory), (longer, more) = cost(job, job.size), cost(job, 10 * job.size)
+    return {
+        "Job": f"`{job.name}`",
+        "Pixels or points": f"{job.size:,}",
+        "Time, ms": f"{time:.3g}",
+        "Peak, MB": f"{memory:.1f}",
+        "Time at 10×": f"{longer / time:.1f}×",
+        "Memory at 10×": f"{more / memory:.1f}×",
+    }
 
 
 def main():
-    figures = {}
-    print("| Job | Size | Time, ms | Peak, MB | Time at 10× | Memory at 10× |\n|---|--:|--:|--:|--:|--:|")
-    for job in JOBS:
-        usual, large = figures[job.name] = cost(job, job.size), cost(job, 10 * job.size)
-        growth = " | ".join(f"{large[key] / usual[key]:.1f}×" for key in ("ms", "peak_bytes"))
-        print(
-            f"| {job.name} | {job.size:,} | {usual['ms']:.3g} | {usual['peak_bytes'] / 1e6:.1f} | {growth} |"
-        )
-    results.save("scaling-cpu", {"jobs": figures})
+    rows = [row(job) for job in JOBS]
+    print(*tables.markdown(rows), sep="\n")
+    results.save("scaling-cpu", {"rows": rows})
 
 
 if __name__ == "__main__":

@@ -32,12 +32,21 @@ def row(case: dict[str, Any]) -> str:
     return "| " + " | ".join([case["name"], ours, *peer, target]) + " |"
 
 
+def markdown(rows: list[dict[str, Any]]) -> list[str]:
+    """A table whose headings are the rows' keys."""
+    lines = [
+        "| " + " | ".join(map(str, cells)) + " |" for cells in (rows[0], *(row.values() for row in rows))
+    ]
+    return [lines[0], "|---|" + "--:|" * (len(rows[0]) - 1), *lines[1:]]
+
+
 def refresh_page() -> None:
     """Rewrite what stands between `<!-- NAME -->` and `<!-- end -->` from bench/results/NAME.json."""
 
     def table(match: re.Match[str]) -> str:
-        cases = json.loads((FOLDER / f"{match[1]}.json").read_text(encoding="utf-8"))["cases"]
-        return "\n".join([f"<!-- {match[1]} -->", HEADER, *map(row, cases), "<!-- end -->"])
+        saved = json.loads((FOLDER / f"{match[1]}.json").read_text(encoding="utf-8"))
+        lines = [HEADER, *map(row, saved["cases"])] if "cases" in saved else markdown(saved["rows"])
+        return "\n".join([f"<!-- {match[1]} -->", *lines, "<!-- end -->"])
 
     text = PAGE.read_text(encoding="utf-8")
     PAGE.write_text(

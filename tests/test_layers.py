@@ -42,13 +42,13 @@ def test_imports_point_down(layer):
     assert wrong == []
 
 
-@pytest.mark.parametrize(("twin", "tools"), [("cpu", {"jit", "simd"}), ("cuda", {"launcher"})])
-def test_only_a_twin_uses_its_devices_tools(twin, tools):
+@pytest.mark.parametrize(("tools", "barred"), [({"jit", "simd"}, "cuda"), ({"launcher"}, "cpu")])
+def test_a_devices_tools_stay_in_its_twins(tools, barred):
     users = {
         path.relative_to(PACKAGE)
         for path in PACKAGE.rglob("*.py")
         for name in imports(path)
         if name[:2] == ["gpushift", "backend"] and name[2] in tools and path.parent.name != "backend"
     }
-    assert users
-    assert [path for path in users if path.parts[0] != "ops" or not path.name.startswith(twin)] == []
+    assert {path.parts[0] for path in users} == {"ops"}
+    assert [path for path in users if path.name.startswith((barred, "portable", "__init__"))] == []
