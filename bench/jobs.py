@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 import gpushift as gs
+from bench import points
 
 
 class Job(NamedTuple):
@@ -31,10 +32,7 @@ def grey(pixels: int) -> np.ndarray:
     return photo(pixels)[..., 1].copy()
 
 
-def blobs(count: int, dimensions: int = 2) -> np.ndarray:
-    rng = np.random.default_rng(0)
-    centres = rng.uniform(-20, 20, (6, dimensions))
-    return centres[rng.integers(6, size=count)] + rng.normal(size=(count, dimensions))
+blobs = partial(points.blobs, clusters=6, reach=20)
 
 
 def _plain(call: Callable[[Any], Any]) -> Callable[[Any], Callable[[Any], Any]]:

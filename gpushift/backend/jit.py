@@ -58,6 +58,7 @@ part: Any = partial(
     error_model="numpy",
     no_cpython_wrapper=True,
     no_cfunc_wrapper=True,
+    forceinline=False,  # Left unsaid, it would be inherited from the first caller.
 )
 inline: Any = part(forceinline=True)
 # These compile sooner still, but can neither allocate nor return an array.

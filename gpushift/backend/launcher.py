@@ -85,8 +85,8 @@ def _limits(cupy: Any, card: int) -> Limits:
 
 
 @cache
-def _compiled(cupy: Any, card: int, file: str, expression: str) -> Any:
-    module = cupy.RawModule(code=source(file), options=OPTIONS, name_expressions=[expression])
+def _compiled(cupy: Any, card: int, file: str, expression: str, declarations: str) -> Any:
+    module = cupy.RawModule(code=declarations + source(file), options=OPTIONS, name_expressions=[expression])
     return module.get_function(expression)
 
 
@@ -103,10 +103,11 @@ class Kernel:
 
     Arguments are contiguous arrays on one card, None for a null pointer, and NumPy scalars. A
     structured scalar is a struct passed by value. Python numbers are refused: their width is unsaid.
+    `declarations` go before the file's text, so that constants need not be written in both languages.
     """
 
-    def __init__(self, file: str, name: str, *template: str | int | bool) -> None:
-        self.file, self.expression = file, _expression(name, *template)
+    def __init__(self, file: str, name: str, *template: str | int | bool, declarations: str = "") -> None:
+        self.file, self.expression, self.declarations = file, _expression(name, *template), declarations
 
     def __call__(
         self, grid: int | tuple[int, ...], block: int | tuple[int, ...], *args: Any, shared: int = 0
@@ -120,7 +121,7 @@ class Kernel:
         card = owner.card(first)
         packed = tuple([self._pack(arg, owner, card) for arg in args])
         with cupy.cuda.Device(card), owner.stream(first, cupy):
-            function = _compiled(cupy, card, self.file, self.expression)
+            function = _compiled(cupy, card, self.file, self.expression, self.declarations)
             if shared > _SHARED_WITHOUT_OPT_IN:
                 # Always the same value, so that concurrent callers cannot lower it for each other.
                 room = _limits(cupy, card).shared_bytes - function.shared_size_bytes
