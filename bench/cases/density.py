@@ -21,7 +21,7 @@ def blobs(count: int, dimensions: int, dtype: type = np.float64) -> np.ndarray:
 
 
 def kdepy(
-    points: np.ndarray, bandwidth: float, length: int, kernel: str = "gaussian", weights: Any = None
+    points: np.ndarray, bandwidth: Any, length: int, kernel: str = "gaussian", weights: Any = None
 ) -> Any:
     from KDEpy import FFTKDE
 
@@ -85,8 +85,11 @@ def cases(setting: Setting) -> Iterator[Case]:
     else:
         yield from cpu_cases(setting, shrink)
 
-    for dimensions in (1, 2, 3):
-        points = setting.array(blobs(1_000_000 // shrink, dimensions))
+    million = 1_000_000 // shrink
+    clouds = {f"{dimensions}-D points": blobs(million, dimensions) for dimensions in (1, 2, 3)}
+    clouds["2-D points in narrow clusters"] = bench.points.blobs(million, 2, reach=20)
+    for name, host in clouds.items():
+        points = setting.array(host)
         chosen = gs.kde(points)
         given = {
             "shape": tuple(chosen.values.shape),
@@ -96,7 +99,7 @@ def cases(setting: Setting) -> Iterator[Case]:
             "gpushift, given the same bandwidth and grid": partial(gs.kde, points, chosen.bandwidth, **given)
         }
         yield Case(
-            f"kde, automatic bandwidth and grid, a million {dimensions}-D points",
+            f"kde, automatic bandwidth and grid, a million {name}",
             partial(gs.kde, points),
             peers,
             0.5,
@@ -117,8 +120,10 @@ def cpu_cases(setting: Setting, shrink: int) -> Iterator[Case]:
         (1_000_000, 2, 512, 0.15, 15),
         (1_000_000, 3, 64, 0.4, 15),
         (1_000_000, 3, 128, 0.25, 15),
-        (2_000, 1, 300, 0.3, None),
-        (2_000, 2, 100, 0.5, None),
+        (2_000, 1, 300, 0.3, 3),
+        (2_000, 2, 100, 0.5, 15),
+        (40_000, 1, 700, 0.2, 3),
+        (40_000, 2, 200, 0.3, 15),
         (10_000_000, 1, 5000, 0.02, 3),
         (5_000_000, 2, 1000, 0.07, 15),
     ]:
@@ -138,6 +143,16 @@ def cpu_cases(setting: Setting, shrink: int) -> Iterator[Case]:
         peers,
         15,
     )
+
+    line = blobs(len(host), 1)
+    for name, width, masses in (("weighted", 0.1, weights), ("Silverman's rule", "silverman", None)):
+        given = None if masses is None else setting.array(masses)
+        yield Case(
+            f"{title(10**6, 1, 1024)}, {name}",
+            partial(gs.kde, setting.array(line), width, shape=1024, weights=given),
+            {"KDEpy": partial(kdepy, line, width, 1024, weights=masses)},
+            3,
+        )
 
     for count, dimensions, length, bandwidth in [
         (1_300_000, 2, 500, 0.15),

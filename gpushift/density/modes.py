@@ -36,15 +36,18 @@ def find_modes(
     is_binned: bool,
 ) -> np.ndarray:
     """Modes of shape (k, d), highest first. Without `values`, the seeds are rows of the data."""
-    least = max(min_height or 0.0, _LEAST_HEIGHT)
+    least, count = max(min_height or 0.0, _LEAST_HEIGHT), mixture.source.count
+    wants_all = min_height is not None or count <= _HANDFUL
     if values is None:
         tops = _shifted(mixture)
-    elif grid.resolution(mixture) < COARSEST and mixture.source.count <= _MOST_SEEDS:
-        tops = _climbed(mixture.source.survey.rows, log, mixture)
-    elif grid.resolution(mixture) < _LEAST_RESOLUTION:  # Each cell holds many modes, so it stands for them.
-        return _grid_peaks(values, grid, mixture, least)
+    elif grid.resolution(mixture) < _LEAST_RESOLUTION and count > _MOST_SEEDS:
+        return _grid_peaks(values, grid, mixture, least)  # Each cell holds many modes, so it stands for them.
     else:
-        tops = _climbed(_grid_peaks(values, grid, mixture, least / 4), log, mixture)
+        seeds = _grid_peaks(values, grid, mixture, least / 4)
+        # A maximum may lie between nodes: on a coarse grid, on a shoulder, or among a kernel's kinks.
+        if count <= _MOST_SEEDS and (wants_all or grid.resolution(mixture) < COARSEST):
+            seeds = np.r_[seeds, mixture.source.survey.rows]
+        tops = _climbed(seeds, log, mixture)
     if not len(tops):
         return tops
     heights = log(tops)
@@ -53,7 +56,7 @@ def find_modes(
     tops, heights = tops[order], heights[order]
     passes = _passes(tops, log, mixture)
     kept = passes < heights - (_BINNING_RIPPLE if is_binned else _RIPPLE)
-    if min_height is None and mixture.source.count > _HANDFUL:
+    if not wants_all:
         unit = mixture.log_point_height
         # The root of a count has a standard error of at most 1/2, whatever the count.
         rise = np.exp((heights - unit) / 2) - np.exp((passes - unit) / 2)

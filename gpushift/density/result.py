@@ -120,8 +120,8 @@ class Density:
         """The local maxima within the grid as an array of shape (k, d), highest first.
 
         They are located more finely than the grid. By default, a mode below a tenth of the highest is left
-        out if a few points could have made it by chance. With `min_height`, every mode down to that share
-        of the highest is given.
+        out if a few points could have made it by chance. With `min_height`, modes are given down to
+        that share of the highest.
         """
         if min_height is not None:
             min_height = as_number(min_height, "min_height", 0, 1)

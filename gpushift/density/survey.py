@@ -8,11 +8,11 @@ from functools import cache, cached_property, lru_cache, partial
 import numpy as np
 
 from gpushift.backend.arrays import cast, detached, moved_like, namespace, to_host, widest_float
-from gpushift.backend.chunks import spans
+from gpushift.backend.chunks import at_once, spans
 from gpushift.backend.libraries import Array
 
 _ROWS = 4096
-_SCANNED_ROWS = 1 << 15
+_SCANNED_ROWS = 1 << 16
 # A value is a stray if it lies this many widths beyond the interval that leaves out this share at each end.
 _TAILS, _WIDTHS = (0.005, 0.02, 0.1), np.array([3.0, 10.0, 50.0])
 _IQR_OF_NORMAL = 1.349
@@ -187,13 +187,13 @@ def survey_of(points: Array, weights: Array | None) -> Survey | None:
     weights = detached(weights)
     if not (most := float(xp.max(weights))):  # synchronize
         return None
-    size = _SCANNED_ROWS if xp is np else 64 * _SCANNED_ROWS  # A cacheful, or enough to busy a GPU.
-    parts = list(spans(count, size))
+    parts = list(spans(count, at_once(_SCANNED_ROWS, weights)))
     unit, total, squares = 1.0 if 1e-12 < most < 1e12 else most, 0.0, 0.0
     for part in parts:
         some = cast(weights[part], widest_float(weights))
         some = some if unit == 1 else some / unit
-        total, squares = total + xp.sum(some), squares + xp.sum(some * some)
+        total = total + xp.sum(some)
+        squares = squares + (np.einsum("i,i", some, some) if xp is np else xp.sum(some * some))
     total, norm = float(total) * unit, math.sqrt(float(squares)) * unit  # synchronize
     if survey := picked_survey(taken(points, picks), taken(weights, picks), count, most, total, norm):
         return survey

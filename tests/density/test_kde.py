@@ -8,6 +8,7 @@ from hypothesis import strategies as st
 from scipy import stats
 
 import gpushift as gs
+from tests import backends
 from tests.backends import ONE_PER_PATH, on
 from tests.density import oracle
 from tests.density.oracle import FAITHFUL, R, assert_near_peak
@@ -85,6 +86,51 @@ def test_any_window_and_any_wide_bandwidth(dimensions, count, bandwidth, low, le
     points = np.random.default_rng(count).normal(low + 1, 0.5 + bandwidth / 2, (count, dimensions))
     density = gs.kde(points, bandwidth, shape=length, bounds=(low, low + 2), method="fft")
     assert_near_peak(density.values, oracle.on_grid(density.axes, points, bandwidth), 3e-3)
+
+
+@pytest.mark.parametrize("name", ["torch", *ONE_PER_PATH])
+@given(
+    shape=st.lists(st.integers(5, 9), min_size=1, max_size=3),
+    count=st.integers(1, 200),
+    dtype=st.sampled_from(["float64", "float32", "int16", "uint8"]),
+    view=st.sampled_from([lambda x: x.T, lambda x: x.T[::2, :]]),
+    kernel=st.sampled_from(["gaussian", "gaussian", "triweight"]),
+    method=st.sampled_from(["fft", "exact"]),
+    is_weighted=st.booleans(),
+    seed=st.integers(0, 99),
+)
+def test_any_shape_type_and_stride(name, shape, count, dtype, view, kernel, method, is_weighted, seed):
+    rng = np.random.default_rng(seed)
+    columns = rng.uniform(10, 40, (len(shape), count)).astype(dtype)
+    points, widths = view(columns), rng.uniform(25, 40, len(shape)) * (1 if kernel == "gaussian" else 3)
+    weights = rng.random(len(points)) if is_weighted else None
+    options = {"weights": weights, "kernel": kernel, "shape": shape, "bounds": (15, 45), "method": method}
+    with backends.use(name) as backend:
+        density = gs.kde(view(backend.array(columns)), widths, **options)
+        values, axes = backend.host(density.values), list(map(backend.host, density.axes))
+        logs = backend.host(density.log(points + 0.5))
+    expected = oracle.on_grid(axes, points, widths, weights, kernel)
+    assert_near_peak(values, expected, 1e-6 if method == "exact" else 2e-3 if kernel == "gaussian" else 0.02)
+    np.testing.assert_allclose(
+        np.exp(logs), oracle.exact(points + 0.5, points, widths, weights, kernel), rtol=1e-5
+    )
+
+
+def test_a_clump_among_many_strays_gets_a_grid_of_its_own_size(rng):
+    points = rng.normal(size=(200_000, 2)) * np.where(np.arange(200_000) % 10, 1e-3, 1)[:, None]
+    density = gs.kde(points)
+    assert density.values.size < 2**22
+    assert density.mass_outside == pytest.approx(0.1, abs=0.005)
+    assert_near_peak(density(points[1:9]), oracle.exact(points[1:9], points, density.bandwidth), 2e-3)
+
+
+def test_adaptive_bandwidths_over_several_octaves(rng):
+    points = rng.normal(size=(1500, 2)) * rng.choice([0.1, 2], (1500, 1))
+    density = gs.kde(points, 0.1, adaptive=True, bounds=(-2, 2), shape=241)
+    queries = oracle.nodes(density.axes)[::13, ::13]
+    assert np.ptp(np.log2(density.factors)) > 3
+    expected = oracle.exact(queries, points, 0.1, factors=density.factors)
+    np.testing.assert_allclose(density.values[::13, ::13].ravel(), expected, rtol=0.02)
 
 
 @pytest.mark.parametrize("dimensions", [4, 40])

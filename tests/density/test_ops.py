@@ -9,7 +9,7 @@ from scipy import interpolate, special
 import gpushift as gs
 from gpushift.density.kernels import KERNELS
 from gpushift.ops.band import apply_band
-from gpushift.ops.binning import bin_linear, bin_quadratic, extent, interpolate_cubic
+from gpushift.ops.binning import bin_linear, bin_quadratic, covers, extent, interpolate_cubic
 from gpushift.ops.binning.portable import Lattice
 from gpushift.ops.kernel_sum import log_kernel_sum
 from tests import backends
@@ -38,7 +38,7 @@ def test_binning_is_a_sum_of_hats(backend, rng, shape):
     bins, missed = bin_linear(backend.array(points), backend.array(weights), lattice)
     expected, outside = binned_by_hats(points, weights, lattice)
     np.testing.assert_allclose(backend.host(bins), expected, atol=1e-11)
-    assert missed == outside
+    assert missed == outside == (~backend.host(covers(backend.array(points), lattice))).sum()
 
 
 @on(*ONE_PER_PATH)
@@ -106,17 +106,21 @@ def test_interpolation_is_exact_for_cubics(backend, rng, dimensions):
 
 @pytest.mark.parametrize("name", ["numpy", "strict", CUDA[-1]])
 @given(
-    shape=st.sampled_from([(5,), (150,), (3, 70), (40, 33), (4, 300), (3, 4, 35)]),
+    shape=st.sampled_from([(5,), (150,), (3, 70), (40, 33), (4, 300), (3, 4, 35), (50, 3)]),
     axis=st.integers(0, 2),
     count=st.sampled_from([1, 9, 37, 140]),
     width=st.integers(1, 12),
     stride=st.sampled_from([0.4, 1, 1, 3]),
     shared=st.booleans(),
+    filled=st.sampled_from([1, 0.01]),
 )
-def test_a_band_is_its_dense_matrix(name, shape, axis, count, width, stride, shared):
+def test_a_band_is_its_dense_matrix(name, shape, axis, count, width, stride, shared, filled):
     rng, axis = np.random.default_rng(0), axis % len(shape)
     count = min(count, 4000 * shape[axis] // np.prod(shape))
-    array, taps = rng.random(shape), rng.random((1 if shared else count, width))
+    array, taps = (
+        rng.random(shape) * (rng.random(shape) < filled),
+        rng.random((1 if shared else count, width)),
+    )
     starts, dense = (np.arange(count) * stride).astype(np.int64) - 7, np.zeros((count, shape[axis]))
     for i, k in itertools.product(range(count), range(width)):
         if 0 <= starts[i] + k < shape[axis]:

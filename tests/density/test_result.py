@@ -207,6 +207,16 @@ def test_a_small_cluster_is_a_mode_and_a_lone_point_is_not(rng):
     assert len(gs.kde([0, 5, 10], 0.5, weights=[100, 5, 1]).modes()) == 3
 
 
+def test_a_maximum_that_tops_no_node_is_found():
+    line = np.linspace(-1, 7, 8001)
+    for gap in np.linspace(2.6, 2.72, 7):
+        points = [0, gap, gap, 6]
+        heights = oracle.exact(line, points, 1.0)
+        tops = line[1:-1][(heights[1:-1] > heights[:-2]) & (heights[1:-1] > heights[2:])]
+        modes = gs.kde(points, 1.0, bounds=(-1, 7), shape=11).modes()
+        np.testing.assert_allclose(np.sort(modes[:, 0]), tops, atol=5e-3)
+
+
 def test_points_that_beat_against_the_lattice_make_no_modes():
     assert len(gs.kde(np.indices((60, 60)).reshape(2, -1).T).modes(0)) == 1
 
