@@ -22,6 +22,7 @@ def tracking(first):
 
 JOBS = {
     "blur": lambda first: lambda frame: gs.blur(frame, 3),
+    "narrow blur": lambda first: lambda frame: gs.blur(frame, 1),
     "ranklets": lambda first: lambda frame: gs.ranklets(frame, 8),
     "tracker": tracking,
 }
@@ -99,6 +100,7 @@ def test_ten_thousand_calls_leak_nothing(backend, prepare):
 # An input of any size, the call, its tolerance, and the share of values that may differ by more.
 AGREEING = {
     "blur": (photo, lambda x: gs.blur(x, 20), 0, 0),
+    "narrow blur": (photo, lambda x: gs.blur(x, 2), 0, 0),
     "ranklets": (grey, lambda x: gs.ranklets(x, [8, 64]), 0, 0),
     "float ranklets": (lambda n: grey(n).astype("f4"), lambda x: gs.ranklets(x, 18), 0, 0),
     "kde": (blobs, lambda x: gs.kde(x, 2, shape=64, method="fft").values, 1e-6, 0),

@@ -40,6 +40,12 @@ def cases(setting):
     blurs = [(f"σ = {sigma:,}", plane, {"sigma": sigma}) for sigma in (400, 10**6)]
     blurs += [("masked", plane, {"mask": setting.array(plane > 60)}), ("float16", plane.astype("f2"), {})]
     yield from family("blur", partial(gs.blur, sigma=5), plane, *layouts, *blurs)
+    colours = [
+        ("BGR view of RGB uint8", colour, {}, lambda array: array[..., ::-1]),
+        ("masked RGB uint8", colour, {"mask": setting.array(plane > 60)}),
+    ]
+    # A tensor has no reversed views.
+    yield from family("blur", partial(gs.blur, sigma=5), colour, *colours[setting.library != "numpy" :])
     yield from family("ranklets", partial(gs.ranklets, size=8), plane, *layouts)
 
     depths = [

@@ -2,8 +2,10 @@
 
 import logging
 import os
+import re
 from contextlib import suppress
 from functools import partial
+from pathlib import Path
 
 import dask
 import dask.array as da
@@ -87,3 +89,19 @@ def test_the_command_computes_on_the_scheduler_it_is_given(cluster, client, tmp_
     assert any("tile_fragments" in str(task["key"]) for task in stream.data)
     assert_array_equal(io.read_image(tmp_path / "scene-blur.tif").pixels, gs.blur(image, 3))
     assert_array_equal(io.read_image(tmp_path / "labels.tif").pixels, gs.segment(image).labels)
+
+
+def test_the_manuals_cluster_examples_run(cluster, client, tmp_path, monkeypatch):
+    pytest.importorskip("rasterio")
+    from gpushift.cli.app import run
+
+    page = (Path(__file__).parents[2] / "docs" / "dask.md").read_text()
+    page = re.sub(r"tcp://[\d.:]+", cluster.scheduler_address, page).replace("/data", str(tmp_path))
+    image = photo(100, 120)
+    for name in ("mosaic.zarr", "slide.zarr"):
+        da.from_array(image).to_zarr(tmp_path / name)
+    exec(re.search(r"```py\n(from dask.distributed.*?)```", page, re.DOTALL)[1], {"gs": gs, "da": da})
+    assert_array_equal(da.from_zarr(tmp_path / "soft.zarr").compute(), gs.blur(image, 10))
+    monkeypatch.chdir(tmp_path)
+    assert run(re.search(r"^gpushift (.*--scheduler.*)", page, re.MULTILINE)[1].split()) == 0
+    assert (tmp_path / "regions" / "labels.zarr").exists()
