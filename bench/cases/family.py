@@ -23,19 +23,16 @@ def _seeds(points):
 
 def cases(setting):
     portable = setting.library == "portable"
-    counts = (
-        (10_000, 1_000_000)
-        if setting.device == "cuda"
-        else (3_000,)
-        if portable
-        else (10_000, 1_000, 300_000)
-    )
+    counts = (10_000, 1_000_000) if setting.device == "cuda" else (10_000, 1_000, 300_000)
+    counts = (3_000, 300_000) if portable else counts
     for count in (200,) if setting.quick else counts:
         for name, inputs, ours, plain, share in _jobs(count):
             theirs = [
                 setting.array(part) if portable else gs.to_device(part, setting.device) for part in inputs
             ]
             peer, linear = "torch" if portable else "plain", name in ("robust_scale", "grid blurring")
+            if portable and count > 10_000 and not linear:
+                continue
             yield Case(
                 f"{name}, {count:,} points",
                 partial(ours, *map(setting.array, inputs)),

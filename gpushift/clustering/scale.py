@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from gpushift.backend.arrays import namespace, to_host
+from gpushift.backend.arrays import to_host
 from gpushift.backend.libraries import Array
 from gpushift.clustering.groups import weights_or_ones
 from gpushift.clustering.inputs import read
@@ -64,10 +64,9 @@ def robust_scale(residuals: Any, *, weights: Any = None) -> float:
         for _ in range(_MOST_ROUNDS):
             if side > bandwidth / _LEAST_BINS:
                 side = bandwidth / _BINS_A_BANDWIDTH
-                cloud, places, shares = _histogram(table, space, side, absolute)
-            start = namespace(cloud.points).full_like(cloud.points[:1, :], peak)
-            peak = float(climb(start, cloud, Rule(GAUSSIAN, bandwidth, 0.01)).positions[0, 0])  # synchronize
-            offsets = places - peak
+                cloud = _histogram(table, space, side, absolute)
+            peak = float(climb(np.full((1, 1), peak), cloud, Rule(GAUSSIAN, bandwidth, 0.01)).positions[0, 0])
+            offsets, shares = cloud.points[:, 0] - peak, np.asarray(cloud.weights)
             below, above = _valleys(offsets / bandwidth, shares) * bandwidth
             inside, before = (offsets >= -below) & (offsets <= above), scale
             guess = scale if scale < math.inf else bandwidth
@@ -78,16 +77,13 @@ def robust_scale(residuals: Any, *, weights: Any = None) -> float:
     return scale * space.unit
 
 
-def _histogram(
-    table: Table, space: Space, side: float, mirrored: bool
-) -> tuple[Cloud, np.ndarray, np.ndarray]:
-    """The bins as a cloud, and on the host their centroids and shares."""
+def _histogram(table: Table, space: Space, side: float, mirrored: bool) -> Cloud:
+    """The bins' centroids and shares, on the host."""
     bins = table.fold(space, partial(bin_points, side=side), merge_bins)
-    xp, points, masses = namespace(bins.sums), bins.centroids, bins.weights
+    sums = to_host(bins.sums).astype(float)  # synchronize
     if mirrored:
-        points, masses = xp.concat([points, -points]), xp.concat([masses, masses])
-    places, shares = (to_host(part).astype(float) for part in (points[:, 0], masses))  # synchronize
-    return make_cloud(points, masses, queries=1), places, shares / shares.sum()
+        sums = np.concatenate([sums, sums * [-1, 1]])
+    return make_cloud(sums[:, :1] / sums[:, 1:], sums[:, 1] / sums[:, 1].sum(), queries=1)
 
 
 def _widening(count: float) -> float:

@@ -6,7 +6,7 @@ from functools import cache
 import numpy as np
 
 from gpushift.backend.arrays import arange, cast, moved_like, namespace, scatter, zeros
-from gpushift.backend.chunks import spans
+from gpushift.backend.chunks import at_once, spans
 from gpushift.backend.libraries import Array
 from gpushift.ops.cloud.portable import squared_norms
 
@@ -48,7 +48,7 @@ def distinct(keys: Array) -> tuple[Array, Array]:
     firsts = order[starts]  # synchronize
     by_place = xp.argsort(firsts)
     groups = xp.take(xp.argsort(by_place), xp.cumulative_sum(cast(starts, xp.int64)) - 1)
-    return xp.take(firsts, by_place), xp.take(groups, xp.argsort(order))
+    return xp.take(firsts, by_place), scatter(xp.zeros_like(groups), order, groups)
 
 
 def bin_sums(points: Array, weights: Array | None, side: float) -> tuple[Array, Array, Array]:
@@ -81,10 +81,11 @@ def blur_cells(
 
 def _neighborhood_sums(keys: Array, sums: Array, offsets: Array) -> Array:
     """For each of these distinct cells, the total of the `sums` of those at its key plus each offset."""
-    xp, count, size = namespace(keys), keys.shape[0], offsets.shape[0]
-    sums, parts = xp.concat([sums, xp.zeros_like(sums[:1, :])]), []  # The last row serves empty cells.
-    for span in spans(count, max(1 << 18, count) // size):
-        cells = distinct(xp.concat([keys, xp.reshape(keys[span, None] + offsets, (-1,))]))[1][count:]
-        found = xp.take(sums, xp.clip(cells, None, count), axis=0)
-        parts.append(xp.sum(xp.reshape(found, (-1, size, sums.shape[1])), axis=1))
+    xp, order, parts = namespace(keys), namespace(keys).argsort(keys), []
+    ordered, sums = xp.take(keys, order), xp.take(sums, order, axis=0)
+    for span in spans(keys.shape[0], at_once(1 << 18, keys) // offsets.shape[0]):
+        wanted = xp.reshape(keys[span, None] + offsets, (-1,))
+        at = xp.searchsorted(ordered, wanted) % keys.shape[0]
+        found = xp.take(sums, at, axis=0) * cast(xp.take(ordered, at) == wanted, sums.dtype)[:, None]
+        parts.append(xp.sum(xp.reshape(found, (-1, offsets.shape[0], sums.shape[1])), axis=1))
     return xp.concat(parts)

@@ -12,6 +12,7 @@ from gpushift.backend.libraries import Array, library
 
 FAN = 32  # Points in a leaf and children of a node: a warp, or a few vector registers.
 _MOST_AXES_BY_DIFFERENCES = 4
+_MOST_CARRIED, _FEWEST_FOR_A_TREE = 4, 512
 
 
 class Tree(NamedTuple):
@@ -144,7 +145,8 @@ def distance_tiles(queries: Array, cloud: Cloud, columns: int) -> Iterator[tuple
         return
     for span in spans(count, columns):
         across = contiguous(cloud.points[span, :].T)
-        squared = (queries[:, :1] - across[:1, :]) ** 2
+        squared = queries[:, :1] - across[:1, :]
+        squared *= squared
         for axis in range(1, axes):
             gaps = queries[:, axis : axis + 1] - across[axis : axis + 1, :]
             gaps *= gaps
@@ -174,8 +176,11 @@ def spatial_order(points: Array) -> Array:
 
 
 def plant(points: Array, cloud: Cloud, queries: float) -> Tree | None:
-    """The tree that this device's kernels walk. Array code has no use for one."""
-    return None
+    """The tree that this device's code walks. Array code gains from one only in few dimensions."""
+    few_columns = cloud.products is None and cloud.carried.shape[1] <= _MOST_CARRIED
+    if not few_columns or min(points.shape[0], queries) < _FEWEST_FOR_A_TREE:
+        return None
+    return build_tree(cloud, spatial_order(points))
 
 
 def first_children(leaves: int) -> np.ndarray:

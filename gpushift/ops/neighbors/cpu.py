@@ -6,12 +6,11 @@ from typing import Any
 import numpy as np
 
 from gpushift.backend import simd
-from gpushift.backend.chunks import spans
 from gpushift.backend.jit import bare_inline, jit, read_only
 from gpushift.backend.threads import parallel
 from gpushift.ops.cloud import make_cloud
 from gpushift.ops.cloud.cpu import MOST_AXES, blocks, by_products, spatial_order, walkable
-from gpushift.ops.cloud.portable import FAN, Cloud, Tree, distance_tiles, tile_shape
+from gpushift.ops.cloud.portable import FAN, Cloud, Tree
 from gpushift.ops.cloud.walk import (
     STACK,
     first_lane,
@@ -85,7 +84,9 @@ def _nearest(
 
 def radius_holding(queries: np.ndarray, cloud: Cloud, weight: float) -> Any:
     if cloud.tree is None:
-        return np.concatenate(by_products(lambda part: _select_by_tiles(part, cloud, weight), queries, cloud))
+        return np.concatenate(
+            by_products(lambda part: portable.radius_holding(part, cloud, weight), queries, cloud)
+        )
     tree, order = walkable(cloud.tree), spatial_order(queries)
     ordered, radii = read_only(queries[order]), np.empty(len(queries))
 
@@ -96,18 +97,6 @@ def radius_holding(queries: np.ndarray, cloud: Cloud, weight: float) -> Any:
         radii[order[start:stop]] = found
 
     parallel(task, len(queries), len(queries) * (500 + len(tree.order) / 2), pieces_per_worker=4)
-    return radii
-
-
-def _select_by_tiles(queries: np.ndarray, cloud: Cloud, weight: float) -> np.ndarray:
-    if cloud.weights is not None:
-        return portable.radius_holding(queries, cloud, weight)
-    (rows, count), rank = tile_shape(queries, cloud, whole_rows=True), portable.rank_of(weight)
-    radii = np.empty(len(queries))
-    for part in spans(len(queries), rows):
-        ((_, squared),) = distance_tiles(queries[part], cloud, count)
-        squared.partition(rank, axis=1)
-        radii[part] = np.maximum(squared[:, rank], 0)
     return radii
 
 

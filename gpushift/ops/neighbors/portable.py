@@ -1,10 +1,13 @@
 """Neighbour queries by tiles of distances."""
 
+import math
+
 import numpy as np
 
-from gpushift.backend.arrays import arange, cast, moved_like, namespace, to_host
+from gpushift.backend.arrays import arange, cast, moved_like, namespace, scatter, to_host
 from gpushift.backend.chunks import spans
 from gpushift.backend.libraries import Array
+from gpushift.backend.selection import ranked_in_rows
 from gpushift.ops.cloud.portable import Cloud, distance_tiles, prepare_products, tile_shape
 
 _CANDIDATES_A_ROUND = 512
@@ -40,7 +43,7 @@ def radius_holding(queries: Array, cloud: Cloud, weight: float) -> Array:
     for part in spans(queries.shape[0], rows):
         ((_, squared),) = distance_tiles(queries[part, :], cloud, count)
         if cloud.weights is None:
-            radii.append(xp.asarray(xp.sort(squared, axis=1, stable=False)[:, rank_of(weight)], copy=True))
+            radii.append(ranked_in_rows(squared, max(math.ceil(weight) - 1, 0)))
             continue
         order = xp.argsort(squared, axis=1, stable=False)
         weights = xp.reshape(xp.take(cloud.weights, xp.reshape(order, (-1,))), order.shape)
@@ -50,11 +53,6 @@ def radius_holding(queries: Array, cloud: Cloud, weight: float) -> Array:
     return xp.clip(cast(xp.concat(radii), queries.dtype), 0.0, None)
 
 
-def rank_of(weight: float) -> int:
-    """The place of the neighbour that completes `weight`, where each weighs 1."""
-    return max(int(np.ceil(weight)) - 1, 0)
-
-
 def thin(points: Array, radius: float, curvature: int) -> tuple[Array, Array]:
     """Let each survivor in turn remove the later points within `radius`.
 
@@ -62,25 +60,29 @@ def thin(points: Array, radius: float, curvature: int) -> tuple[Array, Array]:
     """
     from gpushift.ops.neighbors import nearest  # The device's twin.
 
-    def cloud_of(some: Array) -> Cloud:
+    def cloud_of(rows: Array) -> Cloud:
+        some = xp.take(points, rows, axis=0)
         return Cloud(
             some, None, None, None, curvature, prepare_products(some, curvature, radius, False), None
         )
 
-    xp, everyone, remaining, kept = namespace(points), points, arange(points.shape[0], points), []
+    xp, kept = namespace(points), []
+    everyone = remaining = arange(points.shape[0], points)
     while count := remaining.shape[0]:
         size = min(count, _CANDIDATES_A_ROUND)
-        ((_, squared),) = distance_tiles(points[:size, :], cloud_of(points[:size, :]), size)
+        candidates = cloud_of(remaining[:size])
+        ((_, squared),) = distance_tiles(candidates.points, candidates, size)
         apart, alive = to_host(squared > radius**2), np.ones(size, bool)  # synchronize
         for candidate in range(size):
             if alive[candidate]:
                 alive[candidate + 1 :] &= apart[candidate, candidate + 1 :]
-        survivors = moved_like(np.flatnonzero(alive), points)
-        kept.append(xp.take(remaining, survivors))
+        kept.append(xp.take(remaining, moved_like(np.flatnonzero(alive), points)))
         if size == count:
             break
-        gaps = nearest(points[size:, :], cloud_of(xp.take(points, survivors, axis=0)))[1]
-        beyond = xp.nonzero(gaps > radius**2)[0] + size  # synchronize
-        points, remaining = xp.take(points, beyond, axis=0), xp.take(remaining, beyond)
+        gaps = nearest(xp.take(points, remaining[size:], axis=0), cloud_of(kept[-1]))[1]
+        remaining = remaining[size:][gaps > radius**2]  # synchronize
     survivors = xp.concat(kept)
-    return survivors, nearest(everyone, cloud_of(xp.take(everyone, survivors, axis=0)))[0]
+    owners = scatter(xp.full_like(everyone, -1), survivors, everyone[: survivors.shape[0]], "maximum")
+    removed = xp.nonzero(owners < 0)[0]  # synchronize
+    found = nearest(xp.take(points, removed, axis=0), cloud_of(survivors))[0]
+    return survivors, scatter(owners, removed, found, "maximum")

@@ -6,13 +6,15 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gpushift.backend.arrays import arange, cast, moved_like, namespace, to_host
+from gpushift.backend.arrays import arange, moved_like, namespace, to_host
+from gpushift.backend.chunks import at_once
 from gpushift.backend.libraries import Array, library
 from gpushift.ops.cloud.portable import Cloud, squared_norms
+from gpushift.ops.shift.leaves import sums_by_leaves
 from gpushift.ops.shift.rule import Rule
-from gpushift.ops.shift.tiles import payload_sums
+from gpushift.ops.shift.tiles import sums_by_tiles
 
-__all__ = ["Climbed", "Rule", "climb", "iterate", "onto_surface", "second_powers", "window_sums"]
+_PAIRS_WORTH_A_TREE = 100_000
 
 
 class Climbed(NamedTuple):
@@ -31,17 +33,9 @@ class Climbed(NamedTuple):
 
 def window_sums(queries: Array, cloud: Cloud, rule: Rule) -> Array:
     """Σ g·w·[coordinates, payload, 1] over the points around each query. Sums of parts of a cloud add up."""
-    xp, axes, terms = namespace(queries), queries.shape[1], cloud.carried
-    if cloud.products is not None:
-        origin = xp.concat([cloud.products.centre, xp.zeros_like(terms[0, axes:])])
-        terms = cast(terms - origin, cloud.products.keys.dtype)
-    terms = xp.concat([terms, xp.ones_like(terms[:, :1])], axis=1)
-    if cloud.weights is not None:
-        terms *= cast(cloud.weights, terms.dtype)[:, None]
-    sums = payload_sums(queries, cloud._replace(weights=None, payload=terms), rule)
-    if cloud.products is not None:
-        sums = xp.concat([sums[:, :-1] + sums[:, -1:] * origin, sums[:, -1:]], axis=1)
-    return sums
+    if cloud.tree is None or queries.shape[0] * cloud.points.shape[0] < at_once(_PAIRS_WORTH_A_TREE, queries):
+        return sums_by_tiles(queries, cloud, rule)
+    return sums_by_leaves(queries, cloud.tree, cloud.curvature, rule)
 
 
 def climb(seeds: Array, cloud: Cloud, rule: Rule) -> Climbed:
@@ -59,8 +53,11 @@ def iterate(seeds: Array, sums_at: Callable[[Array], Array], curvature: int, rul
         sums = sums_at(positions)
         moved = _step(positions, sums, curvature, rule)
         settled = squared_norms(moved - positions, curvature) <= rule.least_step
-        stops = settled if step < rule.max_steps else xp.ones_like(settled)
-        done, going = xp.nonzero(stops)[0], xp.nonzero(~stops)[0]  # synchronize
+        going = xp.nonzero(~settled)[0][: None if step < rule.max_steps else 0]  # synchronize
+        if going.shape[0] == moving.shape[0] > 0:
+            positions = moved
+            continue
+        done = xp.nonzero(settled)[0] if going.shape[0] else arange(moving.shape[0], moving)
         places.append(xp.take(moving, done))
         finished.append(Climbed(moved, sums[:, -1], xp.full_like(moving, step), settled).rows(done))
         if not going.shape[0]:

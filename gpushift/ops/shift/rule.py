@@ -3,6 +3,7 @@
 from collections.abc import Hashable
 from typing import NamedTuple, Protocol
 
+from gpushift.backend.arrays import cast, namespace
 from gpushift.backend.libraries import Array
 
 SHAPES = ("uniform", "epanechnikov", "biweight", "gaussian")  # Of g, in the order of Shape in window.cuh.
@@ -48,3 +49,15 @@ class Rule(NamedTuple):
     def least_step(self) -> float:
         """The squared length of a step that stops a seed."""
         return float(self.tolerance * self.bandwidth) ** 2
+
+    def weights(self, squared: Array) -> Array:
+        """The weight g at these squared distances."""
+        xp = namespace(squared)
+        limit = min(self.limit, float(xp.finfo(squared.dtype).max))
+        inside = cast(squared <= limit, squared.dtype)
+        if not self.is_flat:
+            # The cap keeps exp away from denormal results, which are slow.
+            squared = xp.clip(squared, None, limit)
+            squared *= self.bandwidth**-2
+            inside *= self.kernel.shift_weight(squared)
+        return inside

@@ -20,12 +20,26 @@ _FEW_POINTS = 1_024
 _SLACK = 0.01  # Of a squared distance: well above the error of products in float32.
 
 
-def payload_sums(queries: Array, cloud: Cloud, rule: Rule) -> Array:
+def sums_by_tiles(queries: Array, cloud: Cloud, rule: Rule) -> Array:
+    xp, axes, terms = namespace(queries), queries.shape[1], cloud.carried
+    if cloud.products is not None:
+        origin = xp.concat([cloud.products.centre, xp.zeros_like(terms[0, axes:])])
+        terms = cast(terms - origin, cloud.products.keys.dtype)
+    terms = xp.concat([terms, xp.ones_like(terms[:, :1])], axis=1)
+    if cloud.weights is not None:
+        terms *= cast(cloud.weights, terms.dtype)[:, None]
+    sums = _payload_sums(queries, cloud._replace(weights=None, payload=terms), rule)
+    if cloud.products is not None:
+        sums = xp.concat([sums[:, :-1] + sums[:, -1:] * origin, sums[:, -1:]], axis=1)
+    return sums
+
+
+def _payload_sums(queries: Array, cloud: Cloud, rule: Rule) -> Array:
     """Σ g·payload over the points around each query."""
     xp, count = namespace(queries), cloud.points.shape[0]
     balls = queries.shape[0] // at_once(_QUERIES_A_BALL, queries)
     if balls < 2 or count <= _FEW_POINTS or cloud.curvature < 0:  # Hyperbolic chords break the inequality.
-        return _by_tiles(queries, cloud, rule)
+        return _from_every_point(queries, cloud, rule)
     order, groups = _grouped(queries, cloud, balls)
     parts = []
     for span in spans(len(groups), tile_shape(queries, cloud, whole_rows=True)[0]):
@@ -61,11 +75,11 @@ def _in_ball(queries: Array, radius: float, squared: Array, cloud: Cloud, rule: 
         doubtful &= ~inside
     rows = xp.nonzero(doubtful)[0]  # synchronize
     if rows.shape[0] > 0.9 * squared.shape[0]:
-        return _by_tiles(queries, cloud, rule)
-    return _by_tiles(queries, cloud.rows(rows), rule) + shared
+        return _from_every_point(queries, cloud, rule)
+    return _from_every_point(queries, cloud.rows(rows), rule) + shared
 
 
-def _by_tiles(queries: Array, cloud: Cloud, rule: Rule) -> Array:
+def _from_every_point(queries: Array, cloud: Cloud, rule: Rule) -> Array:
     assert cloud.payload is not None
     sums = zeros((queries.shape[0], cloud.payload.shape[1]), queries.dtype, queries)
     if not cloud.points.shape[0]:
@@ -75,16 +89,5 @@ def _by_tiles(queries: Array, cloud: Cloud, rule: Rule) -> Array:
         for span, squared in distance_tiles(queries[part, :], cloud, columns):
             if cloud.sharpness is not None:
                 squared *= cast(cloud.sharpness[span], squared.dtype)
-            sums[part, :] += cast(_weights(squared, rule) @ cloud.payload[span, :], sums.dtype)
+            sums[part, :] += cast(rule.weights(squared) @ cloud.payload[span, :], sums.dtype)
     return sums
-
-
-def _weights(squared: Array, rule: Rule) -> Array:
-    limit = min(rule.limit, float(namespace(squared).finfo(squared.dtype).max))
-    inside = cast(squared <= limit, squared.dtype)
-    if not rule.is_flat:
-        # The cap keeps exp away from denormal results, which are slow.
-        squared = namespace(squared).clip(squared, None, limit)
-        squared *= rule.bandwidth**-2
-        inside *= rule.kernel.shift_weight(squared)
-    return inside
