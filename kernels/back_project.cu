@@ -1,4 +1,4 @@
-// Look up each pixel's colour in a histogram, a thread a pixel. A value out of range gives 0.
+// Look up each pixel's colour in a histogram, a thread a pixel. Values out of range get its first entry.
 #include "common.cuh"
 
 template <typename T, typename Real>
@@ -15,5 +15,5 @@ __global__ void back_project(
         inside &= level >= 0 && level <= bins;
         if (inside) index = index * bins + min((int)level, bins - 1);
     }
-    out[pixel] = inside ? table[index] : 0;
+    out[pixel] = table[inside ? 1 + index : 0];
 }

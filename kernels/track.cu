@@ -18,11 +18,10 @@ struct Peak {
 template <typename T>
 struct Target {
     Frame<T> frame;
-    Tables tables;
+    const Tables& tables;
     const Tuning& tuning;
     Motion& motion;
-    float2* colours;
-    float* thumbnail;
+    Model& model;
     const Motion* before;  // Every target, as the last frame left it.
 
     __device__ float2 cell_size(float2 size) const {
@@ -43,7 +42,7 @@ struct Target {
     // Fill `cells`, the filter's `response` and the `blurred` back-projection.
     __device__ __forceinline__ void look(float2 centre) const {
         Shared& s = shared();
-        describe(frame, tables, tuning, colours, centre, cell_size(motion.size), GRID, s.cells);
+        describe(frame, tables, tuning, model.colours, centre, cell_size(motion.size), GRID, s.cells);
 #pragma unroll 1
         for (int quad = 0; quad < QUADS; quad++) {
             float4 mean = {};
@@ -102,15 +101,11 @@ struct Target {
     }
 
     __device__ __forceinline__ Peak locate(float2 centre) {
-        constexpr int MIDDLE = SHIFTS / 2;
         FOR_EACH(i, SHIFTS * SHIFTS) {
-            const int x = i % SHIFTS - MIDDLE, y = i / SHIFTS - MIDDLE;
-            const bool peak =
-                max(abs(x), abs(y)) < MIDDLE &&
-                fused(i) >=
-                    fmaxf(fmaxf(fused(i - 1), fused(i + 1)), fmaxf(fused(i - SHIFTS), fused(i + SHIFTS)));
-            const float kept = 1 - tuning.move_penalty * (x * x + y * y) / (MIDDLE * MIDDLE);
-            shared().ranks[i] = peak ? fused(i) * kept : -infinity();
+            const float weight = tables.peak_weights[i];
+            const bool peak = weight > 0 && fused(i) >= fmaxf(fused(i - 1), fused(i + 1)) &&
+                              fused(i) >= fmaxf(fused(i - SHIFTS), fused(i + SHIFTS));
+            shared().ranks[i] = peak ? fused(i) * weight : -infinity();
         }
         const Best best = best_unclaimed(centre, cell_size(motion.size), SHIFTS, SHIFTS);
         if (best.rank == -infinity()) return {};
@@ -123,16 +118,15 @@ struct Target {
     }
 
     // The place near the target, or in this attempt's part of the frame, that looks most like it.
-    __device__ __forceinline__ float2 scan(int unsure, int attempt) {
+    __device__ __forceinline__ float2 scan(int attempt) {
         Shared& s = shared();
-        const float2 pitch = motion.size * (float(POOL) / SURVEY_PER_BOX);
+        const float2 pitch = motion.size * SCAN_PITCH;
         float2 centre = motion.place + motion.velocity;
-        float2 extent =
-            motion.size * (2 * fminf(tuning.near_reach + tuning.near_growth * unsure, tuning.near_limit));
+        const float reach = fminf(tuning.near_reach + tuning.near_growth * motion.unsure, tuning.near_limit);
+        float2 extent = motion.size * (2 * reach);
         if (attempt != NEAR) {
-            const int part =
-                attempt == RESIZED ? unsure / OTHER_SIZES : unsure * PARTS_A_FRAME + attempt - NEAR - 1;
-            const float parts = attempt == RESIZED ? tuning.resized_parts : tuning.frame_parts;
+            const int part = tables.first_part[attempt] + tables.pace[attempt] * motion.unsure;
+            const float parts = tables.parts[attempt];
             const int across = ceilf(fmaxf(parts, frame.width / (tuning.scan_limit * pitch.x)));
             const int down = ceilf(fmaxf(parts, frame.height / (tuning.scan_limit * pitch.y)));
             extent = {float(frame.width) / across, float(frame.height) / down};
@@ -140,9 +134,10 @@ struct Target {
         }
         float4 moments = {};
         FOR_EACH(i, THUMBNAIL * THUMBNAIL) {
-            const float4 colour = {thumbnail[3 * i], thumbnail[3 * i + 1], thumbnail[3 * i + 2], 0};
-            s.small[i] = (colour * 2 + float4{0, 0, 0, 1}) * tables.thumbnail[i];
-            moments = (colour + float4{0, 0, 0, dot(colour, colour)}) * tables.thumbnail[i];
+            const float* pixel = model.thumbnail + 3 * i;
+            const float4 colour = {pixel[0], pixel[1], pixel[2], 0};
+            s.small[i] = (colour * 2 + float4{0, 0, 0, 1}) * tables.scan_weights[i];
+            moments = (colour + float4{0, 0, 0, dot(colour, colour)}) * tables.scan_weights[i];
         }
         moments = block_sum(moments);
         const float variance =
@@ -160,7 +155,7 @@ struct Target {
                 FOR_EACH(i, wide * tall) {
                     float4 colour = frame.sample(middle, pitch, from_middle(i % wide, i / wide, wide, tall));
                     colour.w = 0;
-                    colour.w = colour_weight * likeness(colour, colours, tuning) - dot(colour, colour);
+                    colour.w = colour_weight * likeness(colour, model.colours, tuning) - dot(colour, colour);
                     s.cells[i] = colour;
                 }
                 __syncthreads();
@@ -179,7 +174,6 @@ struct Target {
 
     __device__ __forceinline__ void resize() {
         Shared& s = shared();
-        float same, first, steps[2];
         FOR_EACH(quad, QUADS) {  // Taken out, so that only the pattern counts.
             float4 total = {};
 #pragma unroll 4
@@ -187,26 +181,24 @@ struct Target {
             s.filter_means[quad] = total * (1.f / (FILTER * FILTER));
         }
 #pragma unroll 1
-        for (int trial = 0; trial < 5; trial++) {  // The same size, smaller, larger, taller, wider.
-            const float wider = trial ? trial % 2 ? -1 : 1 : 0, taller = trial < 3 ? wider : -wider;
-            const float2 size =
-                motion.size * float2{expf(wider * tuning.size_step), expf(taller * tuning.size_step)};
+        for (int trial = 0; trial < TRIALS; trial++) {
+            const float2 size = motion.size * tables.trials[trial];
             describe(frame, tables, tuning, nullptr, motion.place, cell_size(size), FILTER, s.small);
             const int own = threadIdx.x;
             const float product =
                 own < FILTER_QUADS ? dot(s.small[own], s.filter[own] - s.filter_means[own % QUADS]) : 0;
             const float tried = block_sum({product}).x;
-            if (trial == 0) same = tried;
-            else if (trial % 2) first = tried;
-            else
-                (trial == 2 ? steps[0] : steps[1]) =
-                    tuning.size_step * vertex(first, same, tried, tuning.size_damping);
+            if (own == 0) s.tried[trial] = tried;
         }
         if (threadIdx.x) return;
+        const auto step = [&](int less, int more) {
+            const float* tried = s.tried;
+            return tuning.size_step * vertex(tried[less], tried[SAME], tried[more], tuning.size_damping);
+        };
         const float2 old = motion.size;
-        const float scale = tuning.scale_rate * steps[0];
-        const float aspect =
-            tuning.aspect_rate * steps[1] - tuning.aspect_pull * logf(old.x / old.y / motion.first_aspect);
+        const float scale = tuning.scale_rate * step(SMALLER, LARGER);
+        const float aspect = tuning.aspect_rate * step(TALLER, WIDER) -
+                             tuning.aspect_pull * logf(old.x / old.y / motion.first_aspect);
         motion.size.x = clamp(
             old.x * expf(scale + aspect), fminf(old.x, tuning.smallest_side), fmaxf(old.x, frame.width)
         );
@@ -248,7 +240,7 @@ struct Target {
 
     // Blend what is in and around the box into the two histograms and the thumbnail.
     __device__ __forceinline__ void survey(float2 colour_rates, float thumbnail_rate) const {
-        constexpr int MIDDLE = THUMBNAIL * POOL, MARGIN = (SURVEY - MIDDLE) / 2;
+        constexpr int MIDDLE = THUMBNAIL * POOL;
         Shared& s = shared();
         const float2 pitch = motion.size * (1.f / SURVEY_PER_BOX);
         FOR_EACH(i, 2 * BINS) s.votes[i] = 0;
@@ -258,27 +250,26 @@ struct Target {
             const float2 steps = from_middle(i % SURVEY, i / SURVEY, SURVEY, SURVEY),
                          place = motion.place + steps * pitch;
             const float4 colour = frame.sample(motion.place, pitch, steps);
-            const u32 x = i % SURVEY - MARGIN, y = i / SURVEY - MARGIN;
+            const u32 x = i % SURVEY - THUMBNAIL_MARGIN, y = i / SURVEY - THUMBNAIL_MARGIN;
             if (x < MIDDLE && y < MIDDLE) s.cells[y * MIDDLE + x] = colour;
             if (place.x < 0 || place.y < 0 || place.x > frame.width || place.y > frame.height) continue;
-            for (int zone = 0; zone < 2; zone++)
-                if (const int votes = tables.zones[2 * i + zone]) {
-                    atomicAdd(&s.votes[2 * colour_bin(colour) + zone], votes);
-                    (zone ? totals.y : totals.x) += votes;
-                }
+            const float2 votes = tables.zones[i];
+            if (votes.x) atomicAdd(&s.votes[2 * colour_bin(colour)], int(votes.x));
+            if (votes.y) atomicAdd(&s.votes[2 * colour_bin(colour) + 1], int(votes.y));
+            totals.x += votes.x, totals.y += votes.y;
         }
         totals = block_sum(totals);
         const float2 share = {1 / fmaxf(totals.x, 1), 1 / fmaxf(totals.y, 1)};
         FOR_EACH(bin, BINS) {
             const float2 shares =
                 float2{float(s.votes[2 * bin]), float(s.votes[2 * bin + 1])} * share + float2{TINY, TINY};
-            colours[bin] = colours[bin] + (shares - colours[bin]) * colour_rates;
+            model.colours[bin] = model.colours[bin] + (shares - model.colours[bin]) * colour_rates;
         }
         FOR_EACH(i, THUMBNAIL * THUMBNAIL * 3) {
             const float* corner = &s.cells[(i / 3 / THUMBNAIL * MIDDLE + i / 3 % THUMBNAIL) * POOL].x + i % 3;
             float total = 0;
             for (int k = 0; k < POOL * POOL; k++) total += corner[4 * (k / POOL * MIDDLE + k % POOL)];
-            thumbnail[i] += thumbnail_rate * (total / (POOL * POOL) - thumbnail[i]);
+            model.thumbnail[i] += thumbnail_rate * (total / (POOL * POOL) - model.thumbnail[i]);
         }
         __syncthreads();
     }
@@ -291,49 +282,47 @@ constexpr int RESIDENT_BLOCKS = 2;
 constexpr int RESIDENT_BLOCKS = 1;
 #endif
 
-// The frame, then the fields of State and of Tables.
-#define PARAMETERS                                                                                        \
-    const T *pixels, int height, int width, int channels, Motion *motions, int *unsures, float4 *filters, \
-        float2 *colours, float *thumbnails, const float *directions, const float *focus,                  \
-        const float *window, const int *zones, const float *thumbnail_weights,                            \
-        const __grid_constant__ Tuning tuning
+__device__ __forceinline__ float4* quads(float* weights) { return reinterpret_cast<float4*>(weights); }
 
-#define LOAD_TARGET(before)                                                                      \
-    Shared& s = shared();                                                                        \
-    const i64 row = blockIdx.x;                                                                  \
-    Target<T> target = {                                                                         \
-        {pixels, height, width, channels, motions[row].low, motions[row].gain, tuning.headroom}, \
-        {directions, focus, window, zones, thumbnail_weights},                                   \
-        tuning,                                                                                  \
-        s.motion,                                                                                \
-        colours + row * BINS,                                                                    \
-        thumbnails + row * THUMBNAIL * THUMBNAIL * 3,                                            \
-        before                                                                                   \
-    };                                                                                           \
-    float4 *filter = filters + row * 2 * FILTER_QUADS, *first_filter = filter + FILTER_QUADS;    \
-    FOR_EACH(i, FILTER_QUADS) s.filter[i] = filter[i];                                           \
-    if (threadIdx.x == 0) s.motion = motions[row];                                               \
-    __syncthreads()
+// This block's target, with its filter and motion brought into shared memory.
+template <typename T>
+__device__ __forceinline__ Target<T> loaded(
+    Frame<T> frame, const Motion* motions, Model* models, const Tables& tables, const Tuning& tuning
+) {
+    const Motion& own = motions[blockIdx.x];
+    FOR_EACH(i, FILTER_QUADS) shared().filter[i] = quads(models[blockIdx.x].filter)[i];
+    if (threadIdx.x == 0) shared().motion = own;
+    frame.low = own.low, frame.gain = own.gain, frame.headroom = tuning.headroom;
+    __syncthreads();
+    return {frame, tables, tuning, shared().motion, models[blockIdx.x], motions};
+}
 
 template <typename T>
-__global__ void __launch_bounds__(THREADS, RESIDENT_BLOCKS) start_targets(PARAMETERS) {
-    LOAD_TARGET(nullptr);
+__global__ void __launch_bounds__(THREADS, RESIDENT_BLOCKS) start_targets(
+    const T* pixels, int height, int width, int channels, Motion* motions, Model* models,
+    const Tables* tables, const __grid_constant__ Tuning tuning
+) {
+    const Target<T> target = loaded<T>({pixels, height, width, channels}, motions, models, *tables, tuning);
     target.survey({1, 1}, 1);
     target.look(target.motion.place);
     for (int step = 0; step < tuning.first_steps; step++) target.fit({}, tuning.first_rate);
-    FOR_EACH(i, FILTER_QUADS) filter[i] = first_filter[i] = s.filter[i];
+    FOR_EACH(i, FILTER_QUADS)
+        quads(target.model.filter)[i] = quads(target.model.first_filter)[i] = shared().filter[i];
     if (threadIdx.x == 0)
-        motions[row].usual =
+        motions[blockIdx.x].usual =
             fmaxf(tuning.first_usual * target.match(SHIFTS * SHIFTS / 2), tuning.least_usual);
 }
 
 template <typename T>
 __global__ void __launch_bounds__(THREADS, RESIDENT_BLOCKS) advance_targets(
-    PARAMETERS, const Motion* before, float4* boxes, float* scores, bool* lost
+    const T* pixels, int height, int width, int channels, Motion* motions, Model* models,
+    const Tables* tables, const __grid_constant__ Tuning tuning, const Motion* before, float4* boxes,
+    float* scores, bool* lost
 ) {
-    LOAD_TARGET(before);
+    Target<T> target = loaded<T>({pixels, height, width, channels}, before, models, *tables, tuning);
     Motion& motion = target.motion;
-    const int unsure = unsures[row];
+    const i64 row = blockIdx.x;
+    const int unsure = motion.unsure;
     const bool seen = motion.standing >= 0;
     float2 place = motion.place + motion.velocity;
     Peak peak;
@@ -342,21 +331,18 @@ __global__ void __launch_bounds__(THREADS, RESIDENT_BLOCKS) advance_targets(
 #pragma unroll 1
     for (int attempt = 0; attempt < RESIZED + !found && !sure; attempt++) {
         if (attempt == RESIZED) {
-            const int turn = unsure % OTHER_SIZES, steps = (turn / 2 + 1) * (turn % 2 * 2 - 1);
-            if (threadIdx.x == 0) motion.size = motion.size * exp2f(steps * log2f(tuning.other_size));
+            if (threadIdx.x == 0) motion.size = motion.size * tables->other_sizes[unsure % OTHER_SIZES];
             __syncthreads();
         }
-        const float2 centre = attempt ? target.scan(unsure, attempt) : place;
+        const float2 centre = attempt ? target.scan(attempt) : place;
         const float2 room = {fminf(centre.x, width - centre.x), fminf(centre.y, height - centre.y)};
         // What the frame's edge cuts off could be of any size.
         const bool cut_off = 2 * room.x < motion.size.x || 2 * room.y < motion.size.y;
         if (attempt == RESIZED && __syncthreads_or(cut_off)) break;
         target.look(centre);
         peak = target.locate(centre);
-        const float needed = attempt == RESIZED ? tuning.confirm_score
-                             : attempt          ? fmaxf(tuning.jump_score, score * tuning.jump_margin)
-                             : seen             ? tuning.keep_score
-                                                : tuning.regain_score;
+        const float needed = attempt || seen ? fmaxf(tables->needed[attempt], score * tuning.jump_margin)
+                                             : tuning.regain_score;
         if (peak.score >= needed || !attempt) score = peak.score;
         if (peak.score >= needed) {
             place = centre + peak.shift * target.cell_size(motion.size), found = true;
@@ -382,14 +368,17 @@ __global__ void __launch_bounds__(THREADS, RESIDENT_BLOCKS) advance_targets(
             motion.seen = motion.place;
             motion.usual = fmaxf(motion.usual * (1 + rate * (score - 1)), tuning.least_usual);
         }
-        unsures[row] = sure ? 0 : unsure + 1, scores[row] = fminf(score, 1), lost[row] = !found;
+        motion.unsure = sure ? 0 : unsure % MOST_UNSURE + 1;
+        scores[row] = fminf(score, 1), lost[row] = !found;
     }
     __syncthreads();
     if (found && !motion.crossing) target.resize();
     if (sure && !motion.crossing) {
         target.fit(peak.shift, tuning.filter_rate);
-        FOR_EACH(i, FILTER_QUADS)
-            filter[i] = s.filter[i] + (first_filter[i] - s.filter[i]) * tuning.filter_pull;
+        FOR_EACH(i, FILTER_QUADS) {
+            const float4 fitted = shared().filter[i], first = quads(target.model.first_filter)[i];
+            quads(target.model.filter)[i] = fitted + (first - fitted) * tuning.filter_pull;
+        }
         target.survey({tuning.target_rate, tuning.surroundings_rate}, tuning.thumbnail_rate);
     }
     if (threadIdx.x == 0) {

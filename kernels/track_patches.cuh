@@ -1,11 +1,10 @@
 // Resampling, describing and correlating patches, by a whole block in its shared memory.
 // Each function that the block calls together ends with a barrier.
+// cuda.py puts the constants and the structs of gpushift/ops/track/recipe.py before this.
 #include "common.cuh"
-#include "track_recipe.cuh"
 
-constexpr int THREADS = 320, WARPS = THREADS / WARP;  // A thread for each shift, or each quad of the filter.
+constexpr int WARPS = THREADS / WARP;
 constexpr int QUADS = CHANNELS / 4, FILTER_QUADS = FILTER * FILTER * QUADS;
-constexpr int SIDE = GRID * CELL + 2;
 constexpr int TILE = 40;  // Positions along a tile of a scan.
 
 // Unrolling these would cost more registers than two blocks on a multiprocessor leave.
@@ -16,6 +15,7 @@ struct Shared {
     float4 filter[FILTER_QUADS], small[FILTER_QUADS];
     float4 partial[WARPS], filter_means[QUADS];
     Motion motion;
+    float tried[TRIALS];
     float likeness[GRID * GRID], energy[GRID * GRID];
     float response[SHIFTS * SHIFTS], blurred[SHIFTS * SHIFTS];
     union {
@@ -24,7 +24,8 @@ struct Shared {
         int votes[BINS * 2];
     };
 };
-static_assert(sizeof(Shared) <= 64 * 1024, "cuda.py asks for 64 KB");
+static_assert(sizeof(Shared) <= SHARED_BYTES && sizeof(Model) % sizeof(float4) == 0);
+static_assert(THREADS >= SHIFTS * SHIFTS && THREADS >= FILTER_QUADS, "each takes a thread");
 static_assert((TILE + THUMBNAIL - 1) * (TILE + THUMBNAIL - 1) <= GRID * GRID * QUADS, "a tile must fit");
 
 __device__ __forceinline__ Shared& shared() { return *dynamic_shared<Shared>(); }
@@ -129,7 +130,7 @@ struct Frame {
 
 __device__ __forceinline__ int colour_bin(float4 colour) {
     const int red = clamp(colour.x * LEVELS, 0, LEVELS - 1), blue = clamp(colour.z * LEVELS, 0, LEVELS - 1);
-    return (blue * LEVELS + (int)clamp(colour.y * LEVELS + 0.5f, 0, LEVELS - 1)) * LEVELS + red;
+    return (blue * LEVELS + (int)clamp(colour.y * LEVELS + STAGGER, 0, LEVELS - 1)) * LEVELS + red;
 }
 
 // How much of this colour is the target's.
@@ -171,19 +172,17 @@ __device__ __forceinline__ void describe(
     }
     __syncthreads();
     FOR_EACH(cell, count * count) {
-        constexpr float COS_45 = 0.70710678f;
         float edges[DIRECTIONS] = {};
 #pragma unroll 3
         for (int i = 0; i < CELL * CELL; i++) {
             const u16* at = s.brightness + (cell / count * CELL + 1 + i / CELL) * side + cell % count * CELL +
                             1 + i % CELL;
             const float dx = at[1] - at[-1], dy = at[side] - at[-side],
-                        least = COS_45 * sqrtf(dx * dx + dy * dy);
+                        least = EDGE_CUTOFF * sqrtf(dx * dx + dy * dy);
             for (int k = 0; k < DIRECTIONS; k++)
-                edges[k] +=
-                    fmaxf(tables.directions[k] * dx + tables.directions[DIRECTIONS + k] * dy - least, 0);
+                edges[k] += fmaxf(tables.cosines[k] * dx + tables.sines[k] * dy - least, 0);
         }
-        const float scale = 1 / (units * CELL * CELL * (1 - COS_45));
+        const float scale = EDGE_GAIN / (units * CELL * CELL);
         const float4 first = float4{edges[0], edges[1], edges[2], edges[3]} * scale;
         const float4 second = float4{edges[4], edges[5], edges[6], edges[7]} * scale;
         cells[cell * QUADS] = first, cells[cell * QUADS + 1] = second;

@@ -1,10 +1,11 @@
 """How well the trackers follow real targets: `python -m bench.accuracy.tracking DATA_FOLDER [--peers]`.
 
 Under the folder lies one folder a sequence, with video.mp4 and groundtruth.txt (x,y,w,h a frame).
-`--peers` adds the classic trackers and OpenCV's CSRT, which take minutes.
+`--peers` adds the classic trackers and OpenCV's CSRT, which take minutes. Without it their saved rows stay.
 """
 
 import argparse
+import json
 from collections import defaultdict
 from collections.abc import Callable, Iterator
 from pathlib import Path
@@ -23,6 +24,7 @@ ABLATIONS = {
     "no filter updates": {"filter_rate": 0.0},
     "never lost": {"keep_score": 0.0},
 }
+PEERS = ("KernelTracker", "CamShiftTracker", "OpenCV CSRT", "OpenCV CSRT in grey")
 SEEN, COVERED, ALLOWED = 30, 15, 10  # Frames of a recovery trial.
 
 Follower = Callable[[np.ndarray, np.ndarray], tuple[np.ndarray, np.ndarray]]
@@ -148,7 +150,9 @@ def main() -> None:
         }
     for label, row in figures.items():
         print(f"{label:32}{row}")
-    results.save("tracking-accuracy", figures)
+    saved = results.FOLDER / "tracking-accuracy.json"
+    earlier = json.loads(saved.read_text(encoding="utf-8")) if saved.exists() else {}
+    results.save(saved.stem, {label: earlier[label] for label in PEERS if label in earlier} | figures)
 
 
 if __name__ == "__main__":

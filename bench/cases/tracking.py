@@ -1,4 +1,4 @@
-"""The tracker beside OpenCV's CSRT, one frame a call, on a photo that drifts to and fro."""
+"""Tracking beside OpenCV, or plain torch, one frame a call, on a photo that drifts to and fro."""
 
 import itertools
 from collections.abc import Callable, Iterator
@@ -13,7 +13,8 @@ import gpushift as gs
 from bench.timing import Case, Setting
 
 SIZES = {"360p": (640, 360), "1080p": (1920, 1080), "4K": (3840, 2160)}
-_TORCH_TARGETS = 32  # One batch. A thousand would take seconds a frame.
+_STOP = (cv2.TERM_CRITERIA_COUNT | cv2.TERM_CRITERIA_EPS, 100, 1)
+_CHANNELS = [0, 1, 2]
 
 
 def _clip(size: tuple[int, int]) -> list[np.ndarray]:
@@ -22,113 +23,144 @@ def _clip(size: tuple[int, int]) -> list[np.ndarray]:
     return [np.roll(photo, (step, 2 * step), axis=(0, 1)) for step in range(4)]
 
 
+def _boxes(frame: np.ndarray, count: int) -> np.ndarray:
+    """The face, or many boxes at random."""
+    size, rng = np.array(frame.shape[1::-1]), np.random.default_rng(0)
+    if count == 1:
+        return np.array([[0.17, 0.14, 0.1, 0.22]]) * np.tile(size, 2)
+    return np.hstack([rng.uniform(0, 1, (count, 2)) * (size - 90), rng.uniform(30, 90, (count, 2))])
+
+
 def _to_and_fro(frames: list[Any]) -> Iterator[Any]:
     return itertools.cycle(frames[1:] + frames[-2::-1])
 
 
-def _ours(
-    frames: list[Any], boxes: Any, later: list[Any] | None = None, kind: type = gs.Tracker
-) -> Callable[[], Any]:
-    tracker, coming = kind(frames[0], boxes), _to_and_fro(later or frames)
-    return lambda: tracker.update(next(coming))
+def _following(kind: Any, frames: list[Any], boxes: Any, later: list[Any] | None = None) -> Callable[[], Any]:
+    """Starts at its first call, so that the cases which are left out cost nothing."""
+
+    def steps() -> Iterator[Any]:
+        yield from map(kind(frames[0], boxes).update, _to_and_fro(later or frames))
+
+    return partial(next, steps())
 
 
-def _peers(
-    setting: Setting, frames: list[np.ndarray], boxes: Any, count: int
-) -> dict[str, Callable[[], Any]]:
-    if setting.device == "cuda":
-        import torch
-
-        with gs.config(kernels="off"):
-            step = _ours([torch.from_numpy(frame).cuda() for frame in frames], boxes[:_TORCH_TARGETS])
-
-        def without_kernels() -> Any:
-            with gs.config(kernels="off"):
-                return step()
-
-        return {"the same method in torch": without_kernels}
-    trackers, coming = [cv2.TrackerCSRT.create() for _ in range(count)], _to_and_fro(frames)
-    for tracker, box in zip(trackers, boxes, strict=False):
+def _csrt(frames: list[np.ndarray], boxes: np.ndarray) -> dict[str, Callable[[], Any]]:
+    trackers, coming = [cv2.TrackerCSRT.create() for _ in boxes], _to_and_fro(frames)
+    for tracker, box in zip(trackers, boxes, strict=True):
         tracker.init(frames[0], [int(value) for value in box])
 
     def csrt() -> Any:
         frame = next(coming)
         return [tracker.update(frame) for tracker in trackers]
 
-    return {"CSRT" if count == 1 else f"CSRT on {count} of them": csrt}
+    return {"CSRT" if len(boxes) == 1 else f"CSRT on {len(boxes)} of them": csrt}
+
+
+def _beside_torch(setting: Setting) -> bool:
+    return setting.device == "cuda" or setting.library == "portable"
+
+
+def _plain(setting: Setting) -> tuple[Any, Callable[[np.ndarray], Any]]:
+    """The module of plain torch, and what makes its tensors."""
+    from bench import plain_tracking
+
+    return plain_tracking, Setting(setting.device, "torch", setting.quick, None).array
+
+
+def _ratio(setting: Setting, over_opencv: float | None) -> float | None:
+    return 1 if setting.library == "portable" else 2 if setting.device == "cuda" else over_opencv
 
 
 def cases(setting: Setting) -> Iterator[Case]:
-    on_cpu, sizes = setting.device == "cpu", dict.fromkeys(SIZES, (320, 180)) if setting.quick else SIZES
-    one_target = (30, None) if on_cpu else (2, 0.15)  # The ratio and the time to reach.
-    clips = {name: _clip(size) for name, size in sizes.items()}
-    clips["1080p grey"] = [np.ascontiguousarray(frame[..., 1]) for frame in clips["1080p"]]
-    for name, frames in clips.items():
-        height, width = frames[0].shape[:2]
-        face = [(0.17 * width, 0.14 * height, 0.1 * width, 0.22 * height)]
-        ours = _ours([setting.array(frame) for frame in frames], face)
-        peers = _peers(setting, frames, face, 1)
-        yield Case(f"track 1 target, {name}", ours, peers, *one_target)
-
-    frames = clips["1080p"]
-    height, width = frames[0].shape[:2]
-    arrays, rng = [setting.array(frame) for frame in frames], np.random.default_rng(0)
-    for count in (10, 20) if setting.quick else (100, 1000):
-        corners = rng.uniform(0, 0.9, (count, 2)) * (width, height)
-        boxes = np.hstack([corners, rng.uniform(30, 90, (count, 2))])
-        ratio = 2 if not on_cpu else 1 if count == 100 else None
-        peers = _peers(setting, frames, boxes, 2)
-        target_ms = 1 if count == 1000 and not on_cpu else None
-        scale = {} if on_cpu else dict.fromkeys(peers, max(count / _TORCH_TARGETS, 1))
-        ours = _ours(arrays, boxes)
-        yield Case(f"track {count} targets, 1080p", ours, peers, ratio, target_ms, peer_scale=scale)
-
-    small = [(0.2 * width, 0.19 * height, 24, 24)]
-    peers = _peers(setting, frames, small, 1)
-    yield Case("track 1 target of 24 px, 1080p", _ours(arrays, small), peers, *one_target)
-    blank = [setting.array(np.zeros_like(frames[0]))] * 2
-    yield Case("search for 1 lost target of 24 px, 1080p", _ours(arrays, small, blank), peers)
-
-    yield from _classics(setting, frames)
-
-
-def _classics(setting: Setting, frames: list[np.ndarray]) -> Iterator[Case]:
-    height, width = frames[0].shape[:2]
-    arrays, stop = (
-        [setting.array(frame) for frame in frames],
-        (cv2.TERM_CRITERIA_COUNT | cv2.TERM_CRITERIA_EPS, 100, 1),
+    clips = {name: _clip((320, 180) if setting.quick else size) for name, size in SIZES.items()}
+    frames, few = clips["1080p"], setting.quick or setting.library == "portable"
+    clips["1080p grey"] = [np.ascontiguousarray(frame[..., 1]) for frame in frames]
+    for name, clip in clips.items():
+        yield _tracking(setting, f"track 1 target, {name}", clip, _boxes(clip[0], 1), 30, 0.15)
+    count = 10 if setting.quick else 100
+    yield _tracking(setting, f"track {count} targets, 1080p", frames, _boxes(frames[0], count), 1)
+    if not few:
+        yield _tracking(setting, "track 1000 targets, 1080p", frames, _boxes(frames[0], 1000), None, 1)
+    small = np.array([(0.2 * frames[0].shape[1], 0.19 * frames[0].shape[0], 24, 24)])
+    yield (case := _tracking(setting, "track 1 target of 24 px, 1080p", frames, small, 30, 0.15))
+    first, blank = setting.array(frames[0]), setting.array(np.zeros_like(frames[0]))
+    searching = _following(gs.Tracker, [first], small, [blank, blank])
+    yield Case("search for 1 lost target of 24 px, 1080p", searching, case.peers)
+    planar = [setting.array(np.moveaxis(frame, -1, 0).astype(np.float32, order="C")) for frame in frames]
+    case = _tracking(
+        setting, "track 1 target, 1080p float32, channels first", frames, _boxes(frames[0], 1), 30
     )
+    case.product = _following(gs.Tracker, planar, _boxes(frames[0], 1))
+    yield case
+    yield from _classics(setting, frames, 20 if few else 1000)
+
+
+def _tracking(
+    setting: Setting,
+    name: str,
+    frames: list[np.ndarray],
+    boxes: np.ndarray,
+    over_csrt: float | None,
+    milliseconds: float | None = None,
+) -> Case:
+    if _beside_torch(setting):
+        plain, tensor = _plain(setting)
+        peers = {"plain torch": _following(plain.Tracker, list(map(tensor, frames)), boxes)}
+    else:
+        peers = _csrt(frames, boxes[:2])
+    ours = _following(gs.Tracker, list(map(setting.array, frames)), boxes)
+    return Case(
+        name, ours, peers, _ratio(setting, over_csrt), milliseconds if setting.device == "cuda" else None
+    )
+
+
+def _projection(image: np.ndarray, sample: np.ndarray, top: float) -> Callable[[], np.ndarray]:
+    """OpenCV's, with its histogram made beforehand."""
+    counts = cv2.calcHist([sample], _CHANNELS, None, [16] * 3, [0, top] * 3)
+    table = cv2.Mat(counts * (255 / counts.max()), wrap_channels=False)
+    return partial(cv2.calcBackProject, [image], _CHANNELS, table, [0, top] * 3, 1)
+
+
+def _classics(setting: Setting, frames: list[np.ndarray], many: int) -> Iterator[Case]:
+    frame, (height, width), ratio = frames[0], frames[0].shape[:2], _ratio(setting, 2)
     face = x, y, wide, tall = width // 6, height // 7, width // 12, height // 5
-    crop, bins, bounds = frames[0][y : y + tall, x : x + wide].copy(), [0, 1, 2], [0, 256] * 3
-    counts = cv2.calcHist([crop], bins, None, [16] * 3, bounds)
-    table, sample = cv2.Mat(counts * (255 / counts.max()), wrap_channels=False), setting.array(crop)
-
-    def projected() -> np.ndarray:
-        return cv2.calcBackProject([frames[0]], bins, table, bounds, 1)
-
-    def case(name: str, ours: Callable[[], Any], label: str, peer: Callable[[], Any], **more: Any) -> Case:
-        return Case(name, ours, {label: peer} if setting.device == "cpu" else {}, **more)
-
-    ours: Callable[[], Any] = partial(gs.back_project, arrays[0], sample)
-    yield case("back_project 1080p", ours, "cv2.calcBackProject", projected, floor_bytes=7 * width * height)
-    weights, rng = projected(), np.random.default_rng(0)
-    many = np.hstack([rng.uniform(0, 0.9, (1000, 2)) * (width, height), rng.uniform(30, 90, (1000, 2))])
-    for function, kind, peer in (
-        (gs.shift_boxes, gs.KernelTracker, cv2.meanShift),
-        (gs.cam_shift, gs.CamShiftTracker, cv2.CamShift),
-    ):
-        label = f"cv2.{peer.__name__}"
-        for name, boxes in (("1 box", np.array([face])), ("1000 boxes", many.astype(int))):
-            ours, rows = partial(function, setting.array(weights), boxes), boxes.tolist()
-            each = partial(_each_box, peer, weights, rows, stop)
-            yield case(f"{function.__name__} {name}, 1080p", ours, label, each)
-        yield case(
-            f"{kind.__name__} 1 target, 1080p",
-            _ours(arrays, face, kind=kind),
-            f"cv2.calcBackProject, {label}",
-            partial(lambda peer: peer(projected(), face, stop), peer),
+    crop = frame[y : y + tall, x : x + wide].copy()
+    projected, images = _projection(frame, crop, 256), {"1080p": (frame, crop, 256)}
+    plain, tensor = _plain(setting) if _beside_torch(setting) else (None, np.asarray)
+    if not plain:
+        images["1080p float32"] = (frame / np.float32(256), crop / np.float32(256), 1)
+        images["1080p uint16"] = (frame * np.uint16(256), crop * np.uint16(256), 65536)
+        images["321x239"] = (frame[:239, :321].copy(), crop[:40, :30].copy(), 256)
+    for name, (image, sample, top) in images.items():
+        ours = partial(gs.back_project, setting.array(image), setting.array(sample), bounds=(0, top))
+        peers: dict[str, Callable[[], Any]] = {"cv2.calcBackProject": _projection(image, sample, top)}
+        if plain:
+            peers = {"plain torch": partial(plain.back_project, tensor(image), tensor(sample))}
+        yield Case(
+            f"back_project {name}", ours, peers, ratio, floor_bytes=image.nbytes + image[..., 0].size * 4
         )
-
-
-def _each_box(peer: Callable[..., Any], weights: np.ndarray, boxes: list[Any], stop: Any) -> list[Any]:
-    return [peer(weights, box, stop) for box in boxes]
+    weights = projected()
+    maps = {
+        "1 box, 1080p": (weights, np.array([face])),
+        "1 box of 24 px, 1080p": (weights, np.array([(x, y, 24, 24)])),
+        "1 box, 1080p float32": (weights.astype(np.float32), np.array([face])),
+        f"{many} boxes, 1080p": (weights, _boxes(frame, many).astype(int)),
+    }
+    for function, kind, opencv, in_torch in (
+        (gs.shift_boxes, gs.KernelTracker, cv2.meanShift, "shift_box"),
+        (gs.cam_shift, gs.CamShiftTracker, cv2.CamShift, "cam_shift"),
+    ):
+        label = "plain torch" if plain else f"cv2.{opencv.__name__}"
+        peer = getattr(plain, in_torch) if plain else lambda *both, opencv=opencv: opencv(*both, _STOP)
+        for name, (values, boxes) in maps.items():
+            ours, each = partial(function, setting.array(values), boxes), partial(peer, tensor(values))
+            peers = {label: partial(lambda each, rows: list(map(each, rows)), each, boxes.tolist())}
+            yield Case(f"{function.__name__} {name}", ours, peers, ratio)
+        peers = {f"cv2.calcBackProject, {label}": partial(lambda peer: peer(projected(), face), peer)}
+        if plain and kind is gs.KernelTracker:
+            peers = {label: _following(plain.KernelTracker, list(map(tensor, frames)), face)}
+        elif plain:
+            whole = partial(plain.back_project, tensor(frame), tensor(crop))
+            peers = {label: partial(lambda whole: plain.cam_shift(whole(), face), whole)}
+        following = _following(kind, list(map(setting.array, frames)), face)
+        yield Case(f"{kind.__name__} 1 target, 1080p", following, peers, ratio)

@@ -1,6 +1,7 @@
 """What every tracker shares: its device, its frames, and the ids of its targets."""
 
 from abc import ABC, abstractmethod
+from itertools import compress
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
@@ -12,7 +13,9 @@ from gpushift.backend.upload import uploaded_like
 from gpushift.inputs.images import ChannelAxis
 from gpushift.inputs.values import as_array
 from gpushift.ops.track.recipe import PIXEL_TYPES
+from gpushift.tracking.dawn import Dawn
 from gpushift.tracking.inputs import MOST_TARGETS, as_boxes, as_image, as_pixels, rows_of
+from gpushift.tracking.levels import levels
 
 
 class Tracks(NamedTuple):
@@ -57,9 +60,11 @@ class BaseTracker(ABC):
         self._state_like = unwrapped(self._results_like)
         self._channel_axis = channel_axis
         self._shape, self._kind = tuple(as_pixels(frame, channel_axis).shape), _kind(dtype_name(frame))
-        self._state = self._started(frame, self._checked(boxes, 0))
-        self._next_id = self._state[0].shape[0]
-        self._set_ids(np.arange(self._next_id, dtype=np.int64))
+        self._dawns: dict[int, Dawn] = {}  # By id.
+        boxes = self._checked(boxes, 0)
+        self._next_id = len(boxes)
+        self._set_ids(np.arange(len(boxes), dtype=np.int64))
+        self._state = self._started(self._pixels(frame), self._ids, boxes)
 
     def __len__(self) -> int:
         return len(self._ids)
@@ -67,15 +72,19 @@ class BaseTracker(ABC):
     def update(self, frame: Any) -> Tracks:
         """Find every target in the next frame, which has the first one's size, channels and type."""
         pixels = self._pixels(frame)
-        self._state, *found = self._advance(pixels, self._state)
-        ids = namespace(pixels).asarray(self._ids_on_device, copy=True)
-        return Tracks(*(moved_like(array, self._results_like) for array in (ids, *found)))
+        if self._dawns:
+            self._follow_the_light(pixels)
+        self._state, boxes, scores, lost = self._advance(pixels, self._state)
+        found = namespace(pixels).asarray(self._ids_on_device, copy=True), boxes, scores, lost
+        if self._results_like is self._state_like:
+            return Tracks(*found)
+        return Tracks(*[moved_like(array, self._results_like) for array in found])
 
     def add(self, frame: Any, boxes: Any) -> Array:
         """Start to follow these boxes of `frame`, and return their ids."""
         boxes = self._checked(boxes, len(self))
         ids = np.arange(self._next_id, self._next_id + len(boxes), dtype=np.int64)
-        self._state = self._joined(self._started(frame, boxes))
+        self._state = self._joined(self._started(self._pixels(frame), ids, boxes))
         self._next_id += len(ids)
         self._set_ids(np.concatenate([self._ids, ids]))
         return moved_like(ids, self._results_like)
@@ -85,19 +94,22 @@ class BaseTracker(ABC):
         kept = np.delete(np.arange(len(self)), rows_of(ids, self._ids))
         self._state = self._picked(self._state, kept)
         self._set_ids(self._ids[kept])
+        self._dawns = {key: dawn for key, dawn in self._dawns.items() if key in self._ids}
 
     def reset(self, frame: Any, ids: Any, boxes: Any) -> None:
         """Start these targets afresh from boxes of `frame`, such as a detector's. They keep their ids."""
         rows, boxes = rows_of(ids, self._ids), self._checked(boxes, 0)
         if len(rows) != len(boxes) or len(set(rows.tolist())) != len(rows):
             raise ValueError(f"give each id once, with one box: got {len(rows)} ids and {len(boxes)} boxes")
-        order = np.arange(len(self))
-        order[rows] = len(self) + np.arange(len(rows))
-        self._state = self._picked(self._joined(self._started(frame, boxes)), order)
+        self._restart(self._pixels(frame), rows, boxes)
 
     @abstractmethod
-    def _start(self, pixels: Array, centres: Array, sizes: Array) -> Any:
-        """The state of new targets."""
+    def _start(self, pixels: Array, centres: Array, sizes: Array, low: Array, gain: Array) -> Any:
+        """The state of new targets, for whom a pixel counts as (value - low) * gain."""
+
+    @abstractmethod
+    def _levels(self, state: Any) -> tuple[Array, Array]:
+        """Views of the state's `low` and `gain`."""
 
     @abstractmethod
     def _advance(self, pixels: Array, state: Any) -> tuple[Any, Array, Array, Array]:
@@ -111,11 +123,39 @@ class BaseTracker(ABC):
             )
         return boxes
 
-    def _started(self, frame: Any, boxes: np.ndarray) -> Any:
+    def _centres_and_sizes(self, boxes: np.ndarray) -> list[Array]:
         pairs = boxes[:, :2] + boxes[:, 2:] / 2, np.maximum(boxes[:, 2:], 1)
-        return self._start(
-            self._pixels(frame), *(moved_like(pair.astype(np.float32), self._state_like) for pair in pairs)
-        )
+        return [moved_like(pair.astype(np.float32), self._state_like) for pair in pairs]
+
+    def _started(self, pixels: Array, ids: np.ndarray, boxes: np.ndarray) -> Any:
+        centres, sizes = self._centres_and_sizes(boxes)
+        low, gain, spreads = levels(pixels, centres, sizes)
+        for key, box, spread in zip(
+            ids.tolist(), boxes, to_host(spreads).tolist(), strict=True
+        ):  # synchronize
+            self._dawns.pop(key, None)
+            if (dawn := Dawn(box, self._kind == "uint8", spread)).is_dark:
+                self._dawns[key] = dawn
+        return self._start(pixels, centres, sizes, low, gain)
+
+    def _restart(self, pixels: Array, rows: np.ndarray, boxes: np.ndarray) -> None:
+        order = np.arange(len(self))
+        order[rows] = len(self) + np.arange(len(rows))
+        self._state = self._picked(self._joined(self._started(pixels, self._ids[rows], boxes)), order)
+
+    def _follow_the_light(self, pixels: Array) -> None:
+        """Learn the targets that have only now appeared, and keep the others' levels in step."""
+        dawns, rows = dict(self._dawns), np.searchsorted(self._ids, list(self._dawns))
+        boxes = np.array([dawn.box for dawn in dawns.values()])
+        low, gain, spreads = levels(pixels, *self._centres_and_sizes(boxes))
+        spreads = to_host(spreads).tolist()  # synchronize
+        steps = np.array([dawn.next_step(s) for dawn, s in zip(dawns.values(), spreads, strict=True)])
+        old_low, old_gain = self._levels(self._state)
+        for i in np.flatnonzero(steps == "rescale").tolist():
+            old_low[int(rows[i])], old_gain[int(rows[i])] = low[i], gain[i]
+        if (appeared := steps == "restart").any():
+            self._restart(pixels, rows[appeared], boxes[appeared])
+        self._dawns = dict(compress(dawns.items(), steps != "end"))
 
     def _pixels(self, frame: Any) -> Array:
         frame = uploaded_like(as_image(frame, "frame"), self._state_like)

@@ -16,9 +16,8 @@ from gpushift.ops.track.portable_patches import (
     offsets,
     sample,
 )
+from gpushift.ops.windows.geometry import ellipse
 from gpushift.tracking.base import BaseTracker
-from gpushift.tracking.levels import levels
-from gpushift.tracking.windows import ellipse
 
 _SAMPLES_PER_BOX = 20
 _SIDE = 48
@@ -84,13 +83,16 @@ class _Patch:
 
 
 class _ColourTracker(BaseTracker):
-    def _start(self, pixels: Array, centres: Array, sizes: Array) -> _State:
-        low, gain = levels(pixels, centres, sizes)
+    def _start(self, pixels: Array, centres: Array, sizes: Array, low: Array, gain: Array) -> _State:
         xx, yy = ((sizes[:, axis] / 4) ** 2 for axis in (0, 1))
-        shapes = namespace(pixels).stack(ellipse(xx, 0 * xx, yy), axis=1)
+        xp = namespace(pixels)
+        shapes = xp.stack(ellipse(xp, xx, 0 * xx, yy), axis=1)
         return _State(
             centres, sizes, shapes, low, gain, self._model(_Patch(pixels, centres, sizes, low, gain))
         )
+
+    def _levels(self, state: _State) -> tuple[Array, Array]:
+        return state.low, state.gain
 
     def _advance(self, pixels: Array, state: _State) -> tuple[_State, Array, Array, Array]:
         xp = namespace(pixels)
@@ -183,7 +185,7 @@ class CamShiftTracker(_ColourTracker):
         xx, xy, yy = (patch.mean(product, weights) for product in (x * x, x * y, y * y))
         sizes = xp.clip(4 * xp.sqrt(xp.stack([xx, yy], axis=1)), _SMALLEST_SIDE, None)
         # A thin, slanted target fills little of its upright box, so the score is taken over the ellipse.
-        shapes = xp.stack(ellipse(xx, xy, yy), axis=1)
+        shapes = xp.stack(ellipse(xp, xx, xy, yy), axis=1)
         area = xp.sum(weights, axis=(1, 2)) * xp.prod(state.sizes / _SAMPLES_PER_BOX, axis=1)
         scores = area / (math.pi / 4 * state.shapes[:, 0] * state.shapes[:, 1] + 1)
         return (state.centres + shifts * state.sizes, sizes, shapes), scores

@@ -1,5 +1,6 @@
 """What a tracker accepts as frames, boxes and ids."""
 
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -19,38 +20,44 @@ def as_image(image: Any, name: str) -> Array:
 
 def as_pixels(frame: Array, channel_axis: ChannelAxis) -> Array:
     """One image as a (height, width, 1 or 3) view. An alpha channel is left out."""
-    shape = tuple(frame.shape)
+    axis = _channel_axis(tuple(frame.shape), channel_axis)
+    if axis is None:
+        return frame[..., None]
+    pixels = frame if axis == 2 else namespace(frame).permute_dims(frame, (1 - axis, 2, axis))
+    return pixels if pixels.shape[2] % 2 else pixels[..., :-1]
+
+
+@lru_cache(maxsize=16)  # A video asks the same of every frame.
+def _channel_axis(shape: tuple[int, ...], channel_axis: ChannelAxis) -> int | None:
     if len(shape) not in (2, 3) or 0 in shape:
         raise ValueError(f"frame must be one grey or colour image, not an array of shape {shape}")
     if len(shape) == 2:
-        return frame[..., None]
+        return None
     unclear = channel_axis == "auto" and min(shape[0], shape[2]) > 4
     axis = None if unclear else image_layout(shape, 2, channel_axis).channel_axis
     if axis is None or shape[axis] > 4:
         raise ValueError(f"frame must be one image with 1 to 4 channels, not an array of shape {shape}")
-    pixels = frame if axis == 2 else namespace(frame).moveaxis(frame, axis, -1)
-    return pixels if shape[axis] % 2 else pixels[..., :-1]
+    return axis
 
 
 def as_boxes(boxes: Any, height: int, width: int) -> np.ndarray:
     """Rows of x, y, width and height on the host, each reaching into the frame."""
-    rows = to_host(as_array(boxes, "boxes")).astype(np.float64)  # synchronize
+    rows = to_host(as_array(boxes, "boxes")).astype(np.float64, order="C")  # synchronize
     if rows.shape in ((0,), (4,)):
         rows = rows.reshape(-1, 4)
     if rows.ndim != 2 or rows.shape[1] != 4:
         raise ValueError(f"boxes must have shape (n, 4), as x, y, width, height, not {rows.shape}")
-    corners, sizes, frame_size = rows[:, :2], rows[:, 2:], np.array([width, height])
-    with np.errstate(all="ignore"):
-        faults = {
-            "is not finite": ~np.isfinite(rows),
-            "has no area: give x, y, width, height": sizes <= 0,
-            f"lies outside the {width}x{height} frame": (corners >= frame_size) | (corners + sizes <= 0),
-            f"is over {_LARGEST_BOX} times the {width}x{height} frame": sizes > _LARGEST_BOX * frame_size,
-        }
-    for fault, found in faults.items():
-        if found.any():
-            row = int(found.any(axis=1).argmax())
-            raise ValueError(f"box {row}, ({', '.join(f'{value:g}' for value in rows[row])}), {fault}")
+    most_wide, most_tall = _LARGEST_BOX * width, _LARGEST_BOX * height
+    for row, (x, y, wide, tall) in enumerate(rows.tolist()):  # For a few boxes, ten times as fast as arrays.
+        if not (0 < wide <= most_wide and 0 < tall <= most_tall and -wide < x < width and -tall < y < height):
+            frame = f"the {width}x{height} frame"
+            faults = {
+                "is not finite": not np.isfinite(rows[row]).all(),
+                "has no area: give x, y, width, height": min(wide, tall) <= 0,
+                f"is over {_LARGEST_BOX} times {frame}": wide > most_wide or tall > most_tall,
+            }
+            fault = next(filter(faults.get, faults), f"lies outside {frame}")
+            raise ValueError(f"box {row}, ({x:g}, {y:g}, {wide:g}, {tall:g}), {fault}")
     return rows
 
 

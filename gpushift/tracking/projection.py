@@ -4,14 +4,22 @@ from typing import Any
 
 import numpy as np
 
-from gpushift.backend.arrays import cast, dtype_name, moved_like, namespace, scatter, working_float, zeros
+from gpushift.backend.arrays import (
+    arange,
+    cast,
+    dtype_name,
+    moved_like,
+    namespace,
+    scatter,
+    working_float,
+    zeros,
+)
 from gpushift.backend.libraries import Array
-from gpushift.inputs.images import ChannelAxis, image_layout, valid_values
+from gpushift.inputs.images import ChannelAxis, Layout, image_layout, valid_values
 from gpushift.inputs.values import as_array, as_whole
 from gpushift.ops import back_project as ops
-from gpushift.ops.back_project.portable import bins_of
 from gpushift.tracking.inputs import as_image
-from gpushift.tracking.levels import extremes
+from gpushift.tracking.levels import MISSING, extremes
 
 MOST_BINS = 1 << 24
 
@@ -70,28 +78,35 @@ def back_project(
         raise ValueError(f"{bins} bins along {channels} channels make more than {MOST_BINS:,}: use fewer")
     if 0 in array.shape:
         return moved_like(zeros(layout.pixel_shape, xp.float32, array), original)
-    pixels = xp.reshape(layout.stacked(array), (-1, channels))
-    if dtype_name(pixels) not in ("uint8", "uint16"):
-        pixels = cast(pixels, working_float(pixels))
+    pixels = _as_rows(array, layout)
     low, high = _bounds(pixels, bounds)
-    scale = bins / xp.where(high > low, high - low, 1.0)
-    places = bins_of(xp.reshape(example_layout.stacked(example), (-1, channels)), low, scale, bins)
+    axes, entries = (low, bins / xp.where(high > low, high - low, 1.0), bins), bins**channels + 1
+    # Looking the sample up in a table of the entries' own numbers gives its bins.
+    numbers = cast(arange(entries, pixels), xp.float32)
+    places = cast(ops.back_project(_as_rows(example, example_layout), *axes, numbers), xp.int64)
     if (valid := valid_values(sample, mask, example_layout, example)) is not None:
         valid = xp.all(example_layout.stacked(xp.broadcast_to(valid, example.shape)), axis=-1)
-        places = xp.where(xp.reshape(valid, (-1,)), places, bins**channels)
-    counts = scatter(zeros((bins**channels + 1,), xp.int64, pixels), places, xp.ones_like(places))
-    counts[-1] = 0
-    table = cast(counts, xp.float32)
+        places = xp.where(xp.reshape(valid, (-1,)), places, 0)
+    table = cast(scatter(zeros((entries,), xp.int64, pixels), places, xp.ones_like(places)), xp.float32)
+    table[0] = 0.0
     if not (most := xp.max(table)):  # synchronize
         raise ValueError("no pixel of sample lies within the bounds and the mask: has it the image's range?")
-    found = ops.back_project(pixels, low, scale, bins, table / most)
+    found = ops.back_project(pixels, *axes, table / most)
     return moved_like(xp.reshape(found, layout.pixel_shape), original)
+
+
+def _as_rows(image: Array, layout: Layout) -> Array:
+    pixels = namespace(image).reshape(layout.stacked(image), (-1, layout.channels))
+    return pixels if dtype_name(pixels) in ("uint8", "uint16") else cast(pixels, working_float(pixels))
 
 
 def _bounds(pixels: Array, bounds: Any) -> tuple[Array, Array]:
     xp, real, channels = namespace(pixels), working_float(pixels), pixels.shape[1]
     if bounds is None and dtype_name(pixels) != "uint8":
-        low, high = extremes(xp.reshape(cast(pixels, real), (1, -1)))
+        values = cast(pixels, real)[None, ...]
+        low, high = xp.min(values, axis=(1, 2)), xp.max(values, axis=(1, 2))
+        if not xp.maximum(-low, high)[0] < MISSING:  # synchronize
+            low, high = extremes(values)  # Five times the work.
         return xp.tile(low, (channels,)), xp.tile(high, (channels,))
     pairs = np.asarray((0, 256) if bounds is None else bounds, np.float64)
     if pairs.shape not in ((2,), (channels, 2)) or not (

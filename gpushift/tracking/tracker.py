@@ -6,8 +6,8 @@ from gpushift.backend.arrays import moved_like, namespace, zeros
 from gpushift.backend.libraries import Array
 from gpushift.ops import track
 from gpushift.ops.track import recipe
+from gpushift.ops.track.records import fields, length
 from gpushift.tracking.base import BaseTracker
-from gpushift.tracking.levels import levels
 
 
 class Tracker(BaseTracker):
@@ -44,24 +44,23 @@ class Tracker(BaseTracker):
     _tuning = recipe.Tuning()
 
     @cached_property
-    def _tables(self) -> recipe.Tables:
-        return recipe.Tables._make(moved_like(table, self._state_like) for table in recipe.host_tables())
+    def _tables(self) -> Array:
+        return moved_like(recipe.host_tables(self._tuning), self._state_like)
 
-    def _start(self, pixels: Array, centres: Array, sizes: Array) -> recipe.State:
+    def _start(self, pixels: Array, centres: Array, sizes: Array, low: Array, gain: Array) -> recipe.State:
         xp, count = namespace(pixels), centres.shape[0]
-        motion = zeros((count, recipe.COLUMNS), xp.float32, pixels)
-        for column, pair in ((recipe.X, centres), (recipe.SEEN_X, centres), (recipe.WIDTH, sizes)):
-            motion[:, column : column + 2] = pair
-        motion[:, recipe.FIRST_ASPECT] = sizes[:, 0] / sizes[:, 1]
-        motion[:, recipe.LOW], motion[:, recipe.GAIN] = levels(pixels, centres, sizes)
         blank = recipe.State(
-            motion,
-            unsure=zeros((count,), xp.int32, pixels),
-            filters=zeros((count, 2, recipe.FILTER, recipe.FILTER, recipe.CHANNELS), xp.float32, pixels),
-            colours=zeros((count, recipe.BINS, 2), xp.float32, pixels),
-            thumbnails=zeros((count, recipe.THUMBNAIL, recipe.THUMBNAIL, 3), xp.float32, pixels),
+            *(zeros((count, length(layout)), xp.float32, pixels) for layout in (recipe.MOTION, recipe.MODEL))
         )
+        motion = fields(blank.motion, recipe.MOTION)
+        motion.place[...], motion.seen[...], motion.size[...] = centres, centres, sizes
+        motion.first_aspect[...] = sizes[:, 0] / sizes[:, 1]
+        motion.low[...], motion.gain[...] = low, gain
         return track.start(pixels, blank, self._tables, self._tuning)
+
+    def _levels(self, state: recipe.State) -> tuple[Array, Array]:
+        motion = fields(state.motion, recipe.MOTION)
+        return motion.low, motion.gain
 
     def _advance(self, pixels: Array, state: recipe.State) -> tuple[recipe.State, Array, Array, Array]:
         return track.advance(pixels, state, self._tables, self._tuning)

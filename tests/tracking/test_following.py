@@ -74,13 +74,26 @@ def test_awkward_targets(sprite, box):
 def test_a_hidden_target_is_lost_and_frozen(gap):
     tracker = gs.Tracker(scene((RED, BOX)), BOX)
     last = follow(tracker, [scene((RED, BOX))] * 3).boxes[-1]
-    models = [array.copy() for array in tracker._state[2:]]
+    model = tracker._state.model.copy()
     tracks = follow(tracker, [gap] * 40)
     assert tracks.lost.all()
     assert (tracks.boxes == last).all()
     assert ((tracks.scores >= 0) & (tracks.scores < 0.6)).all()
-    for now, then in zip(tracker._state[2:], models, strict=True):
-        np.testing.assert_array_equal(now, then)
+    np.testing.assert_array_equal(tracker._state.model, model)
+
+
+@pytest.mark.parametrize("length", [3, 20, 60])
+@pytest.mark.parametrize("noise", [0, 4])
+def test_a_target_is_followed_through_a_fade_from_black(length, noise):
+    truth, rng = path(BOX, (0.5, 0.3), length + 30), np.random.default_rng(0)
+    frames = [0 * scene()] * 30 + [scene((RED, box)) * min(i / length, 1) for i, box in enumerate(truth)]
+    frames = [np.clip(frame + noise * rng.random(frame.shape), 0, 255).astype(np.uint8) for frame in frames]
+    tracker = gs.Tracker(frames[0], BOX)
+    tracks = follow(tracker, frames)
+    assert not tracks.lost[-30:].any()
+    assert overlap(tracks.boxes[-1, 0], truth[-1]) > 0.65  # It moves a little before it can be seen.
+    # From then on, a flash is no new start.
+    assert follow(tracker, [0 * frames[0] + 255, frames[-1]]).lost[:, 0].tolist() == [True, False]
 
 
 WIDE = np.tile(texture(3, (270, 480), 3, 20, 140).astype(np.uint8), (4, 4, 1))

@@ -58,6 +58,16 @@ def test_missing_values_do_no_harm(kind, bad):
 
 
 @KINDS
+@pytest.mark.parametrize("black", [np.uint8(0), np.uint8(16), np.float32(0), np.float32(np.nan)], ids=repr)
+def test_a_target_started_on_black_waits_for_the_picture(kind, black):
+    blank, frames = np.full(FRAMES[0].shape, black), FRAMES.astype(black.dtype)
+    tracks = follow(kind(blank, REDS[0]), [blank] * 20 + list(frames))
+    np.testing.assert_allclose(tracks.boxes[19, 0], REDS[0], atol=0.01)
+    assert not tracks.lost[20:].any()
+    assert overlap(tracks.boxes[20:, 0], REDS).min() > 0.6
+
+
+@KINDS
 @on("numpy", "torch", "strict")
 def test_ids_are_stable(backend, kind):
     frames = [backend.array(frame) for frame in FRAMES]

@@ -1,13 +1,8 @@
 """The CPU, CUDA and portable trackers agree."""
 
-import re
-
 import numpy as np
-import pytest
 
 import gpushift as gs
-from gpushift.backend import launcher
-from gpushift.ops.track import recipe
 from tests import backends
 from tests.backends import CUDA, ON_GPU, on
 from tests.emulator.memory import Traffic
@@ -79,6 +74,12 @@ def test_the_portable_path_takes_uint16_and_more_targets_than_one_batch(backend,
     )
 
 
+@on("strict", CUDA[1])
+def test_agree_through_a_fade_from_black(backend):
+    frames = [(frame * light).astype(np.uint8) for frame, light in zip(FRAMES, (0, 0.3, 1), strict=False)]
+    assert not assert_agree(backend, frames, TWIN, backend.array).lost.any()
+
+
 @on(CUDA[0])
 def test_update_is_one_launch_that_never_waits(backend):
     frames = [backend.array(frame) for frame in FRAMES[:2]]
@@ -98,13 +99,3 @@ def test_update_is_one_launch_that_never_waits(backend):
         assert (Traffic.waits, Traffic.uploads) == traffic
         assert len(backend.driver.launches) == 1
     assert overlap(backend.host(tracks.boxes)[0], (13, 69, 22, 20)) > 0.85
-
-
-def test_the_kernels_mirror_the_recipe():
-    source = launcher.source("track_recipe.cuh")
-    constants = re.findall(r"\b([A-Z_]+) = ([\d.e-]+)f?[,;]", source)
-    assert len(constants) == 15
-    for name, value in constants:
-        assert getattr(recipe, name) == pytest.approx(float(value), abs=0), name
-    fields = re.search(r"struct Tuning {\s+float (.*?);", source, re.DOTALL)[1]
-    assert tuple(re.findall(r"\w+", fields)) == recipe.Tuning._fields

@@ -1,52 +1,50 @@
 import numpy as np
 
-from gpushift.backend.jit import inline, jit, read_only
+from gpushift.backend.jit import jit, read_only
 from gpushift.backend.threads import parallel
+
+_BLOCK = 1024  # Pixels whose entries are worked out together, which vectorises, before they are looked up.
 
 
 def back_project(
     pixels: np.ndarray, low: np.ndarray, scale: np.ndarray, bins: int, table: np.ndarray
 ) -> np.ndarray:
-    out, values = np.empty(len(pixels), np.float32), read_only(pixels).reshape(-1)
-    strides = tuple(bins**channel for channel in range(pixels.shape[1]))  # A tuple's length is compiled in.
+    out, planar = (
+        np.empty(len(pixels), np.float32),
+        not pixels.flags.c_contiguous and pixels.flags.f_contiguous,
+    )
+    values = read_only(pixels.T if planar else pixels).reshape(-1)
+    # A tuple's length, and whether an argument is None, are compiled in: LLVM knows the step between pixels.
+    axes, plane = tuple(zip(low, scale, strict=True)), len(pixels) if planar else None
     parallel(
-        lambda first, stop: _look_up(values, low, scale, bins, strides, table, out, first, stop),
+        lambda first, stop: _look_up(values, plane, axes, low.dtype.type(bins), table, out, first, stop),
         len(pixels),
         pixels.size / 2,
     )
     return out
 
 
-@inline
-def _offset(level: float, bins: int, stride: int, outside: int) -> int:
-    return min(int(level), bins - 1) * stride if 0 <= level <= bins else outside
-
-
 @jit
 def _look_up(
     values: np.ndarray,
-    low: np.ndarray,
-    scale: np.ndarray,
-    bins: int,
-    strides: tuple[int, ...],
+    plane: int | None,
+    axes: tuple[tuple[float, float], ...],
+    bins: float,
     table: np.ndarray,
     out: np.ndarray,
     first: int,
     stop: int,
 ) -> None:
-    channels, outside = len(strides), len(table) - 1
-    offsets = np.empty((channels, 256), np.int64)
-    is_bytes = isinstance(values[0], np.uint8)
-    for channel in range(channels):
-        for byte in range(256):
-            level = (np.float32(byte) - low[channel]) * scale[channel]
-            offsets[channel, byte] = _offset(level, bins, strides[channel], outside)
-    for pixel in range(first, stop):
-        index = 0
-        for channel in range(channels):
-            value = values[np.uint64(pixel * channels + channel)]
-            if is_bytes:
-                index += offsets[channel, np.uint8(value)]
-            else:
-                index += _offset((value - low[channel]) * scale[channel], bins, strides[channel], outside)
-        out[np.uint64(pixel)] = table[np.uint64(min(index, outside))]
+    entries, channels, one = np.empty(_BLOCK, np.uint32), len(axes), np.float32(1)
+    for start in range(first, stop, _BLOCK):
+        count = min(_BLOCK, stop - start)
+        for i in range(count):
+            entry, inside = bins - bins, True  # Floats count exactly as far as tables go.
+            for channel in range(channels - 1, -1, -1):
+                place = (start + i) * channels + channel if plane is None else channel * plane + start + i
+                level = (values[np.uint64(place)] - axes[channel][0]) * axes[channel][1]
+                inside &= (level >= 0) & (level <= bins)
+                entry = entry * bins + np.floor(level if level < bins else bins - one)
+            entries[np.uint64(i)] = np.int32(entry + one) if inside else 0
+        for i in range(count):
+            out[np.uint64(start + i)] = table[entries[np.uint64(i)]]

@@ -1,27 +1,35 @@
 import numpy as np
 
-from gpushift.backend.arrays import cast, empty, namespace, working_float
+from gpushift.backend.arrays import arange, cast, dtype_name, empty, namespace
+from gpushift.backend.chunks import at_once, spans
+from gpushift.backend.gather import gather
 from gpushift.backend.libraries import Array
 
-_PIXELS_AT_ONCE = 1 << 20
-
-
-def bins_of(pixels: Array, low: Array, scale: Array, bins: int) -> Array:
-    """Each pixel's place in the histogram, or the place after its end if a value is out of range or NaN."""
-    xp = namespace(pixels)
-    with np.errstate(all="ignore"):
-        levels = (cast(pixels, working_float(pixels)) - low) * scale
-    inside = (levels >= 0) & (levels <= bins)
-    levels = cast(xp.clip(xp.where(inside, levels, 0.0), None, bins - 1.0), xp.int64)
-    index = sum(levels[:, channel] * bins**channel for channel in range(pixels.shape[1]))
-    return xp.where(xp.all(inside, axis=1), index, bins ** pixels.shape[1])
+_PIXELS_AT_ONCE = 1 << 17
 
 
 def back_project(pixels: Array, low: Array, scale: Array, bins: int, table: Array) -> Array:
-    """The float32 `table` at `bins_of` the (n, channels) pixels. `low` and `scale` have a value a channel."""
-    xp, count = namespace(pixels), pixels.shape[0]
-    out = empty((count,), xp.float32, pixels)
-    for first in range(0, count, _PIXELS_AT_ONCE):
-        rows = slice(first, min(first + _PIXELS_AT_ONCE, count))
-        out[rows] = xp.take(table, bins_of(pixels[rows, :], low, scale, bins))
+    """Look up (n, channels) pixels in a float32 table. `low` and `scale` have a value a channel.
+
+    A value's bin is (value - low) * scale, from 0 to `bins` inclusive. The table's first entry is for pixels
+    with a value outside that range, or NaN. The bins follow, with the first channel's changing fastest.
+    """
+    xp, (count, channels) = namespace(pixels), pixels.shape
+
+    def offsets(values: Array, channel: int) -> Array:
+        with np.errstate(all="ignore"):
+            levels = (cast(values, low.dtype) - low[channel]) * scale[channel]
+            inside = cast(xp.clip(levels, None, bins - 1.0), xp.int32) * bins**channel
+        return xp.where((levels >= 0) & (levels <= bins), inside, -(bins**channels))
+
+    is_bytes, out = dtype_name(pixels) == "uint8", empty((count,), xp.float32, pixels)
+    by_byte = [offsets(arange(256, pixels), channel) for channel in range(channels) if is_bytes]
+    for rows in spans(count, at_once(_PIXELS_AT_ONCE, pixels)):
+        index: Array = 1
+        for channel in range(channels):
+            values = pixels[rows, channel]
+            index += (
+                gather(by_byte[channel], cast(values, xp.int32)) if is_bytes else offsets(values, channel)
+            )
+        out[rows] = gather(table, xp.clip(index, 0, None))
     return out

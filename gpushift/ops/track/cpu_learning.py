@@ -6,121 +6,112 @@ import numpy as np
 
 from gpushift.backend import simd
 from gpushift.backend.jit import bare_fused
-from gpushift.ops.track.cpu_looking import (
-    MIDDLE,
-    Pair,
-    Target,
-    channel_means,
-    describe_box,
-    pair_at,
-    respond,
-    span,
-    vertex,
-)
-from gpushift.ops.track.cpu_patches import (
-    PLANE,
-    ROW,
-    Frame,
-    Scratch,
-    at,
-    back_correlate,
-    sample,
-)
+from gpushift.ops.track.cpu_looking import MIDDLE, channel_means, describe_box, respond, span, vertex
+from gpushift.ops.track.cpu_pairs import Pair, floats, pair, read, write
+from gpushift.ops.track.cpu_patches import MAP, PLANE, WEIGHTS, Target, at, back_correlate, frame_size, sample
 from gpushift.ops.track.recipe import (
     BINS,
     CHANNELS,
     FILTER,
-    FIRST_ASPECT,
+    LARGER,
     POOL,
+    SAME,
     SHIFTS,
+    SMALLER,
     SURVEY,
     SURVEY_PER_BOX,
+    TALLER,
     THUMBNAIL,
+    THUMBNAIL_MARGIN,
     TINY,
     TRIALS,
-    WIDTH,
-    Tables,
-    Tuning,
-    X,
+    WIDER,
 )
 
 
 @bare_fused
-def resize(frame: Frame, work: Scratch, target: Target, tables: Tables, tuning: Tuning) -> None:
-    motion, tried, (width, height) = target.motion, work.fused, pair_at(target.motion, WIDTH)
-    mean = channel_means(target.filter, np.int64(FILTER))  # Taken out, so that only the pattern counts.
-    for trial, (wider, taller) in enumerate(TRIALS):
-        size = width * math.exp(wider * tuning.size_step), height * math.exp(taller * tuning.size_step)
-        describe_box(frame, work, target, tables, tuning, pair_at(motion, X) + size, np.int64(FILTER))
+def resize(target: Target) -> None:
+    motion, tuning, old = target.motion, target.tuning, read(target.motion.size)
+    weights, cells, tried = target.model.filter[:], target.work.small[:], target.work.fused
+    mean = channel_means(weights)  # Taken out, so that only the pattern counts.
+    for trial in range(TRIALS):
+        size = old * simd.convert(simd.load(target.tables.trials, 2 * trial, 2), np.float64)
+        describe_box(target, read(motion.place), size, np.int64(FILTER), cells)
         total = simd.splat(np.float32(0), CHANNELS)
-        for i in range(0, FILTER * ROW, CHANNELS):
-            total += simd.load(work.small, i, CHANNELS) * (simd.load(target.filter, i, CHANNELS) - mean)
-        tried[trial] = simd.total(total)
-    scale = tuning.scale_rate * tuning.size_step * vertex(tried[1], tried[0], tried[2], tuning.size_damping)
-    aspect = tuning.aspect_rate * tuning.size_step * vertex(tried[3], tried[0], tried[4], tuning.size_damping)
-    aspect -= tuning.aspect_pull * math.log(width / height / motion[FIRST_ASPECT])
-    for axis, length in enumerate((frame.width, frame.height)):
-        old = motion[WIDTH + axis]
-        new = old * math.exp(scale - aspect if axis else scale + aspect)
-        motion[WIDTH + axis] = min(max(new, min(old, tuning.smallest_side)), max(old, length))
+        for i in range(0, WEIGHTS, CHANNELS):
+            total += simd.load(cells, i, CHANNELS) * (simd.load(weights, i, CHANNELS) - mean)
+        tried[at(trial)] = simd.total(total)
+    less, more = pair(tried[SMALLER], tried[TALLER]), pair(tried[LARGER], tried[WIDER])
+    steps = vertex(less, tried[SAME], more, tuning.size_damping) * tuning.size_step
+    (scale, aspect), (width, height) = (
+        floats(steps * pair(tuning.scale_rate, tuning.aspect_rate)),
+        floats(old),
+    )
+    aspect -= tuning.aspect_pull * math.log(width / height / motion.first_aspect)
+    new = old * pair(math.exp(scale + aspect), math.exp(scale - aspect))
+    least, most = simd.minimum(old, tuning.smallest_side), simd.maximum(old, frame_size(target))
+    write(motion.size, simd.minimum(simd.maximum(new, least), most))
 
 
 @bare_fused
-def fit(work: Scratch, target: Target, tables: Tables, tuning: Tuning, shift: Pair, rate: float) -> None:
+def fit(target: Target, shift: Pair, rate: float) -> None:
     """Move the filter towards a response that peaks at `shift` and is 0 elsewhere."""
-    errors, change, direction = work.fused, work.ranks, work.small
-    for i in range(2 * SHIFTS):
-        change[i] = math.exp(-(((i % SHIFTS - MIDDLE - shift[i // SHIFTS]) / tuning.peak_width) ** 2) / 2)
-    for i in range(SHIFTS**2):
-        errors[i] = np.float64(change[i % SHIFTS]) * change[SHIFTS + i // SHIFTS] - work.response[i]
-    back_correlate(work.cells, errors, direction)
+    work, tuning = target.work, target.tuning
+    response, change, direction = work.response, work.ranks[:], work.small[:]
+    for i in range(SHIFTS):
+        off = (i - MIDDLE - shift) / tuning.peak_width
+        across, down = floats(off * off / -2)
+        change[at(i)], change[at(SHIFTS + i)] = math.exp(across), math.exp(down)
+    for y in range(SHIFTS):
+        bell = simd.load(change, 0, SHIFTS) * change[at(SHIFTS + y)]
+        simd.store(work.fused, y * SHIFTS, bell - simd.load(response, y * SHIFTS, SHIFTS))
+    back_correlate(work)
     slope = curvature = 0.0
-    for cell in range(FILTER**2):
+    for cell in range(FILTER * FILTER):
         gradient = simd.load(direction, cell * CHANNELS, CHANNELS)
-        focused = gradient * tables.focus[cell // FILTER, cell % FILTER]
+        focused = gradient * target.tables.focus[at(cell)]
         simd.store(direction, cell * CHANNELS, focused)
         slope += simd.total(gradient * focused)
-    respond(work, direction[:], change[:])
-    for i in range(SHIFTS**2):
-        curvature += change[i] ** 2
+    respond(work.cells[:], direction, change)
+    for i in range(MAP):
+        curvature += change[at(i)] * change[at(i)]
     length = np.float32(rate * slope / (curvature + tuning.damping * slope + TINY))
-    for i in range(FILTER * ROW):
-        target.filter[i] += length * direction[i]
-    for i in range(SHIFTS**2):
-        work.response[i] += length * change[i]
+    for i in range(WEIGHTS):
+        target.model.filter[at(i)] += length * direction[at(i)]
+    for i in range(MAP):
+        response[at(i)] += length * change[at(i)]
 
 
 @bare_fused
-def survey(
-    frame: Frame, work: Scratch, target: Target, tables: Tables, rates: tuple[float, float, float]
-) -> None:
+def survey(target: Target, colour_rates: Pair, thumbnail_rate: float) -> None:
     """Blend what is in and around the box into the two histograms and the thumbnail."""
-    (x, y), (width, height) = pair_at(target.motion, X), pair_at(target.motion, WIDTH)
-    pitch = width / SURVEY_PER_BOX, height / SURVEY_PER_BOX
-    sample(frame, work, target.levels, (x, y), pitch, (np.int64(SURVEY), np.int64(SURVEY)))
-    left, right = span(frame.width / 2 - x, frame.width / 2, pitch[0], SURVEY)
-    top, bottom = span(frame.height / 2 - y, frame.height / 2, pitch[1], SURVEY)
-    for zone in range(2):
-        for i in range(BINS):
-            work.votes[i] = 0
-        total = 0
-        for j in range(top, bottom):
-            for i in range(left, right):
-                votes = tables.zones[at(j), at(i), zone]
-                if votes:
-                    work.votes[work.bins[at(j * SURVEY + i)]] += np.float32(votes)
-                    total += votes
-        rate, share = np.float32(rates[zone]), np.float32(1 / max(total, 1))
-        for i in range(BINS):
-            target.colours[i, zone] += rate * (
-                work.votes[i] * share + np.float32(TINY) - target.colours[i, zone]
+    work, model, votes, middle = target.work, target.model, target.work.votes, frame_size(target) / 2
+    centre, pitch, shape = (
+        read(target.motion.place),
+        read(target.motion.size) / SURVEY_PER_BOX,
+        pair(SURVEY, SURVEY),
+    )
+    sample(target, centre, pitch, shape)
+    (left, top), (right, bottom) = span(middle - centre, middle, pitch, shape)
+    totals = simd.splat(np.float32(0), 2)
+    for i in range(2 * BINS):
+        votes[at(i)] = 0
+    for y in range(top, bottom):
+        for i in range(y * SURVEY + left, y * SURVEY + right):
+            vote, place = simd.load(target.tables.zones, 2 * i, 2), 2 * work.bins[at(i)]
+            simd.store(votes, place, simd.load(votes, place, 2) + vote)
+            totals += vote
+    rates, share = simd.convert(colour_rates, np.float32), 1 / simd.maximum(totals, 1)
+    for i in range(0, 2 * BINS, 2):
+        old = simd.load(model.colours, i, 2)
+        simd.store(model.colours, i, old + rates * (simd.load(votes, i, 2) * share + TINY - old))
+    for i in range(THUMBNAIL * THUMBNAIL):
+        corner = (i // THUMBNAIL * SURVEY + i % THUMBNAIL) * POOL + THUMBNAIL_MARGIN * (SURVEY + 1)
+        for channel in range(3):
+            pooled = simd.splat(np.float32(0), POOL)
+            for y in range(POOL):
+                pooled += simd.load(work.planes, channel * PLANE + corner + y * SURVEY, POOL)
+            old_value = model.thumbnail[at(3 * i + channel)]
+            model.thumbnail[at(3 * i + channel)] += thumbnail_rate * (
+                simd.total(pooled) / (POOL * POOL) - old_value
             )
-    corner = (SURVEY - THUMBNAIL * POOL) // 2 * (SURVEY + 1)
-    for j in range(THUMBNAIL):
-        for i in range(THUMBNAIL):
-            for channel in range(3):
-                pooled = simd.splat(np.float32(0), POOL)
-                for row in range(j * POOL, (j + 1) * POOL):
-                    pooled += simd.load(work.planes, channel * PLANE + corner + row * SURVEY + i * POOL, POOL)
-                old = target.thumbnail[j, i, channel]
-                target.thumbnail[j, i, channel] += rates[2] * (simd.total(pooled) / POOL**2 - old)

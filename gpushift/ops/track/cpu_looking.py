@@ -1,142 +1,91 @@
 """One target's view of a frame in Numba."""
 
 import math
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
 from gpushift.backend import simd
 from gpushift.backend.jit import bare_fused, bare_inline
-from gpushift.ops.track.cpu_patches import (
-    Frame,
-    Scratch,
-    correlate,
-    describe,
-    sample,
-)
-from gpushift.ops.track.recipe import (
-    BINS,
-    CELL,
-    CHANNELS,
-    FILTER,
-    GAIN,
-    GRID,
-    LOW,
-    SHIFTS,
-    VX,
-    VY,
-    WIDTH,
-    State,
-    Tables,
-    Tuning,
-    X,
-    Y,
-)
+from gpushift.ops.track.cpu_pairs import Pair, floats, larger, pair, read, wholes
+from gpushift.ops.track.cpu_patches import Target, at, correlate, describe, sample
+from gpushift.ops.track.recipe import BINS, CELL, CHANNELS, FILTER, GRID, SHIFTS
 
-MIDDLE = (SHIFTS - 1) / 2
-Pair = tuple[float, float]
-Box = tuple[float, float, float, float]
-
-
-class Target(NamedTuple):
-    """One target's rows of the state."""
-
-    row: int
-    motion: np.ndarray
-    filter: np.ndarray
-    first_filter: np.ndarray
-    colours: np.ndarray
-    thumbnail: np.ndarray
-    levels: tuple[float, float, float]
+MIDDLE = SHIFTS // 2
 
 
 @bare_inline
-def target_at(state: State, tuning: Tuning, row: int) -> Target:
-    motion, filters = state.motion[row], state.filters[row]
-    levels = np.float64(motion[LOW]), np.float64(motion[GAIN]), tuning.headroom
-    return Target(row, motion, filters[0], filters[1], state.colours[row], state.thumbnails[row], levels)
+def heading_of(motion: Any) -> Pair:
+    return read(motion.place) + read(motion.velocity)
 
 
 @bare_inline
-def pair_at(motion: np.ndarray, column: int) -> Pair:
-    return np.float64(motion[column]), np.float64(motion[column + 1])
+def vertex(before: Pair, middle: float, after: Pair, damping: float) -> Pair:
+    """Where two parabolas, each through three values, peak: from -1 to 1."""
+    curvature = simd.maximum(2 * middle - before - after, 0) + damping
+    return simd.minimum(simd.maximum((after - before) / (2 * curvature), -1), 1)
 
 
 @bare_inline
-def heading_of(motion: np.ndarray) -> Pair:
-    return np.float64(motion[X] + motion[VX]), np.float64(motion[Y] + motion[VY])
+def span(offset: Pair, reach: Pair, pitch: Pair, shape: Pair) -> tuple[tuple[int, int], tuple[int, int]]:
+    """The first and the stopping column and row of a map within `reach` of `offset` from its middle."""
+    middle = offset / pitch + (shape - 1) / 2
+    first, last = 0 - simd.floor(reach / pitch - middle), simd.floor(middle + reach / pitch)
+    return wholes(simd.maximum(first, 0)), wholes(simd.minimum(last + 1, shape))
 
 
 @bare_inline
-def vertex(before: float, middle: float, after: float, damping: float) -> float:
-    """Where the parabola through three values peaks, from -1 to 1."""
-    return min(max((after - before) / (2 * (max(2 * middle - before - after, 0.0) + damping)), -1.0), 1.0)
+def match(target: Target, peak: int) -> float:
+    work, weight = target.work, target.tuning.filter_weight
+    return larger(work.response[peak], 0.0) ** weight * work.blurred[peak] ** (1 - weight)
 
 
 @bare_inline
-def span(offset: float, reach: float, pitch: float, count: int) -> tuple[int, int]:
-    """The places along a side of a map that lie within `reach` of `offset` from its middle."""
-    middle = offset / pitch + (count - 1) / 2
-    return max(math.ceil(middle - reach / pitch), 0), min(math.floor(middle + reach / pitch) + 1, count)
-
-
-@bare_inline
-def match(work: Scratch, tuning: Tuning, peak: int) -> float:
-    return max(work.response[peak], 0.0) ** tuning.filter_weight * work.blurred[peak] ** (
-        1 - tuning.filter_weight
-    )
-
-
-@bare_inline
-def channel_means(cells: np.ndarray, side: int) -> Any:
+def channel_means(cells: np.ndarray) -> Any:
     total = simd.splat(np.float32(0), CHANNELS)
-    for i in range(0, side * side * CHANNELS, CHANNELS):
+    for i in range(0, len(cells), CHANNELS):
         total += simd.load(cells, i, CHANNELS)
-    return total * (1 / (side * side))
+    return total * (CHANNELS / len(cells))
 
 
 @bare_fused
-def share_colours(work: Scratch, target: Target, tuning: Tuning) -> None:
+def share_colours(target: Target) -> None:
+    colours, rare = target.model.colours, np.float32(target.tuning.rare_colour)
     for i in range(BINS):
-        own = target.colours[i, 0]
-        work.shares[i] = own / (own + target.colours[i, 1] + np.float32(tuning.rare_colour))
+        own = colours[at(2 * i)]
+        target.work.shares[at(i)] = own / (own + colours[at(2 * i + 1)] + rare)
 
 
 @bare_fused
-def describe_box(
-    frame: Frame, work: Scratch, target: Target, tables: Tables, tuning: Tuning, box: Box, count: int
-) -> Pair:
-    """Describe the grid, into `cells`, or the filter's share of it, into `small`. Gives a cell's size."""
-    x, y, width, height = box
-    margin = tuning.context * math.sqrt(width * height) + tuning.padding
-    across, down, side = (width + margin) / FILTER, (height + margin) / FILTER, count * CELL + 2
-    sample(frame, work, target.levels, (x, y), (across / CELL, down / CELL), (side, side))
-    describe(work, tables, tuning, count, work.cells[:] if count == GRID else work.small[:])
-    return across, down
+def describe_box(target: Target, centre: Pair, size: Pair, count: int, cells: np.ndarray) -> Pair:
+    """Describe `count` x `count` cells, of which the filter's share covers the box. Gives a cell's size."""
+    (width, height), side = floats(size), count * CELL + 2
+    pitch = (size + (target.tuning.context * math.sqrt(width * height) + target.tuning.padding)) / FILTER
+    sample(target, centre, pitch / CELL, pair(side, side))
+    describe(target, count, cells)
+    return pitch
 
 
 @bare_fused
-def look(frame: Frame, work: Scratch, target: Target, tables: Tables, tuning: Tuning, centre: Pair) -> Pair:
+def look(target: Target, centre: Pair) -> Pair:
     """Fill in the filter's `response` and the `blurred` back-projection. Gives a cell's size."""
-    pitch = describe_box(
-        frame, work, target, tables, tuning, centre + pair_at(target.motion, WIDTH), np.int64(GRID)
-    )
-    mean = channel_means(work.cells[:], np.int64(GRID))
-    for i in range(0, GRID * GRID * CHANNELS, CHANNELS):
-        simd.store(work.cells, i, simd.load(work.cells, i, CHANNELS) - mean)
-    respond(work, target.filter, work.response[:])
+    work, window, cells = target.work, target.tables.window, target.work.cells[:]
+    pitch = describe_box(target, centre, read(target.motion.size), np.int64(GRID), cells)
+    mean = channel_means(cells)
+    for i in range(0, len(cells), CHANNELS):
+        simd.store(cells, i, simd.load(cells, i, CHANNELS) - mean)
+    respond(cells, target.model.filter[:], work.response[:])
     for y in range(SHIFTS):
         blurred = simd.splat(np.float32(0), SHIFTS)
         for j in range(FILTER):
             for i in range(FILTER):
-                weight = tables.window[j] * tables.window[i]
-                blurred += simd.load(work.likeness, (y + j) * GRID + i, SHIFTS) * weight
+                blurred += simd.load(work.likeness, (y + j) * GRID + i, SHIFTS) * (
+                    window[at(j)] * window[at(i)]
+                )
         simd.store(work.blurred, y * SHIFTS, blurred)
     return pitch
 
 
 @bare_inline
-def respond(work: Scratch, kernel: np.ndarray, out: np.ndarray) -> None:
-    correlate(
-        work.cells[:], kernel, out, np.int64(FILTER), np.int64(CHANNELS), (np.int64(SHIFTS), np.int64(SHIFTS))
-    )
+def respond(cells: np.ndarray, kernel: np.ndarray, out: np.ndarray) -> None:
+    correlate(cells, kernel, out, np.int64(FILTER), np.int64(CHANNELS), pair(SHIFTS, SHIFTS))

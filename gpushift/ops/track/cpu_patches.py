@@ -1,232 +1,243 @@
 """Resampling, describing and correlating patches in Numba. Patches and cells are flat float32 arrays."""
 
-import math
 from typing import Any, NamedTuple
 
+import numba
 import numpy as np
-from numba import float32, float64, uint8, uint16
+from numba.core import cgutils
 from numba.extending import intrinsic
 
 from gpushift.backend import simd
 from gpushift.backend.jit import bare_fused, bare_inline
+from gpushift.ops.track.cpu_pairs import Pair, larger, pair, smaller, wholes
 from gpushift.ops.track.recipe import (
     BINS,
     CELL,
     CHANNELS,
     DIRECTIONS,
+    EDGE_CUTOFF,
+    EDGE_GAIN,
     FILTER,
     GRID,
     LEVELS,
+    PIXEL_TYPES,
     SHIFTS,
-    Tables,
-    Tuning,
+    SIDE,
+    STAGGER,
 )
 
-SIDE = GRID * CELL + 2  # Of the largest patch: gradients need a sample beyond the cells.
 PLANE = SIDE * SIDE
+MAP = SHIFTS * SHIFTS
 ROW = FILTER * CHANNELS
-_COS_45 = np.float32(math.sqrt(0.5))
+WEIGHTS = FILTER * ROW
+_CELL_MEAN = 1 / CELL**2
+_EDGE_CUTOFF = np.float32(EDGE_CUTOFF)
+_BYTES = PIXEL_TYPES.index("uint8")
 
-
-class Frame(NamedTuple):
-    """An image of any strides and pixel type, so that one compilation reads them all in place."""
-
-    address: int
-    pixel_type: int  # Its place in PIXEL_TYPES.
-    height: int
-    width: int
-    channels: int
-    row_bytes: int
-    column_bytes: int
-    channel_bytes: int
-
-
-# One record, which Numba passes as one pointer. Slicing a field with [:] takes its length out of its type, so
-# that a function of several fields is compiled once.
+# An image of any strides and of any of the PIXEL_TYPES, so that one compilation reads them all in place.
+FRAME = np.dtype(
+    [
+        *((name, np.int64) for name in ("address", "pixel_type", "height", "width", "channels")),
+        *((name, np.int64) for name in ("row_bytes", "column_bytes", "channel_bytes")),
+    ],
+    align=True,
+)
+# Slicing a field with [:] takes its length out of its type, so that a function of several is compiled once.
 SCRATCH = np.dtype(
     [
-        ("taps", np.int64, 4 * SIDE),  # For each column, then each row: two byte offsets.
+        ("taps", np.int64, 4 * SIDE),  # Byte offsets: left, above, right and below.
         ("blends", np.float32, 2 * SIDE),
         ("planes", np.float32, 4 * PLANE),  # Red, green, blue and brightness.
         ("bins", np.uint32, PLANE),
         ("shares", np.float32, BINS),  # For each bin, how much of that colour is the target's.
-        ("votes", np.float32, BINS),
+        ("votes", np.float32, 2 * BINS),
         ("cells", np.float32, GRID * GRID * CHANNELS),
         ("scanned", np.float32, 4 * PLANE),
         ("ranks", np.float32, PLANE),
-        ("small", np.float32, FILTER * ROW),  # Something of the filter's shape.
+        ("small", np.float32, WEIGHTS),  # Something of the filter's shape.
         ("likeness", np.float32, GRID * GRID),  # The back-projection, by cell.
         ("energy", np.float32, GRID * GRID),
-        ("response", np.float32, SHIFTS**2),
-        ("blurred", np.float32, SHIFTS**2),
-        ("fused", np.float32, SHIFTS**2),
+        ("response", np.float32, MAP),
+        ("blurred", np.float32, MAP),
+        ("fused", np.float32, MAP),
     ],
     align=True,
 )
-Scratch = Any
+
+
+class Target(NamedTuple):
+    """Records, which Numba passes as a pointer each. Arrays would take seven words, and long to compile."""
+
+    frame: Any
+    work: Any
+    motion: Any
+    model: Any
+    tables: Any
+    tuning: Any
+
+
+at = np.uint64  # An index that Numba need not check for wrapping around.
 
 
 @intrinsic
-def _read(typer: Any, address: Any, dtype: Any) -> Any:
-    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        pointer = builder.inttoptr(args[0], context.get_value_type(dtype.dtype).as_pointer())
-        return context.cast(builder, builder.load(pointer, align=1), dtype.dtype, float32)
+def _values_at(typer: Any, addresses: Any, pixel_type: Any) -> Any:
+    """A tuple of float32, from a tuple of addresses."""
+    values = numba.types.UniTuple(numba.float32, len(addresses))
 
-    return float32(address, dtype), emit
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        result = cgutils.alloca_once(builder, context.get_value_type(values))
+        done = builder.append_basic_block()
+        switch = builder.switch(args[1], done)
+        for code, kind in enumerate(getattr(numba, name) for name in PIXEL_TYPES):
+            builder.position_at_end(builder.append_basic_block())
+            switch.add_case(code, builder.block)
+            pointer = context.get_value_type(kind).as_pointer()
+            places = (builder.inttoptr(place, pointer) for place in cgutils.unpack_tuple(builder, args[0]))
+            found = [context.cast(builder, builder.load(at, align=1), kind, numba.float32) for at in places]
+            builder.store(context.make_tuple(builder, values, found), result)
+            builder.branch(done)
+        builder.position_at_end(done)
+        return builder.load(result)
+
+    return values(addresses, pixel_type), emit
 
 
 @intrinsic
-def _read_four_bytes(typer: Any, address: Any) -> Any:
-    four = simd.Vector(uint8, 4)
+def _colour_at(typer: Any, address: Any) -> Any:
+    """Four neighbouring bytes as a vector of float32."""
+    stored, colour = simd.Vector(numba.uint8, 4), simd.Vector(numba.float32, 4)
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        return builder.load(builder.inttoptr(args[0], context.get_value_type(four).as_pointer()), align=1)
+        pointer = builder.inttoptr(args[0], context.get_value_type(stored).as_pointer())
+        return builder.uitofp(builder.load(pointer, align=1), context.get_value_type(colour))
 
-    return four(address), emit
-
-
-@bare_inline
-def at(index: int) -> Any:
-    """An index that Numba need not check for wrapping around."""
-    return np.uint64(index)
+    return colour(address), emit
 
 
 @bare_inline
-def _place_taps(
-    work: Scratch, slot: int, centre: float, pitch: float, count: int, length: int, stride: int
-) -> None:
-    gap = max(1, int(pitch / 2 + 0.5))
-    for i in range(count):
-        position = centre + (i - (count - 1) / 2) * pitch - gap / 2
-        first = math.floor(position)
-        work.blends[slot + i] = (position - first + (gap - 1) / 2) / gap
-        work.taps[2 * (slot + i)] = min(max(first, 0), length - 1) * stride
-        work.taps[2 * (slot + i) + 1] = min(max(first + gap, 0), length - 1) * stride
+def frame_size(target: Target) -> Pair:
+    return pair(target.frame.width, target.frame.height)
 
 
 @bare_inline
-def _blend_row(
-    work: Scratch, upper: int, lower: int, down: float, start: int, count: int, dtype: Any
-) -> None:
-    for x in range(count):
-        left, right, across = work.taps[at(2 * x)], work.taps[at(2 * x + 1)], work.blends[at(x)]
-        top, bottom = _read(upper + left, dtype), _read(lower + left, dtype)
-        top += (_read(upper + right, dtype) - top) * across
-        bottom += (_read(lower + right, dtype) - bottom) * across
-        work.planes[at(start + x)] = top + (bottom - top) * down
+def _place_taps(target: Target, centre: Pair, pitch: Pair, shape: Pair) -> None:
+    work, strides = target.work, pair(target.frame.column_bytes, target.frame.row_bytes)
+    gap, last = simd.maximum(simd.floor(pitch / 2 + 0.5), 1), frame_size(target) - 1
+    columns, rows = wholes(shape)
+    for i in range(larger(columns, rows)):
+        position = centre + (i - (shape - 1) / 2) * pitch - gap / 2
+        first = simd.floor(position)
+        simd.store(work.blends, 2 * i, simd.convert((position - first + (gap - 1) / 2) / gap, np.float32))
+        for tap in range(2):
+            offsets = simd.minimum(simd.maximum(first + tap * gap, 0), last) * strides
+            simd.store(work.taps, 4 * i + 2 * tap, simd.convert(offsets, np.int64))
 
 
 @bare_inline
-def _colour_at(address: int) -> Any:
-    return simd.convert(simd.convert(_read_four_bytes(address), np.int32), np.float32)
-
-
-@bare_inline
-def _blend_packed_row(work: Scratch, upper: int, lower: int, down: float, start: int, count: int) -> None:
-    """`_blend_row` on three neighbouring bytes at once. It reads one byte past each pixel."""
-    for x in range(count):
-        left, right, across = work.taps[at(2 * x)], work.taps[at(2 * x + 1)], work.blends[at(x)]
-        top, bottom = _colour_at(upper + left), _colour_at(lower + left)
-        top += (_colour_at(upper + right) - top) * across
-        bottom += (_colour_at(lower + right) - bottom) * across
-        colour = top + (bottom - top) * down
-        for channel in range(3):
-            work.planes[at(channel * PLANE + start + x)] = simd.lane(colour, channel)
+def _blend_rows(target: Target, columns: int, rows: int) -> None:
+    frame, taps, blends, planes = target.frame, target.work.taps, target.work.blends, target.work.planes
+    pixel_type = frame.pixel_type
+    packed = (pixel_type == _BYTES) & (frame.channels == 3) & (frame.channel_bytes == 1)
+    for y in range(rows):
+        below, down, start = taps[at(4 * y + 3)], blends[at(2 * y + 1)], y * columns
+        upper, lower = frame.address + taps[at(4 * y + 1)], frame.address + below
+        # All three colours at once. That reads a byte past each pixel, so a later row must follow in memory.
+        if packed & (below >= 0) & (below < (frame.height - 1) * frame.row_bytes):
+            for x in range(columns):
+                left, right, across = taps[at(4 * x)], taps[at(4 * x + 2)], blends[at(2 * x)]
+                above, under = _colour_at(upper + left), _colour_at(lower + left)
+                above += (_colour_at(upper + right) - above) * across
+                under += (_colour_at(lower + right) - under) * across
+                colour = above + (under - above) * down
+                for channel in range(3):
+                    planes[at(channel * PLANE + start + x)] = simd.lane(colour, channel)
+            continue
+        for _ in range(frame.channels):
+            for x in range(columns):
+                left, right, across = taps[at(4 * x)], taps[at(4 * x + 2)], blends[at(2 * x)]
+                a, b, c, d = _values_at(
+                    (upper + left, upper + right, lower + left, lower + right), pixel_type
+                )
+                top, bottom = a + (b - a) * across, c + (d - c) * across
+                planes[at(start + x)] = top + (bottom - top) * down
+            upper, lower, start = upper + frame.channel_bytes, lower + frame.channel_bytes, start + PLANE
 
 
 @bare_fused
-def sample(
-    frame: Frame,
-    work: Scratch,
-    levels: tuple[float, float, float],
-    centre: tuple[float, float],
-    pitch: tuple[float, float],
-    shape: tuple[int, int],
-) -> None:
-    """Fill `planes` and `bins` with a patch of (columns, rows). `levels` is low, gain and headroom."""
-    columns, rows = shape
-    _place_taps(work, 0, centre[0], pitch[0], columns, frame.width, frame.column_bytes)
-    _place_taps(work, SIDE, centre[1], pitch[1], rows, frame.height, frame.row_bytes)
-    packed = frame.pixel_type == 0 and frame.channels == 3 and frame.channel_bytes == 1
-    for y in range(rows):
-        above, below, down = work.taps[2 * (SIDE + y)], work.taps[2 * (SIDE + y) + 1], work.blends[SIDE + y]
-        if packed and 0 <= below < (frame.height - 1) * frame.row_bytes:  # A later row follows in memory.
-            _blend_packed_row(work, frame.address + above, frame.address + below, down, y * columns, columns)
-            continue
-        for channel in range(frame.channels):
-            plane, start = frame.address + channel * frame.channel_bytes, channel * PLANE + y * columns
-            upper, lower = plane + above, plane + below
-            if frame.pixel_type == 0:
-                _blend_row(work, upper, lower, down, start, columns, uint8)
-            elif frame.pixel_type == 1:
-                _blend_row(work, upper, lower, down, start, columns, uint16)
-            elif frame.pixel_type == 2:
-                _blend_row(work, upper, lower, down, start, columns, float32)
-            else:
-                _blend_row(work, upper, lower, down, start, columns, float64)
-    low, gain, headroom = levels
+def sample(target: Target, centre: Pair, pitch: Pair, shape: Pair) -> None:
+    """Fill `planes` and `bins` with a patch of `shape` columns and rows."""
+    columns, rows = wholes(shape)
+    _place_taps(target, centre, pitch, shape)
+    _blend_rows(target, columns, rows)
+    planes, step = target.work.planes, PLANE * (target.frame.channels > 1)
+    low, gain, headroom = target.motion.low, target.motion.gain, target.tuning.headroom
     for i in range(0, rows * columns, 8):
         brightness, index = simd.splat(np.float32(0), 8), simd.splat(np.uint32(0), 8)
         for channel in range(2, -1, -1):  # Grey is read from plane 0, so that goes last.
-            value = simd.load(work.planes, i + (channel * PLANE if frame.channels > 1 else 0), 8)
-            value = simd.minimum(simd.maximum((value - low) * gain, -headroom), 1 + headroom)
-            simd.store(work.planes, channel * PLANE + i, value)
-            level = simd.minimum(simd.maximum(value * LEVELS + channel % 2 / 2, 0), LEVELS - 1)
+            value = (simd.load(planes, i + channel * step, 8) - low) * gain
+            value = simd.minimum(simd.maximum(value, -headroom), 1 + headroom)
+            simd.store(planes, channel * PLANE + i, value)
+            level = simd.minimum(simd.maximum(value * LEVELS + STAGGER * (channel == 1), 0), LEVELS - 1)
             index = index * LEVELS + simd.convert(simd.convert(level, np.int32), np.uint32)
             brightness += value
-        simd.store(work.planes, 3 * PLANE + i, brightness * (1 / 3))
-        simd.store(work.bins, i, index)
+        simd.store(planes, 3 * PLANE + i, brightness * (1 / 3))
+        simd.store(target.work.bins, i, index)
 
 
 @bare_fused
-def describe(work: Scratch, tables: Tables, tuning: Tuning, count: int, cells: np.ndarray) -> None:
+def describe(target: Target, count: int, cells: np.ndarray) -> None:
     """Turn the sampled patch into `count` x `count` cells, and their `likeness`."""
-    side, planes = count * CELL + 2, work.planes
-    cosines, sines = simd.load(tables.directions, 0, 8), simd.load(tables.directions, DIRECTIONS, 8)
+    work, tuning, side = target.work, target.tuning, count * CELL + 2
+    planes, energy = work.planes, work.energy
+    cosines, sines = simd.load(target.tables.cosines, 0, 8), simd.load(target.tables.sines, 0, 8)
     for cell in range(count * count):
         corner = (cell // count * CELL + 1) * side + cell % count * CELL + 1
-        edges = simd.splat(np.float32(0), 8)
+        edges = simd.splat(np.float32(0), DIRECTIONS)
         red = green = blue = likeness = np.float32(0)
         for y in range(CELL):
-            for x in range(CELL):
-                i = corner + y * side + x
-                dx = planes[at(3 * PLANE + i + 1)] - planes[at(3 * PLANE + i - 1)]
-                dy = planes[at(3 * PLANE + i + side)] - planes[at(3 * PLANE + i - side)]
-                edges += simd.maximum(cosines * dx + sines * dy - _COS_45 * np.sqrt(dx * dx + dy * dy), 0)
+            for i in range(corner + y * side, corner + y * side + CELL):
+                light = 3 * PLANE + i
+                dx = planes[at(light + 1)] - planes[at(light - 1)]
+                dy = planes[at(light + side)] - planes[at(light - side)]
+                edges += simd.maximum(
+                    cosines * dx + sines * dy - _EDGE_CUTOFF * np.sqrt(dx * dx + dy * dy), 0
+                )
                 red += planes[at(i)]
                 green += planes[at(PLANE + i)]
                 blue += planes[at(2 * PLANE + i)]
                 likeness += work.shares[work.bins[at(i)]]
-        edges *= 1 / (CELL**2 * (1 - _COS_45))
+        edges *= _CELL_MEAN * EDGE_GAIN
         simd.store(cells, cell * CHANNELS, edges)
-        work.energy[cell], work.likeness[cell] = simd.total(edges * edges), likeness * (1 / CELL**2)
-        brightness, colour = (red + green + blue) * (1 / 3), at(cell * CHANNELS + DIRECTIONS)
-        for channel, value in enumerate((red, green, blue)):
-            cells[colour + at(channel)] = (value - brightness) * (tuning.colour_gain / CELL**2)
-        cells[colour + at(3)] = brightness * (tuning.brightness_gain / CELL**2)
+        energy[at(cell)], work.likeness[at(cell)] = simd.total(edges * edges), likeness * _CELL_MEAN
+        brightness, gain = (red + green + blue) * (1 / 3), tuning.colour_gain * _CELL_MEAN
+        colour = cell * CHANNELS + DIRECTIONS
+        cells[at(colour)] = (red - brightness) * gain
+        cells[at(colour + 1)] = (green - brightness) * gain
+        cells[at(colour + 2)] = (blue - brightness) * gain
+        cells[at(colour + 3)] = brightness * (tuning.brightness_gain * _CELL_MEAN)
     for y in range(count):
+        rows = larger(y - 1, 0), y, y, smaller(y + 1, count - 1)
         for x in range(count):
-            left, right, around = max(x - 1, 0), min(x + 1, count - 1), np.float32(0)
-            for row in (max(y - 1, 0) * count, y * count, y * count, min(y + 1, count - 1) * count):
-                middle = work.energy[at(row + x)]
-                around += work.energy[at(row + left)] + work.energy[at(row + right)] + (middle + middle)
-            contrast = np.sqrt(np.float32(around / 16 + tuning.faint_edge**2))
+            left, right, around = larger(x - 1, 0), smaller(x + 1, count - 1), np.float32(0)
+            for row in rows:
+                middle = energy[at(row * count + x)]
+                around += energy[at(row * count + left)] + energy[at(row * count + right)] + (middle + middle)
+            contrast = np.sqrt(np.float32(around / 16 + tuning.faint_edge * tuning.faint_edge))
             start = (y * count + x) * CHANNELS
-            simd.store(cells, start, simd.load(cells, start, 8) / contrast)
+            simd.store(cells, start, simd.load(cells, start, DIRECTIONS) / contrast)
 
 
 @bare_fused
 def correlate(
-    image: np.ndarray, kernel: np.ndarray, out: np.ndarray, size: int, depth: int, shape: tuple[int, int]
+    image: np.ndarray, kernel: np.ndarray, out: np.ndarray, size: int, depth: int, shape: Pair
 ) -> None:
-    """Slide a `size` x `size` x `depth` kernel over the image, for an output of (columns, rows)."""
-    columns, rows = shape
-    run, stride = size * depth, (columns + size - 1) * depth
-    for first in range(0, rows * columns, 6):
+    """Slide a `size` x `size` x `depth` kernel over the image, for an output of `shape` columns and rows."""
+    columns, rows = wholes(shape)
+    run, stride, last = size * depth, (columns + size - 1) * depth, rows * columns - 1
+    for i0 in range(0, rows * columns, 6):
         # Six outputs at a time share each load of the kernel, and hide each other's latency.
-        last = rows * columns - 1
-        i0, i1, i2 = first, min(first + 1, last), min(first + 2, last)
-        i3, i4, i5 = min(first + 3, last), min(first + 4, last), min(first + 5, last)
+        i1, i2, i3 = smaller(i0 + 1, last), smaller(i0 + 2, last), smaller(i0 + 3, last)
+        i4, i5 = smaller(i0 + 4, last), smaller(i0 + 5, last)
         p0, p1 = _corner(i0, columns, stride, depth), _corner(i1, columns, stride, depth)
         p2, p3 = _corner(i2, columns, stride, depth), _corner(i3, columns, stride, depth)
         p4, p5 = _corner(i4, columns, stride, depth), _corner(i5, columns, stride, depth)
@@ -240,24 +251,24 @@ def correlate(
                 s3 = simd.multiply_add(weights, simd.load(image, p3 + i, 8), s3)
                 s4 = simd.multiply_add(weights, simd.load(image, p4 + i, 8), s4)
                 s5 = simd.multiply_add(weights, simd.load(image, p5 + i, 8), s5)
-        out[i0], out[i1], out[i2] = simd.total(s0), simd.total(s1), simd.total(s2)
-        out[i3], out[i4], out[i5] = simd.total(s3), simd.total(s4), simd.total(s5)
+        out[at(i0)], out[at(i1)], out[at(i2)] = simd.total(s0), simd.total(s1), simd.total(s2)
+        out[at(i3)], out[at(i4)], out[at(i5)] = simd.total(s3), simd.total(s4), simd.total(s5)
 
 
 @bare_inline
-def _corner(index: int, columns: int, stride: int, depth: int) -> int:
-    row = int(np.uint32(index) // np.uint32(columns))  # Narrow division is the faster.
+def _corner(index: int, columns: int, stride: int, depth: int) -> Any:
+    row = np.int64(np.uint32(index) // np.uint32(columns))  # Narrow division is the faster.
     return row * stride + (index - row * columns) * depth
 
 
 @bare_fused
-def back_correlate(cells: np.ndarray, errors: np.ndarray, out: np.ndarray) -> None:
-    """The adjoint of correlating the cells with a filter."""
+def back_correlate(work: Any) -> None:
+    """The adjoint of correlating the cells with a filter, from `fused` into `small`."""
     for row in range(FILTER):
         for part in (0, ROW - 64):  # They overlap: LLVM handles only powers of two well.
             total = simd.splat(np.float32(0), 64)
             for y in range(SHIFTS):
                 for x in range(SHIFTS):
-                    values = simd.load(cells, ((row + y) * GRID + x) * CHANNELS + part, 64)
-                    total = simd.multiply_add(values, errors[at(y * SHIFTS + x)], total)
-            simd.store(out, row * ROW + part, total)
+                    values = simd.load(work.cells, ((row + y) * GRID + x) * CHANNELS + part, 64)
+                    total = simd.multiply_add(values, work.fused[at(y * SHIFTS + x)], total)
+            simd.store(work.small, row * ROW + part, total)

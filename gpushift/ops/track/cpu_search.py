@@ -1,236 +1,187 @@
 """Finding one target in a frame in Numba: where it was heading, then nearby, then anywhere."""
 
-import math
-
 import numpy as np
 
+from gpushift.backend import simd
 from gpushift.backend.jit import bare_fused, bare_inline
-from gpushift.ops.track.cpu_looking import (
-    MIDDLE,
-    Pair,
-    Target,
-    heading_of,
-    look,
-    match,
-    pair_at,
-    share_colours,
-    span,
-    vertex,
-)
-from gpushift.ops.track.cpu_patches import (
-    PLANE,
-    SIDE,
-    Frame,
-    Scratch,
-    at,
-    correlate,
-    sample,
-)
+from gpushift.ops.track.cpu_looking import heading_of, look, match, share_colours, span, vertex
+from gpushift.ops.track.cpu_pairs import Pair, floats, larger, pair, read, smaller, wholes, write
+from gpushift.ops.track.cpu_patches import MAP, PLANE, Target, at, correlate, frame_size, sample
 from gpushift.ops.track.recipe import (
-    APART,
-    CROSSING,
-    HEIGHT,
     NEAR,
     OTHER_SIZES,
-    PARTS_A_FRAME,
-    POOL,
     RESIZED,
+    SCAN_PITCH,
     SCAN_ROUNDING,
     SHIFTS,
-    STANDING,
-    SURVEY_PER_BOX,
+    SIDE,
     THUMBNAIL,
     TINY,
-    USUAL,
-    VX,
-    VY,
-    WIDTH,
-    Tables,
-    Tuning,
 )
 
 _TILE = SIDE - THUMBNAIL + 1
 
 
 @bare_inline
-def search(
-    frame: Frame,
-    work: Scratch,
-    target: Target,
-    tables: Tables,
-    tuning: Tuning,
-    before: np.ndarray,
-    unsure: int,
-) -> tuple[Pair, Pair, float, bool, bool]:
-    """The target's place, its shift in the last look, its score, and whether it is found, and surely."""
-    motion, heading, seen = target.motion, heading_of(target.motion), target.motion[STANDING] >= 0
-    share_colours(work, target, tuning)
-    place, score, found, sure = heading, 0.0, False, False
-    width, height = pair_at(motion, WIDTH)
+def search(target: Target, before: np.ndarray, row: int) -> tuple[Pair, Pair, float, bool, bool]:
+    """The target's place, its shift in the last look, its score, and whether it is found, and surely.
+
+    `before` is every target's motion, as the last frame left it, and `row` is this one's place there.
+    """
+    motion, tables, tuning, size = target.motion, target.tables, target.tuning, read(target.motion.size)
+    share_colours(target)
+    place = centre = shift = heading_of(motion)
+    score, found, sure = 0.0, False, False
     for attempt in range(RESIZED + 1):
-        centre, needed = heading, tuning.keep_score if seen else tuning.regain_score
+        if sure | (found & (attempt == RESIZED)):
+            break
+        if attempt == RESIZED:
+            write(motion.size, size * tables.other_sizes[np.int64(motion.unsure) % OTHER_SIZES])
+        needed = larger(tables.needed[attempt], score * tuning.jump_margin)
         if attempt:
-            needed = max(tuning.jump_score, score * tuning.jump_margin)
-            if attempt == RESIZED:
-                if found:
-                    break
-                turn, needed = unsure % OTHER_SIZES, tuning.confirm_score
-                factor = tuning.other_size ** float((turn // 2 + 1) * (turn % 2 * 2 - 1))
-                motion[WIDTH], motion[HEIGHT] = width * factor, height * factor
-            centre, reach = _scan_area(frame, motion, tuning, unsure, attempt)
-            centre = _scan(frame, work, target, tables, tuning, before, centre, reach)
-            room = min(centre[0], frame.width - centre[0]), min(centre[1], frame.height - centre[1])
-            if attempt == RESIZED and (2 * room[0] < motion[WIDTH] or 2 * room[1] < motion[HEIGHT]):
-                break  # What the frame's edge cuts off could be of any size.
-        pitch = look(frame, work, target, tables, tuning, centre)
-        shift, rating = _locate(work, target, tuning, before, centre, pitch)
-        if rating >= needed or not attempt:
+            centre = _scan(target, before, row, attempt)
+        elif motion.standing < 0:
+            needed = tuning.regain_score
+        room = simd.minimum(centre, frame_size(target) - centre)
+        if (attempt == RESIZED) & simd.total(2 * room < read(motion.size)):
+            break  # What the frame's edge cuts off could be of any size.
+        pitch = look(target, centre)
+        shift, rating = _locate(target, before, row, centre, pitch)
+        if not attempt:
             score = rating
         if rating >= needed:
-            place, found = (centre[0] + shift[0] * pitch[0], centre[1] + shift[1] * pitch[1]), True
-            sure = rating >= tuning.confirm_score or not (attempt or unsure)
-        if sure:
-            break
+            place, score, found = centre + shift * pitch, rating, True
+            sure = (rating >= tuning.confirm_score) | (attempt + motion.unsure == 0)
     if not found:
-        motion[WIDTH], motion[HEIGHT] = width, height
+        write(motion.size, size)
     return place, shift, score, found, sure
 
 
+@bare_inline
+def _largest(values: Pair) -> float:
+    x, y = floats(simd.absolute(values))
+    return larger(x, y)
+
+
+@bare_inline
+def _from_middle(index: int, shape: Pair) -> Pair:
+    columns, _ = wholes(shape)
+    return pair(index % columns, index // columns) - (shape - 1) / 2
+
+
 @bare_fused
-def _locate(
-    work: Scratch, target: Target, tuning: Tuning, before: np.ndarray, centre: Pair, pitch: Pair
-) -> tuple[Pair, float]:
+def _locate(target: Target, before: np.ndarray, row: int, centre: Pair, pitch: Pair) -> tuple[Pair, float]:
     """The best peak's shift in cells, and its score."""
-    fused = work.fused
-    for i in range(SHIFTS**2):
-        fused[i] = work.response[i] + tuning.colour_share * (work.blurred[i] - work.response[i])
-        work.ranks[i] = -np.inf
-    for y in range(1, SHIFTS - 1):
-        for x in range(1, SHIFTS - 1):
-            i = y * SHIFTS + x
-            if fused[i] >= max(fused[i - 1], fused[i + 1], fused[i - SHIFTS], fused[i + SHIFTS]):
-                distance = ((x - MIDDLE) ** 2 + (y - MIDDLE) ** 2) / MIDDLE**2
-                work.ranks[i] = fused[i] * (1 - tuning.move_penalty * distance)
-    peak = _best_unclaimed(work, target, tuning, before, centre, pitch, (np.int64(SHIFTS), np.int64(SHIFTS)))
-    if work.ranks[peak] == -np.inf:
-        return (0.0, 0.0), 0.0
-    across = peak % SHIFTS - MIDDLE + vertex(fused[peak - 1], fused[peak], fused[peak + 1], TINY)
-    down = peak // SHIFTS - MIDDLE + vertex(fused[peak - SHIFTS], fused[peak], fused[peak + SHIFTS], TINY)
-    return (across, down), match(work, tuning, peak) / target.motion[USUAL]
+    work, fused, ranks, shape = target.work, target.work.fused, target.work.ranks, pair(SHIFTS, SHIFTS)
+    for i in range(MAP):
+        response = work.response[at(i)]
+        fused[at(i)], ranks[at(i)] = (
+            response + target.tuning.colour_share * (work.blurred[at(i)] - response),
+            -np.inf,
+        )
+    for i in range(SHIFTS, MAP - SHIFTS):
+        own, weight = fused[at(i)], target.tables.peak_weights[at(i)]
+        around = larger(
+            larger(fused[at(i - 1)], fused[at(i + 1)]), larger(fused[at(i - SHIFTS)], fused[at(i + SHIFTS)])
+        )
+        if (weight > 0) & (own >= around):
+            ranks[at(i)] = own * weight
+    peak, rank = _best_unclaimed(target, before, row, centre, pitch, shape)
+    if rank == -np.inf:
+        return pair(0, 0), 0.0
+    less, more = pair(fused[peak - 1], fused[peak - SHIFTS]), pair(fused[peak + 1], fused[peak + SHIFTS])
+    shift = _from_middle(peak, shape) + vertex(less, fused[peak], more, TINY)
+    return shift, match(target, peak) / target.motion.usual
 
 
 @bare_fused
 def _best_unclaimed(
-    work: Scratch,
-    target: Target,
-    tuning: Tuning,
-    before: np.ndarray,
-    centre: Pair,
-    pitch: Pair,
-    shape: tuple[int, int],
-) -> int:
-    """Strike rivals' claims out of `ranks`, a map around `centre`, and give the best place that is left."""
-    own, (columns, rows), clear = before[target.row], shape, True
-    (own_x, own_y), (width, height) = heading_of(own), pair_at(own, WIDTH)
-    horizon = abs(centre[0] - own_x) + columns * pitch[0] + width
-    target.motion[CROSSING] = 0
-    for row in range(len(before)):
-        x, y = heading_of(before[row])
-        if abs(x - own_x) > horizon or row == target.row:
+    target: Target, before: np.ndarray, row: int, centre: Pair, pitch: Pair, shape: Pair
+) -> tuple[int, float]:
+    """Strike rivals' claims out of `ranks`, a map around `centre`, and give the best place and rank left."""
+    own, tuning, ranks, (columns, rows) = before[row], target.tuning, target.work.ranks, wholes(shape)
+    heading, size, crowded, crossing = heading_of(own), read(own.size), False, False
+    horizon = simd.absolute(centre - heading) + shape * pitch + size
+    for index in range(len(before)):
+        other = before[at(index)]
+        place = heading_of(other)
+        if simd.total(simd.absolute(place - heading) > horizon) | (index == row):
             continue
-        other = before[row]
-        wider, taller = other[WIDTH] / width, other[HEIGHT] / height
-        if max(wider, taller, 1 / min(wider, taller)) > tuning.rival_size:
-            continue
-        gap = max(abs(x - own_x) / width, abs(y - own_y) / height)
-        clear = clear and gap >= tuning.claim
-        if not (own[APART] and other[APART]):
-            continue
-        speed = max(abs(other[VX] - own[VX]) / width, abs(other[VY] - own[VY]) / height)
-        if gap < tuning.crossing_reach and speed > tuning.crossing_speed:
-            target.motion[CROSSING] = 1
-        outranks = other[STANDING] > own[STANDING] or (other[STANDING] == own[STANDING] and row < target.row)
-        if other[STANDING] >= 0 and (outranks or gap >= tuning.claim):
-            left, right = span(x - centre[0], tuning.claim * width, pitch[0], columns)
-            top, bottom = span(y - centre[1], tuning.claim * height, pitch[1], rows)
-            for j in range(top, bottom):
-                for i in range(left, right):
-                    work.ranks[j * columns + i] = -np.inf
-    if clear:
-        target.motion[APART] = 1
-    best, highest = 0, work.ranks[0]
+        ratio, gap = read(other.size) / size, _largest((place - heading) / size)
+        alike = _largest(simd.maximum(ratio, 1 / ratio)) <= tuning.rival_size
+        rival, speed = (
+            alike & (own.apart * other.apart > 0),
+            (read(other.velocity) - read(own.velocity)) / size,
+        )
+        crowded |= alike & (gap < tuning.claim)
+        crossing |= rival & (gap < tuning.crossing_reach) & (_largest(speed) > tuning.crossing_speed)
+        lead = other.standing - own.standing
+        outranks = (lead > 0) | ((lead == 0) & (index < row))
+        if rival & (other.standing >= 0) & (outranks | (gap >= tuning.claim)):
+            (left, top), (right, bottom) = span(place - centre, tuning.claim * size, pitch, shape)
+            for y in range(top, bottom):
+                for x in range(left, right):
+                    ranks[at(y * columns + x)] = -np.inf
+    target.motion.apart, target.motion.crossing = (own.apart > 0) | (not crowded), crossing
+    best, highest = 0, ranks[0]
     for i in range(rows * columns):
-        if work.ranks[i] > highest:
-            best, highest = i, work.ranks[i]
-    return best
+        if ranks[at(i)] > highest:
+            best, highest = i, ranks[at(i)]
+    return best, highest
 
 
-@bare_fused
-def _scan_area(
-    frame: Frame, motion: np.ndarray, tuning: Tuning, unsure: int, attempt: int
-) -> tuple[Pair, Pair]:
-    """The centre of the area to scan, and half its size."""
-    width, height = pair_at(motion, WIDTH)
+@bare_inline
+def _scan_area(target: Target, attempt: int, pitch: Pair) -> tuple[Pair, Pair]:
+    """The centre and the size of the area to scan."""
+    motion, tables, tuning = target.motion, target.tables, target.tuning
     if attempt == NEAR:
-        reach = min(tuning.near_reach + tuning.near_growth * unsure, tuning.near_limit)
-        return heading_of(motion), (reach * width, reach * height)
-    part, parts = unsure * PARTS_A_FRAME + attempt - NEAR - 1, tuning.frame_parts
-    if attempt == RESIZED:
-        part, parts = unsure // OTHER_SIZES, tuning.resized_parts
-    boxes = tuning.scan_limit * POOL / SURVEY_PER_BOX
-    columns = math.ceil(max(parts, frame.width / (boxes * width)))
-    rows = math.ceil(max(parts, frame.height / (boxes * height)))
-    across, down = frame.width / columns, frame.height / rows
-    centre = (part % columns + 0.5) * across, (part // columns % rows + 0.5) * down
-    return centre, (across / 2, down / 2)
+        reach = smaller(tuning.near_reach + tuning.near_growth * motion.unsure, tuning.near_limit)
+        return heading_of(motion), 2 * reach * read(motion.size)
+    parts = simd.maximum(
+        0 - simd.floor(frame_size(target) / (-tuning.scan_limit * pitch)), tables.parts[attempt]
+    )
+    part = np.int64(tables.first_part[attempt] + tables.pace[attempt] * motion.unsure)
+    (columns, rows), extent = wholes(parts), frame_size(target) / parts
+    return (pair(part % columns, part // columns % rows) + 0.5) * extent, extent
 
 
-@bare_fused
-def _scan(
-    frame: Frame,
-    work: Scratch,
-    target: Target,
-    tables: Tables,
-    tuning: Tuning,
-    before: np.ndarray,
-    centre: Pair,
-    reach: Pair,
-) -> Pair:
-    """The place in the area that looks most like the target's thumbnail, and has the most of its colours."""
-    kernel, variance = work.small, tuning.least_variance
+@bare_inline
+def _scan_kernel(target: Target) -> float:
+    """Fill `small` with the weights that rank a scan's places. Gives the thumbnail's variance."""
+    kernel, variance = target.work.small, target.tuning.least_variance
     for channel in range(3):
         mean = 0.0
-        for i in range(THUMBNAIL**2):
-            weight = tables.thumbnail[i // THUMBNAIL, i % THUMBNAIL]
-            value = target.thumbnail[i // THUMBNAIL, i % THUMBNAIL, channel]
-            kernel[4 * i + channel], kernel[4 * i + 3] = 2 * weight * value, weight
+        for i in range(THUMBNAIL * THUMBNAIL):
+            weight, value = target.tables.scan_weights[at(i)], target.model.thumbnail[at(3 * i + channel)]
+            kernel[at(4 * i + channel)], kernel[at(4 * i + 3)] = 2 * weight * value, weight
             mean, variance = mean + weight * value, variance + weight * value * value
         variance -= mean * mean
-    colour_weight = np.float32(tuning.scan_colour_weight * variance)
-    width, height = pair_at(target.motion, WIDTH)
-    pitch = width * POOL / SURVEY_PER_BOX, height * POOL / SURVEY_PER_BOX
-    columns, rows = int(2 * reach[0] / pitch[0] + SCAN_ROUNDING), int(2 * reach[1] / pitch[1] + SCAN_ROUNDING)
-    best, highest = centre, -np.inf
+    return variance
+
+
+@bare_fused
+def _scan(target: Target, before: np.ndarray, row: int, attempt: int) -> Pair:
+    """The place in this attempt's area that looks most like the thumbnail, and has most of its colours."""
+    work, pitch = target.work, read(target.motion.size) * SCAN_PITCH
+    centre, extent = _scan_area(target, attempt, pitch)
+    colour_weight = np.float32(target.tuning.scan_colour_weight * _scan_kernel(target))
+    shape, scanned = simd.floor(extent / pitch + SCAN_ROUNDING), work.scanned[:]
+    (columns, rows), best, highest = wholes(shape), centre, -np.inf
     for top in range(0, rows, _TILE):
         for left in range(0, columns, _TILE):
-            across, down = min(_TILE, columns - left), min(_TILE, rows - top)
-            x = centre[0] + (left + (across - columns) / 2) * pitch[0]
-            y = centre[1] + (top + (down - rows) / 2) * pitch[1]
-            shape = across + THUMBNAIL - 1, down + THUMBNAIL - 1
-            sample(frame, work, target.levels, (x, y), pitch, shape)
-            for i in range(shape[0] * shape[1]):
+            tile = simd.minimum(shape - pair(left, top), _TILE)
+            middle, sampled = centre + (pair(left, top) + (tile - shape) / 2) * pitch, tile + (THUMBNAIL - 1)
+            sample(target, middle, pitch, sampled)
+            wide, tall = wholes(sampled)
+            for i in range(wide * tall):
                 rest = colour_weight * work.shares[work.bins[at(i)]]
                 for channel in range(3):
                     value = work.planes[at(channel * PLANE + i)]
-                    work.scanned[at(4 * i + channel)] = value
+                    scanned[at(4 * i + channel)] = value
                     rest -= value * value
-                work.scanned[at(4 * i + 3)] = rest
-            correlate(
-                work.scanned[:], kernel[:], work.ranks[:], np.int64(THUMBNAIL), np.int64(4), (across, down)
-            )
-            peak = _best_unclaimed(work, target, tuning, before, (x, y), pitch, (across, down))
-            if work.ranks[peak] > highest:
-                highest = work.ranks[peak]
-                x += (peak % across - (across - 1) / 2) * pitch[0]
-                best = x, y + (peak // across - (down - 1) / 2) * pitch[1]
+                scanned[at(4 * i + 3)] = rest
+            correlate(scanned, work.small[:], work.ranks[:], np.int64(THUMBNAIL), np.int64(4), tile)
+            peak, rank = _best_unclaimed(target, before, row, middle, pitch, tile)
+            if rank > highest:
+                best, highest = middle + _from_middle(peak, tile) * pitch, rank
     return best

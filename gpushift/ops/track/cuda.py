@@ -7,36 +7,34 @@ import numpy as np
 from gpushift.backend.arrays import cast, contiguous, dtype_name, empty, namespace
 from gpushift.backend.launcher import Kernel, c_type
 from gpushift.backend.libraries import Array
-from gpushift.ops.track.recipe import State, Tables, Tuning, packed
+from gpushift.ops.track import recipe
+from gpushift.ops.track.recipe import State, Tuning, packed
+from gpushift.ops.track.records import declarations
 
 _THREADS = 320
-_SHARED_BYTES = 64 * 1024  # Holds `Shared` in kernels/track_patches.cuh, and fits every card.
+_SHARED_BYTES = 64 * 1024  # Fits every card.
+_DECLARATIONS = declarations(vars(recipe) | {"THREADS": _THREADS, "SHARED_BYTES": _SHARED_BYTES})
 
 
-def start(pixels: Array, state: State, tables: Tables, tuning: Tuning) -> State:
+def start(pixels: Array, state: State, tables: Array, tuning: Tuning) -> State:
     _launch("start_targets", pixels, state, tables, tuning)
     return state
 
 
-def advance(pixels: Array, state: State, tables: Tables, tuning: Tuning) -> tuple[State, Array, Array, Array]:
+def advance(pixels: Array, state: State, tables: Array, tuning: Tuning) -> tuple[State, Array, Array, Array]:
     xp, count = namespace(pixels), state.motion.shape[0]
     boxes, scores = empty((count, 4), xp.float32, pixels), empty((count,), xp.float32, pixels)
-    lost, before = empty((count,), xp.bool, pixels), xp.asarray(state.motion, copy=True)
+    lost = empty((count,), xp.bool, pixels)
+    # Blocks read each other's motion while they write their own. One alone needs no copy.
+    before = xp.asarray(state.motion, copy=True) if count > 1 else state.motion
     _launch("advance_targets", pixels, state, tables, tuning, before, boxes, scores, lost)
     return state, boxes, scores, lost
 
 
-def _launch(name: str, pixels: Array, state: State, tables: Tables, tuning: Tuning, *more: Any) -> None:
+def _launch(name: str, pixels: Array, state: State, tables: Array, tuning: Tuning, *more: Any) -> None:
     if dtype_name(pixels) == "float64":  # Reading doubles would spill registers.
         pixels = cast(pixels, state.motion.dtype)
-    arguments = (
-        contiguous(pixels),
-        *map(np.int32, pixels.shape),
-        *state,
-        *tables,
-        packed(tuning, np.float32),
-        *more,
-    )
-    Kernel("track.cu", name, c_type(pixels))(
-        state.motion.shape[0], _THREADS, *arguments, shared=_SHARED_BYTES
-    )
+    frame = contiguous(pixels), *map(np.int32, pixels.shape)
+    arguments = *frame, *state, tables, packed(tuning, np.float32)[0], *more
+    kernel = Kernel("track.cu", name, c_type(pixels), declarations=_DECLARATIONS)
+    kernel(state.motion.shape[0], _THREADS, *arguments, shared=_SHARED_BYTES)

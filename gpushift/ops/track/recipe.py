@@ -16,59 +16,93 @@ Rivals are other targets of about the same size. Lengths count in boxes unless t
 following a target costs the same in a frame of any size.
 """
 
+import math
 from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
 
 from gpushift.backend.libraries import Array
+from gpushift.ops.track.records import Layout, record_type
 
-PIXEL_TYPES = ("uint8", "uint16", "float32", "float64")  # What the kernels read in place.
+PIXEL_TYPES = ("uint8", "uint16", "int16", "float32", "float64")  # What the kernels read in place.
 
 CELL = 3  # Samples along a cell.
 FILTER = 10  # Cells along the filter, which covers the box and a little context.
 GRID = 26  # Cells along the window that is searched.
 SHIFTS = GRID - FILTER + 1
+SIDE = GRID * CELL + 2  # Samples along the window: gradients need one beyond the cells.
 DIRECTIONS = 8
 CHANNELS = DIRECTIONS + 4  # Edge directions, then three colour differences and brightness.
+# An edge counts towards a direction by how far the cosine between them exceeds that of the next direction.
+EDGE_CUTOFF = math.cos(2 * math.pi / DIRECTIONS)
+EDGE_GAIN = 1 / (1 - EDGE_CUTOFF)
 LEVELS = 12  # Histogram bins along each colour.
+STAGGER = 0.5  # Green's bins are shifted by this much, which gives greys twice as many.
 BINS = LEVELS**3
 SURVEY = 48  # Samples along the patch that the histograms are taken from.
 SURVEY_PER_BOX = 20
 THUMBNAIL = 6  # Pixels along the thumbnail, each the mean of POOL x POOL samples from the survey's middle.
 POOL = 4
-TRIALS = ((0, 0), (-1, -1), (1, 1), (-1, 1), (1, -1))  # The steps in width and height that resizing tries.
+THUMBNAIL_MARGIN = (SURVEY - THUMBNAIL * POOL) // 2
+SCAN_PITCH = POOL / SURVEY_PER_BOX  # A thumbnail's pixel.
+SCAN_ROUNDING = 1.3  # Added to a scan's length in pitches, so that whole and half lengths round safely.
+SAME, SMALLER, LARGER, TALLER, WIDER, TRIALS = range(6)  # The boxes that resizing tries, and their number.
 # A frame's attempts to find a target: where it was heading, NEAR there, in each of PARTS_A_FRAME parts of the
-# frame, and RESIZED by -1, 1, -2 or 2 steps of `other_size` in turn.
+# frame, and RESIZED to each of the OTHER_SIZES in turn.
 NEAR, PARTS_A_FRAME = 1, 4
 RESIZED = NEAR + PARTS_A_FRAME + 1
 OTHER_SIZES = 4
-SCAN_ROUNDING = 1.3  # Added to a scan's length in steps, so that whole and half lengths round safely.
+MOST_UNSURE = 1 << 20  # The count of frames starts again here, while float32 still holds it exactly.
 TINY = 1e-12  # Keeps divisors above 0, and fading bins out of the slow denormal range.
 
-# The columns of `State.motion`.
-COLUMNS = 16  # One is spare, to align the pairs.
-X, Y, WIDTH, HEIGHT, VX, VY = range(6)  # The centre coasts on while the target is lost.
-SEEN_X, SEEN_Y = 6, 7  # Where it was last seen.
-USUAL = 8  # The running mean of its matches.
-STANDING = 9  # Its last score, or -1 while it is lost.
-APART = 10  # 1 once it has stood clear of others: boxes that were drawn on one object are no rivals.
-CROSSING = 11  # 1 while it passes through a rival.
-FIRST_ASPECT = 12
-LOW, GAIN = 13, 14  # A pixel counts as (value - LOW) * GAIN.
+MOTION: Layout = {
+    "place": (2,),  # The centre, which coasts on while the target is lost.
+    "size": (2,),
+    "velocity": (2,),
+    "seen": (2,),  # Where it was last seen.
+    "low": (),  # A pixel counts as (value - low) * gain.
+    "gain": (),
+    "usual": (),  # The running mean of its matches.
+    "standing": (),  # Its last score, or -1 while it is lost.
+    "unsure": (),  # How many frames ago the tracker was last sure of it.
+    "apart": (),  # 1 once it has stood clear of others: boxes that were drawn on one object are no rivals.
+    "crossing": (),  # 1 while it passes through a rival.
+    "first_aspect": (),
+}
+MODEL: Layout = {
+    "filter": (FILTER, FILTER, CHANNELS),
+    "first_filter": (FILTER, FILTER, CHANNELS),
+    "colours": (BINS, 2),  # The histograms of the target and of its surroundings.
+    "thumbnail": (THUMBNAIL, THUMBNAIL, 3),
+}
+TABLES: Layout = {
+    "trials": (TRIALS, 2),  # The factors of width and height.
+    "zones": (SURVEY, SURVEY, 2),  # Each sample's votes for the target and for its surroundings.
+    "cosines": (DIRECTIONS,),
+    "sines": (DIRECTIONS,),
+    "window": (
+        SHIFTS,
+        GRID,
+    ),  # Blurs the back-projection along an axis. The first row begins with the kernel.
+    "peak_weights": (SHIFTS, SHIFTS),  # 0 on the rim, where no peak can be told.
+    "focus": (FILTER, FILTER),  # How freely each cell of the filter learns.
+    "scan_weights": (THUMBNAIL, THUMBNAIL),
+    "other_sizes": (OTHER_SIZES,),
+    # By attempt: the score to reach, and the parts along a side of the frame. Of those, it scans the one
+    # numbered first_part + floor(pace * unsure).
+    **dict.fromkeys(("needed", "parts", "first_part", "pace"), (RESIZED + 1,)),
+}
 
 
 class State(NamedTuple):
-    motion: Array  # (n, COLUMNS)
-    unsure: Array  # (n,) int32: how many frames ago the tracker was last sure of each.
-    filters: Array  # (n, 2, FILTER, FILTER, CHANNELS): the current one, and the first frame's.
-    colours: Array  # (n, BINS, 2): the histograms of the target and of its surroundings.
-    thumbnails: Array  # (n, THUMBNAIL, THUMBNAIL, 3)
+    """float32, with a row a target."""
+
+    motion: Array
+    model: Array
 
 
 class Tuning(NamedTuple):
-    """In the order of the struct in kernels/track_recipe.cuh."""
-
     # Looking
     # With less context, a target's outline falls at the filter's very edge, and its box settles too large.
     context: float = 0.2  # The filter's margin, in geometric means of the box's sides...
@@ -130,20 +164,45 @@ class Tuning(NamedTuple):
     thumbnail_rate: float = 0.1
 
 
+TUNING: Layout = dict.fromkeys(Tuning._fields, ())
+
+
 @lru_cache(maxsize=2)
-def packed(tuning: Tuning, dtype: type) -> np.void:
-    """As one record, which is how the kernels take it."""
-    return np.array([tuple(tuning)], [(name, dtype) for name in tuning._fields])[0]
+def packed(tuning: Tuning, dtype: type) -> np.ndarray:
+    """As an array of one record, which is how the kernels take it."""
+    return np.array([tuple(tuning)], record_type(TUNING, dtype))
 
 
-class Tables(NamedTuple):
-    """Fixed weights, on the tracker's device."""
-
-    directions: Array  # (2, DIRECTIONS): cosines and sines.
-    focus: Array  # (FILTER, FILTER): how freely each cell of the filter learns.
-    window: Array  # (FILTER,): the kernel that blurs the back-projection along each axis.
-    zones: Array  # (SURVEY, SURVEY, 2) int32: each sample's votes for the target and for its surroundings.
-    thumbnail: Array  # (THUMBNAIL, THUMBNAIL): each pixel's weight in a scan.
+@lru_cache(maxsize=2)
+def host_tables(tuning: Tuning) -> np.ndarray:
+    """The TABLES, end to end."""
+    angles = np.arange(DIRECTIONS) * 2 * np.pi / DIRECTIONS
+    window, moves = 1 - _squares(FILTER, 0.56 * FILTER), _squares(SHIFTS - 2, SHIFTS // 2)
+    across = _squares(SURVEY, SURVEY_PER_BOX / 2)
+    # Whole votes add up the same in any order.
+    inside = np.maximum(np.rint(64 * (1 - np.add.outer(across, across) / 1.1**2)), 0)
+    scan_weights = _bell(THUMBNAIL, 0.35 * THUMBNAIL)
+    attempts = [
+        (tuning.keep_score, 0, 0, 0),
+        (tuning.jump_score, 0, 0, 0),
+        *((tuning.jump_score, tuning.frame_parts, part, PARTS_A_FRAME) for part in range(PARTS_A_FRAME)),
+        (tuning.confirm_score, tuning.resized_parts, 0, 1 / OTHER_SIZES),
+    ]
+    tables = {
+        "trials": np.exp(tuning.size_step * np.array([(0, 0), (-1, -1), (1, 1), (-1, 1), (1, -1)])),
+        "zones": np.stack([inside, np.maximum.outer(across, across) > 1], axis=-1),
+        "cosines": np.cos(angles),
+        "sines": np.sin(angles),
+        "window": [np.pad(window / window.sum(), (shift, SHIFTS - 1 - shift)) for shift in range(SHIFTS)],
+        "peak_weights": np.pad(1 - tuning.move_penalty * np.add.outer(moves, moves), 1),
+        "focus": _bell(FILTER, 0.4 * FILTER),
+        "scan_weights": scan_weights / scan_weights.sum(),
+        "other_sizes": tuning.other_size ** np.array([-1, 1, -2, 2]),
+        **dict(zip(("needed", "parts", "first_part", "pace"), np.transpose(attempts), strict=True)),
+    }
+    return np.concatenate(
+        [np.reshape(tables[name], math.prod(shape)) for name, shape in TABLES.items()], dtype=np.float32
+    )
 
 
 def _squares(count: int, radius: float) -> np.ndarray:
@@ -153,20 +212,3 @@ def _squares(count: int, radius: float) -> np.ndarray:
 def _bell(count: int, sigma: float) -> np.ndarray:
     side = np.exp(-_squares(count, sigma) / 2)
     return np.outer(side, side).astype(np.float32)
-
-
-def host_tables() -> Tables:
-    angles = np.arange(DIRECTIONS) * 2 * np.pi / DIRECTIONS
-    window = 1 - _squares(FILTER, 0.56 * FILTER)
-    across = _squares(SURVEY, SURVEY_PER_BOX / 2)
-    # Whole votes add up the same in any order.
-    inside = np.maximum(np.rint(64 * (1 - np.add.outer(across, across) / 1.1**2)), 0)
-    outside = np.maximum.outer(across, across) > 1
-    thumbnail = _bell(THUMBNAIL, 0.35 * THUMBNAIL)
-    return Tables(
-        directions=np.array([np.cos(angles), np.sin(angles)], np.float32),
-        focus=_bell(FILTER, 0.4 * FILTER),
-        window=(window / window.sum()).astype(np.float32),
-        zones=np.stack([inside, outside], axis=-1).astype(np.int32),
-        thumbnail=thumbnail / thumbnail.sum(),
-    )

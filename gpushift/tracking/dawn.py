@@ -1,0 +1,34 @@
+"""Targets that start in the dark, as videos that fade in and cameras that warm up do."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+import numpy as np
+
+_DARK_BYTES = 24  # Bytes that span less are nearly black. Other types have no known scale.
+# The factor by which the range must grow, and the frames without growth after which the watch ends.
+_IN_THE_DARK, _IN_THE_LIGHT = (1.5, 90), (1.02, 15)
+
+
+@dataclass
+class Dawn:
+    """The watch on one such target, by the range of each frame's values."""
+
+    box: np.ndarray
+    in_bytes: bool
+    spread: float
+    calm: int = 0
+
+    @property
+    def is_dark(self) -> bool:
+        return self.spread == 0 or (self.in_bytes and self.spread < _DARK_BYTES)
+
+    def next_step(self, spread: float) -> Literal["restart", "rescale", "wait", "end"]:
+        """What a frame with this range calls for. Nothing that was learnt in the dark is worth keeping."""
+        was_dark = self.is_dark
+        growth, patience = _IN_THE_DARK if was_dark else _IN_THE_LIGHT
+        if spread > growth * self.spread:
+            self.spread, self.calm = spread, 0
+            return "restart" if was_dark else "rescale"
+        self.calm += self.spread > 0
+        return "wait" if self.calm < patience else "end"
