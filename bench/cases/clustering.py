@@ -53,16 +53,17 @@ def _beside_scikit_learn(setting, size):
     from sklearn.cluster import MeanShift, estimate_bandwidth
 
     # A bandwidth of None is the default's value, found beforehand. The peer climbs from a share of the seeds.
-    for count, axes, bandwidth, share in [
+    for count, axes, bandwidth, share, *clusters in [
         (3_000, 3, None, 3),
         (3_000, 2, 1.0, 8),
         (30_000, 3, None, 60),
         (30_000, 3, 1.0, 150),
         (300, 2, None, 1),
         (10_000, 20, 7.0, 50),
+        (10_000, 20, 7.0, 100, 1),
         (4_000, 64, 11.0, 20),
     ]:
-        host = blobs(size(count), axes)
+        host = blobs(size(count), axes, *clusters)
         bandwidth = bandwidth or float(gs.estimate_bandwidth(host, n_samples=3_000))
         peers = {
             f"scikit-learn, n_jobs={jobs}": _fit(
@@ -73,7 +74,8 @@ def _beside_scikit_learn(setting, size):
         if share == 3 and not setting.quick:
             MeanShift(bandwidth=1, n_jobs=-1).fit(host[:50])  # Starts its processes.
         yield Case(
-            f"MeanShift, every point a seed, {count:,} × {axes}, bandwidth {bandwidth:.1f}",
+            f"MeanShift, every point a seed, {count:,} × {axes}, bandwidth {bandwidth:.1f}"
+            + ", one cluster" * len(clusters),
             _fit(gs.MeanShift, setting.array(host), bandwidth=bandwidth),
             peers,
             target_ratio=100 if count >= 3_000 else 2,

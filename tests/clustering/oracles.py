@@ -28,7 +28,28 @@ def climb(seeds, points, bandwidth, kernel, weights=1.0, tolerance=1e-3, max_ste
         means = pulls @ points / pulls.sum(axis=1, keepdims=True)
         going = np.linalg.norm(means - positions[moving], axis=1) > tolerance * bandwidth
         positions[moving], steps[moving], moving = means, steps[moving] + 1, moving[going]
+        if not len(moving):
+            break
     return positions, steps
+
+
+def flat_modes(points, bandwidth, weights):
+    """The centre of each point's cluster, under the Epanechnikov kernel."""
+    tops, kept = climb(points, points, bandwidth, "epanechnikov", weights)[0], []
+    heights = window_weights(tops, points, bandwidth, "biweight", weights).sum(axis=1)
+    apart = squared_distances(tops, tops)
+    for top in np.argsort(-heights):
+        if (apart[top, kept] > bandwidth**2).all():
+            kept.append(top)
+    return tops[kept][apart[:, kept].argmin(axis=1)]
+
+
+def grid_blurred(points, side):
+    for _ in range(30):
+        cells = np.round(points / side)
+        pulls = 1.0 * (abs(cells[:, None] - cells).max(axis=2) <= 1)
+        points = pulls @ points / pulls.sum(axis=1, keepdims=True)
+    return points
 
 
 def blobs(sizes, centres, spreads=1.0, seed=0):

@@ -262,15 +262,12 @@ def test_blurring_matches_the_plain_iteration(backend):
     np.testing.assert_allclose(backend.host(found.centers)[backend.host(found.labels)], moved, atol=0.01)
 
 
-@every_path
-def test_grid_blurring_matches_the_plain_iteration(backend):
-    moved = POINTS
-    for _ in range(20):
-        cells = np.round(moved / 2)
-        pulls = 1.0 * (abs(cells[:, None] - cells).max(axis=2) <= 1)
-        moved = pulls @ moved / pulls.sum(axis=1, keepdims=True)
-    found = gs.mean_shift(backend.array(POINTS), 3, blurring="grid")
-    np.testing.assert_allclose(backend.host(found.centers)[backend.host(found.labels)], moved, atol=0.01)
+@on(*ONE_PER_PATH, "strict")
+def test_grid_blurring_reports_cells_that_still_move(backend):
+    with pytest.warns(RuntimeWarning, match="did not converge"):
+        stopped = gs.mean_shift(backend.array(POINTS), 3, blurring="grid", max_iter=2)
+    assert (stopped.n_iter, stopped.converged) == (2, False)
+    assert len(backend.host(gs.mean_shift(backend.array(POINTS), 3, blurring="grid").sizes)) == 3
 
 
 @pytest.mark.parametrize("blurring", [True, "grid"])

@@ -37,24 +37,27 @@ def test_crowded_seeds_each_get_their_own_sums(backend, kernel, rng):
 
 
 @pytest.mark.parametrize("name", ["strict", "torch-portable"])
-@settings(max_examples=10)
+@pytest.mark.parametrize("shape", [(1, 0), (3, -1), (4, 0), (5, 0), (20, 0)], ids=str)
+@settings(max_examples=4)
 @given(
-    axes=st.sampled_from([1, 2, 4, 5, 20]),
     kernel=st.sampled_from(SHIFT_KERNELS),
     bandwidth=st.sampled_from([0.7, 2.0, 7.3, 30.0]),
     adaptive=st.booleans(),
     seed=st.integers(0, 99),
 )
-def test_balls_of_queries_leave_out_no_point_at_a_windows_edge(name, axes, kernel, bandwidth, adaptive, seed):
-    rng = np.random.default_rng(seed)
+def test_pruning_leaves_out_no_point_at_a_windows_edge(name, shape, kernel, bandwidth, adaptive, seed):
+    rng, (axes, curvature) = np.random.default_rng(seed), shape
     both = oracles.blobs([500] * 3, rng.normal(0, 9, (3, axes)), [0.3, 1, 2], seed)[0]
-    points, queries = np.split(both.round() if axes <= 4 else both, [1100])  # Lattices are full of ties.
+    both = both.round() if axes <= 4 and not curvature else both  # Lattices are full of ties.
+    if curvature:
+        both[:, -1] = np.sqrt(1 + (both[:, :-1] ** 2).sum(axis=1))
+    points, queries = np.split(both, [1100])
     weights, sharpness = rng.random(1100), rng.choice([0.25, 1, 4], 1100) if adaptive else np.ones(1100)
     with backends.use(name) as backend:
         own = backend.array(sharpness) if adaptive else None
-        cloud = make_cloud(backend.array(points), backend.array(weights), sharpness=own)
+        cloud = make_cloud(backend.array(points), backend.array(weights), sharpness=own, curvature=curvature)
         sums = backend.host(window_sums(backend.array(queries), cloud, Rule(KERNELS[kernel], bandwidth)))
-    pulls = oracles.window_weights(queries, points, bandwidth, kernel, weights, sharpness)
+    pulls = oracles.window_weights(queries, points, bandwidth, kernel, weights, sharpness, curvature)
     np.testing.assert_allclose(sums, pulls @ np.c_[points, np.ones(1100)], atol=1e-6)
 
 

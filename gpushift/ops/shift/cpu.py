@@ -12,7 +12,7 @@ from gpushift.ops.cloud.portable import FAN, Cloud, Tree
 from gpushift.ops.cloud.walk import STACK, first_lane, lanes_of, leaf_distances
 from gpushift.ops.shift import portable
 from gpushift.ops.shift.portable import Climbed
-from gpushift.ops.shift.rule import SHAPES, Rule
+from gpushift.ops.shift.rule import Rule
 from gpushift.ops.shift.window import NOTHING, Scratch, Window, sum_group
 
 _DOUBTFUL_LEAVES = 16
@@ -44,7 +44,7 @@ def climb(seeds: np.ndarray, cloud: Cloud, rule: Rule) -> Any:
 
 def _run(seeds: np.ndarray, tree: Tree, curvature: int, rule: Rule) -> tuple[np.ndarray, ...]:
     tree, (count, axes), columns = walkable(tree), seeds.shape, tree.sums.shape[1]
-    window = Window(SHAPES.index(rule.kernel.shadow_of), rule.limit, float(rule.bandwidth) ** -2, curvature)
+    window = Window(rule.shape, rule.limit, rule.inverse_square, curvature)
     plan = _Plan(rule.group_limit, rule.least_step, rule.max_steps, rule.fixed, curvature)
     order = spatial_order(seeds) if count > FAN else np.arange(count)
     out = (

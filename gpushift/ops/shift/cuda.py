@@ -10,7 +10,7 @@ from gpushift.backend.libraries import Array
 from gpushift.ops.cloud.cuda import launch_by_warps, tree_arguments
 from gpushift.ops.cloud.portable import Cloud
 from gpushift.ops.shift.portable import Climbed
-from gpushift.ops.shift.rule import SHAPES, Rule
+from gpushift.ops.shift.rule import Rule
 
 
 def window_sums(queries: Array, cloud: Cloud, rule: Rule) -> Any:
@@ -33,8 +33,8 @@ def _run(seeds: Array, cloud: Cloud, rule: Rule) -> tuple[Array, ...]:
         Kernel("shift.cu", "climb", axes, columns - 1),
         seeds,
         *tree_arguments(cloud),
-        np.int32(SHAPES.index(rule.kernel.shadow_of)),
-        *map(np.float64, (rule.limit, rule.bandwidth**-2, rule.group_limit, rule.least_step)),
+        np.int32(rule.shape),
+        *map(np.float64, (rule.limit, rule.inverse_square, rule.group_limit, rule.least_step)),
         *map(np.int32, (rule.max_steps, rule.fixed)),
         *out,
     )

@@ -34,6 +34,14 @@ class Rule(NamedTuple):
         return self.kernel.shadow_of == "uniform"
 
     @property
+    def shape(self) -> int:
+        return SHAPES.index(self.kernel.shadow_of)
+
+    @property
+    def inverse_square(self) -> float:
+        return float(self.bandwidth) ** -2
+
+    @property
     def limit(self) -> float:
         """The window's squared radius."""
         radius = float(self.kernel.reach * self.bandwidth)
@@ -58,6 +66,6 @@ class Rule(NamedTuple):
         if not self.is_flat:
             # The cap keeps exp away from denormal results, which are slow.
             squared = xp.clip(squared, None, limit)
-            squared *= self.bandwidth**-2
+            squared *= self.inverse_square
             inside *= self.kernel.shift_weight(squared)
         return inside
