@@ -171,11 +171,16 @@ def cpu_cases(setting: Setting, shrink: int) -> Iterator[Case]:
 
 
 def portable_cases(setting: Setting, shrink: int) -> Iterator[Case]:
-    for dimensions, length, bandwidth in [(1, 1024, 0.1), (2, 512, 0.15), (3, 64, 0.4)]:
-        points = setting.array(blobs(1_000_000 // shrink, dimensions))
+    for count, dimensions, length, bandwidth in [
+        (1_000_000, 1, 1024, 0.1),
+        (1_000_000, 2, 512, 0.15),
+        (1_000_000, 3, 64, 0.4),
+        (40_000, 2, 200, 0.3),
+    ]:
+        points = setting.array(blobs(count // shrink, dimensions))
         ours = partial(gs.kde, points, bandwidth, shape=length, bounds=(-BOUND, BOUND))
         peers = {"torch": partial(torch_binned, points, bandwidth, length)}
-        yield Case(title(1_000_000, dimensions, length), ours, peers, 1)
+        yield Case(title(count, dimensions, length), ours, peers, 1)
 
 
 def gpu_cases(setting: Setting, shrink: int) -> Iterator[Case]:

@@ -23,6 +23,7 @@ COARSEST = 0.75  # Below this, values at the nodes no longer add up to the mass.
 TOO_COARSE = "the grid is too coarse for the bandwidth"
 COARSE_ADVICE = "Pass a larger shape, tighter bounds or a wider bandwidth"
 RESOLVED = 2.0
+_FAIR = 3.0
 GOOD = 4.0
 _COMFORTABLE_NODES = 1 << 21
 _MOST_AUTOMATIC_NODES = 1 << 24
@@ -161,7 +162,7 @@ def grid_on(lattice: Lattice, mixture: Mixture) -> Grid | None:
     """An automatic grid whose nodes are on a lattice that covers the data, if that is fine enough."""
     origin, step, shape = map(np.array, lattice)
     fineness = mixture.widths / step
-    if fineness.min() < (RESOLVED if mixture.dimensions == 3 else 3):
+    if fineness.min() < (RESOLVED if mixture.dimensions == 3 else _FAIR):
         return None
     least = _LEAST_AUTOMATIC_LENGTH[mixture.dimensions]
     stride = np.maximum(np.minimum(fineness // GOOD, shape // least), 1)
@@ -201,7 +202,8 @@ def lattice_for(grid: Grid, mixture: Mixture, refine: bool) -> Lattice:
 def _subdivision(shape: tuple[int, ...], fineness: list[float], mixture: Mixture, wanted: float) -> list[int]:
     """Into how many parts to cut each step of a grid that is small enough for that to cost little."""
     count = mixture.source.count
-    needed = GOOD if count < 100_000 else RESOLVED  # Errors average out over many points.
+    # Errors average out over many points.
+    needed = GOOD if count < 20_000 else _FAIR if count < 100_000 else RESOLVED
     if mixture.kernel.is_gaussian:
         spare = min(count + (1 << 13), _MOST_REFINED_NODES)
     else:

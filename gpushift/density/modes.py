@@ -123,7 +123,7 @@ def _climbed(points: np.ndarray, log: LogDensity, mixture: Mixture) -> np.ndarra
         rises = heights[best] > here + 1e-10
         points[active[rises]] = near[best][rises]
         active = active[rises]
-    warnings.warn(f"{active.size} modes did not converge in {_MOST_STEPS} steps", stacklevel=4)
+    warnings.warn(f"{active.size} modes did not converge in {_MOST_STEPS} steps", stacklevel=5)
     return points
 
 
@@ -146,7 +146,7 @@ def _shifted(mixture: Mixture) -> np.ndarray:
     else:
         climbed = iterate(seeds, lambda positions: window_sums(positions, cloud, rule), 0, rule)
     if unsettled := int(xp.count_nonzero(~climbed.settled)):  # synchronize
-        warnings.warn(f"{unsettled} modes did not converge in {rule.max_steps} steps", stacklevel=4)
+        warnings.warn(f"{unsettled} modes did not converge in {rule.max_steps} steps", stacklevel=5)
     return to_host(mixture.domain.folded(bandwidth.unwhiten(climbed.positions) + centre))
 
 

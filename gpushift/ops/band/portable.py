@@ -3,6 +3,7 @@ import math
 import numpy as np
 
 from gpushift.backend.arrays import arange, cast, moved_like, namespace, zeros
+from gpushift.backend.chunks import spans
 from gpushift.backend.libraries import Array
 
 _TILE = 128
@@ -20,11 +21,10 @@ def apply_band(array: Array, axis: int, starts: np.ndarray, taps: Array) -> Arra
     taps, first = cast(moved_like(taps, array), array.dtype), moved_like(starts, array)
     taps = xp.broadcast_to(taps, (len(starts), width))
     tile, parts = _TILE if array.ndim > 1 else max(1, _GATHERED // width), []
-    for top in range(0, len(starts), tile):
-        rows = slice(top, min(top + tile, len(starts)))
-        low, high = max(int(starts[top]), 0), min(int(starts[rows][-1]) + width, length)
+    for rows in spans(len(starts), tile):
+        low, high = max(int(starts[rows.start]), 0), min(int(starts[rows][-1]) + width, length)
         if low >= high:
-            parts.append(zeros((lines.shape[0], rows.stop - top, lines.shape[2]), array.dtype, array))
+            parts.append(zeros((lines.shape[0], rows.stop - rows.start, lines.shape[2]), array.dtype, array))
         elif array.ndim == 1:
             windows = _picked(array[None, :], first[rows, None] + arange(width, array))
             parts.append(xp.sum(windows * taps[rows, :], axis=1)[None, :, None])

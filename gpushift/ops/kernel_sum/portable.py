@@ -2,7 +2,7 @@ import math
 from typing import Protocol
 
 from gpushift.backend.arrays import detached, namespace
-from gpushift.backend.chunks import at_once
+from gpushift.backend.chunks import at_once, spans
 from gpushift.backend.libraries import Array
 
 # The profiles that the twins know, in the order of `Profile` in kernels/kernel_sum.cu.
@@ -38,11 +38,10 @@ def log_kernel_sum(
     xp, count = namespace(queries), points.shape[0]
     columns = min(count, _PAIRS // 16)
     rows, log_weights, results = at_once(_PAIRS, queries) // columns, safe_log(weights), []
-    for top in range(0, queries.shape[0], rows):
-        block, parts = queries[top : min(top + rows, queries.shape[0]), :], []
-        for left in range(0, count, columns):
-            some = slice(left, min(left + columns, count))
-            squared = squared_distances(block, points[some, :]) * sharpness[some]
+    for block in spans(queries.shape[0], rows):
+        parts = []
+        for some in spans(count, columns):
+            squared = squared_distances(queries[block, :], points[some, :]) * sharpness[some]
             parts.append(log_sum_exp(profile.log_profile(squared) + log_weights[some]))
         results.append(log_sum_exp(xp.stack(parts, axis=1)))
     return xp.concat(results)

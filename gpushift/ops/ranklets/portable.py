@@ -10,6 +10,7 @@ over the 4h⁴ pairs. Each PQ is a sum over pairs of rows, so each sign is taken
 import math
 
 from gpushift.backend.arrays import cast, dtype_name, is_floating, namespace
+from gpushift.backend.chunks import spans
 from gpushift.backend.libraries import Array
 from gpushift.ops.borders import extended
 
@@ -70,7 +71,7 @@ def _rank_tiles(planes: Array, half: int, mode: str) -> Array:
         )
         return xp.concat([_rank_tile(comparable(tile), half) for tile in tiles], axis=3)
 
-    groups = (planes[first : min(first + together, count), ...] for first in range(0, count, together))
+    groups = (planes[some, ...] for some in spans(count, together))
     return xp.concat(
         [xp.concat([band(group, top) for top in range(0, height, side)], axis=2) for group in groups], axis=1
     )
