@@ -139,13 +139,8 @@ def estimate(
     is_plain = bounds is None and not (domain.has_walls or sensitivity or method == "exact")
     grid, bins = _grid_and_bins(mixture, shape, bins) if is_plain else (choose_grid(mixture, shape), None)
     surface = Surface(mixture, grid, method)
-    if (
-        bins is None
-        and source.is_borrowed
-        and surface.method != "exact"
-        and not sensitivity
-        and dimensions <= 3
-    ):
+    is_binned_once = surface.method != "exact" and not sensitivity and dimensions <= 3
+    if bins is None and is_binned_once and source.is_borrowed:  # The bins will stand for the data too.
         bins = source.bins(lattice_for(grid, mixture, refine=method != "box"))
     if bins is not None:
         surface.values = smooth_checked(bins, mixture, grid, surface.method, source.total)
