@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator
 
 import numpy as np
 
-from gpushift.backend.arrays import moved_like, namespace, to_host
+from gpushift.backend.arrays import arange, moved_like, namespace, to_host
 from gpushift.backend.libraries import Array
 from gpushift.clustering.groups import rows_of, weights_or_ones
 from gpushift.clustering.ladder import RUNG, Rung, climb_ladder
@@ -15,12 +15,12 @@ from gpushift.clustering.valleys import Valleys, valleys_between
 from gpushift.ops.cells import cell_keys, distinct
 from gpushift.ops.cloud import make_cloud
 from gpushift.ops.cloud.portable import Cloud, middle, spread_rows
-from gpushift.ops.neighbors import radius_holding
+from gpushift.ops.neighbors import nearest, radius_holding
 from gpushift.ops.shift.rule import Rule
 
 _LONG_RUN, _SHORT_RUN = 5, 2  # In rungs.
 _EVIDENCE_ON_A_LINE = 14
-_FEW_VALUES = 12
+_FEW_VALUES, _PROBES = 12, 200
 _MOST_TRIAL_SEEDS = 2_500
 _DEEP_VALLEY, _SHALLOW_VALLEY = 0.5, 0.75
 
@@ -87,10 +87,18 @@ def typical_gap(points: Array, curvature: int = 0) -> tuple[float, int]:
     places = rows_of(points, distinct(cell_keys(points, rounding))[0])
     if places.shape[0] == 1:
         return 1.0, 1
-    probes = spread_rows(places, 200)
-    squared = radius_holding(probes, make_cloud(places, curvature=curvature, queries=200), 2)
-    gaps = np.sort(to_host(squared))  # synchronize
+    gaps = np.sort(to_host(_squared_gaps(places, curvature)))  # synchronize
     return max(math.sqrt(gaps[0 if len(gaps) <= _FEW_VALUES else len(gaps) // 2]), rounding), places.shape[0]
+
+
+def _squared_gaps(places: Array, curvature: int) -> Array:
+    """From each of a few probes to the nearest other place, which is another probe or one of the rest."""
+    xp, step = namespace(places), -(-places.shape[0] // _PROBES)
+    probes, rest = places[::step, :], places[arange(places.shape[0], places) % step > 0]  # synchronize
+    squared = radius_holding(probes, make_cloud(probes, curvature=curvature, queries=0), 2)
+    if not rest.shape[0]:
+        return squared
+    return xp.minimum(squared, nearest(probes, make_cloud(rest, curvature=curvature, queries=_PROBES))[1])
 
 
 def _stable_run(

@@ -16,7 +16,7 @@ from gpushift.backend.arrays import (
 from gpushift.backend.libraries import Array, is_tensor
 from gpushift.clustering.table import Table
 from gpushift.inputs.images import ChannelAxis, Layout, image_layout, valid_values
-from gpushift.inputs.values import as_array, as_array_like, missing_in
+from gpushift.inputs.values import as_array, as_array_like, as_whole, missing_in
 
 
 class Given(NamedTuple):
@@ -85,7 +85,7 @@ def pixel_layout(
 ) -> Layout:
     """The axes of one image. Only the mask's shape is read."""
     if channel_axis == "auto":
-        channel_axis = _channel_axis(shape, ndim, mask, dimensions)
+        channel_axis = _channel_axis(shape, as_whole(ndim, "ndim", 1, 3), mask, dimensions)
     layout = image_layout(shape, ndim, channel_axis)
     if layout.batch_size > 1:
         raise ValueError(
@@ -105,12 +105,15 @@ def _channel_axis(shape: tuple[int, ...], ndim: int, mask: Any, dimensions: int 
         axes = [axis for axis in axes if (shape[:axis] + shape[axis + 1 :])[-ndim:] == space]
     if len(axes) == 1 and (mask is not None or dimensions is not None):
         return axes[0]
-    if len(axes) == 2 and min(shape[axis] for axis in axes) > 4:
+    if len(axes) < 2:
+        return "auto"
+    try:
+        return image_layout(shape, ndim).channel_axis
+    except ValueError:  # It would also suggest a stack, which is never clustered.
         raise ValueError(
             f"cannot tell which axis of shape {shape} holds a pixel's values: pass channel_axis=-1 for "
             f"(H, W, D), or channel_axis={axes[1]} for (D, H, W)"
-        )
-    return "auto"
+        ) from None
 
 
 def _valid_rows(array: Array, points: Any, mask: Any) -> Array | None:

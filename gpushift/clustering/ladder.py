@@ -18,7 +18,8 @@ from gpushift.ops.shift.rule import Rule
 RUNG = 2**0.25
 _MOST_RUNGS = 400
 _MOST_STRAGGLERS = 200
-_CRUMB, _MOST_AXES_TO_SKIP = 10, 4
+_CRUMB = 10  # Points. A cluster of fewer has no certain peak.
+_MOST_AXES_TO_SKIP = 4
 
 
 class Rung(NamedTuple):
@@ -60,18 +61,12 @@ class _Clusters(NamedTuple):
         return cls(points, np.ones(len(points)), shares, pulls, points, np.zeros(len(points)))
 
     def joined(self, modes: np.ndarray, owners: np.ndarray, curvature: int) -> "_Clusters":
-        added = partial(np.bincount, owners)
+        added = partial(np.bincount, owners, minlength=len(modes))
         pulls = added(self.pulls)
         means = totals(owners, len(modes), self.means * (self.pulls / pulls[owners])[:, None])
         apart = squared_norms(self.means - means.take(owners, axis=0), curvature)
-        return _Clusters(
-            modes,
-            added(self.members),
-            added(self.shares),
-            pulls,
-            means,
-            added(self.scatters + self.pulls * apart),
-        )
+        scatters = added(self.scatters + self.pulls * apart)
+        return _Clusters(modes, added(self.members), added(self.shares), pulls, means, scatters)
 
     def rung(self, radius: float, curvature: int) -> Rung:
         loose, large = loose_and_large(self.members, self.shares)
@@ -79,10 +74,8 @@ class _Clusters(NamedTuple):
         shares, variances = self.shares[large], np.sort((squares / self.shares)[large])
         spread = math.sqrt(max(variances[math.ceil(0.9 * (len(shares) - 1))], 0)) if len(shares) else 0.0
         kept, rest = (self.modes.compress(which, axis=0) for which in (large, ~large))
-        typical = self.shares @ self.members
-        return Rung(
-            radius, kept, shares, rest[:_MOST_STRAGGLERS].copy(), typical, self.shares @ loose, spread
-        )
+        stragglers, typical = rest[:_MOST_STRAGGLERS].copy(), self.shares @ self.members
+        return Rung(radius, kept, shares, stragglers, typical, self.shares @ loose, spread)
 
 
 def climb_ladder(cloud: Cloud, weights: Array | None, radius: float) -> Iterator[Rung]:

@@ -11,7 +11,7 @@ from gpushift.clustering.groups import rows_of, totals, weights_or_ones
 from gpushift.clustering.modes import GAUSSIAN, flat_equivalent, nearest_of
 from gpushift.density.kernels import KERNELS
 from gpushift.ops.cloud import make_cloud
-from gpushift.ops.cloud.portable import Cloud, distance_tiles, prepare_products, tile_shape
+from gpushift.ops.cloud.portable import Cloud, distance_tiles, tile_shape
 from gpushift.ops.neighbors import nearest, thin
 from gpushift.ops.shift import window_sums
 from gpushift.ops.shift.portable import onto_surface
@@ -57,8 +57,9 @@ class Walk:
         if cloud.sharpness is not None:
             own = rows_of(cloud.sharpness, nearest(places, cloud)[0])
             sharpness, logs = sharpness * own, logs + model.space.dimensions / 2 * xp.log(own)
-        products = prepare_products(places, cloud.curvature, width, False)
-        states = Cloud(places, logs, sharpness, None, cloud.curvature, products, None)
+        states = make_cloud(
+            places, logs, scale=width, curvature=cloud.curvature, sharpness=sharpness, queries=0
+        )
 
         count, steps = points.shape[0], (1 - _LEAK) * _step_chances(points, states)
         closest = nearest_of(points, modes, width, cloud.curvature)[0]

@@ -61,6 +61,7 @@ def test_defaults_find_short_and_long_eruptions():
 
 
 @pytest.mark.parametrize("name", ONE_PER_PATH)
+@pytest.mark.filterwarnings("ignore:.*grid")  # It is not read, so it is as small as can be.
 @given(
     axes=st.sampled_from([1, 2, 3]),
     kernel=st.sampled_from(SHIFT_KERNELS),
@@ -74,7 +75,7 @@ def test_centres_are_the_highest_modes_of_kde_that_points_reach(name, axes, kern
     with backends.use(name) as backend:
         found = gs.mean_shift(backend.array(points), width, kernel=kernel, weights=weights, tol=1e-5)
         centers = backend.host(found.centers)
-    density = gs.kde(points, width, kernel=kernel, weights=weights, method="exact")
+    density = gs.kde(points, width, kernel=kernel, weights=weights, method="exact", shape=4)
     step = 1e-6 if kernel == "epanechnikov" else 3e-4  # Its tops are exact, but may be close to a kink.
     heights, nudges = density(centers), np.r_[np.eye(axes), -np.eye(axes)] * step * width
     assert (density((centers + nudges[:, None]).reshape(-1, axes)).reshape(2 * axes, -1) < heights).all()

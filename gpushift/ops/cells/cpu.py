@@ -117,8 +117,9 @@ def _blur(
     table, keys, firsts, groups, sums, around = cells
     count, step, moving = len(points), 0, 1
     while moving and step < max_steps:
-        table.fill(0)
-        sums[:count].fill(0)
+        _clear(table)
+        for cell in range(count):
+            _clear(sums[cell])
         _cell_keys(points[:count], side, steps, keys)
         occupied = _distinct(keys[:count], table, firsts, groups)
         _add_rows(points[:count], weights, groups, sums)
@@ -136,9 +137,15 @@ def _blur(
 
 
 @bare_inline
+def _clear(values: np.ndarray) -> None:
+    for place in range(len(values)):
+        values[place] = 0
+
+
+@bare_inline
 def _sum_around(cells: _Cells, key: int, offsets: np.ndarray) -> None:
     table, keys, firsts, _, sums, around = cells
-    around.fill(0)
+    _clear(around)
     for offset in offsets:
         found = table[_slot(np.int64(np.uint64(key) + np.uint64(offset)), table, keys, firsts)]
         for column in range(len(around) if found else 0):

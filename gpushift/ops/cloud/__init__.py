@@ -24,7 +24,8 @@ def make_cloud(
 
     `scale` is the smallest distance that matters, `rough` allows errors of a thousandth of its square,
     and `queries` is how many will be asked, where they may be too few to pay for sorting.
+    With none, only tiles of distances are wanted, and there is no tree.
     """
     products = portable.prepare_products(points, curvature, scale, rough)
     cloud = Cloud(points, weights, sharpness, payload, curvature, products, None)
-    return cloud._replace(tree=plant(points, cloud, queries))
+    return cloud._replace(tree=plant(points, cloud, queries)) if queries else cloud

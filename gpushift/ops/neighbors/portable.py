@@ -8,7 +8,8 @@ from gpushift.backend.arrays import arange, cast, moved_like, namespace, scatter
 from gpushift.backend.chunks import spans
 from gpushift.backend.libraries import Array
 from gpushift.backend.selection import ranked_in_rows
-from gpushift.ops.cloud.portable import Cloud, distance_tiles, prepare_products, tile_shape
+from gpushift.ops.cloud import make_cloud
+from gpushift.ops.cloud.portable import Cloud, distance_tiles, tile_shape
 
 _CANDIDATES_A_ROUND = 512
 
@@ -61,10 +62,7 @@ def thin(points: Array, radius: float, curvature: int) -> tuple[Array, Array]:
     from gpushift.ops.neighbors import nearest  # The device's twin.
 
     def cloud_of(rows: Array) -> Cloud:
-        some = xp.take(points, rows, axis=0)
-        return Cloud(
-            some, None, None, None, curvature, prepare_products(some, curvature, radius, False), None
-        )
+        return make_cloud(xp.take(points, rows, axis=0), scale=radius, curvature=curvature, queries=0)
 
     xp, kept = namespace(points), []
     everyone = remaining = arange(points.shape[0], points)

@@ -55,10 +55,8 @@ def _grouped(queries: Array, cloud: Cloud, count: int) -> tuple[Array, list[Arra
     """The queries grouped by the nearest of `count` among them, and the order that this puts them in."""
     xp, pivots = namespace(queries), spread_rows(queries, count)
     owners = nearest(queries, cloud.alike(pivots))[0]
-    order, ends = (
-        xp.argsort(owners),
-        np.unique(np.r_[0, np.bincount(to_host(owners)).cumsum()]),
-    )  # synchronize
+    order, sizes = xp.argsort(owners), np.bincount(to_host(owners))  # synchronize
+    ends = np.unique(np.r_[0, sizes.cumsum()])
     queries = xp.take(queries, order, axis=0)
     return order, [queries[start:stop, :] for start, stop in itertools.pairwise(ends.tolist())]
 
@@ -71,8 +69,8 @@ def _in_ball(queries: Array, radius: float, squared: Array, cloud: Cloud, rule: 
     doubtful, shared = ~(squared > (1 + _SLACK) * outer * outer), 0
     if rule.is_flat:
         inside = squared < inner * abs(inner) - _SLACK * limit
-        shared = cast(xp.sum(xp.take(cloud.payload, xp.nonzero(inside)[0], axis=0), axis=0), queries.dtype)
-        doubtful &= ~inside
+        common = xp.take(cloud.payload, xp.nonzero(inside)[0], axis=0)  # synchronize
+        doubtful, shared = doubtful & ~inside, cast(xp.sum(common, axis=0), queries.dtype)
     rows = xp.nonzero(doubtful)[0]  # synchronize
     if rows.shape[0] > 0.9 * squared.shape[0]:
         return _from_every_point(queries, cloud, rule)
