@@ -299,10 +299,10 @@ __device__ __forceinline__ Target<T> loaded(
 
 template <typename T>
 __global__ void __launch_bounds__(THREADS, RESIDENT_BLOCKS) start_targets(
-    const T* pixels, int height, int width, int channels, Motion* motions, Model* models,
-    const Tables* tables, const __grid_constant__ Tuning tuning
+    const T* pixels, Shape shape, Motion* motions, Model* models, const Tables* tables,
+    const __grid_constant__ Tuning tuning
 ) {
-    const Target<T> target = loaded<T>({pixels, height, width, channels}, motions, models, *tables, tuning);
+    const Target<T> target = loaded<T>({shape, pixels}, motions, models, *tables, tuning);
     target.survey({1, 1}, 1);
     target.look(target.motion.place);
     for (int step = 0; step < tuning.first_steps; step++) target.fit({}, tuning.first_rate);
@@ -315,14 +315,13 @@ __global__ void __launch_bounds__(THREADS, RESIDENT_BLOCKS) start_targets(
 
 template <typename T>
 __global__ void __launch_bounds__(THREADS, RESIDENT_BLOCKS) advance_targets(
-    const T* pixels, int height, int width, int channels, Motion* motions, Model* models,
-    const Tables* tables, const __grid_constant__ Tuning tuning, const Motion* before, float4* boxes,
-    float* scores, bool* lost
+    const T* pixels, Shape shape, Motion* motions, Model* models, const Tables* tables,
+    const __grid_constant__ Tuning tuning, const Motion* before, float4* boxes, float* scores, bool* lost
 ) {
-    Target<T> target = loaded<T>({pixels, height, width, channels}, before, models, *tables, tuning);
+    Target<T> target = loaded<T>({shape, pixels}, before, models, *tables, tuning);
     Motion& motion = target.motion;
     const i64 row = blockIdx.x;
-    const int unsure = motion.unsure;
+    const int unsure = motion.unsure, width = shape.width, height = shape.height;
     const bool seen = motion.standing >= 0;
     float2 place = motion.place + motion.velocity;
     Peak peak;

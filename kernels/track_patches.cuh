@@ -102,20 +102,25 @@ struct Taps {
     }
 };
 
-template <typename T>
-struct Frame {
-    const T* pixels;
+struct Shape {
     int height, width, channels;
+    int pixel_step, channel_step;  // The channels are interleaved, or lie in planes.
+};
+
+template <typename T>
+struct Frame : Shape {
+    const T* pixels;
     float low, gain, headroom;
 
     // Red, green, blue and brightness, `steps` pitches from the centre.
     __device__ float4 sample(float2 centre, float2 pitch, float2 steps) const {
         const Taps x(centre.x + steps.x * pitch.x, pitch.x, width),
             y(centre.y + steps.y * pitch.y, pitch.y, height);
-        const T *upper = pixels + (i64)y.low * width * channels,
-                *lower = pixels + (i64)y.high * width * channels;
+        const T *upper = pixels + (i64)y.low * width * pixel_step,
+                *lower = pixels + (i64)y.high * width * pixel_step;
         const auto read = [&](int channel) {
-            const int left = x.low * channels + channel, right = x.high * channels + channel;
+            const i64 plane = (i64)channel * channel_step;
+            const i64 left = plane + x.low * pixel_step, right = plane + x.high * pixel_step;
             float top = __ldg(upper + left), bottom = __ldg(lower + left);
             top += ((float)__ldg(upper + right) - top) * x.blend;
             bottom += ((float)__ldg(lower + right) - bottom) * x.blend;

@@ -130,9 +130,8 @@ class BaseTracker(ABC):
     def _started(self, pixels: Array, ids: np.ndarray, boxes: np.ndarray) -> Any:
         centres, sizes = self._centres_and_sizes(boxes)
         low, gain, spreads = levels(pixels, centres, sizes)
-        for key, box, spread in zip(
-            ids.tolist(), boxes, to_host(spreads).tolist(), strict=True
-        ):  # synchronize
+        spreads = to_host(spreads[:, 0]).tolist()  # synchronize
+        for key, box, spread in zip(ids.tolist(), boxes, spreads, strict=True):
             self._dawns.pop(key, None)
             if (dawn := Dawn(box, self._kind == "uint8", spread)).is_dark:
                 self._dawns[key] = dawn
@@ -149,7 +148,7 @@ class BaseTracker(ABC):
         boxes = np.array([dawn.box for dawn in dawns.values()])
         low, gain, spreads = levels(pixels, *self._centres_and_sizes(boxes))
         spreads = to_host(spreads).tolist()  # synchronize
-        steps = np.array([dawn.next_step(s) for dawn, s in zip(dawns.values(), spreads, strict=True)])
+        steps = np.array([dawn.next_step(*s) for dawn, s in zip(dawns.values(), spreads, strict=True)])
         old_low, old_gain = self._levels(self._state)
         for i in np.flatnonzero(steps == "rescale").tolist():
             old_low[int(rows[i])], old_gain[int(rows[i])] = low[i], gain[i]

@@ -2,10 +2,11 @@
 
 import math
 from abc import abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 from gpushift.backend.arrays import cast, moved_like, namespace
+from gpushift.backend.chunks import at_once, spans
 from gpushift.backend.libraries import Array
 from gpushift.ops.track.portable_patches import (
     colour_bins,
@@ -19,6 +20,7 @@ from gpushift.ops.track.portable_patches import (
 from gpushift.ops.windows.geometry import ellipse
 from gpushift.tracking.base import BaseTracker
 
+_TARGETS_AT_ONCE = 32
 _SAMPLES_PER_BOX = 20
 _SIDE = 48
 _MOST_STEPS = 20
@@ -73,13 +75,17 @@ class _Patch:
         for _ in range(_MOST_STEPS):
             weights = weights_at(shifts)
             steps = xp.stack([self.mean(along, weights) for along in self.places(shifts)], axis=1) * moving
-            shifts, moving = (
-                shifts + steps,
-                cast(xp.any(abs(steps) > _SETTLED, axis=1, keepdims=True), xp.float32),
-            )
+            shifts = shifts + steps
+            moving = cast(xp.any(abs(steps) > _SETTLED, axis=1, keepdims=True), xp.float32)
             if not xp.any(moving > 0):  # synchronize
                 break
         return shifts
+
+
+def _patches(pixels: Array, *by_target: Array) -> Iterator[tuple[slice, _Patch]]:
+    """A batch of targets at a time, which bounds the memory."""
+    for rows in spans(by_target[0].shape[0], at_once(_TARGETS_AT_ONCE, pixels)):
+        yield rows, _Patch(pixels, *(array[rows, ...] for array in by_target))
 
 
 class _ColourTracker(BaseTracker):
@@ -87,16 +93,19 @@ class _ColourTracker(BaseTracker):
         xx, yy = ((sizes[:, axis] / 4) ** 2 for axis in (0, 1))
         xp = namespace(pixels)
         shapes = xp.stack(ellipse(xp, xx, 0 * xx, yy), axis=1)
-        return _State(
-            centres, sizes, shapes, low, gain, self._model(_Patch(pixels, centres, sizes, low, gain))
-        )
+        models = [self._model(patch) for _, patch in _patches(pixels, centres, sizes, low, gain)]
+        return _State(centres, sizes, shapes, low, gain, xp.concat(models))
 
     def _levels(self, state: _State) -> tuple[Array, Array]:
         return state.low, state.gain
 
     def _advance(self, pixels: Array, state: _State) -> tuple[_State, Array, Array, Array]:
         xp = namespace(pixels)
-        moved, scores = self._follow(_Patch(pixels, state.centres, state.sizes, state.low, state.gain), state)
+        batches = (
+            self._follow(patch, _State._make(array[rows, ...] for array in state))
+            for rows, patch in _patches(pixels, state.centres, state.sizes, state.low, state.gain)
+        )
+        *moved, scores = map(xp.concat, zip(*batches, strict=True))
         lost = scores < _LOST_BELOW
         kept = (xp.where(lost[:, None], old, new) for old, new in zip(state[:3], moved, strict=True))
         state = _State._make((*kept, *state[3:]))
@@ -112,7 +121,7 @@ class _ColourTracker(BaseTracker):
         """A value for each colour."""
 
     @abstractmethod
-    def _follow(self, patch: _Patch, state: _State) -> tuple[tuple[Array, Array, Array], Array]:
+    def _follow(self, patch: _Patch, state: _State) -> tuple[Array, Array, Array, Array]:
         """The new centres, sizes and shapes, and the scores."""
 
 
@@ -135,7 +144,7 @@ class KernelTracker(_ColourTracker):
     def _model(self, patch: _Patch) -> Array:
         return histograms(patch.bins, patch.epanechnikov(patch.unmoved))
 
-    def _follow(self, patch: _Patch, state: _State) -> tuple[tuple[Array, Array, Array], Array]:
+    def _follow(self, patch: _Patch, state: _State) -> tuple[Array, Array, Array, Array]:
         xp, wanted = patch.xp, looked_up(state.models, patch.bins)
 
         def weights_at(shifts: Array) -> Array:
@@ -145,7 +154,7 @@ class KernelTracker(_ColourTracker):
 
         shifts = patch.climb(weights_at)
         scores = xp.sum(xp.sqrt(state.models * histograms(patch.bins, patch.epanechnikov(shifts))), axis=1)
-        return (state.centres + shifts * state.sizes, state.sizes, state.shapes), scores
+        return state.centres + shifts * state.sizes, state.sizes, state.shapes, scores
 
 
 class CamShiftTracker(_ColourTracker):
@@ -177,7 +186,7 @@ class CamShiftTracker(_ColourTracker):
         around = histograms(patch.bins, patch.in_frame - patch.window(patch.unmoved, 1))
         return patch.xp.clip((own - around) / (own + around + 1e-12), 0.0, None)
 
-    def _follow(self, patch: _Patch, state: _State) -> tuple[tuple[Array, Array, Array], Array]:
+    def _follow(self, patch: _Patch, state: _State) -> tuple[Array, Array, Array, Array]:
         xp, likeness = patch.xp, looked_up(state.models, patch.bins)
         shifts = patch.climb(lambda shifts: likeness * patch.window(shifts, _GROWTH))
         weights = likeness * patch.window(shifts, _GROWTH)
@@ -188,4 +197,4 @@ class CamShiftTracker(_ColourTracker):
         shapes = xp.stack(ellipse(xp, xx, xy, yy), axis=1)
         area = xp.sum(weights, axis=(1, 2)) * xp.prod(state.sizes / _SAMPLES_PER_BOX, axis=1)
         scores = area / (math.pi / 4 * state.shapes[:, 0] * state.shapes[:, 1] + 1)
-        return (state.centres + shifts * state.sizes, sizes, shapes), scores
+        return state.centres + shifts * state.sizes, sizes, shapes, scores

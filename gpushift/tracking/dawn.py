@@ -23,11 +23,12 @@ class Dawn:
     def is_dark(self) -> bool:
         return self.spread == 0 or (self.in_bytes and self.spread < _DARK_BYTES)
 
-    def next_step(self, spread: float) -> Literal["restart", "rescale", "wait", "end"]:
+    def next_step(self, spread: float, in_box: float) -> Literal["restart", "rescale", "wait", "end"]:
         """What a frame with this range calls for. Nothing that was learnt in the dark is worth keeping."""
         was_dark = self.is_dark
         growth, patience = _IN_THE_DARK if was_dark else _IN_THE_LIGHT
-        if spread > growth * self.spread:
+        # The dark may be the picture itself, and then a light elsewhere is no reason to start again.
+        if (in_box if was_dark and self.spread else spread) > growth * self.spread:
             self.spread, self.calm = spread, 0
             return "restart" if was_dark else "rescale"
         self.calm += self.spread > 0

@@ -14,15 +14,18 @@ _SAMPLES_ALONG_BOX = 6
 
 
 def levels(pixels: Array, centres: Array, sizes: Array) -> tuple[Array, Array, Array]:
-    """For each box, a low value, a gain and the range it is for, from samples of the frame and of the box."""
+    """For each box, a low value and a gain, from samples of the frame and of the box.
+
+    Last come (n, 2) heights above the low value: of all the samples, and of the box's.
+    """
     xp = namespace(pixels)
     down, across = (math.ceil(length / _SAMPLES_ALONG_FRAME) for length in pixels.shape[:2])
     with np.errstate(all="ignore"):
         frame_low, frame_high = extremes(cast(pixels[None, ::down, ::across, :], xp.float32))
-        low, high = extremes(sample(pixels, centres, sizes / _SAMPLES_ALONG_BOX, (_SAMPLES_ALONG_BOX,) * 2))
-        low, high = xp.minimum(low, frame_low), xp.maximum(high, frame_high)
-        spread = xp.clip(high - low, 0.0, None)
-        return xp.where(high >= low, low, 0.0), xp.where(spread > 0, 1 / spread, 1.0), spread
+        box = extremes(sample(pixels, centres, sizes / _SAMPLES_ALONG_BOX, (_SAMPLES_ALONG_BOX,) * 2))
+        low, high = xp.minimum(box[0], frame_low), xp.maximum(box[1], frame_high)
+        spreads = xp.clip(xp.stack([high - low, box[1] - low], axis=1), 0.0, None)
+        return xp.where(high >= low, low, 0.0), xp.where(high > low, 1 / (high - low), 1.0), spreads
 
 
 def extremes(patches: Array) -> tuple[Array, Array]:

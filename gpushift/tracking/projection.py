@@ -1,5 +1,6 @@
 """Histogram back-projection."""
 
+import math
 from typing import Any
 
 import numpy as np
@@ -109,13 +110,10 @@ def _bounds(pixels: Array, bounds: Any) -> tuple[Array, Array]:
             low, high = extremes(values)  # Five times the work.
         return xp.tile(low, (channels,)), xp.tile(high, (channels,))
     pairs = np.asarray((0, 256) if bounds is None else bounds, np.float64)
-    if pairs.shape not in ((2,), (channels, 2)) or not (
-        np.isfinite(pairs).all() and (np.diff(pairs) > 0).all()
-    ):
+    rows = pairs.reshape(-1, 2).tolist() if pairs.shape in ((2,), (channels, 2)) else []
+    if not rows or not all(-math.inf < low < high < math.inf for low, high in rows):
         raise ValueError(
             f"bounds must be a finite (low, high), or one for each of {channels} channels: {bounds!r}"
         )
-    low, high = (
-        cast(moved_like(side.copy(), pixels), real) for side in np.broadcast_to(pairs, (channels, 2)).T
-    )
-    return low, high
+    sides = cast(moved_like(np.full((channels, 2), pairs).T.copy(), pixels), real)
+    return sides[0, :], sides[1, :]

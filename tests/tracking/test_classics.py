@@ -127,6 +127,14 @@ def test_classic_trackers_follow_and_lose(backend, kind):
     assert (tracks.boxes[-1] == tracks.boxes[-2]).all()
 
 
+@pytest.mark.parametrize("kind", [gs.KernelTracker, gs.CamShiftTracker])
+def test_many_classic_targets_match_each_alone(kind):
+    boxes, later = path((5, 5, 24, 30), (4, 2), 40), np.roll(FRAME, 2, axis=1)
+    together = kind(FRAME, boxes).update(later).boxes
+    for row in (0, 39):
+        np.testing.assert_allclose(kind(FRAME, boxes[row]).update(later).boxes[0], together[row], atol=1e-3)
+
+
 def test_camshift_turns_and_grows_with_its_target():
     frames = [
         np.where(blob(100, 60, 20 + step / 2, 7, 4 * step)[..., None] < 1, (230, 40, 40), BACKGROUND)

@@ -96,6 +96,14 @@ def test_a_target_is_followed_through_a_fade_from_black(length, noise):
     assert follow(tracker, [0 * frames[0] + 255, frames[-1]]).lost[:, 0].tolist() == [True, False]
 
 
+def test_a_light_elsewhere_does_not_restart_a_target_in_a_dark_video():
+    truth = path(BOX, (3, 0), 20)
+    frames = [scene((RED, box)) // 12 for box in truth]
+    for frame in frames[12:]:
+        frame[:20, 150:] = 255
+    assert overlap(track(frames, BOX).boxes[:, 0], truth).min() > 0.8
+
+
 WIDE = np.tile(texture(3, (270, 480), 3, 20, 140).astype(np.uint8), (4, 4, 1))
 
 

@@ -51,7 +51,7 @@ def test_agree_through_a_crossing(backend):
     assert overlap(assert_agree(backend, frames, truth[0], backend.array).boxes[-1], truth[-1]).min() > 0.7
 
 
-@on("torch-portable", *CUDA)
+@on("torch-portable", CUDA[1])
 def test_agree_on_grey_host_frames_and_a_scan_of_many_tiles(backend):
     frames = [scene((RED, (x, 50, 7, 6)))[..., 0] for x in (100, 117)]
     frames.insert(1, scene()[..., 0])

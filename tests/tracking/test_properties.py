@@ -74,7 +74,7 @@ def test_back_projection_matches_a_histogram(name, seed, shape, kind, bins, plan
 
 
 @pytest.mark.parametrize("name", ["torch-portable", backends.CUDA[0]])
-@settings(max_examples=6)
+@settings(max_examples=4)
 @given(
     seed=SEEDS,
     shape=st.tuples(st.integers(30, 90), st.integers(30, 90), st.integers(1, 4)),

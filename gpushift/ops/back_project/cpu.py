@@ -9,10 +9,8 @@ _BLOCK = 1024  # Pixels whose entries are worked out together, which vectorises,
 def back_project(
     pixels: np.ndarray, low: np.ndarray, scale: np.ndarray, bins: int, table: np.ndarray
 ) -> np.ndarray:
-    out, planar = (
-        np.empty(len(pixels), np.float32),
-        not pixels.flags.c_contiguous and pixels.flags.f_contiguous,
-    )
+    out = np.empty(len(pixels), np.float32)
+    planar = not pixels.flags.c_contiguous and pixels.flags.f_contiguous
     values = read_only(pixels.T if planar else pixels).reshape(-1)
     # A tuple's length, and whether an argument is None, are compiled in: LLVM knows the step between pixels.
     axes, plane = tuple(zip(low, scale, strict=True)), len(pixels) if planar else None

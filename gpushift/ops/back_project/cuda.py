@@ -10,16 +10,8 @@ _THREADS = 256
 def back_project(pixels: Array, low: Array, scale: Array, bins: int, table: Array) -> Array:
     count, channels = pixels.shape
     out = empty((count,), table.dtype, pixels)
-    arguments = (
-        contiguous(pixels),
-        np.int64(count),
-        np.int32(channels),
-        low,
-        scale,
-        np.int32(bins),
-        table,
-        out,
-    )
+    sizes = np.int64(count), np.int32(channels)
+    arguments = contiguous(pixels), *sizes, low, scale, np.int32(bins), table, out
     Kernel("back_project.cu", "back_project", c_type(pixels), c_type(low))(
         blocks_for(count, _THREADS), _THREADS, *arguments
     )

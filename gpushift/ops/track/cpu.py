@@ -36,13 +36,8 @@ def _run(
     count = len(state.motion)
     results = np.empty((count, 4), np.float32), np.empty(count, np.float32), np.empty(count, np.bool_)
     motions, before = np.frombuffer(state.motion, _MOTION), np.frombuffer(state.motion.copy(), _MOTION)
-    records = (
-        frame,
-        motions,
-        np.frombuffer(state.model, _MODEL),
-        np.frombuffer(tables, _TABLES),
-        packed(tuning, np.float64),
-    )
+    models, table = np.frombuffer(state.model, _MODEL), np.frombuffer(tables, _TABLES)
+    records = frame, motions, models, table, packed(tuning, np.float64)
 
     def task(first: int, stop: int) -> None:
         _each_target(*records, np.empty(1, SCRATCH), before, *results, starting, first, stop)

@@ -43,10 +43,8 @@ def resize(target: Target) -> None:
         tried[at(trial)] = simd.total(total)
     less, more = pair(tried[SMALLER], tried[TALLER]), pair(tried[LARGER], tried[WIDER])
     steps = vertex(less, tried[SAME], more, tuning.size_damping) * tuning.size_step
-    (scale, aspect), (width, height) = (
-        floats(steps * pair(tuning.scale_rate, tuning.aspect_rate)),
-        floats(old),
-    )
+    scale, aspect = floats(steps * pair(tuning.scale_rate, tuning.aspect_rate))
+    width, height = floats(old)
     aspect -= tuning.aspect_pull * math.log(width / height / motion.first_aspect)
     new = old * pair(math.exp(scale + aspect), math.exp(scale - aspect))
     least, most = simd.minimum(old, tuning.smallest_side), simd.maximum(old, frame_size(target))
@@ -86,11 +84,9 @@ def fit(target: Target, shift: Pair, rate: float) -> None:
 def survey(target: Target, colour_rates: Pair, thumbnail_rate: float) -> None:
     """Blend what is in and around the box into the two histograms and the thumbnail."""
     work, model, votes, middle = target.work, target.model, target.work.votes, frame_size(target) / 2
-    centre, pitch, shape = (
-        read(target.motion.place),
-        read(target.motion.size) / SURVEY_PER_BOX,
-        pair(SURVEY, SURVEY),
-    )
+    centre = read(target.motion.place)
+    pitch = read(target.motion.size) / SURVEY_PER_BOX
+    shape = pair(SURVEY, SURVEY)
     sample(target, centre, pitch, shape)
     (left, top), (right, bottom) = span(middle - centre, middle, pitch, shape)
     totals = simd.splat(np.float32(0), 2)

@@ -75,10 +75,8 @@ def _locate(target: Target, before: np.ndarray, row: int, centre: Pair, pitch: P
     work, fused, ranks, shape = target.work, target.work.fused, target.work.ranks, pair(SHIFTS, SHIFTS)
     for i in range(MAP):
         response = work.response[at(i)]
-        fused[at(i)], ranks[at(i)] = (
-            response + target.tuning.colour_share * (work.blurred[at(i)] - response),
-            -np.inf,
-        )
+        fused[at(i)] = response + target.tuning.colour_share * (work.blurred[at(i)] - response)
+        ranks[at(i)] = -np.inf
     for i in range(SHIFTS, MAP - SHIFTS):
         own, weight = fused[at(i)], target.tables.peak_weights[at(i)]
         around = larger(
@@ -109,10 +107,8 @@ def _best_unclaimed(
             continue
         ratio, gap = read(other.size) / size, _largest((place - heading) / size)
         alike = _largest(simd.maximum(ratio, 1 / ratio)) <= tuning.rival_size
-        rival, speed = (
-            alike & (own.apart * other.apart > 0),
-            (read(other.velocity) - read(own.velocity)) / size,
-        )
+        rival = alike & (own.apart * other.apart > 0)
+        speed = (read(other.velocity) - read(own.velocity)) / size
         crowded |= alike & (gap < tuning.claim)
         crossing |= rival & (gap < tuning.crossing_reach) & (_largest(speed) > tuning.crossing_speed)
         lead = other.standing - own.standing

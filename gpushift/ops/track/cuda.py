@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from gpushift.backend.arrays import cast, contiguous, dtype_name, empty, namespace
+from gpushift.backend.arrays import cast, contiguous, dtype_name, empty, memory_order, namespace
 from gpushift.backend.launcher import Kernel, c_type
 from gpushift.backend.libraries import Array
 from gpushift.ops.track import recipe
@@ -34,7 +34,10 @@ def advance(pixels: Array, state: State, tables: Array, tuning: Tuning) -> tuple
 def _launch(name: str, pixels: Array, state: State, tables: Array, tuning: Tuning, *more: Any) -> None:
     if dtype_name(pixels) == "float64":  # Reading doubles would spill registers.
         pixels = cast(pixels, state.motion.dtype)
-    frame = contiguous(pixels), *map(np.int32, pixels.shape)
-    arguments = *frame, *state, tables, packed(tuning, np.float32)[0], *more
+    (height, width, channels), planar = pixels.shape, memory_order(pixels) == (2, 0, 1)
+    steps = (1, height * width) if planar else (channels, 1)
+    stored = contiguous(namespace(pixels).permute_dims(pixels, (2, 0, 1)) if planar else pixels)
+    shape = np.void(np.array([height, width, channels, *steps], np.int32).tobytes())
+    arguments = stored, shape, *state, tables, packed(tuning, np.float32)[0], *more
     kernel = Kernel("track.cu", name, c_type(pixels), declarations=_DECLARATIONS)
     kernel(state.motion.shape[0], _THREADS, *arguments, shared=_SHARED_BYTES)

@@ -71,11 +71,9 @@ def _advance(batch: Batch, before: Any) -> Array:
 
 def _move(batch: Batch, place: Array, found: Array) -> None:
     xp, tuning, motion, velocity = batch.xp, batch.tuning, batch.motion, batch.motion.velocity
-    heading, crossing, margin = (
-        motion.place + velocity,
-        motion.crossing[:, None] > 0,
-        tuning.overhang * motion.size,
-    )
+    heading = motion.place + velocity
+    crossing = motion.crossing[:, None] > 0
+    margin = tuning.overhang * motion.size
     surprise = xp.where(found[:, None], place - heading, 0.0)
     steady = (found & (motion.standing >= 0))[:, None] & (xp.abs(surprise) < tuning.near_reach * motion.size)
     trust = xp.where(steady & crossing, tuning.crossing_trust, xp.ones_like(surprise))

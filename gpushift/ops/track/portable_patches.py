@@ -68,10 +68,10 @@ def normalised(patches: Array, low: Array, gain: Array, headroom: float) -> Arra
         scaled = xp.clip(
             (patches - low[:, None, None, None]) * gain[:, None, None, None], -headroom, 1 + headroom
         )
-    return without_nan(scaled, -headroom)
+    return _without_nan(scaled, -headroom)
 
 
-def without_nan(values: Array, instead: float) -> Array:
+def _without_nan(values: Array, instead: float) -> Array:
     xp = namespace(values)
     quick = getattr(xp, "nan_to_num", None)  # Not in the standard, but torch's takes a tenth of the time.
     return quick(values, nan=instead) if quick else xp.where(xp.isnan(values), instead, values)

@@ -99,11 +99,8 @@ def _best_unclaimed(
 def _claimed(batch: Batch, before: Any, ranks: Array, centres: Array, pitches: Array) -> Array:
     """Which places of each map are a rival's. It also notes who stands apart, and who is crossing."""
     xp, tuning, own = batch.xp, batch.tuning, batch.rows
-    headings, sizes, everyone = (
-        before.place + before.velocity,
-        before.size[own, None, :],
-        arange(before.size.shape[0], ranks),
-    )
+    headings, sizes = before.place + before.velocity, before.size[own, None, :]
+    everyone = arange(headings.shape[0], ranks)
     ratios, order = before.size / sizes, everyone - everyone[own, None]
     unlike, gap, speed = (
         xp.maximum(pairs[..., 0], pairs[..., 1])

@@ -77,24 +77,15 @@ def _sums(weights: np.ndarray, window: np.ndarray) -> tuple[float, ...]:
         plain = linear = square = simd.splat(0.0, _LANES)
         for y in range(0, height, _BAND):
             ones, ys, squares = _band_sums(weights, start, top + y, top + min(y + _BAND, height))
-            plain, linear, square = (
-                plain + ones,
-                linear + ys + y * ones,
-                square + squares + y * (2 * ys + y * ones),
-            )
+            plain, linear = plain + ones, linear + ys + y * ones
+            square += squares + y * (2 * ys + y * ones)
         x = simd.load(_PLACES, 0, _LANES) + (start - left)
         own = (x >= first) & (x < width)
-        plain, linear, square = (
-            simd.where(own, plain, 0),
-            simd.where(own, linear, 0),
-            simd.where(own, square, 0),
-        )
-        total, across, xx = (
-            total + simd.total(plain),
-            across + simd.total(plain * x),
-            xx + simd.total(plain * x * x),
-        )
-        down, xy, yy = down + simd.total(linear), xy + simd.total(linear * x), yy + simd.total(square)
+        plain, linear = simd.where(own, plain, 0), simd.where(own, linear, 0)
+        total += simd.total(plain)
+        across, down = across + simd.total(plain * x), down + simd.total(linear)
+        xx, xy = xx + simd.total(plain * x * x), xy + simd.total(linear * x)
+        yy += simd.total(simd.where(own, square, 0))
     return total, across, down, xx, xy, yy
 
 
