@@ -39,10 +39,8 @@ class Products(NamedTuple):
     @classmethod
     def of(cls, points: Array, centre: Array, dtype: Any, curvature: int) -> "Products":
         xp, offsets = namespace(points), cast(points - centre, dtype)
-        norms, last = (
-            squared_norms(offsets, curvature)[:, None],
-            offsets[:, -1:] * (2 if curvature < 0 else -2),
-        )
+        norms = squared_norms(offsets, curvature)[:, None]
+        last = offsets[:, -1:] * (2 if curvature < 0 else -2)
         return cls(centre, xp.concat([-2 * offsets[:, :-1], last, xp.ones_like(norms), norms], axis=1))
 
 
@@ -72,9 +70,8 @@ class Cloud(NamedTuple):
 
     def alike(self, points: Array) -> "Cloud":
         """Other points of the same region, whose distances are taken the same way."""
-        products = self.products and Products.of(
-            points, self.products.centre, self.products.keys.dtype, self.curvature
-        )
+        own = self.products
+        products = own and Products.of(points, own.centre, own.keys.dtype, self.curvature)
         return Cloud(points, None, None, None, self.curvature, products, None)
 
 

@@ -38,6 +38,5 @@ def thin(points: Array, radius: float, curvature: int) -> Any:
 
     if points.shape[1] > cpu.MOST_AXES:
         return NotImplemented
-    return tuple(
-        moved_like(part, points) for part in cpu.thin(to_host(points), radius, curvature)
-    )  # synchronize
+    found = cpu.thin(to_host(points), radius, curvature)  # synchronize
+    return tuple(moved_like(part, points) for part in found)

@@ -53,11 +53,12 @@ def iterate(seeds: Array, sums_at: Callable[[Array], Array], curvature: int, rul
         sums = sums_at(positions)
         moved = _step(positions, sums, curvature, rule)
         settled = squared_norms(moved - positions, curvature) <= rule.least_step
-        going = xp.nonzero(~settled)[0][: None if step < rule.max_steps else 0]  # synchronize
+        stops = settled if step < rule.max_steps else xp.ones_like(settled)
+        going = xp.nonzero(~stops)[0]  # synchronize
         if going.shape[0] == moving.shape[0] > 0:
             positions = moved
             continue
-        done = xp.nonzero(settled)[0] if going.shape[0] else arange(moving.shape[0], moving)
+        done = xp.nonzero(stops)[0]  # synchronize
         places.append(xp.take(moving, done))
         finished.append(Climbed(moved, sums[:, -1], xp.full_like(moving, step), settled).rows(done))
         if not going.shape[0]:
@@ -71,9 +72,8 @@ def _step(positions: Array, sums: Array, curvature: int, rule: Rule) -> Array:
     means = sums[:, :-1] / xp.where(mass > 0, mass, xp.ones_like(mass))
     target = means[:, :axes]
     if rule.ridge:
-        target = positions + _across_ridge(
-            target - positions, means[:, axes:] - second_powers(target), rule.ridge
-        )
+        covariances = means[:, axes:] - second_powers(target)
+        target = positions + _across_ridge(target - positions, covariances, rule.ridge)
     if rule.fixed:
         target = xp.concat([positions[:, : rule.fixed], target[:, rule.fixed :]], axis=1)
     return onto_surface(xp.where(mass > 0, target, positions), curvature, positions)
