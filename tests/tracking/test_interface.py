@@ -63,6 +63,7 @@ def test_a_target_started_on_black_waits_for_the_picture(kind, black):
     blank, frames = np.full(FRAMES[0].shape, black), FRAMES.astype(black.dtype)
     tracks = follow(kind(blank, REDS[0]), [blank] * 20 + list(frames))
     np.testing.assert_allclose(tracks.boxes[19, 0], REDS[0], atol=0.01)
+    assert tracks.lost[:20].all() or kind is not gs.Tracker
     assert not tracks.lost[20:].any()
     assert overlap(tracks.boxes[20:, 0], REDS).min() > 0.6
 
