@@ -1,6 +1,5 @@
 """Write docs/api.md from the code: python docs/reference.py"""
 
-import ast
 import inspect
 from importlib import import_module
 from pathlib import Path
@@ -53,22 +52,12 @@ def _entry(name, thing):
 
 
 def _op_rows(folder):
-    def defined(file):
-        nodes = ast.parse((folder / file).read_text()).body if (folder / file).exists() else []
-        imported = {
-            a.asname or a.name
-            for n in nodes
-            if isinstance(n, ast.ImportFrom) and folder.name in n.module
-            for a in n.names
-        }
-        return imported | {node.name for node in nodes if isinstance(node, ast.FunctionDef)}
-
     package, groups = import_module(f"gpushift.ops.{folder.name}"), {}
-    for name, thing in vars(package).items():
+    for name, thing in list(vars(package).items()):
         if hasattr(thing, "__wrapped__"):
-            marks = " | ".join(
-                "✓" if thing.__name__ in defined(file) else "" for file in ("cpu.py", "cuda.py")
-            )
+            twins = (import_module(f"{package.__name__}.{path}") for path in ("cpu", "cuda"))
+            found = (getattr(twin, thing.__name__, thing.__wrapped__) for twin in twins)
+            marks = " | ".join("" if function is thing.__wrapped__ else "✓" for function in found)
             groups.setdefault(marks, []).append(f"`{name}`")
     for index, (marks, names) in enumerate(groups.items()):
         yield f"| {folder.name} | {', '.join(names)} | {marks} | {'' if index else _summary(package)} |"
