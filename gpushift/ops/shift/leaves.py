@@ -6,8 +6,21 @@ Each query meets the box of every leaf, and then only the points of the leaves t
 from gpushift.backend.arrays import cast, namespace, scatter, zeros
 from gpushift.backend.chunks import at_once, spans
 from gpushift.backend.libraries import Array
-from gpushift.ops.cloud.portable import FAN, Tree, squared_norms
+from gpushift.ops.cloud.portable import FAN, Cloud, Tree, middle, squared_norms
 from gpushift.ops.shift.rule import Rule
+
+_FEWEST_PAIRS = 100_000
+_CROWD = 300  # Queries, which tiles serve sooner if their windows are wider than a leaf.
+
+
+def leaves_pay(queries: Array, cloud: Cloud, rule: Rule) -> bool:
+    assert cloud.tree is not None
+    if queries.shape[0] * cloud.points.shape[0] < at_once(_FEWEST_PAIRS, queries):
+        return False
+    if queries.shape[0] < _CROWD or cloud.curvature < 0 or not rule.is_flat:
+        return True
+    sides = _of_leaves(cloud.tree.highs - cloud.tree.lows, cloud.tree.leaves.shape[0])[:-1, :].T
+    return 4 * rule.limit < float(middle(squared_norms(sides)[:, None])[0])  # synchronize
 
 
 def sums_by_leaves(queries: Array, tree: Tree, curvature: int, rule: Rule) -> Array:

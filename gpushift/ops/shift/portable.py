@@ -7,14 +7,11 @@ from typing import NamedTuple
 import numpy as np
 
 from gpushift.backend.arrays import arange, moved_like, namespace, to_host
-from gpushift.backend.chunks import at_once
 from gpushift.backend.libraries import Array, library
 from gpushift.ops.cloud.portable import Cloud, squared_norms
-from gpushift.ops.shift.leaves import sums_by_leaves
+from gpushift.ops.shift.leaves import leaves_pay, sums_by_leaves
 from gpushift.ops.shift.rule import Rule
 from gpushift.ops.shift.tiles import sums_by_tiles
-
-_PAIRS_WORTH_A_TREE = 100_000
 
 
 class Climbed(NamedTuple):
@@ -33,7 +30,7 @@ class Climbed(NamedTuple):
 
 def window_sums(queries: Array, cloud: Cloud, rule: Rule) -> Array:
     """Σ g·w·[coordinates, payload, 1] over the points around each query. Sums of parts of a cloud add up."""
-    if cloud.tree is None or queries.shape[0] * cloud.points.shape[0] < at_once(_PAIRS_WORTH_A_TREE, queries):
+    if cloud.tree is None or not leaves_pay(queries, cloud, rule):
         return sums_by_tiles(queries, cloud, rule)
     return sums_by_leaves(queries, cloud.tree, cloud.curvature, rule)
 
