@@ -18,11 +18,11 @@ from gpushift.backend.arrays import (
     widest_float,
     working_float,
 )
-from gpushift.backend.dispatch import accepts_dask
+from gpushift.backend.dispatch import accepts_dask, path_for
 from gpushift.backend.libraries import Array
 from gpushift.inputs.images import ChannelAxis
 from gpushift.inputs.values import as_number, as_positive, as_whole, missing_in, per_axis
-from gpushift.ops.joint_shift import MISSING_CODE, Window, fits_codes, joint_shift
+from gpushift.ops.joint_shift import LARGEST_CODE, MISSING_CODE, Window, fits_codes, joint_shift
 from gpushift.segmentation.planes import as_volume, from_planes, read_image, to_planes
 
 _MOST_RADIUS = 500
@@ -101,7 +101,9 @@ def mean_shift_filter(
     if 0 in layout.shape:
         colors, positions = planes, empty((layout.batch_size, 3, *planes.shape[2:]), xp.int32, array)
     else:
-        colors, positions = shift_planes(planes, valid, window, return_positions, small=window.bytes_only)
+        colors, positions = shift_planes(
+            planes, valid, window, return_positions, small=window.bytes_only or _are_codes(array)
+        )
     filtered = moved_like(from_planes(cast(colors, array.dtype), layout), original)
     if (missing := missing_in(image)) is not None:
         filtered = np.ma.masked_array(filtered, missing.copy(), fill_value=image.fill_value)
@@ -137,7 +139,7 @@ def shift_planes(
     """Run the op in the narrowest type that is exact. `small` promises whole values that fit its codes."""
     xp = namespace(planes)
     missing: float
-    if small and fits_codes(window, planes.shape[1]):
+    if small and fits_codes(window):
         dtype, missing = xp.int16, MISSING_CODE
     else:
         dtype, missing = working_float(planes) if _fits_float32(window) else widest_float(planes), math.nan
@@ -148,6 +150,13 @@ def shift_planes(
     holed = xp.where(present, planes, missing)
     colors, positions = joint_shift(contiguous(holed), window, with_positions)
     return xp.where(present, colors, planes), positions
+
+
+def _are_codes(array: Array) -> bool:
+    """A camera's 12 or 14 bits take twice the lanes of floats. Only the CPU gains enough to look."""
+    if is_floating(array) or path_for(array) != "cpu":
+        return False
+    return bool(array.min() >= 0 and array.max() <= LARGEST_CODE)
 
 
 def _fits_float32(window: Window) -> bool:

@@ -32,7 +32,14 @@ def test_equals_opencv_at_any_radius(backend, spatial, color, steps):
 
 @pytest.mark.parametrize(
     ("shape", "spatial", "color"),
-    [((90, 300), 5, 12), ((80, 90), 40, 100), ((40, 50), 8, 45), ((40, 50), 10, 20)],
+    [
+        ((90, 300), 5, 12),
+        ((80, 90), 40, 100),
+        ((20, 128), 9, 254),
+        ((135, 20), 130, 60),
+        ((40, 50), 8, 45),
+        ((40, 50), 10, 20),
+    ],
 )
 def test_equals_opencv_on_long_rows_and_wide_windows(shape, spatial, color):
     image = photo(*shape)
@@ -45,18 +52,28 @@ def test_equals_opencv_on_long_rows_and_wide_windows(shape, spatial, color):
 @given(
     st.tuples(st.integers(1, 50), st.integers(1, 290)),
     st.sampled_from([1, 2.5, 7, 8, 9.5, 12, 20, 26, 33]),
-    st.sampled_from([1, 20, 45, 103]),
+    st.sampled_from([1, 20, 45, 103, 254]),
     st.integers(0, 99),
 )
-def test_rgb_equals_the_same_at_16_bits(shape, spatial, color, seed):
+def test_bytes_codes_and_floats_agree(shape, spatial, color, seed):
     rng = np.random.default_rng(seed)
     # Rare values at the window's limit make the largest sums.
     images = (
         np.where(rng.random((2, *shape, 1)) < 0.02, [color, 0, 0], 0) if seed % 2 else [photo(*shape)] * 2
     )
     options = {"origin": (seed, 2**31 - seed), "return_positions": True, "channel_axis": -1}
-    found, wanted = (gs.mean_shift_filter(np.array(images, kind), spatial, color, **options) for kind in "BH")
-    np.testing.assert_equal(found, wanted)
+    options["mask"] = rng.random((2, *shape)) >= seed % 3 / 10
+    images = np.array(images, np.uint8)
+    # With values past 14 bits in the batch, all of it is filtered in floats.
+    wide = np.concatenate([images, np.full_like(images, 65535, np.uint16)])
+    wanted = gs.mean_shift_filter(
+        wide, spatial, color, **options | {"mask": np.tile(options["mask"], (2, 1, 1))}
+    )
+    for kind in (np.uint8, np.uint16):
+        np.testing.assert_equal(
+            gs.mean_shift_filter(images.astype(kind), spatial, color, **options),
+            tuple(part[:2] for part in wanted),
+        )
 
 
 def test_wide_windows_in_a_batch_of_masked_volumes(rng):
@@ -74,7 +91,14 @@ def test_follows_the_rule_on_any_shape(name, data):
     radii = data.draw(st.lists(st.integers(1, 3), min_size=len(shape), max_size=len(shape)))
     dtype, channels, top = data.draw(
         st.sampled_from(
-            [("uint8", 3, 255), ("uint8", 1, 255), ("uint16", 3, 9000), ("int32", 5, 2e9), ("float64", 5, 1)]
+            [
+                ("uint8", 3, 255),
+                ("uint8", 1, 255),
+                ("uint16", 3, 9000),
+                ("uint16", 5, 1200),
+                ("int32", 5, 2e9),
+                ("float64", 5, 1),
+            ]
         )
     )
     rng = np.random.default_rng(data.draw(st.integers(0, 99)))

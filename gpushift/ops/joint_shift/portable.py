@@ -34,9 +34,15 @@ class Window(NamedTuple):
         return math.isqrt(int(self.limit)) + 1 if self.whole else 2 * math.sqrt(self.limit)
 
 
-def fits_codes(window: Window, channels: int) -> bool:
-    """Whether the window's distances can be taken in int16 planes."""
-    return channels * window.too_far**2 < 2**15
+def strips_in_int16(window: Window) -> int:
+    """How many of the window's columns, of colour differences or of offsets, can be added up in int16."""
+    reach = [max(pair) for pair in window.reach]
+    return int(2**15 // (max(2 * reach[1] + 1, 16) * max(window.too_far, max(reach) + 1)))
+
+
+def fits_codes(window: Window) -> bool:
+    """Whether the window can be taken in int16 planes."""
+    return window.too_far <= 255 and strips_in_int16(window) > 0
 
 
 def joint_shift(planes: Array, window: Window, with_positions: bool) -> tuple[Array, Array | None]:
