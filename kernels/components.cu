@@ -1,9 +1,9 @@
 // Connected components with the small ones absorbed. No component leaves its cell, so a block takes one
 // cell through every round, with a union-find in shared memory in which a root is its tree's first node.
 #include "common.cuh"
+#include "voxels.cuh"
 
 constexpr int MOST_NODES = 4096;
-constexpr u32 NO_LINK = 32767;
 // A key is a weight above a link, and a link is a node above two bits for its axis.
 constexpr u32 LINK_BITS = 14, THROUGH_WALL = (1 << LINK_BITS) - 1;
 

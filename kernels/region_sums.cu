@@ -21,16 +21,17 @@ __global__ void sum_regions(const int* labels, const T* planes, double* sums, i6
 // A thread adds one pixel's links to a zeroed hash table of (key, links, relief, weight), with a power of
 // two of rows. A key in the row after those says that the table was too small.
 __global__ void hash_borders(
-    const int* labels, const int* relief, const short* weights, u64* table, u64 rows, u64 count, int axes, Shape shape
+    const int* labels, const int* relief, const short* weights, u64* table, u64 rows, int axes, Shape shape
 ) {
     if (global_thread() >= shape.pixels()) return;
     const int pixel = global_thread();
     for (int axis = 0; axis < axes; axis++) {
-        if (!shape.has_next(pixel, axis)) continue;
+        const int weight = weights[i64(axes - 1 - axis) * shape.pixels() + pixel];
+        if (weight == NO_LINK) continue;
         const int next = pixel + shape.stride(axis);
         const int low = min(labels[pixel], labels[next]), high = max(labels[pixel], labels[next]);
         if (low == high || low < 0) continue;
-        const u64 key = low * count + high, home = key * 0x9E3779B97F4A7C15ull >> 32;
+        const u64 key = u64(low) << 32 | high, home = (u64(low) * 0x9E3779B1u + high) * 0x9E3779B97F4A7C15ull >> 32;
         u64* row = table + 4 * rows;
         for (int probe = 0; probe < MOST_PROBES; probe++) {
             u64* candidate = table + 4 * (home + probe & rows - 1);
@@ -42,6 +43,6 @@ __global__ void hash_borders(
         if (row == table + 4 * rows) atomicMax(row, key);
         atomicAdd(row + 1, 1ull);
         atomicAdd(row + 2, u64(relief[pixel] + relief[next]));
-        atomicAdd(row + 3, u64(weights[i64(axes - 1 - axis) * shape.pixels() + pixel]));
+        atomicAdd(row + 3, u64(weight));
     }
 }

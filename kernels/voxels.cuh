@@ -1,5 +1,7 @@
 // A pixel's place in a (z, y, x) image of fewer than 2^31 pixels.
 
+constexpr int NO_LINK = 32767;  // The weight of a link to a pixel that is missing or outside.
+
 struct Shape {
     int depth, height, width;
 

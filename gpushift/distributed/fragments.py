@@ -8,10 +8,11 @@ from gpushift.backend.arrays import arange, cast, contiguous, namespace, to_host
 from gpushift.backend.libraries import Array
 from gpushift.distributed.scenes import tile_planes
 from gpushift.distributed.tiles import Tile, Tiling
-from gpushift.ops.components import component_roots
-from gpushift.ops.region_sums import border_sums
+from gpushift.ops.components import NO_LINK, component_roots
+from gpushift.ops.region_sums import border_ends, border_key, border_sums
 from gpushift.segmentation.coding import encode
-from gpushift.segmentation.fragments import Graph, Plan, fragment_graph, label_fragments, pixel_cues
+from gpushift.segmentation.cues import Plan, pixel_cues
+from gpushift.segmentation.fragments import Graph, fragment_graph, in_order, label_fragments
 from gpushift.segmentation.planes import as_volume
 
 
@@ -65,11 +66,11 @@ def joined_graph(pieces: list[Piece], tiling: Tiling) -> tuple[Graph, list[np.nd
     start = 0
     for piece, own in zip(pieces, numbers, strict=True):
         # Within a tile the order is the image's, so the lower fragment of a border stays the lower.
-        low, high = np.divmod(piece.graph.borders[:, 0], max(len(piece.firsts), 1))
-        borders[start : start + len(low), 0] = own[low + 1] * count + own[high + 1]
+        low, high = border_ends(piece.graph.borders[:, 0])
+        borders[start : start + len(low), 0] = border_key(own[low + 1], own[high + 1])
         start += len(low)
     sums = np.concatenate([piece.graph.sums for piece in pieces], axis=1)
-    return Graph(sums.take(order, axis=1), borders), numbers
+    return Graph(sums.take(order, axis=1), in_order(borders)), numbers
 
 
 def _seams(pieces: list[Piece], numbers: list[np.ndarray], tiling: Tiling, count: int) -> list[np.ndarray]:
@@ -88,4 +89,5 @@ def _seams(pieces: list[Piece], numbers: list[np.ndarray], tiling: Tiling, count
     if not links:
         return []
     labels, relief, weights = np.concatenate(links, axis=1)[:, None]
+    weights[..., 1] = NO_LINK
     return [border_sums(labels, relief, weights[None].astype(np.int16), count)]

@@ -1,5 +1,6 @@
 """Each image of a batch by itself, and the statistics of the whole of it."""
 
+import math
 from functools import partial
 from typing import NamedTuple
 
@@ -7,13 +8,14 @@ import dask.array as da
 import numpy as np
 from dask.delayed import Delayed
 
-from gpushift.backend.arrays import contiguous, moved_like, namespace, to_host, unwrapped
+from gpushift.backend.arrays import cast, contiguous, moved_like, namespace, to_host, unwrapped, working_float
 from gpushift.backend.libraries import Array
-from gpushift.distributed.arguments import channels_last
+from gpushift.distributed.arguments import channels_last, plain_meta
 from gpushift.distributed.blocks import fold, map_blocks
-from gpushift.distributed.tiles import Tiling
+from gpushift.distributed.tiles import Tile, Tiling
 from gpushift.inputs.images import Layout
-from gpushift.segmentation.planes import present_pixels, read_image, to_planes
+from gpushift.segmentation.planes import from_planes, present_pixels, read_image, to_planes
+from gpushift.segmentation.speckle import PASSES, Impulses, despeckled
 from gpushift.segmentation.survey import Survey, sample_pixels, survey
 
 
@@ -45,6 +47,14 @@ class Scene(NamedTuple):
         parts = map_blocks(_survey_tile, tiling.blocks(self.image), tiling.blocks(self.mask), each=picks)
         return fold(parts, partial(_whole_survey, places.shape[1]), parts.npartitions)
 
+    def despeckled(self, impulses: Impulses) -> "Scene":
+        tiling = Tiling.of(self.image, self.layout, [PASSES] * len(self.layout.spatial_axes))
+        blocks, meta = map(tiling.blocks, self), plain_meta(self.image, working_float(plain_meta(self.image)))
+        clean = partial(_despeckle_tile, impulses)
+        return Scene(
+            map_blocks(clean, *blocks, each=tiling.tiles, chunks=tiling.chunks, meta=meta), self.mask
+        )
+
 
 def scenes_of(image: da.Array, mask: da.Array | None, layout: Layout) -> list[Scene]:
     image, mask = channels_last(image, layout), None if mask is None else channels_last(mask, layout)
@@ -58,6 +68,14 @@ def tile_planes(block: Array, mask: Array | None) -> tuple[Array, Array | None]:
     planes = contiguous(to_planes(unwrapped(array), layout)[0, ...])
     present = present_pixels(planes, None if valid is None else valid[0, ...])
     return planes, None if present is None or namespace(planes).all(present) else present  # synchronize
+
+
+def _despeckle_tile(impulses: Impulses, tile: Tile, block: Array, mask: Array | None) -> Array:
+    """In floats, so that NaN can carry a masked block's mask."""
+    planes, present = tile_planes(block, mask)
+    cleaned = cast(despeckled(planes, present, impulses), working_float(planes))
+    cleaned = cleaned if present is None else namespace(planes).where(present, cleaned, math.nan)
+    return from_planes(cleaned[None, ...], layout_of(block))[tile.core]
 
 
 class _TileSurvey(NamedTuple):
@@ -91,6 +109,6 @@ def _whole_survey(size: int, parts: list[_TileSurvey | None]) -> tuple[Survey | 
     pixels, low, high, slots, values = zip(*filter(None, parts), strict=True)
     sample = np.full((len(low[0]), size), np.nan)
     sample[:, np.concatenate(slots)] = np.concatenate(values, axis=1)
-    pairs = sample.reshape(len(sample), 2, -1).swapaxes(0, 1)
-    pairs = pairs[..., ~np.isnan(pairs[:, 0]).any(axis=0)]
-    return Survey(pairs, np.min(low, axis=0), np.max(high, axis=0)), sum(pixels)
+    triples = sample.reshape(len(sample), 3, -1).swapaxes(0, 1)
+    triples = triples[..., ~np.isnan(triples[:, 0]).any(axis=0)]
+    return Survey(triples, np.min(low, axis=0), np.max(high, axis=0)), sum(pixels)

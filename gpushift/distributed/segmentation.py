@@ -18,8 +18,10 @@ from gpushift.distributed.fragments import joined_graph, tile_fragments
 from gpushift.distributed.regions import LazySegmentation
 from gpushift.distributed.scenes import Scene, scenes_of
 from gpushift.distributed.tiles import Tiling
-from gpushift.segmentation.fragments import Plan
-from gpushift.segmentation.segmenting import Request, check_request, chosen_parameters, make_plan, merge_graph
+from gpushift.segmentation.cues import Plan
+from gpushift.segmentation.planning import Request, check_request, chosen_parameters, make_plan
+from gpushift.segmentation.segmenting import merge_graph
+from gpushift.segmentation.speckle import find_impulses
 
 
 @namesake_of(segmentation.segment)
@@ -27,9 +29,13 @@ def segment(image: da.Array, mask: Any, ndim: int, channel_axis: Any, **options:
     image, layout = read_image(image, {"ndim": ndim, "channel_axis": channel_axis})
     request = check_request(layout, **options)
     scenes = scenes_of(image, lazy_mask(mask, image, layout), layout)
+    surveys = list(dask.compute(*(scene.survey() for scene in scenes)))
+    for k, (found, pixels) in enumerate(surveys):
+        if pixels and not request.keeps_specks and (impulses := find_impulses(found)):
+            scenes[k] = scenes[k].despeckled(impulses)
+            surveys[k] = scenes[k].survey().compute()
     plans = [
-        make_plan(request, found, image.dtype.name, pixels) if pixels else None
-        for found, pixels in dask.compute(*(scene.survey() for scene in scenes))
+        make_plan(request, found, image.dtype.name, pixels) if pixels else None for found, pixels in surveys
     ]
     each, counts = zip(*_labelled(scenes, plans, request), strict=True)
     labels = da.stack(each).reshape(layout.pixel_shape)

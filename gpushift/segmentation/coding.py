@@ -5,8 +5,6 @@ serves every kind of image, and why every device gives the same labels.
 """
 
 import math
-from collections.abc import Iterator
-from functools import cache
 from typing import NamedTuple
 
 import numpy as np
@@ -14,6 +12,7 @@ import numpy as np
 from gpushift.backend.arrays import cast, dtype_name, is_floating, moved_like, namespace, working_float, zeros
 from gpushift.backend.libraries import Array
 from gpushift.ops.joint_shift import LARGEST_CODE
+from gpushift.ops.lab import SHADES, lab_codes
 from gpushift.segmentation.survey import Survey
 
 _SPREAD_CODES = 255  # What a band's bulk spans, unless it is noisy.
@@ -27,17 +26,10 @@ _MOST_TAIL = 3  # How much finer a step may get by leaving out the tails.
 _QUANTILES = 256
 _MOSTLY_NOISE = 1.25  # Photos of grass or fur stay below this.
 _LEAST_UNIT = 1 / 8
-_FEW_PAIRS = 2048
 _MOST_CHROMA = 5  # A step in a or b marks an object's end more surely than one in lightness.
 
 COLOR_RADIUS = 12  # In levels.
-COLOR_GAIN = 16  # Fixed point for `color_planes`.
-
-_SHADES = 255 * 16  # Of sRGB, so that 8-bit values fall on whole shades.
-_LINEAR_BITS = 16
-# sRGB's primaries in XYZ, each row divided by the D65 white's.
-_TO_XYZ = np.array([[0.4124, 0.3576, 0.1805], [0.2126, 0.7152, 0.0722], [0.0193, 0.1192, 0.9505]])
-_TO_XYZ /= _TO_XYZ.sum(axis=1, keepdims=True)
+COLOR_GAIN = 16  # Fixed point for `weighted_colors`.
 
 
 class Band(NamedTuple):
@@ -68,7 +60,7 @@ def choose_coding(found: Survey, dtype: str, color_space: str, radius: float | N
 
 def _lab_coding(found: Survey, white: float, radius: float | None) -> Coding:
     """A dull, smooth photo has finer levels."""
-    unit = _LEAST_UNIT if found.pairs.size else 1.0
+    unit = _LEAST_UNIT if found.samples.size else 1.0
     for pairs in _lab_codes(_few_pairs(found), white).astype(float):
         if unit < 1:
             unit = min(1.0, max(unit, 2 * _measure(pairs, pairs.min(), pairs.max()).step))
@@ -76,12 +68,12 @@ def _lab_coding(found: Survey, white: float, radius: float | None) -> Coding:
 
 
 def _few_pairs(found: Survey) -> np.ndarray:
-    """(channels, 2, n), for figures that may be rough."""
-    return np.moveaxis(found.pairs[..., :: max(1, found.pairs.shape[-1] // _FEW_PAIRS)], 1, 0)
+    """(channels, 2, n)"""
+    return found.few[:2].swapaxes(0, 1)
 
 
 def _band_coding(found: Survey, radius: float | None) -> Coding:
-    bands = [_measure(found.pairs[:, k], found.low[k], found.high[k]) for k in range(len(found.low))]
+    bands = [_measure(found.samples[:, k], found.low[k], found.high[k]) for k in range(len(found.low))]
     if radius is not None:  # It is a distance in the image's units: one step, and no gaps.
         spans = [((band.ranges[0][0], band.ranges[-1][1]),) if band.ranges else () for band in bands]
         step = min(radius / COLOR_RADIUS, max(band.step for band in bands) or math.inf)
@@ -92,7 +84,9 @@ def _band_coding(found: Survey, radius: float | None) -> Coding:
     noise = _NOISE_RADIUS * math.hypot(*(band.noise / band.step for band in varying))
     radius = max(COLOR_RADIUS * unit, noise) if radius is None else radius / bands[0].step
     coding = Coding(None, tuple(bands), unit, radius, 1)
-    return coding._replace(chroma=_chroma(found, coding)) if len(varying) > 1 and found.pairs.size else coding
+    return (
+        coding._replace(chroma=_chroma(found, coding)) if len(varying) > 1 and found.samples.size else coding
+    )
 
 
 def _chroma(found: Survey, coding: Coding) -> int:
@@ -105,17 +99,18 @@ def _chroma(found: Survey, coding: Coding) -> int:
     return int(np.clip(np.abs(shared).mean() / (np.abs(changes - shared).mean() + 0.01), 1, _MOST_CHROMA))
 
 
-def color_planes(codes: Array, coding: Coding) -> Iterator[Array]:
-    """The colours that are compared: each channel of int16 codes as int32, or of their float sums."""
+def weighted_colors(codes: Array, coding: Coding) -> Array:
+    """The colours that are compared, as a new array: int32 from int16 codes, or floats from their sums."""
     xp, channels = namespace(codes), codes.shape[0]
-    dtype = codes.dtype if is_floating(codes) else xp.int32
-    shared = None
-    if coding.white is None and coding.chroma > 1:
-        shared = xp.sum(codes, axis=0, dtype=dtype) * COLOR_GAIN // channels * (coding.chroma - 1)
-    for k in range(channels):
-        gain = COLOR_GAIN * (coding.chroma if coding.white is None or k in (1, 2) else 1)
-        plane = cast(codes[k, ...], dtype) * gain
-        yield plane if shared is None else plane - shared
+    colors = xp.astype(codes, codes.dtype if is_floating(codes) else xp.int32)
+    colors *= COLOR_GAIN
+    if coding.white is not None:
+        colors[1:3, ...] *= coding.chroma
+    elif coding.chroma > 1:
+        shared = xp.sum(colors, axis=0, dtype=colors.dtype) // channels * (coding.chroma - 1)
+        colors *= coding.chroma
+        colors -= shared
+    return colors
 
 
 def _white(found: Survey, dtype: str, color_space: str) -> float | None:
@@ -125,7 +120,7 @@ def _white(found: Survey, dtype: str, color_space: str) -> float | None:
         raise ValueError(f"color_space='rgb' needs 3 channels, or 4 with alpha, not {channels}")
     if color_space == "bands" or channels not in (3, 4):
         return None
-    if color_space == "auto" and found.pairs.size and _is_mostly_noise(found):
+    if color_space == "auto" and found.samples.size and _is_mostly_noise(found):
         return None
     if dtype == "uint8":
         return 255.0
@@ -134,17 +129,17 @@ def _white(found: Survey, dtype: str, color_space: str) -> float | None:
     white = next((top for top in (1.0, 255.0, 65535.0) if high <= 1.1 * top), high)
     if color_space == "rgb":
         return white
-    bulk = np.ptp(np.quantile(found.pairs[0, :3], [0.005, 0.995])) if found.pairs.size else 0
+    bulk = np.ptp(np.quantile(found.samples[0, :3], [0.005, 0.995])) if found.samples.size else 0
     if high > 1.1 * 65535 or low < -0.1 * white or bulk < white / 3:
         return None
     # Lab has 8 bits, too few where all the detail is far finer.
-    steps = [_measure(found.pairs[:, k], found.low[k], found.high[k]).step for k in range(3)]
+    steps = [_measure(found.samples[:, k], found.low[k], found.high[k]).step for k in range(3)]
     return white if max(steps) > white / 255 / 16 else None
 
 
 def _is_mostly_noise(found: Survey) -> bool:
     """Whether neighbours differ almost as strangers do. In Lab, the noise in hue would hide faint edges."""
-    own, beside = _few_pairs(found)[:3].swapaxes(0, 1)
+    own, beside = found.few[:2, :3]
     changes = own - beside
     in_hue = changes - changes.mean(axis=0)  # Noise has much of this, and a photo's texture little.
     roughness = np.abs(changes).sum() + 3 * np.abs(in_hue).sum()
@@ -215,35 +210,18 @@ def _band_codes(plane: Array, band: Band) -> Array:
     return cast(xp.round(xp.clip(plane, 0, LARGEST_CODE)), xp.int16)
 
 
-@cache
-def _lab_tables() -> tuple[np.ndarray, np.ndarray]:
-    """sRGB's shades in linear light, and CIELAB's cube root of that light, both in fixed point."""
-    shade, top = np.arange(_SHADES + 1) / _SHADES, 2**_LINEAR_BITS
-    linear = np.where(shade <= 0.04045, shade / 12.92, ((shade + 0.055) / 1.055) ** 2.4)
-    light = np.arange(top + 1) / top
-    root = np.where(light > (6 / 29) ** 3, np.cbrt(light), light * (29 / 6) ** 2 / 3 + 4 / 29)
-    return np.rint(linear * top).astype(np.int32), np.rint(root * top).astype(np.int32)
-
-
 def _lab_codes(planes: Array, white: float) -> Array:
     """8-bit CIELAB: 2.55 L, a + 128 and b + 128. A fourth channel follows them, from 0 to 255."""
-    xp = namespace(planes)
-    linear, root = (moved_like(table, planes) for table in _lab_tables())
-
-    def shades(plane: Array) -> Array:
-        if dtype_name(plane) == "uint8":
-            return cast(xp.reshape(plane, (-1,)), xp.int32) * (_SHADES // 255)
-        scaled = xp.clip(cast(xp.reshape(plane, (-1,)), working_float(plane)), 0, white) * (_SHADES / white)
-        return cast(xp.round(scaled), xp.int32)
-
-    red, green, blue = (xp.take(linear, shades(planes[k, ...])) for k in range(3))
-    rows = np.diff(np.rint(np.cumsum(_TO_XYZ, axis=1) * 2**14), prepend=0).astype(int).tolist()
-    x, y, z = (xp.take(root, (red * r + green * g + blue * b) >> 14) for r, g, b in rows)
-    one = 2**_LINEAR_BITS
-    codes = [
-        cast((y * 2958 - 403 * one) // (10 * one), xp.int16),  # 2.55 (116 y − 16) + 0.5
-        cast(((x - y) * 500 + 257 * one // 2) >> _LINEAR_BITS, xp.int16),
-        cast(((y - z) * 200 + 257 * one // 2) >> _LINEAR_BITS, xp.int16),
-    ]
-    codes += [cast(shades(planes[k, ...]) // (_SHADES // 255), xp.int16) for k in range(3, planes.shape[0])]
-    return xp.reshape(xp.stack(codes), tuple(planes.shape))
+    xp, channels = namespace(planes), planes.shape[0]
+    rows = xp.reshape(planes, (channels, -1))
+    if dtype_name(planes) == "uint8":
+        shades = cast(rows, xp.int16)
+        shades *= SHADES // 255
+    else:
+        scaled = xp.clip(cast(rows, working_float(rows)), 0, white)
+        scaled *= SHADES / white
+        shades = cast(xp.round(scaled), xp.int16)
+    codes = lab_codes(shades[:3, :])
+    if channels > 3:
+        codes = xp.concat([codes, shades[3:, :] // (SHADES // 255)])
+    return xp.reshape(codes, tuple(planes.shape))

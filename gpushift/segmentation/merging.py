@@ -5,53 +5,44 @@ import math
 import numpy as np
 
 from gpushift.ops.merge import cpu_costs, cpu_graph
-from gpushift.ops.merge.cpu_costs import AREA
+from gpushift.ops.merge.cpu_costs import AREA, SIZE_EXPONENT
+from gpushift.ops.region_sums import border_ends
 from gpushift.segmentation.fragments import Levels
+from gpushift.segmentation.planning import Request, growth
 
+_THRESHOLD = 23_000.0
 _SHARE_A_ROUND = 0.25
 
 
-def merge(graph: Levels, *, threshold: float, n_regions: int | None, min_size: int) -> tuple[np.ndarray, int]:
+def merge(graph: Levels, request: Request) -> tuple[np.ndarray, int]:
     """Each fragment's region, numbered largest first, and how many there are.
 
-    Borders go, cheapest first, up to the threshold or else down to `n_regions`. So do those of regions
-    below `min_size`.
+    Borders go, cheapest first, up to the scale's threshold or else down to `n_regions`. So do those of
+    regions below `min_size`.
     """
-    forest = _Forest(graph, _fitting_areas(graph.sums[0].sum(), n_regions))
-    if n_regions is None:
-        forest.merge(threshold=threshold)
-    forest.merge(below=min_size)
-    if n_regions is not None:
-        forest.merge(down_to=n_regions)
+    if request.n_regions is None:
+        forest = _Forest(graph, (0.5, math.inf))
+        forest.merge(threshold=_THRESHOLD * request.scale * growth(math.prod(request.shape)) ** SIZE_EXPONENT)
+        forest.merge(below=request.min_size)
+    else:  # Someone who asks for a few regions means no speck, and for hundreds, regions of like size.
+        mean = float(graph.sums[0].sum()) / request.n_regions
+        forest = _Forest(graph, (mean / 30, mean / request.regularity))
+        forest.merge(below=request.min_size)
+        forest.merge(down_to=request.n_regions)
     return forest.numbered()
 
 
-def _fitting_areas(pixels: float, n_regions: int | None) -> tuple[float, float]:
-    """Someone who asks for a few regions means no speck, and for hundreds, superpixels of like size."""
-    if n_regions is None:
-        return 0.5, math.inf
-    mean = float(pixels) / n_regions
-    return mean / 30, mean * max(4, 1000 / n_regions)
-
-
 class _Forest:
-    """Regions as trees of fragments. A root holds its region's sums."""
+    """Regions as trees of fragments. A root holds its region's sums. The graph's borders are overwritten."""
 
     def __init__(self, graph: Levels, areas: tuple[float, float]) -> None:
         self.count, self.scales, self.areas = len(graph.sums[0]), graph.border_scales, areas
         self.parent = np.arange(self.count, dtype=np.uint32)
-        # In one order, so that ties do not depend on the order in which the rows came.
-        self.borders = graph.borders.take(np.argsort(graph.borders[:, 0], kind="stable"), axis=0)
-        self.spare = np.empty_like(self.borders)
+        self.borders, self.spare = graph.borders, np.empty_like(graph.borders)
         keys, lengths = self.borders[:, 0].copy(), self.borders[:, 1].astype(float)
-        low = keys // self.count
-        high = keys - low * self.count
-        self.borders[:, 0] = low << 32 | high
         area, colors = graph.sums[0], graph.sums[3:]
-        perimeter = np.bincount(low, lengths, self.count) + np.bincount(high, lengths, self.count)
-        self.sums = np.column_stack(
-            [area, perimeter, sum(color**2 for color in colors) / area, *graph.sums[1:]]
-        )
+        perimeter = sum(np.bincount(ends, lengths, self.count) for ends in border_ends(keys))
+        self.sums = np.array([area, perimeter, sum(c * c for c in colors) / area, *graph.sums[1:]]).T.copy()
         self.traits = cpu_costs.blank_traits(self.sums)
         cpu_costs.describe(self.sums, self.traits, np.arange(self.count))
         if (keys[1:] == keys[:-1]).any():  # Threads and tiles may each have had a part of a border.
@@ -64,7 +55,9 @@ class _Forest:
             offers = cpu_costs.offers(self.traits, self.borders, self.scales, self.areas)
             share = int(len(offers) * _SHARE_A_ROUND) + 1
             if below is not None:
-                offers = offers[self.sums[np.divmod(self.borders[:, 0], 2**32), AREA].min(axis=0) < below]
+                offers = offers[
+                    np.minimum(*(self.sums[ends, AREA] for ends in border_ends(self.borders[:, 0]))) < below
+                ]
             if share < len(offers):
                 offers.partition(share)
             offers = np.sort(offers[:share])

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from gpushift.backend.arrays import contiguous, detached, is_floating, namespace, unwrapped
+from gpushift.backend.arrays import contiguous, detached, is_floating, namespace, reshaped, unwrapped
 from gpushift.backend.libraries import Array
 from gpushift.inputs.images import ChannelAxis, Layout, image_layout, valid_values
 from gpushift.inputs.values import as_array
@@ -27,18 +27,12 @@ def as_volume(per_axis: tuple[Any, ...], filler: Any) -> tuple[Any, ...]:
 
 def to_planes(image: Array, layout: Layout) -> Array:
     """A view where strides allow."""
-    xp = namespace(image)
-    shape = (layout.batch_size, layout.channels, *as_volume(layout.spatial_shape, 1))
-    return xp.reshape(xp.moveaxis(layout.stacked(image), -1, 1), shape)
+    shape = (layout.batch_size, *as_volume(layout.spatial_shape, 1), layout.channels)
+    return namespace(image).permute_dims(reshaped(layout.stacked(image), shape), (0, 4, 1, 2, 3))
 
 
 def from_planes(planes: Array, layout: Layout) -> Array:
-    xp = namespace(planes)
-    stack = xp.reshape(planes, (layout.batch_size, layout.channels, *layout.spatial_shape))
-    if layout.channel_axis == len(layout.shape) - 1 and 0 < layout.channels <= 4:
-        stack = xp.stack(xp.unstack(stack, axis=1), axis=-1)  # Much faster than copying the view below.
-    else:
-        stack = xp.moveaxis(stack, 1, -1)
+    stack = namespace(planes).permute_dims(planes, (0, 2, 3, 4, 1))
     return contiguous(layout.unstacked(stack))
 
 

@@ -1,45 +1,26 @@
-"""From an image to its regions: the checks, the defaults, and the order of the stages."""
+"""From an image to its regions: the order of the stages."""
 
 import math
 import warnings
 from collections.abc import Sequence
-from typing import Any, Literal, NamedTuple
+from typing import Literal
 
 import numpy as np
 
 from gpushift.backend.arrays import contiguous, dtype_name, moved_like, namespace, unwrapped
 from gpushift.backend.dispatch import accepts_dask
 from gpushift.backend.libraries import Array
-from gpushift.inputs.images import ChannelAxis, Layout
-from gpushift.inputs.values import as_choice, as_positive, as_whole
-from gpushift.ops.components import Joining
-from gpushift.ops.contrast import LINK_GAIN
-from gpushift.ops.joint_shift import LARGEST_CODE, Window
-from gpushift.segmentation.coding import choose_coding, encode
-from gpushift.segmentation.filtering import as_color_radius, window_reach
-from gpushift.segmentation.fragments import Graph, Plan, find_fragments, in_levels
-from gpushift.segmentation.planes import as_volume, present_pixels, read_image, to_planes
+from gpushift.inputs.images import ChannelAxis
+from gpushift.segmentation.coding import encode
+from gpushift.segmentation.cues import Plan
+from gpushift.segmentation.fragments import Graph, find_fragments, in_levels
+from gpushift.segmentation.planes import present_pixels, read_image, to_planes
+from gpushift.segmentation.planning import Request, check_request, chosen_parameters, make_plan
 from gpushift.segmentation.result import Segmentation
-from gpushift.segmentation.survey import Survey, survey
+from gpushift.segmentation.speckle import despeckled, find_impulses
+from gpushift.segmentation.survey import survey
 
 _MOST_PIXELS = 2**31 - 1
-_PHOTO_PIXELS = 481 * 321  # The size at which the defaults were chosen.
-_THRESHOLD = 23_000.0
-_SPATIAL_RADIUS = {1: 7, 2: 7, 3: 2}
-_CELL_SIDE = {1: 4096, 2: 64, 3: 16}
-_FRAGMENT_PIXELS = (4, 20, 64)  # The least, that of a photo, the most.
-
-
-class Request(NamedTuple):
-    """The user's choices, checked."""
-
-    scale: float
-    n_regions: int | None
-    min_size: int
-    reach: tuple[tuple[int, int], ...]
-    color_radius: float | None
-    color_space: str
-    shape: tuple[int, ...]  # Of the spatial axes.
 
 
 @accepts_dask
@@ -72,7 +53,8 @@ def segment(
         The number of regions wanted, in place of `scale`. Warns if it cannot be had.
     min_size
         The fewest pixels in a region. Only an island cut off by missing pixels, or a whole image, can
-        be smaller. The default grows from 20 for a small photo to 64.
+        be smaller. The default grows from 20 for a small photo to 64. Below 10, salt-and-pepper noise is
+        not taken out.
     mask
         True where a pixel counts. Pixels that are masked or not finite in any channel get -1.
     spatial_radius
@@ -119,81 +101,11 @@ def segment(
     return Segmentation(labels, counts, chosen_parameters(request, plans[0]), original, layout)
 
 
-def check_request(
-    layout: Layout,
-    scale: Any,
-    n_regions: Any,
-    min_size: Any,
-    spatial_radius: Any,
-    color_radius: Any,
-    color_space: Any,
-) -> Request:
-    if 0 in layout.shape:
-        raise ValueError(f"cannot segment an empty image, of shape {layout.shape}")
-    shape, scale = layout.spatial_shape, as_positive(scale, "scale")
-    pixels = math.prod(shape)
-    if n_regions is not None:
-        n_regions = as_whole(n_regions, "n_regions", 1, pixels)
-        if scale != 1:
-            raise ValueError("pass scale or n_regions, not both")
-    if _is_auto(min_size):
-        min_size = _fragment_pixels(pixels, scale, n_regions)
-    return Request(
-        scale,
-        n_regions,
-        as_whole(min_size, "min_size"),
-        window_reach(_SPATIAL_RADIUS[len(shape)] if _is_auto(spatial_radius) else spatial_radius, shape),
-        None if _is_auto(color_radius) else as_color_radius(color_radius),
-        as_choice(color_space, "color_space", ("auto", "rgb", "bands")),
-        shape,
-    )
-
-
-def _is_auto(value: Any) -> bool:
-    return isinstance(value, str) and value == "auto"
-
-
-def _growth(pixels: int) -> float:
-    """A larger image holds larger things, and more of them too: regions grow with the root of its area."""
-    return math.sqrt(pixels / _PHOTO_PIXELS)
-
-
-def _fragment_pixels(pixels: int, scale: float, n_regions: int | None) -> int:
-    least, usual, most = _FRAGMENT_PIXELS
-    size = max(least, min(round(usual * _growth(pixels) * min(scale, 1) ** 0.5), most))
-    return size if n_regions is None else max(1, min(size, pixels // (8 * n_regions)))
-
-
-def make_plan(request: Request, found: Survey, dtype: str, pixels: int) -> Plan:
-    """`pixels` counts those that are not missing."""
-    axes = len(request.shape)
-    coding = choose_coding(found, dtype, request.color_space, request.color_radius)
-    limit = float(round(min(coding.radius, LARGEST_CODE) ** 2))
-    window = Window(request.reach, limit, 5, True, coding.white is not None, (0, 0, 0))
-
-    size = min(request.min_size, _fragment_pixels(math.prod(request.shape), request.scale, request.n_regions))
-    side = _CELL_SIDE[axes]
-    if request.n_regions is not None:  # Even a flat image must have that many fragments.
-        size = min(size, pixels // (8 * request.n_regions))
-        while side > 1 and math.prod(min(side, n) for n in request.shape) * request.n_regions > pixels:
-            side //= 2
-    level = LINK_GAIN * coding.unit
-    joining = Joining(int(level), max(size, 1), as_volume((side,) * axes, 1), round(12 * level), (0, 0, 0))
-    return Plan(axes, coding, window, joining)
-
-
 def merge_graph(graph: Graph, plan: Plan, request: Request) -> tuple[np.ndarray, int]:
     """A table from each fragment to its region, which ends in -1 for missing pixels, and their count."""
-    from gpushift.ops.merge.cpu_costs import SIZE_EXPONENT  # These load Numba.
-    from gpushift.segmentation.merging import merge
+    from gpushift.segmentation.merging import merge  # This loads Numba.
 
-    threshold = _THRESHOLD * request.scale * _growth(math.prod(request.shape)) ** SIZE_EXPONENT
-    regions, count = merge(
-        in_levels(graph, plan.coding),
-        threshold=threshold,
-        n_regions=request.n_regions,
-        min_size=request.min_size,
-    )
+    regions, count = merge(in_levels(graph, plan.coding), request)
     if request.n_regions not in (None, count):
         cause = (
             "missing pixels cut it into that many islands"
@@ -205,21 +117,6 @@ def merge_graph(graph: Graph, plan: Plan, request: Request) -> tuple[np.ndarray,
     return np.append(regions, np.int32(-1)), count
 
 
-def chosen_parameters(request: Request, plan: Plan | None) -> dict[str, Any]:
-    """What "auto" came to. An image with no pixel present has no plan."""
-    radii = tuple(sum(pair) / 2 for pair in request.reach[-len(request.shape) :])
-    chosen: dict[str, Any] = {"min_size": request.min_size, "spatial_radius": radii}
-    if plan is None:
-        return chosen
-    radius = math.sqrt(plan.window.limit)
-    if plan.coding.white is not None:
-        return chosen | {"color_space": "rgb", "color_radius": (radius,) * 3}
-    return chosen | {
-        "color_space": "bands",
-        "color_radius": tuple(radius * b.step for b in plan.coding.bands),
-    }
-
-
 def _segment_one(planes: Array, valid: Array | None, request: Request) -> tuple[Array, int, Plan | None]:
     xp, everything = namespace(planes), math.prod(request.shape)
     planes = contiguous(planes)
@@ -228,7 +125,12 @@ def _segment_one(planes: Array, valid: Array | None, request: Request) -> tuple[
     if not pixels:
         return xp.reshape(xp.full_like(present, -1, dtype=xp.int32), (-1,)), 0, None
     present = None if pixels == everything else present
-    plan = make_plan(request, survey(planes, present), dtype_name(planes), pixels)
+    found = survey(planes, present)
+    if not request.keeps_specks and (impulses := find_impulses(found)):
+        planes = despeckled(planes, present, impulses)
+        found = survey(planes, present)
+    plan = make_plan(request, found, dtype_name(planes), pixels)
+    del found
     planes = encode(planes, present, plan.coding)  # Which frees the copy.
     fragments, graph = find_fragments(planes, present, plan)
     table, count = merge_graph(graph, plan, request)

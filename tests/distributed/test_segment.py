@@ -7,7 +7,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import gpushift as gs
 from tests.distributed.helpers import task_count
-from tests.segmentation.scenes import assert_well_formed, disc, photo
+from tests.segmentation.scenes import assert_well_formed, disc, photo, salted
 
 
 def segmented(image, chunks, mask=None, **options):
@@ -41,6 +41,13 @@ def test_missing_pixels_and_whole_missing_tiles(rng):
     mask[200:, :180] = False
     lazy, _ = segmented(image, 128, mask)
     assert (lazy.labels.compute()[200:, :180] == -1).all()
+
+
+@pytest.mark.parametrize("dtype", ["uint8", "uint16"])
+def test_impulsive_noise_among_missing_pixels(rng, dtype):
+    image = np.ma.masked_array(salted(photo(260, 200), 0.1, rng).astype(dtype))
+    image[120:135, 100:140] = np.ma.masked
+    segmented(image, 128, np.indices((260, 200))[1] > 9)
 
 
 def test_a_batch_with_a_missing_image():

@@ -20,3 +20,15 @@ def assert_well_formed(labels, count, min_size=1):
     assert (np.diff(areas) <= 0).all()
     assert (areas >= min_size).all()
     assert measure.label(labels, background=-1, connectivity=1).max() == count
+
+
+def assert_finds(result, truth, share=0.995):
+    assert result.count == truth.max() + 1
+    assert np.mean(result.labels == truth) >= share
+
+
+def salted(image, share, rng, values=(0, 255), *, by_channel=False):
+    """With salt-and-pepper noise."""
+    image, luck = image.copy(), rng.random(image.shape if by_channel else image.shape[:2])
+    image[luck < share / 2], image[luck > 1 - share / 2] = values
+    return image

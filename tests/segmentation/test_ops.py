@@ -5,10 +5,13 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from numpy.testing import assert_array_equal
+from numpy.testing import assert_allclose, assert_array_equal
+from scipy import ndimage
+from skimage import color
 
 from gpushift.ops.components import NO_LINK, Joining, component_roots
-from gpushift.ops.contrast import LINK_GAIN, gradient, link_weights
+from gpushift.ops.contrast import LARGEST_GRADIENT, LINK_GAIN, gradient, link_weights, tent_sums
+from gpushift.ops.lab import SHADES, lab_codes
 from gpushift.ops.region_sums import border_sums, region_sums
 from tests import backends
 from tests.segmentation import oracles
@@ -43,22 +46,47 @@ def test_components(name, grid, size, side):
 
 
 @PATHS
-@given(grids(), st.booleans(), st.sampled_from([9, 16383]))
-def test_contrast(name, grid, holed, top):
+@given(grids(), st.sampled_from([9, 16383]), st.sampled_from([80, 999]))
+def test_contrast(name, grid, top, gain):
     rng, shape, axes = grid
-    planes, present = rng.integers(top, size=(2, *shape)), rng.random(shape) > 0.3 * holed
+    planes = rng.integers(top, size=(2, *shape))
     weights, sides = np.full((axes, *shape), NO_LINK), np.zeros((axes, *shape, 2), int)
     for p, q, at in oracles.links(shape, axes):
-        if present[p] and present[q]:
-            step = planes[:, *q] - planes[:, *p]
-            weights[at] = min(math.isqrt(LINK_GAIN**2 * (step @ step)), NO_LINK - 1)
-            sides[at[0], *p] += 80 * step
-            sides[at[0], *q] += 80 * step
+        step = planes[:, *q] - planes[:, *p]
+        weights[at] = min(math.isqrt(LINK_GAIN**2 * (step @ step)), NO_LINK - 1)
+        sides[at[0], *p] += gain * step
+        sides[at[0], *q] += gain * step
     with backends.use(name) as backend:
-        flags = backend.array(present) if holed else None
-        assert_array_equal(backend.host(link_weights(backend.array(planes, "int16"), flags, axes)), weights)
-        lengths = backend.host(gradient(backend.array(80 * planes, "int32"), flags, axes))
-    assert_array_equal(lengths, np.vectorize(math.isqrt)((sides**2).sum(axis=(0, -1))))
+        assert_array_equal(backend.host(link_weights(backend.array(planes, "int16"), axes)), weights)
+        lengths = backend.host(gradient(backend.array(gain * planes, "int32"), axes))
+    assert_array_equal(
+        lengths, np.vectorize(math.isqrt)((sides**2).sum(axis=(0, -1))).clip(0, LARGEST_GRADIENT)
+    )
+
+
+@PATHS
+@given(st.integers(1, 3), st.integers(1, 40), st.sampled_from([1, 2, 16, 21]), st.sampled_from([5, 19]))
+def test_tent_sums(name, outer, length, inner, width):
+    rng = np.random.default_rng(length)
+    lines = rng.choice([-1, 1]) * (LARGEST_GRADIENT - rng.integers(9999, size=(outer, length, inner)))
+    wanted = lines.astype(float)
+    for _ in range(2):
+        wanted = ndimage.uniform_filter1d(wanted, width, axis=1, mode="reflect")
+    with backends.use(name) as backend:
+        assert_array_equal(
+            backend.host(tent_sums(backend.array(lines, "int32"), width, width)), np.rint(wanted * width)
+        )
+
+
+@PATHS
+def test_lab_codes_match_scikit_image(name, rng):
+    corners = np.indices((2, 2, 2)).reshape(3, -1) * SHADES
+    greys = np.tile(np.arange(0, SHADES, 16), (3, 1))
+    shades = np.hstack([greys, corners, rng.integers(SHADES, size=(3, 999))])
+    with backends.use(name) as backend:
+        found = backend.host(lab_codes(backend.array(shades, "int16"))).T
+    assert_allclose(found, color.rgb2lab(shades.T / SHADES) * [2.55, 1, 1] + [0, 128, 128], atol=0.6)
+    assert (found[: greys.shape[1], 1:] == 128).all()
 
 
 def check_sums(name, rng, shape, axes, count):
@@ -67,8 +95,8 @@ def check_sums(name, rng, shape, axes, count):
     wanted, found = (defaultdict(lambda: np.zeros(3, int)) for _ in range(2))
     for p, q, at in oracles.links(shape, axes):
         low, high = sorted((int(labels[p]), int(labels[q])))
-        if 0 <= low < high:
-            wanted[low * count + high] += (1, relief[p] + relief[q], weights[at])
+        if 0 <= low < high and weights[at] != NO_LINK:
+            wanted[low * 2**32 + high] += (1, relief[p] + relief[q], weights[at])
     with backends.use(name) as backend:
         sums = backend.host(region_sums(backend.array(labels), backend.array(relief[None]), count))
         for row in backend.host(border_sums(*map(backend.array, (labels, relief, weights)), count)):

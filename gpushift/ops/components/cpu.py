@@ -1,123 +1,124 @@
-"""Component labelling on the CPU: a cell at a time, so that its union-find stays in the cache."""
+"""Component labelling on the CPU: a cell at a time, so that its union-find stays in the cache.
+
+A link is one int64 of four 16-bit fields: its weight, its place in the order of equals, and its two ends.
+"""
 
 import math
 
 import numpy as np
 
-from gpushift.backend.jit import inline, jit, read_only
+from gpushift.backend.jit import bare_inline, jit, read_only
 from gpushift.backend.threads import parallel
 from gpushift.ops.components.portable import NO_LINK, Joining
 
-_INDEX_BITS = 32
+_NONE = 2**63 - 1  # Heavier than any link.
+_PARENT, _SIZE, _HEAVIEST, _ALIVE, _PIXEL = range(5)  # Rows of the nodes.
+_OPEN, _CHOSEN, _BEST = range(3)  # Rows of the links. The last has each component's lightest.
 
 
 def component_roots(weights: np.ndarray, rule: Joining) -> np.ndarray:
-    shape = weights.shape[1:]
-    roots = np.empty(shape, np.int32)
-    before, grid = rule.cells_over(shape)
+    axes, *shape = weights.shape
+    roots, flat = np.empty(shape, np.int32), read_only(weights).reshape(-1)
+    before, grid = rule.cells_over(tuple(shape))
+    corners = np.indices(grid).reshape(3, -1).T * rule.cell - before
+    lows = np.maximum(corners, 0)
+    cells = np.hstack([lows, np.minimum(corners + rule.cell, shape) - lows])
     most = math.prod(map(min, shape, rule.cell))
-    numbers = (rule.tolerance, rule.size, rule.wall_margin, rule.rounds)
-    flat = read_only(weights).reshape(len(weights), -1)
+    numbers = (axes, shape[1] * shape[2], shape[2], rule.tolerance, rule.size, rule.wall_margin, rule.rounds)
 
     def label(start: int, stop: int) -> None:
-        nodes, links = np.empty((5, most), np.uint32), np.empty((len(weights) * most + 1, 3), np.uint32)
-        scratch = (*nodes, np.empty(most, np.int64), links)
-        _label_cells(flat, (shape, rule.cell, before, grid), numbers, scratch, roots.reshape(-1), start, stop)
+        nodes, links = np.empty((5, most), np.uint32), np.empty((3, axes * most + 1), np.int64)
+        _label_cells(flat, cells[start:stop].copy(), numbers, nodes, links, roots.reshape(-1))
 
-    parallel(label, math.prod(grid), 50 * roots.size, pieces_per_worker=4)
+    parallel(label, len(cells), 25 * roots.size, pieces_per_worker=4)
     return roots
 
 
-@inline
-def _find(parent, node):  # type: ignore[no-untyped-def]
-    while parent[node] != node:
-        parent[node] = parent[parent[node]]
-        node = parent[node]
+@bare_inline
+def _least(first, second):  # type: ignore[no-untyped-def]
+    return first if first < second else second
+
+
+@bare_inline
+def _find(nodes, node):  # type: ignore[no-untyped-def]
+    while nodes[_PARENT, node] != node:
+        nodes[_PARENT, node] = nodes[_PARENT, nodes[_PARENT, node]]
+        node = nodes[_PARENT, node]
     return node
 
 
-@inline
-def _join(parent, first, second):  # type: ignore[no-untyped-def]
-    first, second = _find(parent, first), _find(parent, second)
-    parent[max(first, second)] = min(first, second)
+@jit(_nrt=False)
+def _label_cells(weights, cells, numbers, nodes, links, roots):  # type: ignore[no-untyped-def]
+    axes, layer, width, tolerance, least_size, wall_margin, rounds = numbers
+    for cell in range(len(cells)):
+        count = np.intp(0)
+        for z in range(cells[cell, 0], cells[cell, 0] + cells[cell, 3]):
+            for y in range(cells[cell, 1], cells[cell, 1] + cells[cell, 4]):
+                for x in range(cells[cell, 2], cells[cell, 2] + cells[cell, 5]):
+                    at = np.uintp(count)
+                    nodes[_PARENT, at], nodes[_ALIVE, at], nodes[_SIZE, at] = count, count, 1
+                    nodes[_HEAVIEST, at], nodes[_PIXEL, at] = NO_LINK - 1, z * layer + y * width + x
+                    count += 1
+        open_links, chosen, step = np.intp(0), np.intp(0), np.intp(1)
+        for axis in range(2, 2 - axes, -1):
+            plane, stride = (axis + axes - 3) * len(roots), 1 if axis == 2 else width if axis else layer
+            period, phase, has_wall = step * cells[cell, 3 + axis], 0, cells[cell, axis] > 0
+            for node in range(count):
+                at = np.uintp(plane + nodes[_PIXEL, node])
+                weight = np.int64(weights[at])
+                if has_wall & (phase < step):
+                    through = weights[at - np.uintp(stride)] + wall_margin
+                    nodes[_HEAVIEST, node] = _least(np.int64(nodes[_HEAVIEST, node]), through)
+                if phase >= period - step:
+                    nodes[_HEAVIEST, node] = _least(np.int64(nodes[_HEAVIEST, node]), weight + wall_margin)
+                else:
+                    link = weight << 48 | (4 * node + axis) << 32 | node << 16 | node + step
+                    links[_OPEN, np.uintp(open_links)] = links[_CHOSEN, np.uintp(chosen)] = link
+                    open_links += (weight > tolerance) & (weight != NO_LINK)
+                    chosen += weight <= tolerance
+                phase = (phase + 1) * (phase + 1 < period)
+            step = period
+        _absorb(nodes, links, count, open_links, chosen, least_size, rounds)
+        for node in range(count):  # A parent comes first, so it is already a root's child.
+            root = nodes[_PARENT, node] = nodes[_PARENT, nodes[_PARENT, node]]
+            roots[nodes[_PIXEL, node]] = nodes[_PIXEL, root]
 
 
-@inline
-def _extent(index, side, before, length):  # type: ignore[no-untyped-def]
-    low = index * side - before
-    return max(low, 0), min(low + side, length)
-
-
-@jit
-def _label_cells(weights, geometry, numbers, scratch, roots, start, stop):  # type: ignore[no-untyped-def]
-    (depth, height, width), sides, before, grid = geometry
-    tolerance, least_size, wall_margin, rounds = numbers
-    parent, size, heaviest, alive, pixels, _, links = scratch
-    axes = len(weights)
-    for cell in range(start, stop):
-        front, back = _extent(cell // (grid[1] * grid[2]), sides[0], before[0], depth)
-        top, bottom = _extent(cell // grid[2] % grid[1], sides[1], before[1], height)
-        left, right = _extent(cell % grid[2], sides[2], before[2], width)
-        nodes = (back - front) * (bottom - top) * (right - left)
-        for node in range(nodes):
-            parent[node], size[node], heaviest[node], alive[node] = node, 1, NO_LINK, node
-        node = count = np.intp(0)  # A literal would compile `_absorb` twice.
-        for z in range(front, back):
-            for y in range(top, bottom):
-                for x in range(left, right):
-                    pixel = (z * height + y) * width + x
-                    pixels[np.uintp(node)] = pixel
-                    for axis in range(axes):
-                        if axis == axes - 1:
-                            place, low, high, stride, step = x, left, right, 1, 1
-                        elif axis == axes - 2:
-                            place, low, high, stride, step = y, top, bottom, width, right - left
-                        else:
-                            place, low, high, stride = z, front, back, height * width
-                            step = (bottom - top) * (right - left)
-                        weight = weights[axis, np.uintp(pixel)]
-                        if place == low and low > 0:
-                            heaviest[node] = min(heaviest[node], weights[axis, pixel - stride] + wall_margin)
-                        if place == high - 1:
-                            heaviest[node] = min(heaviest[node], weight + wall_margin)
-                        elif weight <= tolerance:
-                            _join(parent, np.uint32(node), np.uint32(node + step))
-                        else:
-                            at = np.uintp(count)
-                            links[at, 0], links[at, 1], links[at, 2] = node, node + step, weight
-                            count += weight != NO_LINK
-                    node += 1
-        _absorb(scratch, nodes, count, least_size, rounds)
-        for node in range(nodes):
-            parent[node] = parent[parent[node]]  # A parent comes first, so it is already a root's child.
-            roots[pixels[node]] = pixels[parent[node]]
-
-
-@inline
-def _absorb(scratch, nodes, count, least_size, rounds):  # type: ignore[no-untyped-def]
-    """The rounds. Each drops the links inside components, and the nodes that are no longer roots."""
-    parent, size, heaviest, alive, _, best, links = scratch
-    for _round in range(rounds):
-        kept = 0
-        for turn in range(nodes):
-            node = alive[turn]
-            root = parent[node] = parent[parent[node]]
-            size[root] += size[node] * (root != node)
-            heaviest[root] = min(heaviest[root], heaviest[node])
-            best[node] = NO_LINK + 1 << _INDEX_BITS
-            alive[np.uintp(kept)] = node
+@bare_inline
+def _absorb(nodes, links, alive, open_links, chosen, least_size, rounds):  # type: ignore[no-untyped-def]
+    """Join the chosen links. A round then drops the nodes and links inside components, and chooses anew."""
+    while True:
+        for turn in range(chosen):
+            link = links[_CHOSEN, turn]
+            first, second = (
+                _find(nodes, np.uint32(link >> 16 & 0xFFFF)),
+                _find(nodes, np.uint32(link & 0xFFFF)),
+            )
+            low = _least(np.int64(first), np.int64(second))
+            nodes[_PARENT, np.uintp(first ^ second ^ low)] = low
+        if not rounds:
+            return
+        rounds, kept = rounds - 1, 0
+        for turn in range(alive):
+            node = nodes[_ALIVE, turn]
+            root = nodes[_PARENT, node] = nodes[_PARENT, nodes[_PARENT, node]]
+            nodes[_SIZE, root] += nodes[_SIZE, node] * (root != node)
+            nodes[_HEAVIEST, root] = _least(
+                np.int64(nodes[_HEAVIEST, root]), np.int64(nodes[_HEAVIEST, node])
+            )
+            links[_BEST, node], nodes[_ALIVE, np.uintp(kept)] = _NONE, node
             kept += root == node
-        nodes, kept = kept, 0
-        for link in range(count):
-            first, second, weight = parent[links[link, 0]], parent[links[link, 1]], links[link, 2]
-            at = np.uintp(kept)
-            links[at, 0], links[at, 1], links[at, 2] = first, second, weight
-            key = np.int64(weight + NO_LINK * (first == second) * 2) << _INDEX_BITS | kept
-            best[first], best[second] = min(best[first], key), min(best[second], key)
+        alive, kept = kept, 0
+        for turn in range(open_links):
+            link = links[_OPEN, turn]
+            first, second = nodes[_PARENT, np.uint16(link >> 16)], nodes[_PARENT, np.uint16(link)]
+            link = links[_OPEN, np.uintp(kept)] = link >> 32 << 32 | np.int64(first) << 16 | np.int64(second)
+            link |= _NONE * (first == second)
+            links[_BEST, first] = _least(links[_BEST, first], link)
+            links[_BEST, second] = _least(links[_BEST, second], link)
             kept += first != second
-        count = kept
-        for turn in range(nodes):
-            node = alive[turn]
-            if size[node] < least_size and best[node] >> _INDEX_BITS <= heaviest[node]:
-                link = best[node] & (2**_INDEX_BITS - 1)
-                _join(parent, links[link, 0], links[link, 1])
+        open_links, chosen = kept, 0
+        for turn in range(alive):
+            node = nodes[_ALIVE, turn]
+            link = links[_CHOSEN, np.uintp(chosen)] = links[_BEST, node]
+            chosen += (nodes[_SIZE, node] < least_size) & (link >> 48 <= nodes[_HEAVIEST, node])

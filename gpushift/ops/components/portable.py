@@ -1,7 +1,7 @@
 """The contract of the component labelling, in array code."""
 
 import math
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from gpushift.backend.arrays import arange, cast, namespace, scatter
 from gpushift.backend.libraries import Array
@@ -28,6 +28,12 @@ class Joining(NamedTuple):
         before = tuple(first % side for first, side in zip(self.origin, self.cell, strict=True))
         grid = tuple(-(-(n + extra) // side) for n, extra, side in zip(shape, before, self.cell, strict=True))
         return before, grid
+
+
+def link_ends(axis: int) -> tuple[tuple[Any, ...], tuple[Any, ...]]:
+    """Indices of the pixels at the near and the far end of each link along a negative axis."""
+    after = (slice(None),) * (-1 - axis)
+    return (..., slice(None, -1), *after), (..., slice(1, None), *after)
 
 
 def component_roots(weights: Array, rule: Joining) -> Array:

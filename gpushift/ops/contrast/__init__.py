@@ -1,10 +1,11 @@
-"""Distances between neighbouring pixels, as whole numbers so that every device agrees."""
+"""Distances between neighbouring pixels, and smoothing, in whole numbers so that every device agrees."""
 
 from gpushift.backend.dispatch import op
 from gpushift.ops.contrast import portable
-from gpushift.ops.contrast.portable import LINK_GAIN
+from gpushift.ops.contrast.portable import LARGEST_GRADIENT, LINK_GAIN
 
-__all__ = ["LINK_GAIN", "gradient", "link_weights"]
+__all__ = ["LARGEST_GRADIENT", "LINK_GAIN", "gradient", "link_weights", "tent_sums"]
 
 gradient = op(portable.gradient)
 link_weights = op(portable.link_weights)
+tent_sums = op(portable.tent_sums)

@@ -1,98 +1,106 @@
-"""Neighbour distances on the CPU, a row at a time."""
+"""Neighbour distances and smoothing on the CPU."""
 
 import math
+from functools import lru_cache, partial
 
 import numpy as np
 
-from gpushift.backend.jit import inline, jit, read_only
+from gpushift.backend import simd
+from gpushift.backend.jit import jit, read_only
 from gpushift.backend.threads import parallel
+from gpushift.ops.borders import source_index
 from gpushift.ops.components import NO_LINK
-from gpushift.ops.contrast.portable import LINK_GAIN
+from gpushift.ops.contrast.portable import LARGEST_GRADIENT, LINK_GAIN
+
+_LANES = 16
 
 
-def link_weights(planes: np.ndarray, present: np.ndarray | None, axes: int) -> np.ndarray:
+def link_weights(planes: np.ndarray, axes: int) -> np.ndarray:
     weights = np.empty((axes, *planes.shape[1:]), np.int16)
-    _by_rows(_link_rows, planes, present, axes, weights)
+    planes = planes.astype(np.int32)  # Costs less than compiling the kernel again.
+    for axis, links in enumerate(weights, 3 - axes):
+        links[...] = _distances(planes, (axis, axis + 1, 0, LINK_GAIN**2, NO_LINK - 1))
+        links.swapaxes(0, axis)[-1] = NO_LINK
     return weights
 
 
-def gradient(planes: np.ndarray, present: np.ndarray | None, axes: int) -> np.ndarray:
-    lengths = np.empty(planes.shape[1:], np.int32)
-    _by_rows(_gradient_rows, planes, present, axes, lengths)
-    return lengths
+def gradient(planes: np.ndarray, axes: int) -> np.ndarray:
+    return _distances(planes, (3 - axes, 3, 1, 1, LARGEST_GRADIENT))
 
 
-def _by_rows(kernel, planes, present, axes, out):  # type: ignore[no-untyped-def]
-    channels, depth, height, width = planes.shape
-    values = read_only(planes).reshape(channels, -1)
-    flags = read_only(np.empty(0, bool) if present is None else present).reshape(-1)
-    shape, flat = (depth, height, width), out.reshape(-1)
+def _distances(planes: np.ndarray, rule: tuple[int, ...]) -> np.ndarray:
+    values, (_, depth, height, width) = read_only(planes).reshape(-1), planes.shape
+    out = np.empty((depth, height, width), np.int32)
 
-    def run(start: int, stop: int) -> None:
-        kernel(values, flags, shape, axes, flat, np.zeros(width), start, stop)
+    def measure(start: int, stop: int) -> None:
+        _measure_rows(values, planes.shape, rule, out.reshape(-1), np.zeros(width), start, stop)
 
-    parallel(run, depth * height, 2 * planes.size)
-
-
-@inline
-def _steps(row, axis, shape):  # type: ignore[no-untyped-def]
-    """How far back and forward a row's neighbours lie along an axis: 0 at the border of z or y."""
-    depth, height, width = shape
-    if axis == 2:
-        return 1, 1
-    place, length = (row // height, depth) if axis == 0 else (row % height, height)
-    stride = height * width if axis == 0 else width
-    return stride * (place > 0), stride * (place < length - 1)
+    parallel(measure, depth * height, planes.size)
+    return out
 
 
-@jit
-def _link_rows(values, present, shape, axes, weights, squares, start, stop):  # type: ignore[no-untyped-def]
-    (channels, pixels), width = values.shape, shape[2]
+@jit(_nrt=False)
+def _measure_rows(values, shape, rule, out, squares, start, stop):  # type: ignore[no-untyped-def]
+    """From the neighbour that lies `back` pixels before, to the next, over a range of axes."""
+    (channels, depth, height, width), (first_axis, end_axis, back, gain, most) = shape, rule
     for row in range(start, stop):
-        for axis in range(3 - axes, 3):
-            first, forward = row * width, _steps(row, axis, shape)[1]
-            linked = width - 1 if axis == 2 else width * (forward > 0)
+        for axis in range(first_axis, end_axis):
+            place, length = (row // height, depth) if axis == 0 else (row % height, height)
+            stride, ends = height * width if axis == 0 else width, axis // 2
+            before, after = (
+                (back, 1) if ends else (stride * back * (place > 0), stride * (place < length - 1))
+            )
             for channel in range(channels):
-                for x in range(linked):
-                    own, after = np.uintp(first + x), np.uintp(first + x + forward)
-                    difference = np.float64(np.int32(values[channel, after] - values[channel, own]))
-                    squares[x] += difference * difference
-            out = (axis - 3 + axes) * pixels + first
-            for x in range(width):
-                weight = np.int32(math.sqrt(squares[x] * LINK_GAIN * LINK_GAIN + 0.5))
-                weights[np.uintp(out + x)] = min(weight, NO_LINK - 1) if x < linked else NO_LINK
-                squares[x] = 0
-            for x in range(linked if present.size else 0):
-                if not (present[first + x] and present[first + x + forward]):
-                    weights[out + x] = NO_LINK
-
-
-@jit
-def _gradient_rows(values, present, shape, axes, lengths, squares, start, stop):  # type: ignore[no-untyped-def]
-    width = shape[2]
-    for row in range(start, stop):
-        first = row * width
-        for axis in range(3 - axes, 3):
-            back, forward = _steps(row, axis, shape)
-            # A plain run has no checks, so that it is vectorised. The other pixels come after it.
-            plain = 0 if present.size else max(width - 2, 0)
-            for channel in range(len(values)):
-                for x in range(1, 1 + plain):
-                    before, after = np.uintp(first + x - back), np.uintp(first + x + forward)
-                    difference = np.float64(np.int32(values[channel, after] - values[channel, before]))
-                    squares[np.uintp(x)] += difference * difference
-                for turn in range(width - plain):
-                    x = turn + plain * (turn > 0)
-                    own = first + x
-                    before = own - back * (axis < 2 or x > 0)
-                    after = own + forward * (axis < 2 or x < width - 1)
-                    if present.size:
-                        before = before if present[np.uintp(before)] & present[np.uintp(own)] else own
-                        after = after if present[np.uintp(after)] & present[np.uintp(own)] else own
-                    difference = np.float64(
-                        values[channel, np.uintp(after)] - values[channel, np.uintp(before)]
+                at = (channel * depth * height + row) * width
+                for x in range(ends, width - ends):
+                    change = np.float64(
+                        np.int32(values[np.uintp(at + x + after)] - values[np.uintp(at + x - before)])
                     )
-                    squares[np.uintp(x)] += difference * difference
+                    squares[np.uintp(x)] += change * change
+                for side in range(2 * ends * (width > 1)):
+                    x = side * (width - 1)
+                    change = np.float64(values[at + x + 1 - side] - values[at + x - side * back])
+                    squares[x] += change * change
         for x in range(width):
-            lengths[np.uintp(first + x)] = np.int32(math.sqrt(squares[x] + 0.5))
+            distance = math.sqrt(squares[x] * gain + 0.5)
+            out[np.uintp(row * width + x)] = np.int32(distance if distance < most else most)
             squares[x] = 0
+
+
+def tent_sums(lines: np.ndarray, width: int, divisor: int) -> np.ndarray:
+    (outer, length, inner), margin = lines.shape, width - 1
+    sources, sums = _reflections(length, margin), np.empty(lines.shape, np.int32)
+    if inner >= _LANES:  # A vector lies across lines, and the table takes it to each row of the window.
+        values, starts, rows, count = lines, sources * inner, length, inner
+    elif length * inner >= _LANES:  # A vector lies along a line, which needs its margins.
+        values = np.hstack([lines[:, sources[:margin]], lines, lines[:, sources[-margin:]]])
+        starts, rows, count = np.arange(2 * margin + 1) * inner, 1, length * inner
+    else:
+        return NotImplemented
+    sizes = (values[0].size, rows, count, width, 1 / divisor)
+    add = partial(_sum_rows, read_only(values).reshape(-1), starts, sizes, sums.reshape(-1))
+    parallel(add, outer * rows, lines.size * width / 16)
+    return sums
+
+
+@lru_cache(maxsize=8)
+def _reflections(length: int, margin: int) -> np.ndarray:
+    return source_index(np.arange(-margin, length + margin), length, "reflect")
+
+
+@jit(_nrt=False)
+def _sum_rows(values, starts, sizes, sums, start, stop):  # type: ignore[no-untyped-def]
+    """A tent is the sum of ever wider boxes."""
+    block, rows, count, width, share = sizes
+    for row in range(start, stop):
+        middle = row % rows + width - 1
+        for place in range(0, count, _LANES):
+            x = place if place < count - _LANES else count - _LANES
+            at = row // rows * block + x
+            total = box = simd.load(values, at + starts[np.uintp(middle)], _LANES)
+            for k in range(1, width):
+                box += simd.load(values, at + starts[np.uintp(middle - k)], _LANES)
+                box += simd.load(values, at + starts[np.uintp(middle + k)], _LANES)
+                total += box
+            rounded = simd.rint(simd.convert(total, np.float64) * share)
+            simd.store(sums, row * count + x, simd.convert(rounded, np.int32))

@@ -11,19 +11,26 @@ from gpushift.backend.libraries import Array
 _THREADS = 256
 
 
-def link_weights(planes: Array, present: Array | None, axes: int) -> Array:
+def link_weights(planes: Array, axes: int) -> Array:
     weights = empty((axes, *planes.shape[1:]), namespace(planes).int16, planes)
-    return _by_pixels("link_weights", planes, present, axes, weights)
+    return _by_pixels("link_weights", planes, axes, weights)
 
 
-def gradient(planes: Array, present: Array | None, axes: int) -> Array:
+def gradient(planes: Array, axes: int) -> Array:
     lengths = empty(tuple(planes.shape[1:]), namespace(planes).int32, planes)
-    return _by_pixels("gradient", planes, present, axes, lengths)
+    return _by_pixels("gradient", planes, axes, lengths)
 
 
-def _by_pixels(name: str, planes: Array, present: Array | None, axes: int, out: Array) -> Array:
+def _by_pixels(name: str, planes: Array, axes: int, out: Array) -> Array:
     channels, *shape = planes.shape
-    arrays = (contiguous(planes), None if present is None else contiguous(present), out)
     sizes = (np.int32(channels), np.int32(axes), np.array([tuple(shape)], "i4, i4, i4")[0])
-    Kernel("contrast.cu", name)(blocks_for(math.prod(shape), _THREADS), _THREADS, *arrays, *sizes)
+    launch = Kernel("contrast.cu", name)
+    launch(blocks_for(math.prod(shape), _THREADS), _THREADS, contiguous(planes), out, *sizes)
     return out
+
+
+def tent_sums(lines: Array, width: int, divisor: int) -> Array:
+    sums, count = empty(tuple(lines.shape), lines.dtype, lines), math.prod(lines.shape)
+    sizes = map(np.int32, (count, *lines.shape[1:], width, divisor))
+    Kernel("contrast.cu", "tent_sums")(blocks_for(count, _THREADS), _THREADS, contiguous(lines), sums, *sizes)
+    return sums

@@ -1,7 +1,6 @@
-"""The contracts of the neighbour distances, in array code.
+"""The contracts of the neighbour distances and of the smoothing, in array code.
 
-`planes` is contiguous (channels, z, y, x), of which the last `axes` axes count. `present` is boolean
-(z, y, x), or None if no pixel is missing.
+`planes` is contiguous (channels, z, y, x), of which the last `axes` axes count.
 """
 
 from gpushift.backend.arrays import arange, cast, namespace, widest_float, zeros
@@ -10,12 +9,13 @@ from gpushift.ops.borders import extended
 from gpushift.ops.components import NO_LINK
 
 LINK_GAIN = 4  # A link's weight counts quarters.
+LARGEST_GRADIENT = 2**18  # Far past any real edge, and small enough to be smoothed in int32.
 
 
-def link_weights(planes: Array, present: Array | None, axes: int) -> Array:
+def link_weights(planes: Array, axes: int) -> Array:
     """The distance from each pixel of int16 planes to the next along each axis, as int16 (axes, z, y, x).
 
-    It is rounded down, and is NO_LINK just where either pixel is missing or outside.
+    It is rounded down, and is NO_LINK just where the next pixel is outside.
     """
     xp = namespace(planes)
     weights = []
@@ -24,26 +24,33 @@ def link_weights(planes: Array, present: Array | None, axes: int) -> Array:
         weight = xp.clip(_root(squares * LINK_GAIN**2), None, NO_LINK - 1)
         length = planes.shape[axis]
         linked = xp.reshape(arange(length, planes) < length - 1, (-1,) + (1,) * (-1 - axis))
-        if present is not None:
-            linked = linked & present & _neighbors(present, axis, 1)
         weights.append(cast(xp.where(linked, weight, NO_LINK), xp.int16))
     return xp.stack(weights)
 
 
-def gradient(planes: Array, present: Array | None, axes: int) -> Array:
+def gradient(planes: Array, axes: int) -> Array:
     """The length of the differences between each pixel's opposite neighbours, rounded down.
 
-    `planes` and the result, (z, y, x), are int32. A pixel stands in for a neighbour that is missing or
-    outside. The result at a missing pixel is 0.
+    `planes` and the result, (z, y, x), are int32, and the result stops at LARGEST_GRADIENT. A pixel stands
+    in for a neighbour that is outside.
     """
-    xp = namespace(planes)
+    sides = ((_neighbors(planes, axis, -1), _neighbors(planes, axis, 1)) for axis in range(-axes, 0))
+    return namespace(planes).clip(
+        _root(sum(_squared_distance(*pair) for pair in sides)), None, LARGEST_GRADIENT
+    )
 
-    def side(axis: int, step: int) -> Array:
-        values = _neighbors(planes, axis, step)
-        return values if present is None else xp.where(_neighbors(present, axis, step), values, planes)
 
-    length = _root(sum(_squared_distance(side(axis, -1), side(axis, 1)) for axis in range(-axes, 0)))
-    return length if present is None else xp.where(present, length, 0)
+def tent_sums(lines: Array, width: int, divisor: int) -> Array:
+    """Sum a box of odd `width`, twice, along the middle axis of int32 (outer, length, inner).
+
+    The ends are reflected. The sums must fit int32, and are divided by an odd `divisor` and rounded.
+    """
+    xp = namespace(lines)
+    sums = cast(extended(lines, 1, -width - 1, lines.shape[1] + width - 1, "reflect"), xp.int64)
+    for _ in range(2):
+        sums = xp.cumulative_sum(sums, axis=1)
+        sums = sums[:, width:, :] - sums[:, :-width, :]
+    return cast((sums + divisor // 2) // divisor, xp.int32)
 
 
 def _neighbors(array: Array, axis: int, step: int) -> Array:

@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from gpushift.backend import simd
-from gpushift.backend.jit import inline, jit
+from gpushift.backend.jit import bare_inline, jit
 
 SIZE_EXPONENT = 3 / 8  # Of the regions' area, in the cost.
 
@@ -30,7 +30,7 @@ def offers(
 ) -> np.ndarray:
     """For each border, the bits of its float32 cost above its row, so that offers sort by cost.
 
-    Regions below the first of the `areas` go sooner, and merges that pass the second come last.
+    Regions below the first of the `areas` go sooner, and merges that pass the second soon grow dear.
     """
     found = np.empty(len(borders), np.int64)
     _price(traits, borders, scales, areas, np.ones((_CONTRAST + 1, _BATCH), np.float32), found)
@@ -42,7 +42,7 @@ def offer_at(cost: float) -> int:
     return int(np.float32(min(cost, 3e38)).view(np.int32)) << 32
 
 
-@jit
+@jit(_nrt=False)
 def describe(sums, traits, changed):  # type: ignore[no-untyped-def]
     """Turn sums into what the cost compares. The spread is that of the fragments' mean colours."""
     for turn in range(len(changed)):
@@ -66,12 +66,12 @@ def describe(sums, traits, changed):  # type: ignore[no-untyped-def]
         traits[region, _LOOKS] = 60 * math.log(grain + 1.3)
 
 
-@inline
+@bare_inline
 def _fact(stage, row, at):  # type: ignore[no-untyped-def]
     return simd.load(stage, row * _BATCH + at, _LANES)
 
 
-@inline
+@bare_inline
 def _cost(stage, at, areas):  # type: ignore[no-untyped-def]
     """The costs of a vector of the borders on the stage."""
     a, b, length = _fact(stage, AREA, at), _fact(stage, _OTHER_AREA, at), _fact(stage, _LENGTH, at)
@@ -92,10 +92,11 @@ def _cost(stage, at, areas):  # type: ignore[no-untyped-def]
     sharper = (step + 1e-6) / _fact(stage, _GRAIN, at) - 1.5
     solidity = simd.minimum(simd.maximum(simd.maximum(sharper, steeper), 0.02), 1)
     cost = contrast * edge * size * solidity * solidity / simd.sqrt(spread * enclosure)
-    return simd.where(a + b > areas[1], (a + b) * 1e20, cost)
+    bulk = (a + b) * (1 / areas[1])
+    return cost * (1 + bulk * bulk * bulk * bulk)
 
 
-@jit
+@jit(_nrt=False)
 def _price(traits, borders, scales, areas, stage, offers):  # type: ignore[no-untyped-def]
     width = np.uintp(traits.shape[1])
     for start in range(0, len(borders), _BATCH):

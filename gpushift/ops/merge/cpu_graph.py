@@ -9,7 +9,7 @@ from gpushift.ops.merge.cpu_costs import AREA, PERIMETER
 _MUCH_LARGER = 8
 
 
-@jit
+@jit(_nrt=False)
 def unite(sums, parent, borders, offers, most, grown):  # type: ignore[no-untyped-def]
     """Remove up to `most` of the borders on offer, mark the regions that grew, and return how many went.
 
@@ -42,7 +42,7 @@ def contract(borders: np.ndarray, parent: np.ndarray, sums: np.ndarray, out: np.
     return out[: _contract(borders, parent, sums, starts, order, out)]
 
 
-@jit
+@jit(_nrt=False)
 def _contract(borders, parent, sums, starts, order, out):  # type: ignore[no-untyped-def]
     """A counting sort. Choices are made by arithmetic: a branch guessed wrong costs more than a border."""
     for border in range(len(borders)):

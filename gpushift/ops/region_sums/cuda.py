@@ -23,7 +23,7 @@ def region_sums(labels: Array, planes: Array, count: int) -> Array:
 
 def border_sums(labels: Array, relief: Array, weights: Array, count: int) -> Array:
     arrays = [contiguous(array) for array in (labels, relief, weights)]
-    sizes = (np.int64(count), np.int32(weights.shape[0]), np.array([tuple(labels.shape)], "i4, i4, i4")[0])
+    sizes = (np.int32(weights.shape[0]), np.array([tuple(labels.shape)], "i4, i4, i4")[0])
     grid = blocks_for(math.prod(labels.shape), _THREADS)
     rows = 2 ** (6 * count + 64).bit_length()  # A flat image has under three borders a region.
     while True:

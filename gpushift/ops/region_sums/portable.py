@@ -5,6 +5,7 @@
 
 from gpushift.backend.arrays import cast, is_floating, namespace, scatter, widest_float, zeros
 from gpushift.backend.libraries import Array
+from gpushift.ops.components import NO_LINK, link_ends
 
 
 def region_sums(labels: Array, planes: Array, count: int) -> Array:
@@ -22,22 +23,30 @@ def region_sums(labels: Array, planes: Array, count: int) -> Array:
     return xp.stack([summed(plane) for plane in (xp.ones_like(labels), *xp.unstack(planes))])
 
 
-def border_sums(labels: Array, relief: Array, weights: Array, count: int) -> Array:
-    """Int64 rows of (lower label × count + higher label, links, their relief, their weight).
+def border_key(low: Array, high: Array) -> Array:
+    xp = namespace(low)
+    return cast(low, xp.int64) << 32 | cast(high, xp.int64)
 
-    The links are those between two regions. `weights` is as `link_weights` gives it, and a link's relief
-    is the sum of the int32 `relief` at its two pixels. Rows come in any order, and a border may be
-    split among several.
+
+def border_ends(keys: Array) -> tuple[Array, Array]:
+    return keys >> 32, keys & 0xFFFFFFFF
+
+
+def border_sums(labels: Array, relief: Array, weights: Array, count: int) -> Array:
+    """Int64 rows of (`border_key`, links, their relief, their weight).
+
+    The links are those of `weights`, as `link_weights` gives them, that join two regions. A link's relief
+    is the sum of the int32 `relief` at its two pixels. Rows come in any order, and a border may be split
+    among several.
     """
     xp = namespace(labels)
     keys, sums = [], []
     for axis in range(-weights.shape[0], 0):
-        after = (slice(None),) * (-1 - axis)
-        near, far = (..., slice(None, -1), *after), (..., slice(1, None), *after)
+        near, far = link_ends(axis)
         low, high = xp.minimum(labels[near], labels[far]), xp.maximum(labels[near], labels[far])
-        between = (low != high) & (low >= 0)
-        keys.append(cast(low[between], xp.int64) * count + high[between])  # synchronize
-        columns = (xp.ones_like(low), relief[near] + relief[far], weights[axis, ...][near])
+        between = (low != high) & (low >= 0) & (weights[(axis, *near)] != NO_LINK)
+        keys.append(border_key(low[between], high[between]))  # synchronize
+        columns = (xp.ones_like(low), relief[near] + relief[far], weights[(axis, *near)])
         sums.append(xp.stack([cast(column[between], xp.int64) for column in columns], axis=1))
     distinct, row = xp.unique_inverse(xp.concat(keys))
     totals = scatter(zeros((distinct.shape[0], 3), xp.int64, labels), row, xp.concat(sums))

@@ -1,0 +1,20 @@
+"""Launches kernels/lab.cu."""
+
+import numpy as np
+
+from gpushift.backend.arrays import contiguous, empty, moved_like
+from gpushift.backend.launcher import Kernel, blocks_for
+from gpushift.backend.libraries import Array
+from gpushift.ops.lab.portable import lab_recipe
+
+_THREADS = 256
+_STEPS = np.dtype("(2, 3, 4)i4, 2i4")
+
+
+def lab_codes(shades: Array) -> Array:
+    codes, pixels = empty(tuple(shades.shape), shades.dtype, shades), shades.shape[1]
+    tables, matrices, shifts = lab_recipe()
+    arrays = (contiguous(shades), *(moved_like(table, shades) for table in tables), codes)
+    steps = np.array([(matrices, shifts)], _STEPS)[0]
+    Kernel("lab.cu", "lab_codes")(blocks_for(pixels, _THREADS), _THREADS, *arrays, steps, np.int64(pixels))
+    return codes

@@ -1,0 +1,93 @@
+"""Impulsive noise: noticing it in the survey, and taking it out before anything is measured.
+
+Left in, a cluster of impulses passes for a small thing with a strong edge, and faint edges are hidden.
+"""
+
+from functools import reduce
+from typing import NamedTuple
+
+import numpy as np
+
+from gpushift.backend.arrays import cast, device, empty, is_floating, namespace
+from gpushift.backend.libraries import Array
+from gpushift.segmentation.survey import Survey, comparable
+
+PASSES = 4  # Each reaches one pixel further.
+LARGEST_SPECK = 9  # In pixels.
+
+_LEAST_SHARE = 0.005  # Of the pixels. Fewer do no harm.
+_LEAST_COUNT = 5  # In the sample. Fewer are no pattern.
+_DENSE_SHARE = 0.03  # From here on, impulses fall in blocks of 2 × 2 by chance.
+_RANGE_SHARE = 0.2  # An impulse jumps by this much of its band's range,
+_TYPICAL_STEPS = 6  # and by this many of the usual differences between neighbours.
+_IS_HIGH = (0, 1, 0, 1, 0, 0, 1, 0, 1)  # For each of 3 × 3 places, the extreme that stands in if missing.
+
+
+class Impulses(NamedTuple):
+    bands: np.ndarray  # Rows of the two extremes, and how far a value may stand out from its surroundings.
+    crowd: int  # How many of 3 × 3 pixels must be alike to be no impulse.
+
+
+def find_impulses(found: Survey) -> Impulses | None:
+    """None if they are rare."""
+    own, after, before = found.few
+    jump, gap = np.minimum(np.abs(own - after), np.abs(own - before)), np.abs(after - before)
+    is_spike = jump > np.maximum(_RANGE_SHARE * (found.high - found.low)[:, None], _TYPICAL_STEPS * gap)
+    least = max(_LEAST_SHARE * own.shape[1], _LEAST_COUNT)
+    if np.count_nonzero(is_spike) < least:  # This spares most images the median.
+        return None
+    height = _TYPICAL_STEPS * np.median(gap, axis=1)
+    is_spike &= jump > height[:, None]
+    if np.count_nonzero(is_spike.any(axis=0)) < least:
+        return None
+    # The end of a line two pixels wide is a crowd of 4.
+    crowd = 4 if is_spike.mean(axis=1).max() < _DENSE_SHARE else 5
+    return Impulses(np.column_stack([found.low, found.high, height]), crowd)
+
+
+def despeckled(planes: Array, present: Array | None, impulses: Impulses) -> Array:
+    """(channels, z, y, x) planes, with each impulse replaced by the median around it in its slice."""
+    xp = namespace(planes)
+    cleaned = empty(tuple(planes.shape), comparable(planes[:, :0, ...]).dtype, planes)
+    for k, limits in enumerate(impulses.bands):
+        plane = comparable(planes[k, ...])
+        *extremes, height = (limits if is_floating(plane) else limits.clip(0, 255).astype(int)).tolist()
+        for _ in range(PASSES):
+            around = _surroundings(plane, present, extremes)
+            alike = sum(cast(_distance(plane, other) <= height, xp.uint8) for other in around)
+            median = _median(around)
+            plane = xp.where((alike < impulses.crowd) & (_distance(plane, median) > height), median, plane)
+        cleaned[k, ...] = plane
+    return cleaned
+
+
+def _surroundings(plane: Array, present: Array | None, extremes: list[float]) -> list[Array]:
+    """The plane, shifted to each of 3 × 3 places. What is missing or outside is low and high by turns."""
+    xp, (depth, height, width) = namespace(plane), plane.shape
+    padded = [
+        xp.full((depth, height + 2, width + 2), end, dtype=plane.dtype, device=device(plane))
+        for end in extremes
+    ]
+    for copy, end in zip(padded, extremes, strict=True):
+        copy[:, 1:-1, 1:-1] = plane if present is None else xp.where(present, plane, end)
+    places = zip(_IS_HIGH, np.ndindex(3, 3), strict=True)
+    return [padded[is_high][:, y : y + height, x : x + width] for is_high, (y, x) in places]
+
+
+def _distance(first: Array, second: Array) -> Array:
+    """Which does not wrap for unsigned values."""
+    xp = namespace(first)
+    return xp.maximum(first, second) - xp.minimum(first, second)
+
+
+def _median(nine: list[Array]) -> Array:
+    xp = namespace(nine[0])
+    rows = nine[:3], nine[3:6], nine[6:]
+    highest_low = reduce(xp.maximum, (reduce(xp.minimum, row) for row in rows))
+    lowest_high = reduce(xp.minimum, (reduce(xp.maximum, row) for row in rows))
+    return _middle(highest_low, _middle(*(_middle(*row) for row in rows)), lowest_high)
+
+
+def _middle(first: Array, second: Array, third: Array) -> Array:
+    xp = namespace(first)
+    return xp.maximum(xp.minimum(first, second), xp.minimum(xp.maximum(first, second), third))

@@ -1,0 +1,109 @@
+"""Every path, and every tile, gives the same regions."""
+
+import math
+import warnings
+
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from numpy.testing import assert_allclose, assert_array_equal
+from scipy import ndimage
+
+import gpushift as gs
+from gpushift.backend.arrays import namespace
+from gpushift.inputs.images import image_layout
+from gpushift.ops.components import component_roots
+from gpushift.segmentation import coding, cues, fragments, planning
+from gpushift.segmentation.survey import survey
+from tests import backends
+from tests.backends import CUDA, ONE_PER_PATH, on
+from tests.emulator.memory import Traffic
+from tests.segmentation.scenes import assert_well_formed, photo, salted
+
+
+def test_every_backend_gives_the_same(backend):
+    image, mask = photo(20, 70), np.indices((20, 70)).sum(axis=0) > 5
+    with gs.config(kernels="auto"):
+        wanted = gs.segment(image, scale=0.05, mask=mask, spatial_radius=3)
+    found = gs.segment(backend.array(image), scale=0.05, mask=mask, spatial_radius=3)
+    assert wanted.count > 3
+    assert_array_equal(backend.host(found.labels), wanted.labels)
+    assert_array_equal(backend.host(found.mean_image()), wanted.mean_image(), strict=True)
+    assert_array_equal(backend.host(found.overlay()), wanted.overlay(), strict=True)
+    np.testing.assert_equal(found.table(), wanted.table())
+
+
+@on(*ONE_PER_PATH[1:])
+@pytest.mark.parametrize("dtype", ["uint16", "float32"])
+def test_every_path_gives_the_same_on_a_volume(backend, rng, dtype):
+    volume = (3000 + 300 * ndimage.gaussian_filter(rng.normal(size=(7, 18, 9)), 1.5)).astype(dtype)
+    wanted, found = (gs.segment(v, ndim=3, n_regions=9) for v in (volume, backend.array(volume)))
+    assert_array_equal(backend.host(found.labels), wanted.labels)
+    assert_allclose(backend.host(found.overlay()), wanted.overlay(), atol=1)
+
+
+@pytest.mark.parametrize("name", ONE_PER_PATH[1:])
+@settings(max_examples=10)
+@given(st.data())
+def test_every_path_gives_the_same_on_any_input(name, data):
+    shape = data.draw(st.lists(st.integers(1, 9), min_size=1, max_size=3))
+    shape[-1] *= data.draw(st.sampled_from([1, 3]))
+    dtype, channels = data.draw(
+        st.sampled_from([("uint8", 3), ("uint16", 1), ("float32", 3), ("float64", 1)])
+    )
+    rng = np.random.default_rng(data.draw(st.integers(0, 99)))
+    scene = ndimage.gaussian_filter(rng.normal(128, 300, (*shape, channels)), 2).clip(0, 255).astype(dtype)
+    scene[rng.random(shape) < data.draw(st.sampled_from([0, 0.1]))] = 255
+    options = data.draw(st.sampled_from([{"scale": 0.01}, {"n_regions": 1 + math.prod(shape) // 9}]))
+    options = options | {"ndim": len(shape), "channel_axis": 0, "spatial_radius": 1}
+    options["mask"] = rng.random(shape) >= data.draw(st.sampled_from([0, 0.2]))
+    with warnings.catch_warnings(action="ignore"):  # Of islands, which rule out the count.
+        wanted = gs.segment(np.moveaxis(scene, -1, 0), **options)
+        with backends.use(name) as backend:
+            image = backend.array(scene)
+            found = backend.host(gs.segment(namespace(image).moveaxis(image, -1, 0), **options).labels)
+    assert_array_equal(found, wanted.labels)
+    assert_array_equal(found >= 0, options["mask"])
+    assert_well_formed(found, wanted.count)
+
+
+@on(*ONE_PER_PATH[1:], "strict")
+@pytest.mark.parametrize("dtype", ["uint8", "uint16"])
+def test_every_path_gives_the_same_superpixels_in_impulsive_noise(backend, rng, dtype):
+    image = salted(photo(24, 36), 0.1, rng).astype(dtype)
+    options = {"n_regions": 9, "spatial_radius": 1, "mask": rng.random((24, 36)) > 0.02}
+    with gs.config(kernels="auto"):
+        wanted = gs.segment(image, **options)
+    assert_array_equal(backend.host(gs.segment(backend.array(image), **options).labels), wanted.labels)
+
+
+@on(CUDA[0])
+def test_the_card_is_waited_for_a_few_times(backend):
+    if backend.driver is None:
+        pytest.skip("only the emulator counts waits")
+    image, before = backend.array(photo(20, 30)), Traffic.waits
+    gs.segment(image, spatial_radius=2)
+    assert Traffic.waits - before <= 7
+
+
+def test_a_tile_with_its_halo_gives_the_fragments_of_the_whole():
+    image = photo(70, 260)
+    planes, present = np.moveaxis(image, -1, 0)[:, None], np.ones((1, 70, 260), bool)
+    present[..., :5] = False
+    request = planning.check_request(image_layout(image.shape), 1, None, "auto", "auto", "auto", "auto")
+    plan = planning.make_plan(request, survey(planes, present), "uint8", int(present.sum()))
+    codes = coding.encode(planes, present, plan.coding)
+    labels, graph = fragments.find_fragments(codes, present, plan)
+
+    halo = plan.halo[2]
+    origin = (0, 0, 128 - halo)
+    found = cues.pixel_cues(codes[..., 128 - halo : 192 + halo], None, plan, origin)
+    tile, count = fragments.label_fragments(
+        component_roots(found.weights, plan.joining._replace(origin=origin)), None
+    )
+    inner, whole = np.unique(tile[..., halo:-halo]), np.unique(labels[..., 128:192])
+    assert_array_equal(
+        np.searchsorted(inner, tile[..., halo:-halo]), np.searchsorted(whole, labels[..., 128:192])
+    )
+    assert_array_equal(fragments.fragment_graph(tile, count, found).sums[:, inner], graph.sums[:, whole])
