@@ -1,5 +1,6 @@
-"""The filter beside OpenCV's or plain torch, and `segment` beside scikit-image's `felzenszwalb`."""
+"""The filter beside OpenCV's, `segment` beside scikit-image's `felzenszwalb`, and both beside plain torch."""
 
+import warnings
 from functools import partial
 
 import numpy as np
@@ -26,6 +27,7 @@ def _photo(setting, rows, columns):
 def _filter_cases(setting):
     jobs = [("321×481", (321, 481), radius, 20) for radius in (5, 10, 20)]
     jobs += [("1080p", (1080, 1920), 10, 20), ("64×64", (64, 64), 7, 12), ("601×1203", (601, 1203), 8, 45)]
+    jobs += [("512×512", (512, 512), 6, 8), ("2000×37", (2000, 37), 12, 30)]
     for label, shape, spatial, color in jobs:
         host = _photo(setting, *shape)
         image = setting.array(host)
@@ -74,28 +76,91 @@ def _torch_filter(host, spatial, color_radius, device):
     return run
 
 
-def _segment_cases(setting):
-    jobs = [
-        ("0.15 megapixels RGB", (321, 481), {}),
-        ("1080p RGB", (1080, 1920), {}),
-        ("12 megapixels RGB", (3000, 4000), {}),
-        ("96×128 RGB", (96, 128), {}),
-        ("601×1203 RGB, 5,000 regions", (601, 1203), {"n_regions": 50 if setting.quick else 5000}),
-        ("777×777 grey uint16", (777, 777), {}),
-    ]
-    for label, shape, options in jobs:
-        host = _photo(setting, *shape)
-        host = host.sum(axis=-1, dtype=np.uint16) * 80 if "grey" in label else host
-        image, peers = setting.array(host), {}
-        if setting.device == "cpu" and setting.library != "portable":
-            from skimage.segmentation import felzenszwalb
+def _torch_segment(host, device, min_size=20):
+    """The classic recipe: filter, join like neighbours, and give each small region to its most alike one.
 
-            peers["felzenszwalb"] = partial(felzenszwalb, host, 600, 0.8, 1000)
+    That is less than `segment` does, which goes on to weigh texture and edges.
+    """
+    import torch
+
+    height, width, _ = host.shape
+    filtered, pixels = _torch_filter(host, 7, 12, device), torch.arange(height * width, device=device)
+    grid = pixels.reshape(height, width)
+    links = torch.stack(
+        [torch.cat([grid[:, k : width - 1 + k].ravel(), grid[k : height - 1 + k].ravel()]) for k in (0, 1)]
+    )
+
+    def joined(labels, pairs):
+        while (pairs := pairs[:, labels[pairs[0]] != labels[pairs[1]]]).numel():
+            low, high = labels[pairs].aminmax(dim=0)
+            labels = labels.scatter_reduce(0, high, low, "amin")
+            while not torch.equal(above := labels[labels], labels):
+                labels = above
+        return labels
+
+    def run():
+        colors = filtered()
+        labels = joined(pixels, links[:, (colors[links[0]] - colors[links[1]]).norm(dim=1) < 2])
+        while True:
+            areas, pairs = (
+                labels.bincount(minlength=len(pixels)),
+                labels[torch.cat([links, links.flip(0)], 1)],
+            )
+            pairs = pairs[:, (pairs[0] != pairs[1]) & (areas[pairs[0]] < min_size)]
+            if not pairs.numel():
+                return labels.unique(return_inverse=True)[1].reshape(height, width)
+            means = torch.zeros_like(colors).index_add_(0, labels, colors) / areas[:, None]
+            apart = (means[pairs[0]] - means[pairs[1]]).norm(dim=1)
+            least = torch.full_like(colors[:, 0], torch.inf).scatter_reduce(0, pairs[0], apart, "amin")
+            labels = joined(labels, pairs[:, apart == least[pairs[0]]])
+
+    return run
+
+
+def _salted(photo):
+    luck = np.random.default_rng(0).random((*photo.shape[:2], 1))
+    return np.where(luck < 0.05, np.uint8(255) * (luck < 0.025), photo)
+
+
+def _segment_cases(setting):
+    as_it_is = np.asarray
+    jobs = [
+        ("0.15 megapixels RGB", (321, 481), as_it_is, {}),
+        ("1080p RGB", (1080, 1920), as_it_is, {}),
+        ("12 megapixels RGB", (3000, 4000), as_it_is, {}),
+        ("96×128 RGB", (96, 128), as_it_is, {}),
+        ("601×1203 RGB, 5,000 regions", (601, 1203), as_it_is, {"n_regions": 50 if setting.quick else 5000}),
+        ("777×777 grey uint16", (777, 777), lambda photo: photo.sum(axis=-1, dtype=np.uint16) * 80, {}),
+        ("500×700 RGB, 5% salt and pepper", (500, 700), _salted, {}),
+        (
+            "400×600 float64, 6 bands",
+            (400, 600),
+            lambda photo: np.dstack([photo, np.sqrt(photo, dtype=float)]),
+            {"channel_axis": -1},
+        ),
+    ]
+    for label, shape, convert, options in jobs:
+        host = convert(_photo(setting, *shape))
+        image, peers, ratio = setting.array(host), {}, None
+        if setting.device == "cpu" and setting.library != "portable":
+            peers, ratio = {"felzenszwalb": partial(_felzenszwalb, host)}, 3
+        elif host.dtype == np.uint8 and not options:
+            peers, ratio = (
+                {"torch": _torch_segment(host, setting.device)},
+                2 if setting.device == "cuda" else 1,
+            )
         yield Case(
             f"segment, {label}",
             partial(gs.segment, image, **options),
             peers,
-            target_ratio=3 if peers else None,
+            target_ratio=ratio,
             target_ms=8 if setting.device == "cuda" and label == "1080p RGB" else None,
             floor_bytes=host.nbytes + 4 * host.shape[0] * host.shape[1],
         )
+
+
+def _felzenszwalb(host):
+    from skimage.segmentation import felzenszwalb
+
+    with warnings.catch_warnings(action="ignore"):  # It asks whether more than three channels are meant.
+        return felzenszwalb(host, 600, 0.8, 1000)

@@ -3,19 +3,21 @@
 import itertools
 import math
 from functools import reduce
-from operator import add
+from operator import iadd
 from typing import NamedTuple
 
 import numpy as np
 
 from gpushift.backend.arrays import arange, cast, device, is_floating, namespace, widest_float, zeros
+from gpushift.backend.chunks import at_once
+from gpushift.backend.gather import gather
 from gpushift.backend.libraries import Array
 
 # In int16 planes. The difference between any two of these still fits.
 LARGEST_CODE = 2**14 - 1
 MISSING_CODE = -(2**14)
 
-_TAPS_AT_ONCE = 2**19
+_TAPS_AT_ONCE = 2**18
 
 
 class Window(NamedTuple):
@@ -58,15 +60,20 @@ def joint_shift(planes: Array, window: Window, with_positions: bool) -> tuple[Ar
     xp = namespace(planes)
     batch, _, *shape = planes.shape
     values = xp.moveaxis(planes, 1, 0)
-    if not is_floating(values):
-        values = xp.where(values == MISSING_CODE, math.nan, cast(values, xp.float32))
+    coded = not is_floating(planes)
+    values, missing = (cast(values, xp.float32), MISSING_CODE) if coded else (values, math.nan)
     # With a margin of missing pixels, no window needs clipping.
     for axis, pair in enumerate(window.reach, 2):
         size = (*values.shape[:axis], max(pair), *values.shape[axis + 1 :])
-        margin = xp.full(size, math.nan, dtype=values.dtype, device=device(values))
+        margin = xp.full(size, missing, dtype=values.dtype, device=device(values))
         values = xp.concat([margin, values, margin], axis=axis)
-    padded = _Padded(xp.unstack(xp.reshape(values, (values.shape[0], -1))), tuple(values.shape[2:]), window)
-    pixels, step = batch * math.prod(shape), max(1, _TAPS_AT_ONCE // (2 * max(window.reach[2]) + 1))
+    padded = _Padded(
+        xp.unstack(xp.reshape(values, (values.shape[0], -1))), tuple(values.shape[2:]), window, coded
+    )
+    pixels, step = (
+        batch * math.prod(shape),
+        max(1, at_once(_TAPS_AT_ONCE, planes) // (2 * max(window.reach[2]) + 1)),
+    )
     with np.errstate(over="ignore", invalid="ignore"):  # Such distances are rightly outside the window.
         parts = [
             _settle(padded, arange(min(step, pixels - start), planes) + start, shape)
@@ -77,16 +84,14 @@ def joint_shift(planes: Array, window: Window, with_positions: bool) -> tuple[Ar
         whole = xp.concat([cast(part[which], dtype) for part in parts], axis=1)
         return xp.moveaxis(xp.reshape(whole, (-1, batch, *shape)), 0, 1)
 
-    colors = joined(0, values.dtype)
-    if not is_floating(planes):
-        colors = cast(xp.where(xp.isnan(colors), float(MISSING_CODE), colors), planes.dtype)
-    return colors, joined(1, xp.int32) if with_positions else None
+    return joined(0, planes.dtype), joined(1, xp.int32) if with_positions else None
 
 
 class _Padded(NamedTuple):
     channels: tuple[Array, ...]  # Each flat.
     shape: tuple[int, ...]
     window: Window
+    coded: bool
 
     def flat_index(self, image: Array, place: Array) -> Array:
         for axis, (length, pair) in enumerate(zip(self.shape, self.window.reach, strict=True)):
@@ -144,18 +149,19 @@ def _window_sums(padded: _Padded, center: Array, odd: Array, color: Array) -> tu
         pair[0] + (pair[1] - pair[0]) * odd[axis, :] for axis, pair in enumerate(window.reach)
     )
     dx = (arange(2 * most[2] + 1, color) - most[2])[:, None]
-    index, in_reach, dx = xp.reshape(center + dx, (-1,)), xp.abs(dx) <= x_reach, cast(dx, color.dtype)
+    index, in_reach, dx = center + dx, xp.abs(dx) <= x_reach, cast(dx, color.dtype)
+    in_reach = cast(in_reach & (color[0, :] != MISSING_CODE) if padded.coded else in_reach, color.dtype)
     sums = zeros((4 + color.shape[0], color.shape[1]), wide, color)
     for dz, dy in itertools.product(*(range(-reach, reach + 1) for reach in most[:2])):
         row = index + (dz * padded.shape[1] + dy) * padded.shape[2]
-        differences = [
-            xp.reshape(xp.take(channel, row), tuple(in_reach.shape)) - color[k, :]
-            for k, channel in enumerate(padded.channels)
-        ]
-        near = reduce(add, (each * each for each in differences)) <= window.limit
-        near &= in_reach & ((z_reach >= abs(dz)) & (y_reach >= abs(dy)))
-        taken = cast(near, color.dtype)
-        count = xp.sum(taken, axis=0)
-        totals = [xp.sum(xp.where(near, each, 0.0), axis=0) for each in differences]
-        sums += cast(xp.stack([count, count * dz, count * dy, xp.sum(taken * dx, axis=0), *totals]), wide)
+        differences = [gather(channel, row) - color[k, :] for k, channel in enumerate(padded.channels)]
+        near = reduce(iadd, (each * each for each in differences)) <= window.limit
+        if not padded.coded:  # Weighting is far quicker, but 0 × NaN is NaN.
+            differences = [xp.where(near, each, 0.0) for each in differences]
+        taken = cast(near, color.dtype) * in_reach
+        count, across, *totals = (
+            xp.sum(each, axis=0) for each in (taken, *(taken * each for each in (dx, *differences)))
+        )
+        found = cast(xp.stack([count, count * dz, count * dy, across, *totals]), wide)
+        sums += found * cast((z_reach >= abs(dz)) & (y_reach >= abs(dy)), wide)
     return sums[0, :], sums[1:4, :], sums[4:, :]
