@@ -65,7 +65,9 @@ def test_contrast(name, grid, top, gain):
 
 
 @PATHS
-@given(st.integers(1, 3), st.integers(1, 40), st.sampled_from([1, 2, 16, 21]), st.sampled_from([5, 19]))
+@given(
+    st.sampled_from([1, 3, 17]), st.integers(1, 40), st.sampled_from([1, 2, 16, 21]), st.sampled_from([5, 19])
+)
 def test_tent_sums(name, outer, length, inner, width):
     rng = np.random.default_rng(length)
     lines = rng.choice([-1, 1]) * (LARGEST_GRADIENT - rng.integers(9999, size=(outer, length, inner)))

@@ -75,6 +75,9 @@ def tent_sums(lines: np.ndarray, width: int, divisor: int) -> np.ndarray:
     elif length * inner >= _LANES:  # A vector lies along a line, which needs its margins.
         values = np.hstack([lines[:, sources[:margin]], lines, lines[:, sources[-margin:]]])
         starts, rows, count = np.arange(2 * margin + 1) * inner, 1, length * inner
+    elif outer >= _LANES:
+        across = tent_sums(lines.swapaxes(0, 1).reshape(1, length, -1), width, divisor)
+        return across.reshape(length, outer, inner).swapaxes(0, 1).copy()
     else:
         return NotImplemented
     sizes = (values[0].size, rows, count, width, 1 / divisor)

@@ -146,28 +146,26 @@ def _sum_windows(values, geometry, rule, colors, scratch, image, pixel, abreast)
         simd.store(vectors, 2 * k * lanes, center)
         simd.store(vectors, (2 * k + 1) * lanes, zero)
     lane = simd.load(numbers, 0, lanes)
-    lowest, highest, split = lane - _FAR, lane, max(right - rule.spare_columns, left)
-    if abreast:
+    lowest = highest = lane
+    if abreast:  # Each lane has its own ends, and the strips cover them all.
         radii = simd.where(lane + x + origin[2] & 1 == 0, lane - lane + reach[2][0], reach[2][1])
         radii = simd.where(simd.load(vectors, 0, lanes) == rule.missing, -1, radii)
         lowest = 0 - simd.minimum(radii, min(x, _FAR) + lane)
         highest = simd.minimum(radii, min(width - 1 - x, _FAR) - lane)
         most = max(reach[2][0], reach[2][1])
         left, right = max(-most, 1 - lanes - x), min(most + 1, width - x)
-        split = right
+    split = right if abreast else max(right - rule.spare_columns, left)
     pending = 0
     for dz in range(front, back):
         layer = image * depth + z + dz
         for is_turned in range(1 + (split < right)):
             if is_turned:
-                at, pitch = turned.start + (layer * width + x) * channels * turned.pitch + y, turned.pitch
+                (at, pitch), line, place = turned, layer * width + x, y
                 first, stop, column, end = split, right, top, bottom
             else:
-                at, pitch = (
-                    straight.start + (layer * height + y) * channels * straight.pitch + x,
-                    straight.pitch,
-                )
+                (at, pitch), line, place = straight, layer * height + y, x
                 first, stop, column, end = top, bottom, left, split
+            at += line * channels * pitch + place
             while column < end:
                 offsets = lane * (1 - abreast) + column
                 inside = (offsets >= lowest) & (offsets <= highest) if abreast else offsets < end
@@ -175,9 +173,8 @@ def _sum_windows(values, geometry, rule, colors, scratch, image, pixel, abreast)
                 found, rows = _add_strip(values, at + column, pitch, first, stop, room, colors)
                 columns = found * simd.convert(offsets, values.dtype)
                 count, deep = count + found, deep + found * dz
-                down, across = (
-                    (down + columns, across + rows) if is_turned else (down + rows, across + columns)
-                )
+                down += columns if is_turned else rows
+                across += rows if is_turned else columns
                 column += 1 if abreast else lanes
                 pending += 1
                 is_last = (column >= end) & (dz == back - 1) & (is_turned == (split < right))
@@ -250,16 +247,14 @@ def shift_runs(values, kind, geometry, rule, scratch, shifted, positions, start,
                 _move(states, totals, pixel, channels, origin, rule.whole, values)
             were_moving, count = count, 0
             for turn in range(were_moving):
-                pixel = moving[turn] if step else turn
-                moving[np.uintp(count)] = pixel
+                pixel = moving[np.uintp(count)] = moving[turn] if step else turn
                 count += states[np.uintp(_COUNT * RUN + pixel)] > 1
             if not count:
                 break
-        at = row * width + x
         for pixel in range(length):
+            at = row * width + x + pixel
             for k in range(channels):
-                shifted[np.uintp((image * channels + k) * plane + at + pixel)] = states[
-                    np.uintp((_COLOR + k) * RUN + pixel)
-                ]
+                shade = states[np.uintp((_COLOR + k) * RUN + pixel)]
+                shifted[np.uintp((image * channels + k) * plane + at)] = shade
             for k in range(3 * (len(positions) > 0)):
-                positions[np.uintp((image * 3 + k) * plane + at + pixel)] = states[np.uintp(k * RUN + pixel)]
+                positions[np.uintp((image * 3 + k) * plane + at)] = states[np.uintp(k * RUN + pixel)]
