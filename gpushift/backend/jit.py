@@ -45,7 +45,7 @@ def jit(function: Callable[..., Any] | None = None, **options: Any) -> Any:
     """Compile a kernel that releases the GIL, and keep it on disk where a folder is writable."""
     if function is None:
         return lambda later: jit(later, **options)
-    kernel = numba.njit(function, nogil=True, error_model="numpy", **options)
+    kernel = numba.njit(function, nogil=True, error_model="numpy", no_cfunc_wrapper=True, **options)
     with suppress(RuntimeError):  # Numba's way of saying that it has nowhere to write.
         kernel._cache = _QuickCache(function)
     return kernel
