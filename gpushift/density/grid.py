@@ -184,6 +184,9 @@ def lattice_for(grid: Grid, mixture: Mixture, refine: bool) -> Lattice:
     finest = _FINEST[mixture.kernel.is_gaussian][min(mixture.dimensions, 3) - 1]
     fineness, spans = (mixture.widths / grid.step).tolist(), (grid.high - grid.low).tolist()
     parts = _subdivision(grid.shape, fineness, mixture, finest) if refine else [1] * len(spans)
+    if not (source.is_raw or mixture.kernel.is_gaussian):
+        # On a lattice finer than their own, bins are a comb, which does not add up a kinked kernel's mass.
+        parts = np.minimum(parts, np.ceil(grid.step / source.survey.grain - 1e-6).clip(1)).tolist()
     steps = []
     for axis, span in enumerate(spans):
         step = span / (grid.shape[axis] - 1) / parts[axis] * max(fineness[axis] // finest, 1)

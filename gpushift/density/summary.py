@@ -16,6 +16,8 @@ from gpushift.density.survey import Survey, rows_at
 from gpushift.ops import binning
 from gpushift.ops.binning.portable import Lattice
 
+_FINE_ON_A_LINE = 16.0
+
 
 class Summary(Source):
     """The nodes that hold weight, and the strays that miss the lattice, as the rows of a source."""
@@ -99,7 +101,7 @@ def snapshot(mixture: Mixture, bins: Bins | None) -> Source:
     if bins is None or needs_gradient(bins.counts):
         return source.copied()
     nodes, numbers = math.prod(bins.lattice.shape), source.count * source.dimensions
-    is_fine = min(mixture.widths / bins.lattice.step) >= COARSEST
+    is_fine = min(mixture.widths / bins.lattice.step) >= 0.99 * _least_resolution(mixture)
     if not is_fine or bins.missed * source.dimensions > max(nodes, MOST_COPIED_NUMBERS):
         bins = _bins_of_all(mixture, numbers // 4)
     if bins is None or math.prod(bins.lattice.shape) > numbers:
@@ -112,10 +114,18 @@ def snapshot(mixture: Mixture, bins: Bins | None) -> Source:
     return Summary(bins.counts, bins.lattice, xp.concat(parts), source.survey, source.count)
 
 
+def _least_resolution(mixture: Mixture) -> float:
+    """At which a sum over nodes can stand for one over points. Kinks need more, above all on a line."""
+    if mixture.kernel.is_gaussian:
+        return COARSEST
+    return _FINE_ON_A_LINE if mixture.dimensions == 1 else RESOLVED
+
+
 def _bins_of_all(mixture: Mixture, most_nodes: int) -> Bins | None:
     """Bins that cover the data and resolve the kernel, or None if that takes too many nodes."""
     low, high = box = mixture.source.box
-    for step in (mixture.widths / GOOD, mixture.widths / RESOLVED):
+    for resolution in (GOOD, RESOLVED):
+        step = mixture.widths / max(resolution, _least_resolution(mixture))
         if np.log((high - low) / step + 6).sum() < math.log(most_nodes):
             return mixture.source.bins(aligned_lattice(box, step, mixture.domain, low))
     return None

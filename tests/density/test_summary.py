@@ -86,6 +86,28 @@ def test_a_result_is_smaller_than_large_data(rng, options):
     assert_near_peak(density(points[:9]), oracle.exact(points[:9], points, 0.2), 1e-3)
 
 
+@pytest.mark.filterwarnings("ignore:the grid is too coarse")
+@pytest.mark.parametrize(
+    ("kernel", "dimensions", "shape", "tolerance"),
+    [("uniform", 1, 8, 0.015), ("uniform", 1, 100_000, 0.015), ("exponential", 2, 600, 0.02)],
+)
+def test_bins_stand_for_data_under_a_kinked_kernel_only_if_fine(rng, kernel, dimensions, shape, tolerance):
+    points, queries = rng.normal(size=(300_000, dimensions)), rng.uniform(-1, 0, (40, dimensions))
+    high = 400 if dimensions == 2 else shape / 25 + 2
+    options = {"bandwidth": 0.4 if dimensions == 2 else 0.1, "kernel": kernel, "bounds": (0.1, high)}
+    exact = gs.kde(points, method="exact", **options, shape=2)
+    found = gs.kde(points, **options, shape=shape).log(queries)
+    np.testing.assert_allclose(found, exact.log(queries), atol=tolerance)
+
+
+def test_a_compact_kernel_on_bins_keeps_the_mass(rng):
+    points = rng.uniform(-2, 2, (140_000, 2))
+    line = gs.kde(points, 0.2, kernel="uniform").marginal(0)
+    assert line.cdf(2.15) == pytest.approx(1, abs=1e-3)
+    stream = gs.DensityAccumulator([(-3, 3)], 241).add(points[:, 0]).density(0.2, kernel="uniform")
+    assert np.trapezoid(stream.values, stream.axes[0]) == pytest.approx(1, abs=1e-3)
+
+
 def test_a_bandwidth_too_narrow_for_any_bins_keeps_the_points(rng):
     points = rng.normal(size=(140_000, 2))
     with pytest.warns(UserWarning, match="too coarse"):
