@@ -4,11 +4,20 @@ from typing import Any
 
 import numpy as np
 
-from gpushift.backend.arrays import cast, dtype_name, is_floating, namespace, widest_float, working_float
+from gpushift.backend.arrays import (
+    arange,
+    cast,
+    dtype_name,
+    is_floating,
+    namespace,
+    widest_float,
+    working_float,
+)
 from gpushift.backend.autograd import linear
 from gpushift.backend.libraries import Array
 from gpushift.filters.adjoint import adjoint_sweeps
 from gpushift.filters.sweeps import Sweep, run_sweeps
+from gpushift.ops.box import reach
 
 _SWEPT_AS_THEY_ARE = {"float32", "float64", "int8", "uint8", "int16", "uint16", "int32", "uint32"}
 
@@ -27,7 +36,7 @@ def masked_mean(image: Array, valid: Array, sweeps: tuple[Sweep, ...], mode: str
     weights = run_sweeps(counted, sweeps, mode)
     reached = weights > 0
     if mode == "constant":  # The zeros outside count too.
-        weights = weights + xp.clip(1 - run_sweeps(xp.ones_like(counted), sweeps, mode), 0, None)
+        weights = weights + _share_outside(weights, sweeps)
     weights = xp.where(reached, weights, 1.0)
 
     def mean(part: Array) -> Array:
@@ -41,6 +50,23 @@ def masked_mean(image: Array, valid: Array, sweeps: tuple[Sweep, ...], mode: str
     if shape[-1] == 1 < image.shape[-1] <= 4:  # Broadcasting along a short last axis is slow.
         return xp.concat([mean(image[..., at : at + 1]) for at in range(image.shape[-1])], axis=-1)
     return mean(image)
+
+
+def _share_outside(like: Array, sweeps: tuple[Sweep, ...]) -> Array:
+    """How much of each window lies beyond the edges.
+
+    One minus a blur of ones would leave rounding errors, which outweigh the far corners of a window.
+    """
+    xp, share = namespace(like), 0.0
+    for axis, boxes in sweeps:
+        places = arange(like.shape[axis], like)
+        ones = xp.ones_like(places, dtype=widest_float(like))
+        lost = xp.clip(1 - run_sweeps(ones, (Sweep(0, boxes),), "constant"), 0, None)
+        is_near = (places < reach(boxes)) | (places >= like.shape[axis] - reach(boxes))
+        lost = xp.where(is_near, lost, 0.0)
+        lost = xp.reshape(cast(lost, like.dtype), (-1,) + (1,) * (like.ndim - 1 - axis))
+        share = share + lost * (1 - share)
+    return share
 
 
 def _float_for(image: Array) -> Any:

@@ -187,6 +187,12 @@ def test_masked_integers_round_ties_alike(backend, rng):
     np.testing.assert_array_equal(backend.host(result), np.rint(sums / counts))
 
 
+def test_zeros_beyond_the_edge_do_not_weigh_on_distant_pixels():
+    image, mask = np.full((41, 41), 100, np.float32), np.zeros((41, 41), bool)
+    mask[20, 20] = True  # The corners of its window have less weight than float32's rounding error.
+    np.testing.assert_allclose(gs.blur(image, 1.5, mask=mask, mode="constant"), 100, rtol=1e-5)
+
+
 def test_a_masked_array_keeps_its_mask():
     image = np.ma.masked_equal(np.array([[7, 7, 0, 7], [7, 0, 7, 7]], np.uint16), 0)
     result = gs.blur(image, 2)
