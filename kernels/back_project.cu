@@ -11,7 +11,7 @@ __global__ void back_project(
     int index = 0;
     bool inside = true;
     for (int channel = channels - 1; channel >= 0; channel--) {
-        const Real level = (pixels[pixel * channels + channel] - low[channel]) * scale[channel];
+        const Real level = (Real(pixels[pixel * channels + channel]) - low[channel]) * scale[channel];
         inside &= level >= 0 && level <= bins;
         if (inside) index = index * bins + min((int)level, bins - 1);
     }

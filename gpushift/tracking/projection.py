@@ -81,7 +81,7 @@ def back_project(
         return moved_like(zeros(layout.pixel_shape, xp.float32, array), original)
     pixels = _as_rows(array, layout)
     low, high = _bounds(pixels, bounds)
-    axes, entries = (low, bins / xp.where(high > low, high - low, 1.0), bins), bins**channels + 1
+    axes, entries = (low, _scale(low, high, bins), bins), bins**channels + 1
     # Looking the sample up in a table of the entries' own numbers gives its bins.
     numbers = cast(arange(entries, pixels), xp.float32)
     places = cast(ops.back_project(_as_rows(example, example_layout), *axes, numbers), xp.int64)
@@ -99,6 +99,14 @@ def back_project(
 def _as_rows(image: Array, layout: Layout) -> Array:
     pixels = namespace(image).reshape(layout.stacked(image), (-1, layout.channels))
     return pixels if dtype_name(pixels) in ("uint8", "uint16") else cast(pixels, working_float(pixels))
+
+
+def _scale(low: Array, high: Array, bins: int) -> Array:
+    """Bins a unit, rounded so that `high` stays within the last bin."""
+    xp = namespace(low)
+    span = xp.where(high > low, high - low, 1.0)
+    scale = xp.full_like(span, bins) / span  # Torch divides a number by way of the reciprocal.
+    return xp.where(span * scale > bins, scale * (1 - xp.finfo(span.dtype).eps), scale)
 
 
 def _bounds(pixels: Array, bounds: Any) -> tuple[Array, Array]:

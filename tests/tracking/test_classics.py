@@ -1,3 +1,5 @@
+import itertools
+
 import cv2
 import numpy as np
 import pytest
@@ -93,6 +95,16 @@ def test_back_projection_with_a_mask_bounds_and_nan(backend):
     image[1, 50, 50], wanted[50, 50] = np.nan, 0
     found = gs.back_project(backend.array(image[None]), sample, 8, mask=mask, bounds=bounds)
     np.testing.assert_allclose(backend.host(found), wanted[None], atol=1e-6)
+
+
+@on(*ONE_PER_PATH)
+@pytest.mark.parametrize(("kind", "sample_kind"), [("u2", "u2"), ("f4", "f4"), ("f4", "f8")])
+def test_back_projection_finds_the_brightest_pixel_and_those_on_a_bin_edge(backend, kind, sample_kind):
+    for top, bins in itertools.product([21, 105, 1023, 4095], [7, 15, 32]):
+        image = np.arange(top + 1, dtype=kind)[None]
+        for value in top, top // 3, top // 7:
+            found = gs.back_project(backend.array(image), backend.array([[value]], sample_kind), bins)
+            assert backend.host(found)[0, value] == 1
 
 
 def test_back_projection_ignores_offset_and_unit():

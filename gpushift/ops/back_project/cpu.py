@@ -1,3 +1,5 @@
+from typing import Any
+
 import numpy as np
 
 from gpushift.backend.jit import jit, read_only
@@ -27,7 +29,7 @@ def _look_up(
     values: np.ndarray,
     plane: int | None,
     axes: tuple[tuple[float, float], ...],
-    bins: float,
+    bins: Any,
     table: np.ndarray,
     out: np.ndarray,
     first: int,
@@ -40,7 +42,7 @@ def _look_up(
             entry, inside = bins - bins, True  # Floats count exactly as far as tables go.
             for channel in range(channels - 1, -1, -1):
                 place = (start + i) * channels + channel if plane is None else channel * plane + start + i
-                level = (values[np.uint64(place)] - axes[channel][0]) * axes[channel][1]
+                level = (type(bins)(values[np.uint64(place)]) - axes[channel][0]) * axes[channel][1]
                 inside &= (level >= 0) & (level <= bins)
                 entry = entry * bins + np.floor(level if level < bins else bins - one)
             entries[np.uint64(i)] = np.int32(entry + one) if inside else 0
