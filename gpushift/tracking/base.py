@@ -13,9 +13,9 @@ from gpushift.backend.upload import uploaded_like
 from gpushift.inputs.images import ChannelAxis
 from gpushift.inputs.values import as_array
 from gpushift.ops.track.recipe import PIXEL_TYPES
-from gpushift.tracking.dawn import Dawn
+from gpushift.tracking.dawn import Dawn, is_one_picture
 from gpushift.tracking.inputs import MOST_TARGETS, as_boxes, as_image, as_pixels, rows_of
-from gpushift.tracking.levels import levels
+from gpushift.tracking.levels import glimpse, levels
 
 
 class Tracks(NamedTuple):
@@ -61,6 +61,7 @@ class BaseTracker(ABC):
         self._channel_axis = channel_axis
         self._shape, self._kind = tuple(as_pixels(frame, channel_axis).shape), _kind(dtype_name(frame))
         self._dawns: dict[int, Dawn] = {}  # By id.
+        self._glimpse = np.empty(0)  # Of the last frame, while there are any.
         boxes = self._checked(boxes, 0)
         self._next_id = len(boxes)
         self._set_ids(np.arange(len(boxes), dtype=np.int64))
@@ -75,6 +76,10 @@ class BaseTracker(ABC):
         if self._dawns:
             self._follow_the_light(pixels)
         self._state, boxes, scores, lost = self._advance(pixels, self._state)
+        if self._dawns:
+            places = to_host(boxes)[np.searchsorted(self._ids, list(self._dawns))]  # synchronize
+            for dawn, place in zip(self._dawns.values(), places, strict=True):
+                dawn.follow(place)
         found = namespace(pixels).asarray(self._ids_on_device, copy=True), boxes, scores, lost
         if self._results_like is self._state_like:
             return Tracks(*found)
@@ -135,6 +140,8 @@ class BaseTracker(ABC):
             self._dawns.pop(key, None)
             if (dawn := Dawn(box, self._kind == "uint8", spread)).is_dark:
                 self._dawns[key] = dawn
+        if self._dawns:
+            self._glimpse = to_host(glimpse(pixels)).copy()  # synchronize
         return self._start(pixels, centres, sizes, low, gain)
 
     def _restart(self, pixels: Array, rows: np.ndarray, boxes: np.ndarray) -> None:
@@ -148,6 +155,10 @@ class BaseTracker(ABC):
         boxes = np.array([dawn.box for dawn in dawns.values()])
         low, gain, spreads = levels(pixels, *self._centres_and_sizes(boxes))
         spreads = to_host(spreads).tolist()  # synchronize
+        before, self._glimpse = self._glimpse, to_host(glimpse(pixels)).copy()  # synchronize
+        if not is_one_picture(before, self._glimpse):
+            for dawn in dawns.values():
+                dawn.follows = False
         steps = np.array([dawn.next_step(*s) for dawn, s in zip(dawns.values(), spreads, strict=True)])
         old_low, old_gain = self._levels(self._state)
         for i in np.flatnonzero(steps == "rescale").tolist():

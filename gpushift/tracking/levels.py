@@ -19,13 +19,18 @@ def levels(pixels: Array, centres: Array, sizes: Array) -> tuple[Array, Array, A
     Last come (n, 2) heights above the low value: of all the samples, and of the box's.
     """
     xp = namespace(pixels)
-    down, across = (math.ceil(length / _SAMPLES_ALONG_FRAME) for length in pixels.shape[:2])
     with np.errstate(all="ignore"):
-        frame_low, frame_high = extremes(cast(pixels[None, ::down, ::across, :], xp.float32))
+        frame_low, frame_high = extremes(glimpse(pixels)[None, ...])
         box = extremes(sample(pixels, centres, sizes / _SAMPLES_ALONG_BOX, (_SAMPLES_ALONG_BOX,) * 2))
         low, high = xp.minimum(box[0], frame_low), xp.maximum(box[1], frame_high)
         spreads = xp.clip(xp.stack([high - low, box[1] - low], axis=1), 0.0, None)
         return xp.where(high >= low, low, 0.0), xp.where(high > low, 1 / (high - low), 1.0), spreads
+
+
+def glimpse(pixels: Array) -> Array:
+    """A few thousand of a frame's pixels, as float32."""
+    down, across = (math.ceil(length / _SAMPLES_ALONG_FRAME) for length in pixels.shape[:2])
+    return cast(pixels[::down, ::across, :], namespace(pixels).float32)
 
 
 def extremes(patches: Array) -> tuple[Array, Array]:

@@ -104,6 +104,17 @@ def test_a_light_elsewhere_does_not_restart_a_target_in_a_dark_video():
     assert overlap(track(frames, BOX).boxes[:, 0], truth).min() > 0.8
 
 
+@pytest.mark.parametrize("lit", [np.s_[40:70, 20:44], np.s_[:]], ids=["where it began", "everywhere"])
+def test_a_light_does_not_take_a_dim_target_back_to_its_first_box(lit):
+    truth = path((20, 40, 24, 30), (3, 0), 30)
+    frames = [scene((RED, box)) // 14 for box in truth]
+    for frame in frames[20:]:
+        frame[lit] *= 5
+    tracks = track(frames, truth[0])
+    assert not tracks.lost.any()
+    assert overlap(tracks.boxes[:, 0], truth).min() > 0.7
+
+
 WIDE = np.tile(texture(3, (270, 480), 3, 20, 140).astype(np.uint8), (4, 4, 1))
 
 
