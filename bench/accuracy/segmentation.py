@@ -9,23 +9,44 @@ from pathlib import Path
 import numpy as np
 from PIL import Image
 from scipy.io import loadmat
-from skimage.segmentation import felzenszwalb
+from skimage.segmentation import felzenszwalb, slic
 
 import gpushift as gs
 from bench import results
+from bench.cases.segmentation import salted
 
 METHODS = {
     "gpushift": lambda photo: gs.segment(photo).labels,
     "gpushift, in grey": lambda photo: gs.segment(np.asarray(Image.fromarray(photo).convert("L"))).labels,
+    "gpushift, 5% salt and pepper": lambda photo: gs.segment(salted(photo)).labels,
     "felzenszwalb(600, 0.8, 1000)": lambda photo: felzenszwalb(photo, 600, 0.8, 1000),
 }
+SUPERPIXELS = {  # SLIC gives fewer than it is asked for.
+    "gpushift, n_regions=400": lambda photo: gs.segment(photo, n_regions=400).labels,
+    "slic(n_segments=460)": lambda photo: slic(photo, 460, start_label=0),
+}
+
+
+def overlaps(labels: np.ndarray, truth: np.ndarray) -> np.ndarray:
+    """The share of the pixels that each region has in common with each true one."""
+    shape = (int(labels.max()) + 1, int(truth.max()) + 1)
+    pairs = np.ravel_multi_index((labels.ravel(), truth.ravel()), shape)
+    return np.bincount(pairs, minlength=shape[0] * shape[1]).reshape(shape) / labels.size
+
+
+def judge_superpixels(labels: np.ndarray, truths: list[np.ndarray]) -> dict[str, float]:
+    """The achievable accuracy is the share of pixels that lie in their superpixel's main true region."""
+    areas = np.bincount(labels.ravel())
+    return {
+        "achievable_accuracy": np.mean([overlaps(labels, truth).max(axis=1).sum() for truth in truths]),
+        "variation_of_area": areas.std() / areas.mean(),
+        "regions": len(areas),
+    }
 
 
 def compare(labels: np.ndarray, truth: np.ndarray) -> tuple[float, float, float]:
     """The covering of the truth, the Rand index, and the variation of information in bits."""
-    shape = (int(labels.max()) + 1, int(truth.max()) + 1)
-    pairs = np.ravel_multi_index((labels.ravel(), truth.ravel()), shape)
-    joint = np.bincount(pairs, minlength=shape[0] * shape[1]).reshape(shape) / labels.size
+    joint = overlaps(labels, truth)
     ours, theirs = joint.sum(axis=1), joint.sum(axis=0)
     overlap = joint / np.maximum(ours[:, None] + theirs - joint, 1e-12)
 
@@ -55,19 +76,30 @@ def main() -> None:
     if not paths:
         parser.error(f"{folder} holds no ID.mat files")
     scored: dict[str, list[tuple[int, np.ndarray]]] = {name: [] for name in METHODS}
+    judged: dict[str, list[dict[str, float]]] = {name: [] for name in SUPERPIXELS}
     for path in paths:
         photo = np.asarray(Image.open(path.with_suffix(".jpg")))
         truths = [person["Segmentation"][0, 0] for person in loadmat(path)["groundTruth"][0]]
         for name, method in METHODS.items():
             labels = method(photo)
             scored[name].append((labels.max() + 1, np.array([compare(labels, truth) for truth in truths])))
+        for name, method in SUPERPIXELS.items():
+            judged[name].append(judge_superpixels(method(photo), truths))
     # The defaults were chosen on the even places, in the order of the files' names.
     halves = {"all": slice(None), "tuning half": slice(0, None, 2), "other half": slice(1, None, 2)}
     figures = {name: {half: summary(scored[name][part]) for half, part in halves.items()} for name in METHODS}
     for name, by_half in figures.items():
         for half, scores in by_half.items():
             print(f"{name}, {half}:", ", ".join(f"{key} {value}" for key, value in scores.items()))
-    results.save("segmentation-accuracy", {"photos": len(paths), "methods": figures})
+    superpixels = {
+        name: {key: round(np.mean([photo[key] for photo in photos]), 3) for key in photos[0]}
+        for name, photos in judged.items()
+    }
+    for name, scores in superpixels.items():
+        print(f"{name}:", ", ".join(f"{key} {value}" for key, value in scores.items()))
+    results.save(
+        "segmentation-accuracy", {"photos": len(paths), "methods": figures, "superpixels": superpixels}
+    )
 
 
 if __name__ == "__main__":

@@ -117,7 +117,7 @@ def _torch_segment(host, device, min_size=20):
     return run
 
 
-def _salted(photo):
+def salted(photo):
     luck = np.random.default_rng(0).random((*photo.shape[:2], 1))
     return np.where(luck < 0.05, np.uint8(255) * (luck < 0.025), photo)
 
@@ -131,7 +131,7 @@ def _segment_cases(setting):
         ("96×128 RGB", (96, 128), as_it_is, {}),
         ("601×1203 RGB, 5,000 regions", (601, 1203), as_it_is, {"n_regions": 50 if setting.quick else 5000}),
         ("777×777 grey uint16", (777, 777), lambda photo: photo.sum(axis=-1, dtype=np.uint16) * 80, {}),
-        ("500×700 RGB, 5% salt and pepper", (500, 700), _salted, {}),
+        ("500×700 RGB, 5% salt and pepper", (500, 700), salted, {}),
         (
             "400×600 float64, 6 bands",
             (400, 600),

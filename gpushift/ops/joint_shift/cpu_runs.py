@@ -135,7 +135,8 @@ def _sum_windows(values, geometry, rule, colors, scratch, image, pixel, abreast)
     (_, _, depth, height, width), reach, origin, straight, turned = geometry
     (vectors, channels, _), (_, numbers, states, totals, _) = colors, scratch
     lanes, target = _lanes_of(values), (totals, pixel, abreast, values)
-    z, y, x = int(states[_Z * RUN + pixel]), int(states[_Y * RUN + pixel]), int(states[_X * RUN + pixel])
+    z, y = np.intp(states[_Z * RUN + pixel]), np.intp(states[_Y * RUN + pixel])
+    x = np.intp(states[_X * RUN + pixel])
     front, back = _span(z, reach[0], origin[0], depth)
     top, bottom = _span(y, reach[1], origin[1], height)
     left, right = _span(x, reach[2], origin[2], width)
