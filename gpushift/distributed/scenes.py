@@ -37,7 +37,7 @@ class Scene(NamedTuple):
     def survey(self) -> Delayed:
         """The survey that the image would have in memory, and how many pixels are present."""
         tiling, shape = Tiling.of(self.image, self.layout), self.layout.spatial_shape
-        places = np.stack(np.unravel_index(sample_pixels(shape).reshape(-1), shape))
+        places = np.stack(np.unravel_index(sample_pixels(shape), shape))
         picks = []
         for tile in tiling.tiles:
             local = places - np.array(tile.origin)[:, None]
@@ -45,7 +45,7 @@ class Scene(NamedTuple):
             slots = np.flatnonzero(((local >= 0) & (local < sides[:, None])).all(axis=0))
             picks.append((slots, np.ravel_multi_index(local[:, slots], sides)))
         parts = map_blocks(_survey_tile, tiling.blocks(self.image), tiling.blocks(self.mask), each=picks)
-        return fold(parts, partial(_whole_survey, places.shape[1]), parts.npartitions)
+        return fold(parts, partial(_whole_survey, shape), parts.npartitions)
 
     def despeckled(self, impulses: Impulses) -> "Scene":
         tiling = Tiling.of(self.image, self.layout, [PASSES] * len(self.layout.spatial_axes))
@@ -103,12 +103,10 @@ def _survey_tile(
     return _TileSurvey(pixels, own.low, own.high, slots[kept], values[:, kept])
 
 
-def _whole_survey(size: int, parts: list[_TileSurvey | None]) -> tuple[Survey | None, int]:
+def _whole_survey(shape: tuple[int, ...], parts: list[_TileSurvey | None]) -> tuple[Survey | None, int]:
     if not any(parts):
         return None, 0
     pixels, low, high, slots, values = zip(*filter(None, parts), strict=True)
-    sample = np.full((len(low[0]), size), np.nan)
+    sample = np.full((len(low[0]), len(sample_pixels(shape))), np.nan)
     sample[:, np.concatenate(slots)] = np.concatenate(values, axis=1)
-    triples = sample.reshape(len(sample), 3, -1).swapaxes(0, 1)
-    triples = triples[..., ~np.isnan(triples[:, 0]).any(axis=0)]
-    return Survey(triples, np.min(low, axis=0), np.max(high, axis=0)), sum(pixels)
+    return Survey.of(shape, sample, np.min(low, axis=0), np.max(high, axis=0)), sum(pixels)

@@ -60,20 +60,15 @@ def choose_coding(found: Survey, dtype: str, color_space: str, radius: float | N
 
 def _lab_coding(found: Survey, white: float, radius: float | None) -> Coding:
     """A dull, smooth photo has finer levels."""
-    unit = _LEAST_UNIT if found.samples.size else 1.0
-    for pairs in _lab_codes(_few_pairs(found), white).astype(float):
+    unit = _LEAST_UNIT if found.pairs.size else 1.0
+    for pairs in _lab_codes(found.few_pairs.swapaxes(0, 1), white).astype(float):
         if unit < 1:
             unit = min(1.0, max(unit, 2 * _measure(pairs, pairs.min(), pairs.max()).step))
     return Coding(white, (), unit, radius or COLOR_RADIUS * unit)
 
 
-def _few_pairs(found: Survey) -> np.ndarray:
-    """(channels, 2, n)"""
-    return found.few[:2].swapaxes(0, 1)
-
-
 def _band_coding(found: Survey, radius: float | None) -> Coding:
-    bands = [_measure(found.samples[:, k], found.low[k], found.high[k]) for k in range(len(found.low))]
+    bands = [_measure(found.pairs[:, k], found.low[k], found.high[k]) for k in range(len(found.low))]
     if radius is not None:  # It is a distance in the image's units: one step, and no gaps.
         spans = [((band.ranges[0][0], band.ranges[-1][1]),) if band.ranges else () for band in bands]
         step = min(radius / COLOR_RADIUS, max(band.step for band in bands) or math.inf)
@@ -84,9 +79,7 @@ def _band_coding(found: Survey, radius: float | None) -> Coding:
     noise = _NOISE_RADIUS * math.hypot(*(band.noise / band.step for band in varying))
     radius = max(COLOR_RADIUS * unit, noise) if radius is None else radius / bands[0].step
     coding = Coding(None, tuple(bands), unit, radius, 1)
-    return (
-        coding._replace(chroma=_chroma(found, coding)) if len(varying) > 1 and found.samples.size else coding
-    )
+    return coding._replace(chroma=_chroma(found, coding)) if len(varying) > 1 and found.pairs.size else coding
 
 
 def _chroma(found: Survey, coding: Coding) -> int:
@@ -94,7 +87,7 @@ def _chroma(found: Survey, coding: Coding) -> int:
 
     Those count for more, as a photo's hue does, until they are as rough as what the bands share.
     """
-    changes = np.diff(encode(_few_pairs(found), None, coding), axis=1)
+    changes = np.diff(encode(found.few_pairs.swapaxes(0, 1), None, coding), axis=1)
     shared = changes.mean(axis=0)
     return int(np.clip(np.abs(shared).mean() / (np.abs(changes - shared).mean() + 0.01), 1, _MOST_CHROMA))
 
@@ -120,7 +113,7 @@ def _white(found: Survey, dtype: str, color_space: str) -> float | None:
         raise ValueError(f"color_space='rgb' needs 3 channels, or 4 with alpha, not {channels}")
     if color_space == "bands" or channels not in (3, 4):
         return None
-    if color_space == "auto" and found.samples.size and _is_mostly_noise(found):
+    if color_space == "auto" and found.pairs.size and _is_mostly_noise(found):
         return None
     if dtype == "uint8":
         return 255.0
@@ -129,17 +122,17 @@ def _white(found: Survey, dtype: str, color_space: str) -> float | None:
     white = next((top for top in (1.0, 255.0, 65535.0) if high <= 1.1 * top), high)
     if color_space == "rgb":
         return white
-    bulk = np.ptp(np.quantile(found.samples[0, :3], [0.005, 0.995])) if found.samples.size else 0
+    bulk = np.ptp(np.quantile(found.pairs[0, :3], [0.005, 0.995])) if found.pairs.size else 0
     if high > 1.1 * 65535 or low < -0.1 * white or bulk < white / 3:
         return None
     # Lab has 8 bits, too few where all the detail is far finer.
-    steps = [_measure(found.samples[:, k], found.low[k], found.high[k]).step for k in range(3)]
+    steps = [_measure(found.pairs[:, k], found.low[k], found.high[k]).step for k in range(3)]
     return white if max(steps) > white / 255 / 16 else None
 
 
 def _is_mostly_noise(found: Survey) -> bool:
     """Whether neighbours differ almost as strangers do. In Lab, the noise in hue would hide faint edges."""
-    own, beside = found.few[:2, :3]
+    own, beside = found.few_pairs[:, :3]
     changes = own - beside
     in_hue = changes - changes.mean(axis=0)  # Noise has much of this, and a photo's texture little.
     roughness = np.abs(changes).sum() + 3 * np.abs(in_hue).sum()

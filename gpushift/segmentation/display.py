@@ -41,8 +41,8 @@ def _stretched_planes(image: Array, present: Array | None, found: Survey | None)
 def _ends(found: Survey, channels: int) -> list[list[float]]:
     """The values that become black and white in each channel."""
     low, high = found.low[:channels], found.high[:channels]
-    if found.samples.size:
-        bulk = np.quantile(found.samples[0, :channels], [0.005, 0.995], axis=1)
+    if found.pairs.size:
+        bulk = np.quantile(found.pairs[0, :channels], [0.005, 0.995], axis=1)
         low, high = np.where(bulk[0] < bulk[1], bulk, [low, high])  # Or all there is to see is rare.
     if (high - low).min() > (high.max() - low.min()) / 2:
         low, high = np.full_like(low, low.min()), np.full_like(high, high.max())

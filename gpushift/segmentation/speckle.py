@@ -9,6 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from gpushift.backend.arrays import cast, device, empty, is_floating, namespace
+from gpushift.backend.chunks import at_once, spans
 from gpushift.backend.libraries import Array
 from gpushift.segmentation.survey import Survey, comparable
 
@@ -18,8 +19,9 @@ LARGEST_SPECK = 9  # In pixels.
 _LEAST_SHARE = 0.005  # Of the pixels. Fewer do no harm.
 _LEAST_COUNT = 5  # In the sample. Fewer are no pattern.
 _DENSE_SHARE = 0.03  # From here on, impulses fall in blocks of 2 × 2 by chance.
-_RANGE_SHARE = 0.2  # An impulse jumps by this much of its band's range,
-_TYPICAL_STEPS = 6  # and by this many of the usual differences between neighbours.
+_RANGE_SHARE = 0.2  # How much of its band's range lies between an impulse and its neighbours.
+_TYPICAL_STEPS = 6  # How many usual differences between pixels lie between it and their median.
+_VALUES_AT_ONCE = 2**15
 _IS_HIGH = (0, 1, 0, 1, 0, 0, 1, 0, 1)  # For each of 3 × 3 places, the extreme that stands in if missing.
 
 
@@ -30,14 +32,15 @@ class Impulses(NamedTuple):
 
 def find_impulses(found: Survey) -> Impulses | None:
     """None if they are rare."""
-    own, after, before = found.few
-    jump, gap = np.minimum(np.abs(own - after), np.abs(own - before)), np.abs(after - before)
-    is_spike = jump > np.maximum(_RANGE_SHARE * (found.high - found.low)[:, None], _TYPICAL_STEPS * gap)
+    own, around = found.patches[4], [*found.patches[:4], *found.patches[5:]]
+    # Clear of all eight neighbours, as no pixel of a thin line is.
+    jump = np.maximum(own - reduce(np.maximum, around), reduce(np.minimum, around) - own)
+    is_spike = jump > _RANGE_SHARE * (found.high - found.low)[:, None]
     least = max(_LEAST_SHARE * own.shape[1], _LEAST_COUNT)
     if np.count_nonzero(is_spike) < least:  # This spares most images the median.
         return None
-    height = _TYPICAL_STEPS * np.median(gap, axis=1)
-    is_spike &= jump > height[:, None]
+    height = _TYPICAL_STEPS * np.median(np.abs(around[3] - around[4]), axis=1)
+    is_spike &= jump > height[:, None] / 2
     if np.count_nonzero(is_spike.any(axis=0)) < least:
         return None
     # The end of a line two pixels wide is a crowd of 4.
@@ -47,18 +50,26 @@ def find_impulses(found: Survey) -> Impulses | None:
 
 def despeckled(planes: Array, present: Array | None, impulses: Impulses) -> Array:
     """(channels, z, y, x) planes, with each impulse replaced by the median around it in its slice."""
-    xp = namespace(planes)
-    cleaned = empty(tuple(planes.shape), comparable(planes[:, :0, ...]).dtype, planes)
-    for k, limits in enumerate(impulses.bands):
-        plane = comparable(planes[k, ...])
-        *extremes, height = (limits if is_floating(plane) else limits.clip(0, 255).astype(int)).tolist()
-        for _ in range(PASSES):
-            around = _surroundings(plane, present, extremes)
-            alike = sum(cast(_distance(plane, other) <= height, xp.uint8) for other in around)
-            median = _median(around)
-            plane = xp.where((alike < impulses.crowd) & (_distance(plane, median) > height), median, plane)
-        cleaned[k, ...] = plane
+    _, depth, height, width = shape = tuple(planes.shape)
+    cleaned = empty(shape, comparable(planes[:, :0, ...]).dtype, planes)
+    for rows in spans(height, max(8 * PASSES, at_once(_VALUES_AT_ONCE, planes) // (depth * width))):
+        top, bottom = max(rows.start - PASSES, 0), min(rows.stop + PASSES, height)
+        flags = None if present is None else present[:, top:bottom, :]
+        for k, limits in enumerate(impulses.bands):
+            strip = _despeckled(comparable(planes[k, :, top:bottom, :]), flags, limits, impulses.crowd)
+            cleaned[k, :, rows, :] = strip[:, rows.start - top : rows.stop - top, :]
     return cleaned
+
+
+def _despeckled(plane: Array, present: Array | None, limits: np.ndarray, crowd: int) -> Array:
+    xp = namespace(plane)
+    *extremes, height = (limits if is_floating(plane) else limits.clip(0, 255).astype(int)).tolist()
+    for _ in range(PASSES):
+        around = _surroundings(plane, present, extremes)
+        alike = sum(cast(_distance(plane, other) <= height, xp.uint8) for other in around)
+        median = _median(around)
+        plane = xp.where((alike < crowd) & (_distance(plane, median) > height), median, plane)
+    return plane
 
 
 def _surroundings(plane: Array, present: Array | None, extremes: list[float]) -> list[Array]:

@@ -10,7 +10,7 @@ from skimage import data
 
 import gpushift as gs
 from tests.backends import ONE_PER_PATH, on
-from tests.segmentation.scenes import assert_finds, disc, photo
+from tests.segmentation.scenes import assert_finds, disc, photo, salted
 
 
 @pytest.mark.parametrize("convert", [lambda x: x / 255, lambda x: x.astype(np.uint16) * 257, np.float32])
@@ -56,16 +56,26 @@ def test_a_symmetric_photo_is_not_taken_for_noise():
     assert gs.segment(image).parameters["color_space"] == "rgb"
 
 
+def peak_bytes(image, **options):
+    tracemalloc.start()
+    gs.segment(image, **options)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    return peak
+
+
 @pytest.mark.parametrize(("bands", "dtype"), [(3, "uint8"), (7, "uint16"), (7, "float64")])
 def test_a_pixel_takes_at_most_100_bytes(bands, dtype):
     image = np.dstack([data.astronaut()] * 3)[..., :bands].astype(dtype)
     mask = np.indices((512, 512))[0] > 5
     gs.segment(image[:50], mask=mask[:50], channel_axis=-1)
-    tracemalloc.start()
-    gs.segment(image, mask=mask, channel_axis=-1)
-    peak = tracemalloc.get_traced_memory()[1]
-    tracemalloc.stop()
-    assert peak <= 100 * mask.size
+    assert peak_bytes(image, mask=mask, channel_axis=-1) <= 100 * mask.size
+
+
+def test_impulsive_noise_keeps_to_100_bytes_too(rng):
+    image = salted(data.astronaut(), 0.05, rng) / 255
+    gs.segment(image[:50])
+    assert peak_bytes(image) <= 100 * 512**2
 
 
 def test_a_batch_is_its_images_one_by_one():

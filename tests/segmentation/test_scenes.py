@@ -7,6 +7,8 @@ from scipy import ndimage
 from skimage import data
 
 import gpushift as gs
+from gpushift.segmentation.speckle import find_impulses
+from gpushift.segmentation.survey import survey
 from tests.segmentation.scenes import assert_finds, disc, salted
 
 
@@ -98,6 +100,14 @@ def test_salt_and_pepper_spare_a_thin_line_and_the_rims_of_holes(rng):
     assert_array_equal(labels >= 0, mask)
     assert np.mean(labels[:, 40:42] >= 2) > 0.8
     assert np.unique(labels[:, 45:]).tolist() == [-1, 0]
+
+
+@pytest.mark.parametrize("slant", [0, 1])
+def test_lines_one_pixel_wide_are_not_taken_for_impulses(slant):
+    y, x = np.indices((150, 150))
+    lines = (x + slant * y) % 40 == 20
+    assert find_impulses(survey(200.0 * lines[None], None)) is None
+    assert find_impulses(survey(200.0 * (lines & (y % 2 == 0))[None], None)) is not None
 
 
 def test_clean_shapes_are_exact_across_the_walls_of_cells():
