@@ -51,6 +51,14 @@ class Coding(NamedTuple):
     radius: float = COLOR_RADIUS  # The filter's, in codes.
     chroma: int = _MOST_CHROMA  # How much more a change of hue counts than one of brightness.
 
+    @property
+    def long_tailed(self) -> tuple[int, ...]:
+        """The planes of codes in which some values lie far beyond the rest. Lab has no room for that."""
+        spans = (
+            sum(high - low for low, high in band.ranges) / band.step for band in self.bands if band.ranges
+        )
+        return tuple(k for k, span in enumerate(spans) if span > 1.25 * _SPREAD_CODES)
+
 
 def choose_coding(found: Survey, dtype: str, color_space: str, radius: float | None) -> Coding:
     """`radius` is the user's colour radius, if there is one."""

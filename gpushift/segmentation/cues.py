@@ -17,6 +17,7 @@ from gpushift.ops.joint_shift import Window
 from gpushift.segmentation.coding import COLOR_GAIN, Coding, weighted_colors
 from gpushift.segmentation.filtering import shift_planes
 from gpushift.segmentation.honeycomb import Honeycomb
+from gpushift.segmentation.speckle import without_strays
 
 RELIEF_ONE = 256
 
@@ -34,12 +35,13 @@ class Plan(NamedTuple):
     window: Window
     joining: Joining
     honeycomb: Honeycomb | None
+    stray_bands: tuple[int, ...]  # The planes of codes that are cleared of lone values.
 
     @property
     def halo(self) -> tuple[int, ...]:
         """How far along z, y and x a pixel's fragment and sums depend on pixels outside its cell."""
         edges = _EDGE_WIDTH + _SURROUND_WIDTH - 1
-        return tuple(max(self.window.max_iter * max(pair) + 1, edges) for pair in self.window.reach)
+        return tuple(max(self.window.max_iter * max(pair) + 1, edges) + 1 for pair in self.window.reach)
 
 
 class Cues(NamedTuple):
@@ -53,6 +55,7 @@ class Cues(NamedTuple):
 
 def pixel_cues(codes: Array, present: Array | None, plan: Plan, origin: tuple[int, ...]) -> Cues:
     """`origin` is the place of the block's first pixel in the image."""
+    codes = without_strays(codes, present, plan.stray_bands) if plan.stray_bands else codes
     weights = _filtered_steps(codes, present, plan, origin)
     texture, edges = _gradients(codes, present, plan)
     surroundings = _smoother(present, _SURROUND_WIDTH, plan.axes)(edges)

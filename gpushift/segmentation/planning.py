@@ -108,7 +108,7 @@ def make_plan(request: Request, found: Survey, dtype: str, pixels: int) -> Plan:
         honeycomb = Honeycomb.fitted(as_volume(request.shape, 1), pixels / count, step, relief)
         wall_margin = 0  # The tip of a hexagon that a cell cuts off must not join the next hexagon.
     joining = Joining(int(level), max(size, 1), as_volume((side,) * axes, 1), wall_margin, (0, 0, 0))
-    return Plan(axes, coding, window, joining, honeycomb)
+    return Plan(axes, coding, window, joining, honeycomb, () if request.keeps_specks else coding.long_tailed)
 
 
 def chosen_parameters(request: Request, plan: Plan | None) -> dict[str, Any]:

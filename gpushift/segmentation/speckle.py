@@ -11,16 +11,17 @@ import numpy as np
 from gpushift.backend.arrays import cast, device, empty, is_floating, namespace
 from gpushift.backend.chunks import at_once, spans
 from gpushift.backend.libraries import Array
+from gpushift.ops.joint_shift import LARGEST_CODE
 from gpushift.segmentation.survey import Survey, comparable
 
 PASSES = 4  # Each reaches one pixel further.
 LARGEST_SPECK = 9  # In pixels.
 
-_LEAST_SHARE = 0.005  # Of the pixels. Fewer do no harm.
 _LEAST_COUNT = 5  # In the sample. Fewer are no pattern.
 _DENSE_SHARE = 0.03  # From here on, impulses fall in blocks of 2 × 2 by chance.
 _RANGE_SHARE = 0.2  # How much of its band's range lies between an impulse and its neighbours.
 _TYPICAL_STEPS = 6  # How many usual differences between pixels lie between it and their median.
+_STRAY_CODES = 60  # The same in codes, in the worst noise.
 _VALUES_AT_ONCE = 2**15
 _IS_HIGH = (0, 1, 0, 1, 0, 0, 1, 0, 1)  # For each of 3 × 3 places, the extreme that stands in if missing.
 
@@ -36,12 +37,11 @@ def find_impulses(found: Survey) -> Impulses | None:
     # Clear of all eight neighbours, as no pixel of a thin line is.
     jump = np.maximum(own - reduce(np.maximum, around), reduce(np.minimum, around) - own)
     is_spike = jump > _RANGE_SHARE * (found.high - found.low)[:, None]
-    least = max(_LEAST_SHARE * own.shape[1], _LEAST_COUNT)
-    if np.count_nonzero(is_spike) < least:  # This spares most images the median.
+    if np.count_nonzero(is_spike) < _LEAST_COUNT:  # This spares most images the median.
         return None
     height = _TYPICAL_STEPS * np.median(np.abs(around[3] - around[4]), axis=1)
     is_spike &= jump > height[:, None] / 2
-    if np.count_nonzero(is_spike.any(axis=0)) < least:
+    if np.count_nonzero(is_spike.any(axis=0)) < _LEAST_COUNT:
         return None
     # The end of a line two pixels wide is a crowd of 4.
     crowd = 4 if is_spike.mean(axis=1).max() < _DENSE_SHARE else 5
@@ -52,24 +52,34 @@ def despeckled(planes: Array, present: Array | None, impulses: Impulses) -> Arra
     """(channels, z, y, x) planes, with each impulse replaced by the median around it in its slice."""
     _, depth, height, width = shape = tuple(planes.shape)
     cleaned = empty(shape, comparable(planes[:, :0, ...]).dtype, planes)
+    bands = impulses.bands if is_floating(cleaned) else impulses.bands.clip(0, 255).astype(int)
     for rows in spans(height, max(8 * PASSES, at_once(_VALUES_AT_ONCE, planes) // (depth * width))):
         top, bottom = max(rows.start - PASSES, 0), min(rows.stop + PASSES, height)
         flags = None if present is None else present[:, top:bottom, :]
-        for k, limits in enumerate(impulses.bands):
-            strip = _despeckled(comparable(planes[k, :, top:bottom, :]), flags, limits, impulses.crowd)
+        for k, (*extremes, jump) in enumerate(bands.tolist()):
+            strip = comparable(planes[k, :, top:bottom, :])
+            for _ in range(PASSES):
+                strip = _replaced(strip, flags, extremes, jump, impulses.crowd)
             cleaned[k, :, rows, :] = strip[:, rows.start - top : rows.stop - top, :]
     return cleaned
 
 
-def _despeckled(plane: Array, present: Array | None, limits: np.ndarray, crowd: int) -> Array:
-    xp = namespace(plane)
-    *extremes, height = (limits if is_floating(plane) else limits.clip(0, 255).astype(int)).tolist()
-    for _ in range(PASSES):
-        around = _surroundings(plane, present, extremes)
-        alike = sum(cast(_distance(plane, other) <= height, xp.uint8) for other in around)
-        median = _median(around)
-        plane = xp.where((alike < crowd) & (_distance(plane, median) > height), median, plane)
-    return plane
+def without_strays(codes: Array, present: Array | None, bands: tuple[int, ...]) -> Array:
+    """Codes without lone values and pairs in these bands, such as hot pixels too rare to show in a sample.
+
+    That is safe without evidence, since a line of one pixel loses only its ends.
+    """
+    cleaned = namespace(codes).asarray(codes, copy=True)
+    for k in bands:
+        cleaned[k, ...] = _replaced(codes[k, ...], present, [0, LARGEST_CODE], _STRAY_CODES, 3)
+    return cleaned
+
+
+def _replaced(plane: Array, present: Array | None, extremes: list[float], height: float, crowd: int) -> Array:
+    xp, around = namespace(plane), _surroundings(plane, present, extremes)
+    alike = sum(cast(_distance(plane, other) <= height, xp.uint8) for other in around)
+    median = _median(around)
+    return xp.where((alike < crowd) & (_distance(plane, median) > height), median, plane)
 
 
 def _surroundings(plane: Array, present: Array | None, extremes: list[float]) -> list[Array]:

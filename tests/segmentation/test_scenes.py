@@ -78,7 +78,7 @@ def test_a_hot_pixel_does_not_hide_a_faint_edge(rng):
     assert_finds(gs.segment(image), disc())
 
 
-@pytest.mark.parametrize("share", [0.01, 0.05, 0.1, 0.2])
+@pytest.mark.parametrize("share", [0.001, 0.003, 0.01, 0.05, 0.2])
 @pytest.mark.parametrize("kind", ["grey", "colour", "faint"])
 def test_salt_and_pepper_make_no_regions(rng, kind, share):
     truth, noise = disc(300, 300), rng.normal(0, 4, (300, 300))
@@ -103,11 +103,13 @@ def test_salt_and_pepper_spare_a_thin_line_and_the_rims_of_holes(rng):
 
 
 @pytest.mark.parametrize("slant", [0, 1])
-def test_lines_one_pixel_wide_are_not_taken_for_impulses(slant):
+def test_lines_one_pixel_wide_are_not_taken_for_impulses(rng, slant):
     y, x = np.indices((150, 150))
     lines = (x + slant * y) % 40 == 20
-    assert find_impulses(survey(200.0 * lines[None], None)) is None
+    image = 1000.0 * lines + rng.normal(0, 1, lines.shape)
+    assert find_impulses(survey(image[None], None)) is None
     assert find_impulses(survey(200.0 * (lines & (y % 2 == 0))[None], None)) is not None
+    assert gs.segment(image).count >= 5
 
 
 def test_clean_shapes_are_exact_across_the_walls_of_cells():
