@@ -219,7 +219,7 @@ def _move(states, totals, pixel, channels, origin, whole, like):  # type: ignore
     simd.store(totals, _COUNT * RUN + pixel, zero)
 
 
-@jit(_nrt=False, no_cfunc_wrapper=True)
+@jit(_nrt=False)
 def shift_runs(values, kind, geometry, rule, scratch, shifted, positions, start, stop):  # type: ignore[no-untyped-def]
     (_, channels, depth, height, width), _, origin, straight, _ = geometry
     spacious, numbers, states, totals, moving = scratch
