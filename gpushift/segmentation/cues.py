@@ -70,9 +70,8 @@ def pixel_cues(codes: Array, present: Array | None, plan: Plan, origin: tuple[in
 
 def _filtered_steps(codes: Array, present: Array | None, plan: Plan, origin: tuple[int, ...]) -> Array:
     xp, batch = namespace(codes), None if present is None else present[None, ...]
-    filtered, _ = shift_planes(
-        codes[None, ...], batch, plan.window._replace(origin=origin), False, small=True
-    )
+    window = plan.window._replace(origin=origin)
+    filtered, _ = shift_planes(codes[None, ...], batch, window, False, small=True)
     return link_weights(cast(filtered[0, ...], xp.int16), plan.axes)
 
 
@@ -81,9 +80,8 @@ def _add_walls(weights: Array, relief: Array, honeycomb: Honeycomb, origin: tupl
     for axis in range(-weights.shape[0], 0):
         near, far = link_ends(axis)
         walls = cast(sites[near] != sites[far], xp.int16)
-        weights[axis, *near] = (
-            xp.clip(weights[axis, *near], None, NO_LINK - 1 - honeycomb.step) + walls * honeycomb.step
-        )
+        steps = xp.clip(weights[axis, *near], None, NO_LINK - 1 - honeycomb.step)
+        weights[axis, *near] = steps + walls * honeycomb.step
         relief[near] += walls * honeycomb.relief
 
 

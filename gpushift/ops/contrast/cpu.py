@@ -46,16 +46,14 @@ def _measure_rows(values, shape, rule, out, squares, start, stop):  # type: igno
     for row in range(start, stop):
         for axis in range(first_axis, end_axis):
             place, length = (row // height, depth) if axis == 0 else (row % height, height)
-            stride, ends = height * width if axis == 0 else width, axis // 2
-            before, after = (
-                (back, 1) if ends else (stride * back * (place > 0), stride * (place < length - 1))
-            )
+            stride, ends = height * width if axis == 0 else width, axis // 2  # A row's ends go apart.
+            before = back if ends else stride * back * (place > 0)
+            after = 1 if ends else stride * (place < length - 1)
             for channel in range(channels):
                 at = (channel * depth * height + row) * width
                 for x in range(ends, width - ends):
-                    change = np.float64(
-                        np.int32(values[np.uintp(at + x + after)] - values[np.uintp(at + x - before)])
-                    )
+                    ahead, behind = values[np.uintp(at + x + after)], values[np.uintp(at + x - before)]
+                    change = np.float64(np.int32(ahead - behind))
                     squares[np.uintp(x)] += change * change
                 for side in range(2 * ends * (width > 1)):
                     x = side * (width - 1)
@@ -75,7 +73,7 @@ def tent_sums(lines: np.ndarray, width: int, divisor: int) -> np.ndarray:
     elif length * inner >= _LANES:  # A vector lies along a line, which needs its margins.
         values = np.hstack([lines[:, sources[:margin]], lines, lines[:, sources[-margin:]]])
         starts, rows, count = np.arange(2 * margin + 1) * inner, 1, length * inner
-    elif outer >= _LANES:
+    elif outer >= _LANES:  # Short lines are laid side by side.
         across = tent_sums(lines.swapaxes(0, 1).reshape(1, length, -1), width, divisor)
         return across.reshape(length, outer, inner).swapaxes(0, 1).copy()
     else:
