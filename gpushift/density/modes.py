@@ -90,7 +90,7 @@ def step_uphill(stencil: np.ndarray, heights: np.ndarray) -> np.ndarray:
     rows, columns = np.triu_indices(dimensions)
     fit = np.linalg.pinv(np.c_[np.ones(len(stencil)), stencil, stencil[:, rows] * stencil[:, columns]])
     with np.errstate(invalid="ignore"):  # A compact kernel leaves places of no density.
-        terms = np.nan_to_num(np.maximum(heights - heights[:, len(stencil) // 2, None], -10)) @ fit.T
+        terms = np.nan_to_num(np.clip(heights - heights[:, len(stencil) // 2, None], -10, 10)) @ fit.T
     curvature = np.zeros((len(heights), dimensions, dimensions))
     curvature[:, rows, columns] = terms[:, 1 + dimensions :]
     bends, directions = np.linalg.eigh(curvature + curvature.swapaxes(1, 2))

@@ -79,6 +79,15 @@ def test_a_slope_cut_by_the_bounds_is_no_mode(rng, count):
     assert gs.kde(points, 0.6, bounds=(90, 99)).modes().shape == (0, 2)
 
 
+@pytest.mark.filterwarnings("ignore:the grid is too coarse")
+def test_modes_are_climbed_from_nodes_that_no_kernel_reaches(rng):
+    points = rng.standard_t(2, (100, 3))
+    density = gs.kde(points, 0.5, kernel="triweight", shape=20, bounds=(-8, 8))
+    modes = density.modes(0)
+    assert np.isfinite(density.log(modes)).all()
+    assert density.log(modes[0]) >= density.log(points).max() - 1e-9
+
+
 def test_modes_on_walls_and_across_the_seam(rng):
     angles = np.degrees(rng.vonmises(0, 8, 3000))
     (mode,) = gs.kde(np.r_[angles, -angles], 15, bounds=(0, 360), boundary="periodic").modes()
