@@ -46,7 +46,7 @@ def _run(
     return results
 
 
-@jit(_nrt=False, no_cfunc_wrapper=True)
+@jit(_nrt=False)
 def _each_target(
     frame: np.ndarray,
     motions: np.ndarray,
