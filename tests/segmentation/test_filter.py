@@ -95,7 +95,7 @@ def test_follows_the_rule_on_any_shape(name, data):
                 ("uint8", 3, 255),
                 ("uint8", 1, 255),
                 ("uint16", 3, 9000),
-                ("uint16", 5, 1200),
+                ("uint16", 9, 1200),
                 ("int32", 5, 2e9),
                 ("float64", 5, 1),
             ]

@@ -6,10 +6,9 @@ from typing import Any
 import numpy as np
 
 from gpushift.backend.threads import parallel
-from gpushift.ops.joint_shift.cpu_runs import RUN, VECTOR_BYTES, Kind, Lines, Rule, shift_runs
+from gpushift.ops.joint_shift.cpu_runs import MOST_UNROLLED, RUN, VECTOR_BYTES, Kind, Lines, Rule, shift_runs
 from gpushift.ops.joint_shift.portable import MISSING_CODE, Window, strips_in_int16
 
-_MOST_UNROLLED = 4  # Channels whose sums stay in registers.
 _STRIP_COST = 3  # Starting a strip takes as long as this many rows.
 _PIECE_NANOSECONDS = 1e6  # Shorter pieces would spend their time waiting for the GIL.
 _ROWS_IN_FLOATS = 256  # Longer sums would lose digits.
@@ -25,7 +24,7 @@ def joint_shift(
     spare *= (spare + _STRIP_COST) * -(-sides[1] // lanes) < sides[1]
     values, lines = _interleaved([planes, planes.swapaxes(-1, -2)][: 1 + (spare > 0)], lanes)
     clamped = planes.dtype == np.int16 and not window.bytes_only
-    kind = Kind((0,) * channels * (channels <= _MOST_UNROLLED), (0,) * clamped)
+    kind = Kind((0,) * channels * (channels <= MOST_UNROLLED), (0,) * clamped)
     rule = Rule(*_arithmetic(planes.dtype, window), spare, window.max_iter, window.whole)
     geometry = (planes.shape, window.reach, window.origin, lines[0], lines[-1])
     colors = np.empty(planes.shape, planes.dtype)

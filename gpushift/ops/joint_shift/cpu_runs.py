@@ -16,10 +16,11 @@ from gpushift.backend.jit import bare_inline, jit
 
 VECTOR_BYTES = 32
 RUN = 256
+MOST_UNROLLED = 8  # Channels whose sums can stay in registers.
 
 # Rows of the pixels' states, and of their windows' sums of differences. The colours follow.
 _Z, _Y, _X, _COUNT, _COLOR = range(5)
-_STACK_VALUES = 128
+_STACK_VALUES = MOST_UNROLLED * VECTOR_BYTES  # A centre and a sum of int16 for each.
 _FAR = 2**14  # Beyond any window, and within int16.
 
 
