@@ -3,6 +3,7 @@
 from gpushift.backend.arrays import arange, namespace
 from gpushift.backend.libraries import Array
 from gpushift.filters.sweeps import Sweep, run_sweeps
+from gpushift.filters.widths import weight_beyond
 from gpushift.ops.box import Box, single_passes
 
 
@@ -34,7 +35,7 @@ def _nearest_adjoint(gradient: Array, axis: int, box: Box) -> Array:
     result = run_sweeps(gradient, (Sweep(axis, (box,)),), "constant")
     count = min(box.margin, gradient.shape[axis])
     distance = _positions(gradient.narrow(axis, 0, count), axis).to(gradient.dtype)
-    fallen = (box.radius - distance) * box.weight + box.edge_weight
+    fallen = weight_beyond(box, distance)
     result.narrow(axis, 0, 1).add_((gradient.narrow(axis, 0, count) * fallen).sum(axis, keepdim=True))
     far_end = gradient.narrow(axis, -count, count).flip(axis)
     result.narrow(axis, -1, 1).add_((far_end * fallen).sum(axis, keepdim=True))

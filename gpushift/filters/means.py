@@ -17,7 +17,8 @@ from gpushift.backend.autograd import linear
 from gpushift.backend.libraries import Array
 from gpushift.filters.adjoint import adjoint_sweeps
 from gpushift.filters.sweeps import Sweep, run_sweeps
-from gpushift.ops.box import reach
+from gpushift.filters.widths import weight_beyond
+from gpushift.ops.box import single_passes
 
 _SWEPT_AS_THEY_ARE = {"float32", "float64", "int8", "uint8", "int16", "uint16", "int32", "uint32"}
 
@@ -59,11 +60,11 @@ def _share_outside(like: Array, sweeps: tuple[Sweep, ...]) -> Array:
     """
     xp, share = namespace(like), 0.0
     for axis, boxes in sweeps:
-        places = arange(like.shape[axis], like)
-        ones = xp.ones_like(places, dtype=widest_float(like))
-        lost = xp.clip(1 - run_sweeps(ones, (Sweep(0, boxes),), "constant"), 0, None)
-        is_near = (places < reach(boxes)) | (places >= like.shape[axis] - reach(boxes))
-        lost = xp.where(is_near, lost, 0.0)
+        places = cast(arange(like.shape[axis], like), widest_float(like))
+        lost = xp.zeros_like(places)
+        for box in single_passes(boxes):
+            fallen = weight_beyond(box, places)
+            lost = run_sweeps(lost, (Sweep(0, (box,)),), "constant") + fallen + xp.flip(fallen)
         lost = xp.reshape(cast(lost, like.dtype), (-1,) + (1,) * (like.ndim - 1 - axis))
         share = share + lost * (1 - share)
     return share

@@ -1,7 +1,9 @@
-"""Which boxes give a radius, or the variance of a Gaussian."""
+"""Which boxes give a radius or the variance of a Gaussian, and how much of one falls off an end."""
 
 import math
 
+from gpushift.backend.arrays import namespace
+from gpushift.backend.libraries import Array
 from gpushift.ops.box import Box
 
 METHODS = ("extended", "two-width", "equal")
@@ -27,3 +29,9 @@ def gaussian_boxes(sigma: float, passes: int, method: str) -> tuple[Box, ...]:
         return plain_boxes(radius, passes)
     total = 2 * radius + 1 + 2 * edge
     return (Box(passes, radius, 1 / total, edge / total),)
+
+
+def weight_beyond(box: Box, distance: Array) -> Array:
+    """The weight of one pass's taps that fall off an end, at these whole distances from it, as floats."""
+    xp, taps = namespace(distance), box.radius - distance
+    return xp.where(taps < 0, 0.0, taps * box.weight + box.edge_weight)

@@ -180,6 +180,14 @@ def test_masked_pixels_carry_no_weight(backend, rng, mode):
     np.testing.assert_allclose(result, ndimage.generic_filter(image, mean, (3, 3, 1), mode=mode), atol=1e-6)
 
 
+def test_the_faintest_weights_beyond_an_edge_count():
+    signal, mask = np.full(12, 7.0), np.arange(12) == 9
+    inside = gaussian_oracle(mask, [0.01], 5, "constant")[4]
+    # Place 4 is five steps from the one value that counts, and five from the zeros outside.
+    assert 0 < inside < 1e-20
+    assert gs.blur(signal, 0.01, passes=5, mode="constant", mask=mask)[4] == pytest.approx(3.5)
+
+
 def test_masked_integers_round_ties_alike(backend, rng):
     image, mask = rng.integers(0, 1 << 16, (30, 40), dtype=np.uint16), rng.random((30, 40)) < 0.6
     sums, counts = (ndimage.correlate(x.astype(int), np.ones((5, 5), int)) for x in (image * mask, mask))
