@@ -13,7 +13,7 @@ from gpushift.backend.upload import uploaded_like
 from gpushift.inputs.images import ChannelAxis
 from gpushift.inputs.values import as_array
 from gpushift.ops.track.recipe import PIXEL_TYPES
-from gpushift.tracking.dawn import Dawn, is_one_picture
+from gpushift.tracking.dawn import Dawn, is_featureless, is_one_picture
 from gpushift.tracking.inputs import MOST_TARGETS, as_boxes, as_image, as_pixels, rows_of
 from gpushift.tracking.levels import glimpse, levels
 
@@ -77,9 +77,7 @@ class BaseTracker(ABC):
             self._follow_the_light(pixels)
         self._state, boxes, scores, lost = self._advance(pixels, self._state)
         if self._dawns:
-            places = to_host(boxes)[np.searchsorted(self._ids, list(self._dawns))]  # synchronize
-            for dawn, place in zip(self._dawns.values(), places, strict=True):
-                dawn.follow(place)
+            boxes, scores, lost = self._in_the_dark(boxes, scores, lost)
         found = namespace(pixels).asarray(self._ids_on_device, copy=True), boxes, scores, lost
         if self._results_like is self._state_like:
             return Tracks(*found)
@@ -156,16 +154,30 @@ class BaseTracker(ABC):
         low, gain, spreads = levels(pixels, *self._centres_and_sizes(boxes))
         spreads = to_host(spreads).tolist()  # synchronize
         before, self._glimpse = self._glimpse, to_host(glimpse(pixels)).copy()  # synchronize
-        if not is_one_picture(before, self._glimpse):
-            for dawn in dawns.values():
-                dawn.follows = False
-        steps = np.array([dawn.next_step(*s) for dawn, s in zip(dawns.values(), spreads, strict=True)])
+        flickers, steps = not is_one_picture(before, self._glimpse), np.empty(len(dawns), object)
+        for i, (dawn, (spread, in_box)) in enumerate(zip(dawns.values(), spreads, strict=True)):
+            dawn.follows &= not flickers
+            is_noise = flickers and dawn.may_be_noise(in_box)
+            is_noise = is_noise and is_featureless(to_host(pixels[(*dawn.surroundings, ...)]))  # synchronize
+            steps[i] = dawn.next_step(spread, in_box, is_noise)
         old_low, old_gain = self._levels(self._state)
         for i in np.flatnonzero(steps == "rescale").tolist():
             old_low[int(rows[i])], old_gain[int(rows[i])] = low[i], gain[i]
         if (appeared := steps == "restart").any():
             self._restart(pixels, rows[appeared], boxes[appeared])
         self._dawns = dict(compress(dawns.items(), steps != "end"))
+
+    def _in_the_dark(self, *found: Array) -> list[Array]:
+        """The boxes, scores and losses, with the targets that have shown only noise lost at their boxes."""
+        boxes, scores, lost = (to_host(array).copy() for array in found)  # synchronize
+        for row, dawn in zip(
+            np.searchsorted(self._ids, list(self._dawns)), self._dawns.values(), strict=True
+        ):
+            if dawn.unseen:
+                boxes[row], scores[row], lost[row] = dawn.box, 0, True
+            else:
+                dawn.follow(boxes[row])
+        return [moved_like(array, self._state_like) for array in (boxes, scores, lost)]
 
     def _pixels(self, frame: Any) -> Array:
         frame = uploaded_like(as_image(frame, "frame"), self._state_like)

@@ -96,6 +96,15 @@ def test_a_target_is_followed_through_a_fade_from_black(length, noise):
     assert follow(tracker, [0 * frames[0] + 255, frames[-1]]).lost[:, 0].tolist() == [True, False]
 
 
+def test_a_faint_target_in_a_sensors_noise_is_followed():
+    frames = np.random.default_rng(0).integers(0, 8, (20, 240, 320), np.uint8)
+    for step, frame in enumerate(frames):
+        frame[100:120, 50 + 2 * step : 70 + 2 * step] += 12
+    tracks = track(frames, (50, 100, 20, 20))
+    assert not tracks.lost.any()
+    assert overlap(tracks.boxes[-1, 0], (88, 100, 20, 20)) > 0.7
+
+
 def test_a_light_elsewhere_does_not_restart_a_target_in_a_dark_video():
     truth = path(BOX, (3, 0), 20)
     frames = [scene((RED, box)) // 12 for box in truth]

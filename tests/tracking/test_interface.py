@@ -69,6 +69,17 @@ def test_a_target_started_on_black_waits_for_the_picture(kind, black):
 
 
 @KINDS
+@pytest.mark.parametrize("blank_frames", [0, 3])
+def test_a_target_started_on_a_sensors_noise_is_lost_at_its_box(kind, blank_frames):
+    dark = np.random.default_rng(0).integers(0, 6, (100, *FRAMES[0].shape), np.uint8)
+    dark[:blank_frames] = 0
+    tracks = follow(kind(dark[0], REDS[0]), [*dark[1:], *FRAMES])
+    np.testing.assert_allclose(tracks.boxes[:99, 0], np.tile(REDS[0], (99, 1)), atol=0.01)
+    assert tracks.lost[:, 0].tolist() == [True] * 99 + [False] * len(FRAMES)
+    assert overlap(tracks.boxes[99:, 0], REDS).min() > 0.6
+
+
+@KINDS
 @on("numpy", "torch", "strict")
 def test_ids_are_stable(backend, kind):
     frames = [backend.array(frame) for frame in FRAMES]
