@@ -1,6 +1,7 @@
 """The mean-shift filter on the CPU: lays out the planes, and deals out runs of pixels."""
 
 import math
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -24,7 +25,7 @@ def joint_shift(
     spare *= (spare + _STRIP_COST) * -(-sides[1] // lanes) < sides[1]
     values, lines = _interleaved([planes, planes.swapaxes(-1, -2)][: 1 + (spare > 0)], lanes)
     clamped = planes.dtype == np.int16 and not window.bytes_only
-    kind = Kind((0,) * channels * (channels <= MOST_UNROLLED), (0,) * clamped)
+    kind = Kind((0,) * channels * (channels <= MOST_UNROLLED), (0,) * clamped, (0,) * (shape[0] > 1))
     rule = Rule(*_arithmetic(planes.dtype, window), spare, window.max_iter, window.whole)
     geometry = (planes.shape, window.reach, window.origin, lines[0], lines[-1])
     colors = np.empty(planes.shape, planes.dtype)
@@ -63,5 +64,9 @@ def _interleaved(copies: list[np.ndarray], margin: int) -> tuple[np.ndarray, lis
     for copy, (start, pitch) in zip(copies, lines, strict=True):
         rows = copy.transpose(0, 2, 3, 1, 4)
         padded = values[start:][: math.prod(rows.shape[:-1]) * pitch].reshape(*rows.shape[:-1], pitch)
-        padded[..., : rows.shape[-1]] = rows
+        parallel(partial(_copy_rows, rows, padded), rows.shape[2], rows.size / 2)
     return values, lines
+
+
+def _copy_rows(rows: np.ndarray, padded: np.ndarray, start: int, stop: int) -> None:
+    padded[:, :, start:stop, :, : rows.shape[-1]] = rows[:, :, start:stop]

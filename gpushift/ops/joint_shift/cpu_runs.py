@@ -15,7 +15,7 @@ from gpushift.backend import simd
 from gpushift.backend.jit import bare_inline, jit
 
 VECTOR_BYTES = 32
-RUN = 256
+RUN = 64
 MOST_UNROLLED = 8  # Channels whose sums can stay in registers.
 
 # Rows of the pixels' states, and of their windows' sums of differences. The colours follow.
@@ -29,6 +29,7 @@ class Kind(NamedTuple):
 
     unrolled: tuple[int, ...]  # One item a channel, or none if they are too many for the registers.
     clamped: tuple[int, ...]  # One item if codes go past 255.
+    layered: tuple[int, ...]  # One item for a volume.
 
 
 class Lines(NamedTuple):
@@ -93,7 +94,7 @@ def _spend_codes(room, difference, channel, clamped):  # type: ignore[no-untyped
 @bare_inline
 def _add_strip(values, at, pitch, first, stop, room, colors):  # type: ignore[no-untyped-def]
     """Go down the rows from `first` to `stop` past `at`. Returns each lane's count and its sum of rows."""
-    vectors, channels, clamped = colors
+    vectors, channels, kind = colors
     lanes, step = _lanes_of(values), channels * pitch
     misses = running = zero = room - room
     at, end = at + first * step, at + stop * step
@@ -101,7 +102,7 @@ def _add_strip(values, at, pitch, first, stop, room, colors):  # type: ignore[no
         left, near = room, room == room
         for k in range(channels):
             difference = simd.load(values, at + k * pitch, lanes) - simd.load(vectors, 2 * k * lanes, lanes)
-            left, near = _if_floats(values, _spend_floats, _spend_codes)(left, difference, k, clamped)
+            left, near = _if_floats(values, _spend_floats, _spend_codes)(left, difference, k, kind.clamped)
         for k in range(channels):
             difference = simd.load(values, at + k * pitch, lanes) - simd.load(vectors, 2 * k * lanes, lanes)
             total = simd.load(vectors, (2 * k + 1) * lanes, lanes) + simd.where(near, difference, 0)
@@ -134,11 +135,11 @@ def _span(place, reach, origin, length):  # type: ignore[no-untyped-def]
 def _sum_windows(values, geometry, rule, colors, scratch, image, pixel, abreast):  # type: ignore[no-untyped-def]
     """Add up one pixel's window, or those of the vector of pixels that are still `abreast` of it."""
     (_, _, depth, height, width), reach, origin, straight, turned = geometry
-    (vectors, channels, _), (_, numbers, states, totals, _) = colors, scratch
+    (vectors, channels, kind), (_, numbers, states, totals, _) = colors, scratch
     lanes, target = _lanes_of(values), (totals, pixel, abreast, values)
     z, y = np.intp(states[_Z * RUN + pixel]), np.intp(states[_Y * RUN + pixel])
     x = np.intp(states[_X * RUN + pixel])
-    front, back = _span(z, reach[0], origin[0], depth)
+    front, back = _span(z, reach[0], origin[0], depth) if len(kind.layered) else (0, 1)
     top, bottom = _span(y, reach[1], origin[1], height)
     left, right = _span(x, reach[2], origin[2], width)
     count = deep = down = across = zero = simd.splat(values.dtype.type(0), lanes)
@@ -181,7 +182,7 @@ def _sum_windows(values, geometry, rule, colors, scratch, image, pixel, abreast)
                 pending += 1
                 is_last = (column >= end) & (dz == back - 1) & (is_turned == (split < right))
                 if is_last | (pending == rule.strips_at_once):
-                    if depth > 1:
+                    if len(kind.layered):
                         _deposit(deep, np.intp(_Z), target)
                     _deposit(down, np.intp(_Y), target)
                     _deposit(across, np.intp(_X), target)
@@ -222,14 +223,14 @@ def _move(states, totals, pixel, channels, origin, whole, like):  # type: ignore
 
 @jit(_nrt=False)
 def shift_runs(values, kind, geometry, rule, scratch, shifted, positions, start, stop):  # type: ignore[no-untyped-def]
-    (_, channels, depth, height, width), _, origin, straight, _ = geometry
+    (batch, channels, depth, height, width), _, origin, straight, _ = geometry
     spacious, numbers, states, totals, moving = scratch
     vectors = _on_stack(spacious) if len(kind.unrolled) else spacious
     channels = len(kind.unrolled) if len(kind.unrolled) else channels
-    colors, lanes = (vectors, channels, kind.clamped), _lanes_of(values)
-    plane, runs_in_row = depth * height * width, (width - 1) // RUN + 1
+    colors, lanes = (vectors, channels, kind), _lanes_of(values)
+    plane, lines = depth * height * width, batch * depth * height
     for run in range(start, stop):
-        line, x = run // runs_in_row, run % runs_in_row * RUN
+        line, x = run % lines, run // lines * RUN  # Down the image, so that the windows stay in the cache.
         image, row = line // (depth * height), line % (depth * height)
         length, own = min(RUN, width - x), straight.start + line * channels * straight.pitch + x
         for pixel in range(0, length, lanes):
