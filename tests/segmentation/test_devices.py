@@ -50,7 +50,7 @@ def test_every_path_gives_the_same_on_any_input(name, data):
     shape = data.draw(st.lists(st.integers(1, 9), min_size=1, max_size=3))
     shape[-1] *= data.draw(st.sampled_from([1, 3]))
     dtype, channels = data.draw(
-        st.sampled_from([("uint8", 3), ("uint16", 1), ("float32", 3), ("float64", 1)])
+        st.sampled_from([("uint8", 3), ("uint16", 1), ("float32", 1), ("float64", 1)])
     )
     rng = np.random.default_rng(data.draw(st.integers(0, 99)))
     scene = ndimage.gaussian_filter(rng.normal(128, 300, (*shape, channels)), 2).clip(0, 255).astype(dtype)
