@@ -2,14 +2,13 @@
 
 from typing import Any
 
-import numpy as np
-
 from gpushift.backend.arrays import (
     arange,
     cast,
+    contiguous,
     dtype_name,
-    is_floating,
     namespace,
+    needs_gradient,
     widest_float,
     working_float,
 )
@@ -18,7 +17,9 @@ from gpushift.backend.libraries import Array
 from gpushift.filters.adjoint import adjoint_sweeps
 from gpushift.filters.sweeps import Sweep, run_sweeps
 from gpushift.filters.widths import weight_beyond
+from gpushift.ops import masking
 from gpushift.ops.box import single_passes
+from gpushift.ops.masking import portable
 
 _SWEPT_AS_THEY_ARE = {"float32", "float64", "int8", "uint8", "int16", "uint16", "int32", "uint32"}
 
@@ -26,27 +27,22 @@ _SWEPT_AS_THEY_ARE = {"float32", "float64", "int8", "uint8", "int16", "uint16", 
 def plain_mean(image: Array, sweeps: tuple[Sweep, ...], mode: str) -> Array:
     if dtype_name(image) in _SWEPT_AS_THEY_ARE:
         return linear(image, run_sweeps, adjoint_sweeps, sweeps, mode)
-    return _restored(plain_mean(cast(image, _float_for(image)), sweeps, mode), image)
+    return portable.restored(plain_mean(cast(image, _float_for(image)), sweeps, mode), image)
 
 
 def masked_mean(image: Array, valid: Array, sweeps: tuple[Sweep, ...], mode: str) -> Array:
     """The blur of the values that count, over the blur of their weights."""
     xp, swept_axes = namespace(image), {sweep.axis for sweep in sweeps}
     shape = tuple(image.shape[axis] if axis in swept_axes else n for axis, n in enumerate(valid.shape))
-    counted = xp.broadcast_to(xp.astype(valid, _float_for(image)), shape)
-    weights = run_sweeps(counted, sweeps, mode)
-    reached = weights > 0
-    if mode == "constant":  # The zeros outside count too.
-        weights = weights + _share_outside(weights, sweeps)
-    weights = xp.where(reached, weights, 1.0)
+    weights = run_sweeps(xp.broadcast_to(xp.astype(valid, _float_for(image)), shape), sweeps, mode)
+    if mode == "constant":  # The zeros outside count too, in a window that holds a value.
+        weights = xp.where(weights > 0, weights + _share_outside(weights, sweeps), 0.0)
+    ends = portable if needs_gradient(image) else masking
 
     def mean(part: Array) -> Array:
-        values = cast(part, weights.dtype)
-        sums = plain_mean(
-            xp.where(valid, values, 0.0) if is_floating(part) else values * counted, sweeps, mode
-        )
-        sums /= weights
-        return _restored(xp.where(reached, sums, values), image)
+        part = contiguous(part)
+        sums = plain_mean(ends.counted(part, valid, dtype_name(weights)), sweeps, mode)
+        return ends.quotient(sums, weights, part)
 
     if shape[-1] == 1 < image.shape[-1] <= 4:  # Broadcasting along a short last axis is slow.
         return xp.concat([mean(image[..., at : at + 1]) for at in range(image.shape[-1])], axis=-1)
@@ -72,19 +68,3 @@ def _share_outside(like: Array, sweeps: tuple[Sweep, ...]) -> Array:
 
 def _float_for(image: Array) -> Any:
     return widest_float(image) if "int" in dtype_name(image) else working_float(image)
-
-
-def _restored(result: Array, image: Array) -> Array:
-    """A fresh float array, which may be changed, as the image's type. Booleans stay floats."""
-    xp = namespace(image)
-    if "int" not in dtype_name(image):
-        return cast(result, image.dtype) if is_floating(image) else result
-    # Devices add in different orders. Dropping the last bits first makes them round ties alike.
-    result *= 65536
-    result = xp.round(result)
-    result *= 1 / 65536
-    limits = xp.iinfo(image.dtype)
-    highest = np.array(limits.max, dtype_name(result))
-    if int(highest) > limits.max:  # The largest integers round up, out of range, as floats.
-        highest = np.nextafter(highest, 0, dtype=highest.dtype)
-    return xp.astype(xp.clip(xp.round(result), float(limits.min), float(highest)), image.dtype)

@@ -201,6 +201,33 @@ def test_zeros_beyond_the_edge_do_not_weigh_on_distant_pixels():
     np.testing.assert_allclose(gs.blur(image, 1.5, mask=mask, mode="constant"), 100, rtol=1e-5)
 
 
+@pytest.mark.parametrize("name", ONE_PER_PATH)
+@given(
+    layout=st.sampled_from([((), (3,)), ((2,), ()), ((2, 3), ()), ((2,), (7,)), ((), ())]),
+    size=st.tuples(st.integers(1, 20), st.integers(1, 20)),
+    each_image=st.booleans(),
+    radius=st.integers(1, 7),
+    mode=st.sampled_from(MODES),
+    dtype=st.sampled_from(["float32", "uint8", "int64"]),
+)
+def test_any_masked_blur_matches_the_oracle(name, layout, size, each_image, radius, mode, dtype):
+    (batch, channels), rng = layout, np.random.default_rng(0)
+    image = (rng.random((*batch, *size, *channels)) * 255).astype(dtype)
+    mask = rng.random((*batch, *size) if each_image else size) < 0.3
+    options = {"mode": mode, "channel_axis": -1 if channels else None}
+    with backends.use(name) as backend:
+        result = backend.host(gs.box_blur(backend.array(image), radius, mask=backend.array(mask), **options))
+    valid = np.broadcast_to(mask[..., None] if channels else mask, image.shape)
+    radii = [0] * len(batch) + [radius] * 2 + [0] * len(channels)
+    reached = box_oracle(valid, radii, mode=mode) > 1e-9
+    weights = 1 - box_oracle(~valid, radii, mode=mode)
+    expected = np.where(
+        reached, box_oracle(image * valid, radii, mode=mode) / np.where(reached, weights, 1), image
+    )
+    assert result.dtype == dtype
+    np.testing.assert_allclose(result, expected, atol=1e-3 if dtype == "float32" else 0.5001, rtol=0)
+
+
 def test_a_masked_array_keeps_its_mask():
     image = np.ma.masked_equal(np.array([[7, 7, 0, 7], [7, 0, 7, 7]], np.uint16), 0)
     result = gs.blur(image, 2)
