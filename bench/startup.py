@@ -14,7 +14,7 @@ CALLS = [
     "blur(photo, 8)",
     "blur(photo, 1)",
     "ranklets(photo, 8)",
-    "ranklets(photo / 255, 64)",
+    "ranklets(photo[:64, :64] / 255, range(2, 66, 2))",
     "kde(points[:, :2])",
     "mean_shift(points)",
     "MeanShift().fit(points[:2000])",

@@ -99,6 +99,6 @@ def _torch_peers(padded, size, device):
 
     def by_comparing():
         values = windows()
-        return sum(torch.sign(values - values[:, [place]]) for place in range(size**2)) / 2 @ haar
+        return sum(torch.sign(values - values[:, [place]]) for place in range(size**2)).float() / 2 @ haar
 
     return {"torch.sort": by_sorting} | ({"torch.sign": by_comparing} if size <= 8 else {})

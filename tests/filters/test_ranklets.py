@@ -290,3 +290,8 @@ def test_kernels_never_wait_for_the_device(backend, rng, dtype, size, launches):
 def test_bad_arguments_are_named(shape, options, message):
     with pytest.raises(ValueError, match=message):
         gs.ranklets(np.zeros(shape), **options)
+
+
+def test_a_late_size_in_a_list_gives_what_it_gives_alone(rng):
+    image, sizes = rng.integers(0, 9, (40, 70), np.uint8), [2, 4, 8, 6, 16]
+    np.testing.assert_array_equal(gs.ranklets(image, sizes), [gs.ranklets(image, size) for size in sizes])

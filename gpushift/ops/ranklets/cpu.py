@@ -20,6 +20,7 @@ from gpushift.ops.ranklets.portable import void_windows
 # Each has its rough cost a pixel and the (rows, columns) of its best tile. An instance is one thread's.
 _METHODS: tuple[Any, ...] = (Pairs, PairsOfRanks, Histograms, Sweep)
 _WORTH_A_COPY = 1.5
+_MOST_UNROLLED = 3  # Each size that is unrolled compiles for a second, to run a quarter faster.
 
 
 def rank_windows(planes: np.ndarray, sizes: tuple[int, ...], mode: str) -> np.ndarray:
@@ -29,7 +30,7 @@ def rank_windows(planes: np.ndarray, sizes: tuple[int, ...], mode: str) -> np.nd
     for index, size in enumerate(sizes):
         flat = out[index].reshape(3, -1)
         parts = (flat[1], flat[0], flat[2]) if is_turned else (flat[0], flat[1], flat[2])
-        saw_nan |= _rank_tiles(planes, size // 2, mode, parts)
+        saw_nan |= _rank_tiles(planes, size // 2, mode, parts, index < _MOST_UNROLLED)
     out = void_windows(out, np.isnan(planes), sizes, mode) if saw_nan else out
     return out.mT if is_turned else out
 
@@ -72,7 +73,7 @@ def _tiling(height: int, width: int, key_bytes: int, half: int, mode: str) -> _T
     return _Tiling(method, tile_height, tile_width, stride, 0 if are_lines else halo, borders)
 
 
-def _rank_tiles(planes: np.ndarray, half: int, mode: str, out: tuple[np.ndarray, ...]) -> bool:
+def _rank_tiles(planes: np.ndarray, half: int, mode: str, out: tuple[np.ndarray, ...], unrolls: bool) -> bool:
     """Fill `out`, and tell whether there was a NaN."""
     count, height, width = planes.shape
     method, tile_height, tile_width, stride, extra_rows, borders = _tiling(
@@ -87,6 +88,8 @@ def _rank_tiles(planes: np.ndarray, half: int, mode: str, out: tuple[np.ndarray,
         most = min(tile_height, stop - start) + extra_rows
         keys, targets = aligned(most * stride + 2 * margin, bits.dtype), np.empty(most, np.int64)
         rank, saw_nan = method(half, stride), False
+        if unrolls and isinstance(rank, Pairs):
+            rank.unroll()
         while start < stop:
             strip, top = divmod(start, rows)
             left, taken = strip * tile_width, min(tile_height, stop - start, rows - top)

@@ -21,14 +21,17 @@ class Pairs:
 
     def __init__(self, half: int, stride: int) -> None:
         self.half, self.stride = half, stride
-        # A tuple's length is part of its type, which lets the compiler unroll small windows' loops.
-        self.unrolled = (0,) * half if half <= 8 else ()
+        self.unrolled: tuple[int, ...] = ()
         self.running = aligned((4 * half + 2) * stride, holding(half))
         self.running[:stride] = 0
         self.ring = aligned(((2 * half + 2) * FIELDS + 1) * stride, holding(half**4))
         # These two only tell the kernel a type.
         self.segment = np.empty(0, holding(half**2))
         self.sums = np.empty(0, np.promote_types(holding(4 * half**4), np.int32))
+
+    def unroll(self) -> None:
+        """A tuple's length is part of its type, which lets the compiler unroll a small window's loops."""
+        self.unrolled = (0,) * self.half if self.half <= 8 else ()
 
     @staticmethod
     def nanoseconds(half: int, key_bytes: int) -> float:
