@@ -127,6 +127,6 @@ def unwrapped(array: Array) -> Array:
     """A CPU tensor as a NumPy view, whose small operations cost less. `moved_like` undoes it."""
     owner = library(array)
     on_cpu = isinstance(owner, Torch) and owner.hardware(array) == "cpu"
-    return (
-        owner.to_host(array) if on_cpu and not needs_gradient(array) and kernel_policy() != "off" else array
-    )
+    if on_cpu and not needs_gradient(array) and kernel_policy() != "off":
+        return owner.to_host(array)
+    return array

@@ -13,19 +13,14 @@ from gpushift.segmentation.survey import Survey, survey
 _PIXELS_A_LINE_WIDTH = 800
 
 
-def stretch(image: Array, present: Array | None = None) -> Array:
-    """An image of shape (..., channels) as 8-bit RGB, of shape (..., 3), on its own device.
+def _stretched_planes(image: Array, present: Array | None, found: Survey | None) -> list[Array]:
+    """An image of shape (..., channels) as 8-bit red, green and blue.
 
     It shows the first three channels, or else the first as grey. 8-bit values stay as they are. Others
     are stretched so that 0.5% of the pixels saturate at each end: the three channels together if they
     share a range, as a photo's do, or else each by itself. A pixel that is not finite, or is false in
     `present`, is black.
     """
-    return namespace(image).stack(_stretched_planes(image, present, None), axis=-1)
-
-
-def _stretched_planes(image: Array, present: Array | None, found: Survey | None) -> list[Array]:
-    """The red, green and blue of `stretch`."""
     xp = namespace(image)
     planes = contiguous(xp.moveaxis(image[..., : 3 if image.shape[-1] >= 3 else 1], -1, 0))
     present, shown = present_pixels(planes, present), xp.unstack(planes)
@@ -67,7 +62,7 @@ def line_width(shape: tuple[int, ...]) -> int:
 def outlined(
     image: Array, labels: Array, axes: int, width: int, ink: Sequence[int], found: Survey | None = None
 ) -> Array:
-    """`stretch` with borders drawn in each slice. For a tile, `found` is the whole image's survey."""
+    """8-bit RGB with borders drawn in each slice. For a tile, `found` is the whole image's survey."""
     xp = namespace(labels)
     present, border = labels >= 0, xp.zeros_like(labels, dtype=xp.bool)
     for later_axes in range(min(2, axes)):

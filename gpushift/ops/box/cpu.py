@@ -139,10 +139,8 @@ def _along_columns(
 ) -> None:
     _, length, inner = source.shape
     spacing = (len(buffer) - LANES) // groups
-    buffer, stride = (
-        buffer[first_aligned(buffer) :],
-        np.intp(LANES),
-    )  # A literal would compile the passes again.
+    buffer = buffer[first_aligned(buffer) :]
+    stride = np.intp(LANES)  # A literal would compile the passes again.
     start = _lead(radii) * stride
     per_plane = -(-inner // (groups * LANES))
     for strip in range(first, last):

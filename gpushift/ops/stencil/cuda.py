@@ -41,17 +41,6 @@ def _launch(shape: tuple[int, ...], stencil: Stencil) -> tuple[int, tuple[int, i
     fields += [(name, "i4") for name in ("slices", "strips", "bands", "rows", "above", "beside", "mode")]
     fields += [("scale", stencil.work), ("taps", (stencil.work, (2, LONGEST_REACH + 1)))]
     taps = [np.pad(each, (0, LONGEST_REACH + 1 - len(each))) for each in (stencil.down, stencil.across)]
-    values = (
-        height,
-        width,
-        inner,
-        *tiles,
-        rows,
-        above,
-        beside,
-        MODES.index(stencil.mode),
-        stencil.scale,
-        taps,
-    )
+    values = (*shape[1:], *tiles, rows, above, beside, MODES.index(stencil.mode), stencil.scale, taps)
     job = np.array(values, np.dtype(fields, align=True))
     return outer * math.prod(tiles), (channels, across, down), 2 * (rows + above) * row_bytes, job[()]
