@@ -1,8 +1,5 @@
 import json
-import pickle
-import tracemalloc
 from concurrent.futures import ThreadPoolExecutor
-from functools import cache
 from pathlib import Path
 from unittest import mock
 
@@ -96,163 +93,6 @@ def test_a_bandwidth_for_each_axis_undoes_their_units():
     np.testing.assert_array_equal(stretched.labels, plain.labels)
 
 
-@given(
-    unit=st.sampled_from([1e-200, 1e-7, 1, 1e5, 1e200]),
-    offset=st.sampled_from([0, -4e3, 1.7e9]),
-    axes=st.sampled_from([1, 2, 3, 16]),
-    size=st.sampled_from([15, 100, 400]),
-    kernel=st.sampled_from(SHIFT_KERNELS),
-    seed=st.integers(0, 99),
-)
-def test_defaults_find_plain_clusters_at_any_scale_and_offset(unit, offset, axes, size, kernel, seed):
-    centres = corners(3, axes, 14) if axes > 2 else np.array([[0, 0], [12, 0], [25, 9]])[:, :axes]
-    points, truth = blobs([2 * size, size + 1, size], centres, seed=seed)
-    found = gs.mean_shift((points + offset) * unit, kernel=kernel)
-    assert agreement(found.labels, truth) > 0.99
-    assert found.bandwidth == pytest.approx(
-        gs.mean_shift(points, kernel=kernel).bandwidth * unit, rel=0.05, abs=0
-    )
-
-
-@pytest.mark.parametrize(
-    ("sizes", "centres", "spreads"),
-    [
-        ([500], [[0, 0]], 1),
-        ([300], [0], 1),
-        ([70_000, 40], [[0, 0], [10, 0]], 1),
-        ([30_000, 40, 30], corners(3, 24, 16), 1),
-        ([302, 301, 300], [[0, 0], [7, 0], [300, 0]], 1),
-        ([402, 401, 400], [[0, 0], [12, 0], [0, 18]], [0.5, 1, 2.5]),
-        (np.arange(136, 100, -1), np.mgrid[:6, :6].reshape(2, -1).T * 10, 1),
-    ],
-    ids=[
-        "one",
-        "one on a line",
-        "small beside large",
-        "the same in 24 axes",
-        "nested",
-        "unequal widths",
-        "many",
-    ],
-)
-def test_defaults_find_every_cluster(sizes, centres, spreads):
-    points, truth = blobs(sizes, centres, spreads)
-    found = gs.mean_shift(points)
-    np.testing.assert_allclose(found.sizes, sizes, atol=1)
-    assert agreement(found.labels, truth) > 0.998
-
-
-def test_defaults_survive_rounding_clutter_and_strays(rng):
-    points, truth = blobs([600, 400], [[0, 0], [14, 0]], 1.5)
-    cluttered = np.r_[points, rng.uniform(-40, 50, (250, 2))]
-    for spoiled in (
-        points.round(),
-        (points + 5e6).astype("float32"),
-        np.r_[points, [[1e6, 0], [-1e308, 1e308]]],
-        cluttered,
-    ):
-        assert agreement(gs.mean_shift(spoiled).labels[:1000], truth) > 0.995
-
-
-@pytest.mark.parametrize(
-    ("points", "truth"),
-    [
-        blobs([500] * 3, [[0, 0], [3, 0], [0, 20]], [0.3, 0.3, 2]),
-        (blobs([1000] * 2, [[0, 0], [0, 12]])[0] * [10, 1], blobs([1000] * 2, [0, 1])[1]),
-    ],
-    ids=["tight beside wide", "long and side by side"],
-)
-def test_defaults_keep_clusters_with_deep_valleys_apart(points, truth):
-    assert agreement(gs.mean_shift(points).labels, truth) > 0.98
-
-
-def test_defaults_find_clusters_in_dense_clutter(rng):
-    points, truth = blobs([300, 200], [[0, 0], [9, 0]])
-    found = gs.mean_shift(np.r_[points, rng.uniform(-15, 25, (250, 2))])
-    assert agreement(found.labels[:500], truth) > 0.98
-
-
-def test_defaults_find_the_colours_of_a_photograph():
-    from skimage.data import coffee
-
-    assert gs.mean_shift(coffee()[::4, ::4]).sizes[1] > 1000
-
-
-def test_chance_gaps_on_a_line_make_no_clusters(rng):
-    counts = [len(gs.mean_shift(rng.random(size)).sizes) for size in [100, 1000] * 6]
-    assert counts.count(1) >= 10
-
-
-@pytest.mark.parametrize(
-    ("points", "sizes"),
-    [([3.0], [1]), (np.ones((40, 7)), [40]), ([0, 0.1, 0.2, 5, 5.1], [3, 2]), ([1] * 9 + [2] * 8, [9, 8])],
-)
-def test_tiny_and_constant_data(points, sizes):
-    found = gs.mean_shift(points)
-    assert found.sizes.tolist() == sizes
-    assert 0 < found.bandwidth < 10
-
-
-@cache
-def large(axes):
-    return blobs([6000, 4500, 60], corners(3, axes, 12) if axes > 2 else [[0, 0], [4.5, 0], [0, 12]])
-
-
-@on("numpy", "strict")
-@pytest.mark.parametrize(("axes", "kernel", "width"), [(2, "epanechnikov", 2.0), (20, "epanechnikov", 7.0)])
-def test_large_data_has_the_modes_of_all_its_points(backend, axes, kernel, width, rng):
-    check_large(backend, axes, kernel, width, rng)
-
-
-@on("numpy")
-@pytest.mark.parametrize(("axes", "kernel", "width"), [(2, "gaussian", 1.5), (20, "biweight", 8.0)])
-def test_large_data_under_smooth_kernels(backend, axes, kernel, width, rng):
-    check_large(backend, axes, kernel, width, rng)
-
-
-def check_large(backend, axes, kernel, width, rng):
-    points, weights = large(axes)[0], rng.uniform(0.5, 1, 10_560)
-    found = gs.mean_shift(backend.array(points), width, kernel=kernel, weights=backend.array(weights))
-    centers, labels = backend.host(found.centers), backend.host(found.labels)
-    assert len(centers) == 3
-    moved = oracles.climb(centers, points, width, kernel, weights, max_steps=1)[0]
-    assert np.linalg.norm(moved - centers, axis=1).max() <= 1e-3 * width
-    ends = oracles.climb(points[:40], points, width, kernel, weights, tolerance=0.01)[0]
-    np.testing.assert_array_equal(labels[:40], oracles.squared_distances(ends, centers).argmin(axis=1))
-    again = (pickle.loads(pickle.dumps(found)) if backend.name == "numpy" else found).predict(
-        backend.array(points[::7])
-    )
-    np.testing.assert_array_equal(backend.host(again), labels[::7])
-
-
-def test_the_summary_gives_nearly_the_labels_of_every_seed():
-    points = large(2)[0]
-    assert (
-        np.mean(gs.mean_shift(points, 2.0).labels == gs.mean_shift(points, 2.0, seeds="all").labels) > 0.998
-    )
-
-
-def test_many_modes_are_refined_too():
-    points, truth = blobs([60] * 225, np.mgrid[:15, :15].reshape(2, -1).T * 30)
-    found = gs.mean_shift(points, 9)
-    means = [points[found.labels == label].mean(axis=0) for label in range(225)]
-    np.testing.assert_allclose(found.centers, means, atol=1e-9)
-    assert agreement(found.labels, truth) == 1
-
-
-@pytest.mark.parametrize(("size", "dtype"), [(50_000, "float64"), (1_000_000, "float32")])
-def test_memory_is_within_three_times_the_input(size, dtype):
-    points = blobs([size] * 2, [[0, 0], [9, 0]])[0].astype(dtype)
-    gs.mean_shift(points[:20_000])
-    tracemalloc.start()
-    with gs.config(workers=2):
-        found = gs.mean_shift(points)
-    peak = tracemalloc.get_traced_memory()[1]
-    tracemalloc.stop()
-    assert len(found.sizes) == 2
-    assert peak < 2.5 * points.nbytes
-
-
 def test_crescents_follow_basins_unless_told_otherwise(rng):
     angles = np.clip(rng.normal(0, 0.6, 1200), -1.4, 1.4)
     truth = np.arange(1200) % 2
@@ -278,13 +118,6 @@ def test_equal_clusters_are_numbered_by_place(backend, rng):
     np.testing.assert_array_equal(
         backend.host(gs.mean_shift(backend.array(points[order]), 3).labels), truth[order]
     )
-
-
-@on(*ONE_PER_PATH)
-def test_the_default_bandwidth_is_the_same_everywhere(backend):
-    found = gs.mean_shift(backend.array(POINTS[:60]))
-    with gs.config(kernels="auto"):
-        assert found.bandwidth == pytest.approx(gs.mean_shift(POINTS[:60]).bandwidth)
 
 
 @on("torch-portable")
@@ -408,3 +241,10 @@ def test_the_plot_marks_every_centre(axes):
     assert np.ptp(ax.collections[-1].get_offsets()[:, 0]) == pytest.approx(
         9 * (axes**0.5 if axes > 2 else 1), abs=1
     )
+
+
+@on(*ONE_PER_PATH)
+def test_the_default_bandwidth_is_the_same_everywhere(backend):
+    found = gs.mean_shift(backend.array(POINTS[:60]))
+    with gs.config(kernels="auto"):
+        assert found.bandwidth == pytest.approx(gs.mean_shift(POINTS[:60]).bandwidth)

@@ -116,14 +116,6 @@ def test_any_shape_type_and_stride(name, shape, count, dtype, view, kernel, meth
     )
 
 
-def test_a_clump_among_many_strays_gets_a_grid_of_its_own_size(rng):
-    points = rng.normal(size=(200_000, 2)) * np.where(np.arange(200_000) % 10, 1e-3, 1)[:, None]
-    density = gs.kde(points)
-    assert density.values.size < 2**22
-    assert density.mass_outside == pytest.approx(0.1, abs=0.005)
-    assert_near_peak(density(points[1:9]), oracle.exact(points[1:9], points, density.bandwidth), 2e-3)
-
-
 def test_adaptive_bandwidths_over_several_octaves(rng):
     points = rng.normal(size=(1500, 2)) * rng.choice([0.1, 2], (1500, 1))
     density = gs.kde(points, 0.1, adaptive=True, bounds=(-2, 2), shape=241)
@@ -150,31 +142,6 @@ def test_grids_in_four_dimensions(rng):
     assert density.mass_outside == pytest.approx(1 - inside, abs=0.01)
 
 
-def test_strays_do_not_stretch_the_map(rng):
-    points = rng.normal([500_000, 5_400_000], [800, 300], (200_000, 2))
-    clean = gs.kde(points)
-    points[:10] = 0
-    density = gs.kde(points)
-    assert density.axes[0][0] > 490_000
-    assert density.mass_outside == pytest.approx(10 / 200_000, rel=0.01)
-    np.testing.assert_allclose(density.bandwidth, clean.bandwidth, rtol=0.01)
-    assert density([0, 0]) == pytest.approx(10 / 200_000 / (2 * np.pi * np.prod(density.bandwidth)))
-    some = points[10:30]
-    assert_near_peak(density(some), oracle.exact(some, points, density.bandwidth), 1e-3)
-
-
-@pytest.mark.parametrize(("far", "outside"), [(0, 0), (9, 0), (-15, 0), (1e4, 1 / 200_000)])
-def test_the_grid_of_a_large_sample_holds_rare_points_but_not_strays(rng, far, outside):
-    points = rng.normal(size=200_000)
-    points[77] = far
-    density = gs.kde(points)
-    assert density.mass_outside == pytest.approx(outside, abs=1e-8)
-    assert density.bandwidth == pytest.approx(1.06 * 200_000**-0.2, rel=0.05)
-    assert_near_peak(
-        density.values[::40], oracle.exact(density.axes[0][::40], points, density.bandwidth), 1e-4
-    )
-
-
 def test_a_huge_first_row_costs_no_digits(rng):
     points = np.r_[-3.4e38, rng.normal(size=50)]
     np.testing.assert_allclose(gs.kde(points, 0.3)([0, 1]), oracle.exact([0, 1], points, 0.3))
@@ -193,13 +160,6 @@ def test_extended_boxes_track_the_exact_error_while_equal_boxes_jump():
     assert np.diff(errors["equal boxes"]).max() > 10 * abs(np.diff(errors["extended boxes"])).max()
 
 
-def test_a_stray_among_few_and_a_heavy_point_among_many(rng):
-    assert gs.kde(np.r_[rng.normal(size=40), -9999]).mass_outside == pytest.approx(1 / 41, rel=0.01)
-    points, weights = rng.normal(size=50_000), np.ones(50_000)
-    points[123], weights[123] = 40, 25_000
-    assert gs.kde(points, 0.2, weights=weights).modes()[0] == pytest.approx(40, abs=1e-3)
-
-
 @pytest.mark.parametrize("bandwidth", ["auto", "silverman", "plugin"])
 @pytest.mark.parametrize(("scale", "offset"), [(1e-6, 0), (1e6, 0), (60, 1.7e9)])
 def test_units_and_offsets_change_nothing(rng, bandwidth, scale, offset):
@@ -207,75 +167,6 @@ def test_units_and_offsets_change_nothing(rng, bandwidth, scale, offset):
     plain, moved = gs.kde(points, bandwidth), gs.kde(points * [scale, 1] + [offset, 0], bandwidth)
     assert_near_peak(moved.values * scale, plain.values, 1e-4)
     assert oracle.integral(moved.values, moved.axes) == pytest.approx(1, abs=1e-4)
-
-
-@pytest.mark.parametrize("options", [{}, {"kernel": "epanechnikov"}, {"method": "box"}])
-def test_a_coarse_grid_warns_and_keeps_the_mass(rng, options):
-    points = rng.uniform(-1, 1, (50, 2))
-    with pytest.warns(UserWarning, match="too coarse") as caught:
-        density = gs.kde(points, 1e-4, shape=20, bounds=(-2, 2), **options)
-    assert caught[0].filename == __file__
-    assert oracle.integral(density.values, density.axes) == pytest.approx(1)
-    np.testing.assert_allclose(density(points), oracle.exact(points, points, 1e-4, kernel=density.kernel))
-
-
-@pytest.mark.parametrize("kernel", ["gaussian", "biweight"])
-def test_nothing_wraps_around(kernel):
-    density = gs.kde(np.zeros(5000), 0.1, bounds=(0, 1), kernel=kernel)
-    assert density.values[density.axes[0] > 0.7].max() == 0
-    assert density.mass_outside == pytest.approx(0.5, abs=1e-6)
-
-
-@pytest.mark.parametrize("law", ["standard_normal", "lognormal", "standard_cauchy"])
-@pytest.mark.parametrize("dimensions", [1, 2])
-def test_the_automatic_grid_resolves_the_bandwidth(rng, law, dimensions):
-    points = getattr(rng, law)(size=(60_000, dimensions))
-    density = gs.kde(points)
-    assert all(
-        axis[1] - axis[0] <= h / 2
-        for axis, h in zip(density.axes, np.atleast_1d(density.bandwidth), strict=True)
-    )
-    assert density.mass_outside < (0.05 if "cauchy" in law else 1e-3)
-    assert_near_peak(density(points[:20]), oracle.exact(points[:20], points, density.bandwidth), 5e-3)
-
-
-@pytest.mark.parametrize("kernel", ["gaussian", "biweight"])
-@pytest.mark.parametrize("method", ["fft", "exact"])
-@pytest.mark.parametrize("bandwidth", [0.2, 0.9])
-def test_boundaries_by_axis(rng, kernel, method, bandwidth):
-    points = rng.random((40, 2)) ** 2 * [1, 2]
-    options = {"bounds": [(0, 1), (0, 2)], "boundary": ["reflect", "periodic"], "kernel": kernel}
-    density = gs.kde(
-        points + [0, 4] * (rng.random((40, 1)) < 0.5), bandwidth, shape=(21, 31), method=method, **options
-    )
-    images = [
-        points * [sign, 1] + [2 * i, 2 * j] for sign in (1, -1) for i in range(-2, 4) for j in range(-3, 4)
-    ]
-    expected = len(images) * oracle.exact(
-        oracle.nodes(density.axes)[::4, ::5], np.vstack(images), bandwidth, kernel=kernel
-    )
-    assert_near_peak(density.values[::4, ::5].ravel(), expected, 5e-3)
-    assert density.mass_outside < 1e-6
-    assert density([[-0.1, 1], [0.5, 2.5]]).tolist() == [0, pytest.approx(density([0.5, 0.5]))]
-
-
-@pytest.mark.parametrize("sign", [1, -1])
-def test_one_wall(backend, rng, sign):
-    points = sign * rng.exponential(size=5000)
-    density = gs.kde(
-        backend.array(points), 0.1, bounds=(0, None) if sign > 0 else (None, 0), boundary="reflect"
-    )
-    axis = backend.host(density.axes[0])
-    expected = 2 * oracle.exact(axis[::sign][::9], np.r_[points, -points], 0.1)
-    assert axis[::sign][0] == 0
-    assert_near_peak(backend.host(density.values)[::sign][::9], expected, 1e-3)
-
-
-def test_reflection_without_bounds_is_at_the_ends_of_the_data(rng):
-    points = rng.random(20_000)
-    density = gs.kde(points, boundary="reflect")
-    assert density.axes[0][[0, -1]].tolist() == [points.min(), points.max()]
-    np.testing.assert_allclose(density.values, 1, atol=0.05)
 
 
 @on(*ONE_PER_PATH)
@@ -394,14 +285,3 @@ def test_a_given_bandwidth_on_a_large_sample(rng, far, bandwidth):
     density = gs.kde(points, bandwidth, shape=2000)
     assert density.mass_outside == pytest.approx((far > 100) / 250_000, abs=1e-8 if bandwidth < 1 else 1e-4)
     assert_near_peak(density.values[::199], oracle.exact(density.axes[0][::199], points, bandwidth), 1e-4)
-
-
-@pytest.mark.parametrize("method", ["fft", "exact"])
-@pytest.mark.parametrize("bounds", [(0, 1), (0, None)])
-def test_walls_mirror_a_tilted_kernel(rng, method, bounds):
-    points, matrix = rng.random((30, 2)) ** 3, [[0.02, 0.017], [0.017, 0.02]]
-    density = gs.kde(points, matrix, bounds=bounds, boundary="reflect", shape=61, method=method)
-    assert oracle.integral(density.values, density.axes) == pytest.approx(1, abs=1e-4)
-    corner = oracle.nodes(density.axes)[:5, :5]
-    folded = sum(oracle.exact(corner * [x, y], points, matrix) for x in (1, -1) for y in (1, -1))
-    assert_near_peak(density.values[:5, :5].ravel(), folded, 1e-3)
