@@ -5,7 +5,7 @@
 // those grow fewer as mean shift draws the queries together.
 #include "tree.cuh"
 
-// In the order of SHAPES in ops/shift/portable.py.
+// In the order of SHAPES in ops/shift/rule.py.
 enum Shape { FLAT, LINEAR, QUADRATIC, GAUSSIAN };
 
 struct Window {

@@ -83,6 +83,13 @@ def arange(count: int, like: Array) -> Array:
     return namespace(like).arange(count, device=device(like))
 
 
+def rows_at(array: Array, index: Array) -> Array:
+    """`take` along the first axis. NumPy's would first copy the whole of a strided array."""
+    if type(array) is np.ndarray and not array.flags.c_contiguous:
+        return array[index]
+    return namespace(array).take(array, moved_like(index, array), axis=0)
+
+
 def scatter(target: Array, index: Array, values: Array, reduction: Reduction = "add") -> Array:
     """Fold `values[i]` into `target[index[i]]`. Use the result: `target` may or may not change."""
     return library(target).scatter(target, index, values, reduction) if index.shape[0] else target

@@ -6,9 +6,9 @@ from collections.abc import Callable, Iterator
 
 import numpy as np
 
-from gpushift.backend.arrays import arange, moved_like, namespace, to_host
+from gpushift.backend.arrays import arange, moved_like, namespace, rows_at, to_host
 from gpushift.backend.libraries import Array
-from gpushift.clustering.groups import rows_of, weights_or_ones
+from gpushift.clustering.groups import weights_or_ones
 from gpushift.clustering.ladder import RUNG, Rung, climb_ladder
 from gpushift.clustering.modes import FLAT, find_modes
 from gpushift.clustering.valleys import Valleys, valleys_between
@@ -84,7 +84,7 @@ def typical_gap(points: Array, curvature: int = 0) -> tuple[float, int]:
     if not offsets.shape[0]:
         return 1.0, 1
     rounding = max(1e-9 * float(middle(offsets[:, None])[0]), 1e-14 if curvature else 1e-100)
-    places = rows_of(points, distinct(cell_keys(points, rounding))[0])
+    places = rows_at(points, distinct(cell_keys(points, rounding))[0])
     if places.shape[0] == 1:
         return 1.0, 1
     gaps = np.sort(to_host(_squared_gaps(places, curvature)))  # synchronize

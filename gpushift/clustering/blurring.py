@@ -1,7 +1,6 @@
 """Blurring mean shift, in which the points themselves move and fuse (Fukunaga and Hostetler 1975)."""
 
-from gpushift.backend.arrays import arange
-from gpushift.clustering.groups import rows_of
+from gpushift.backend.arrays import arange, rows_at
 from gpushift.clustering.modes import Modes, flat_equivalent
 from gpushift.clustering.space import Space
 from gpushift.clustering.summary import Summary, bins_and_groups, cell_summary
@@ -27,7 +26,7 @@ def blurred_modes(cloud: Cloud, rule: Rule) -> Modes:
     for step in range(1, rule.max_steps + 1):
         moved = climb(cloud.points, cloud, rule._replace(max_steps=1)).positions
         bins, groups = bins_and_groups(moved, cloud.weights, _FUSED * rule.bandwidth)
-        points, labels = onto_surface(bins.centroids, curvature, bins.centroids), rows_of(groups, labels)
+        points, labels = onto_surface(bins.centroids, curvature, bins.centroids), rows_at(groups, labels)
         crowded = points.shape[0] - thin(points, _NEARLY * window, curvature)[0].shape[0]
         if not crowded:
             return Modes(points, labels, step, 0)

@@ -13,13 +13,13 @@ from gpushift.backend.arrays import (
     is_floating,
     moved_like,
     namespace,
+    rows_at,
     unwrapped,
     widest_float,
 )
 from gpushift.backend.libraries import Array, library
 from gpushift.backend.settings import config
 from gpushift.clustering.flat_window import as_counts, bin_seeds, find_centres, mean_neighbor_distance
-from gpushift.clustering.groups import rows_of
 from gpushift.clustering.inputs import Given, read
 from gpushift.clustering.space import Space
 from gpushift.clustering.table import Table, computing
@@ -147,7 +147,7 @@ def estimate_bandwidth(
         table = table if table.weights is None else Table(*as_counts(table.points, table.weights))
         rows = moved_like(random.permutation(table.count)[:n_samples], table.points)
         table = Table(
-            rows_of(table.points, rows), None if table.weights is None else rows_of(table.weights, rows)
+            rows_at(table.points, rows), None if table.weights is None else rows_at(table.weights, rows)
         )
     with _running(n_jobs):
         _, space, cloud = _prepare(table, None)
@@ -188,7 +188,7 @@ def _label(given: Given, centres: Array, reach: float | None) -> Array:
         index = nearest(coordinates, cloud)[0]
         if reach is None:
             return index
-        distances = xp.sqrt(squared_norms(coordinates - rows_of(cloud.points, index)))
+        distances = xp.sqrt(squared_norms(coordinates - rows_at(cloud.points, index)))
         return xp.where(distances <= float(reach) / space.unit, index, xp.full_like(index, -1))
 
     return given.returned(given.without_masked(given.table.map(space, label, (), xp.int64)))

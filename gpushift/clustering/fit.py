@@ -10,12 +10,11 @@ from typing import Any
 
 import numpy as np
 
-from gpushift.backend.arrays import arange, cast, moved_like, namespace
+from gpushift.backend.arrays import arange, cast, moved_like, namespace, rows_at
 from gpushift.backend.libraries import Array
 from gpushift.clustering.adaptive import adaptive_cloud
 from gpushift.clustering.bandwidth import choose_radius
 from gpushift.clustering.blurring import blurred_modes, grid_modes, grid_summary
-from gpushift.clustering.groups import rows_of
 from gpushift.clustering.labels import Labeller
 from gpushift.clustering.modes import (
     Modes,
@@ -64,11 +63,11 @@ class Model:
         """
         xp = namespace(sizes)
         order = heaviest_first(self.modes, weights, self.radius)
-        large = rows_of(sizes, order) >= max(min_size, 1)
+        large = rows_at(sizes, order) >= max(min_size, 1)
         numbers = xp.where(large, xp.cumulative_sum(cast(large, xp.int64)) - 1, xp.full_like(order, -1))
-        renamed = rows_of(numbers, xp.argsort(order))
-        labeller = replace(self.labeller, modes=rows_of(renamed, self.labeller.modes))
-        return replace(self, modes=rows_of(self.modes, order[large]), labeller=labeller), renamed
+        renamed = rows_at(numbers, xp.argsort(order))
+        labeller = replace(self.labeller, modes=rows_at(renamed, self.labeller.modes))
+        return replace(self, modes=rows_at(self.modes, order[large]), labeller=labeller), renamed
 
 
 def fit(source: Source, space: Space, bandwidth: Any, settings: Settings) -> Model:
@@ -143,7 +142,7 @@ def _summary_modes(cloud: Cloud, space: Space, rule: Rule, settings: Settings, e
         return modes
     ends, reached = climb_together(cloud.points, cloud, rule, separate)
     owners = nearest_of(ends.positions, modes.positions, rule.bandwidth, space.curvature)[0]
-    return modes._replace(of_seed=rows_of(owners, reached))
+    return modes._replace(of_seed=rows_at(owners, reached))
 
 
 def climb_over(source: Source, space: Space, rule: Rule, seeds: Array) -> Climbed:

@@ -5,10 +5,10 @@ from typing import Any
 
 import numpy as np
 
-from gpushift.backend.arrays import cast, namespace, to_host
+from gpushift.backend.arrays import cast, namespace, rows_at, to_host
 from gpushift.backend.libraries import Array
 from gpushift.clustering.bandwidth import choose_radius
-from gpushift.clustering.groups import rows_of, totals, weights_or_ones
+from gpushift.clustering.groups import totals, weights_or_ones
 from gpushift.clustering.modes import FLAT, climb_together, nearest_of, strongest
 from gpushift.clustering.space import Space
 from gpushift.ops.cells import cell_keys, distinct
@@ -30,11 +30,11 @@ def as_counts(points: Array, weights: Array | None) -> tuple[Array, Array | None
         return points, None
     xp = namespace(points)
     rows = xp.nonzero(weights > 0)[0]  # synchronize
-    weights = rows_of(weights, rows)
+    weights = rows_at(weights, rows)
     if not bool(xp.all((weights == xp.round(weights)) & (weights < 1e15))):  # synchronize
         weights = weights / xp.max(weights)
         weights = weights / xp.mean(weights)
-    return rows_of(points, rows), weights
+    return rows_at(points, rows), weights
 
 
 def mean_neighbor_distance(cloud: Cloud, quantile: float) -> float:
@@ -79,8 +79,8 @@ def bin_seeds(
         message = f"Binning data failed with provided bin_size={bandwidth:f}, using data points as seeds."
         warnings.warn(message, stacklevel=3)
         return cloud.points, None
-    seeds = cast(xp.round(rows_of(cells, firsts)), xp.float32 if single else wide) * float(bandwidth)
-    return space.embed(seeds), rows_of(cloud.points, firsts)
+    seeds = cast(xp.round(rows_at(cells, firsts)), xp.float32 if single else wide) * float(bandwidth)
+    return space.embed(seeds), rows_at(cloud.points, firsts)
 
 
 def find_centres(
@@ -96,10 +96,10 @@ def find_centres(
         return seeds, 0
     ends, reached = climb_together(seeds, cloud, rule, exact=True)
     found, steps = _survivors(ends, ends.mass > 0, radius), int(xp.max(ends.steps))
-    stranded = xp.nonzero(rows_of(ends.mass, reached) == 0)[0]  # synchronize
+    stranded = xp.nonzero(rows_at(ends.mass, reached) == 0)[0]  # synchronize
     if spares is None or not stranded.shape[0]:
         return found.positions, steps
-    ends = climb_together(rows_of(spares, stranded), cloud, rule, exact=True)[0]
+    ends = climb_together(rows_at(spares, stranded), cloud, rule, exact=True)[0]
     missed = ends.mass > 0
     if found.mass.shape[0]:  # A lone point is no cluster to have missed.
         missed = (ends.mass >= 2) & (nearest_of(ends.positions, found.positions, radius)[1] > radius**2)

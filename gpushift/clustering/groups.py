@@ -1,11 +1,7 @@
 """Sums and orders over groups of rows."""
 
-from gpushift.backend.arrays import namespace, scatter, zeros
+from gpushift.backend.arrays import namespace, rows_at, scatter, zeros
 from gpushift.backend.libraries import Array
-
-
-def rows_of(array: Array, index: Array) -> Array:
-    return namespace(array).take(array, index, axis=0)
 
 
 def weights_or_ones(weights: Array | None, points: Array) -> Array:
@@ -28,7 +24,7 @@ def descending(first: Array, points: Array) -> Array:
         return xp.take(order, xp.argsort(-xp.take(key, order), stable=True))
 
     order = xp.argsort(-points[:, 0], stable=True)
-    ranked = rows_of(points, order)
+    ranked = rows_at(points, order)
     differs = ranked[1:, :] != ranked[:-1, :]
     if bool(xp.any(differs & ~differs[:, :1])):  # synchronize
         for axis in reversed(range(points.shape[1])):

@@ -7,10 +7,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from gpushift.backend.arrays import cast, detached, moved_like, namespace, to_host, working_float
+from gpushift.backend.arrays import cast, detached, moved_like, namespace, rows_at, to_host, working_float
 from gpushift.backend.libraries import Array
 from gpushift.clustering.fit import default_radius, fit
-from gpushift.clustering.groups import rows_of, totals
+from gpushift.clustering.groups import totals
 from gpushift.clustering.inputs import read
 from gpushift.clustering.ladder import RUNG, loose_and_large
 from gpushift.clustering.modes import (
@@ -74,7 +74,7 @@ class ModeTree:
         ancestors = np.arange(self.counts[0])
         for above in self.parents[:level]:
             ancestors = to_host(above)[ancestors]  # synchronize
-        return rows_of(moved_like(np.r_[-1, ancestors], self.lifetimes), self._finest_labels + 1)
+        return rows_at(moved_like(np.r_[-1, ancestors], self.lifetimes), self._finest_labels + 1)
 
     def plot(self, ax: Any = None) -> Any:
         """Draw the modes merging as the bandwidth grows, and return the Matplotlib axes."""
@@ -161,8 +161,8 @@ class _Level(NamedTuple):
         found = polished(find_modes(self.modes, cloud, rule, exact=True), cloud, rule)
         sizes, weights = (totals(found.of_seed, found.positions.shape[0], part) for part in self[1:])
         order = heaviest_first(found.positions, weights, rule.bandwidth)
-        level = _Level(*(rows_of(part, order) for part in (found.positions, sizes, weights)))
-        return level, found._replace(of_seed=rows_of(namespace(order).argsort(order), found.of_seed))
+        level = _Level(*(rows_at(part, order) for part in (found.positions, sizes, weights)))
+        return level, found._replace(of_seed=rows_at(namespace(order).argsort(order), found.of_seed))
 
     def large_clusters(self) -> int:
         """How many clusters are large, or 0 if those leave out over a tenth of the weight."""

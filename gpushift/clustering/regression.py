@@ -7,13 +7,13 @@ from gpushift.backend.arrays import (
     cast,
     moved_like,
     namespace,
+    rows_at,
     scatter,
     working_float,
     zeros,
 )
 from gpushift.backend.chunks import spans
 from gpushift.backend.libraries import Array
-from gpushift.clustering.groups import rows_of
 from gpushift.clustering.inputs import read
 from gpushift.clustering.modes import GAUSSIAN, flat_equivalent, warn_if_unsettled
 from gpushift.clustering.settings import MAX_ITER
@@ -112,15 +112,15 @@ def _climb_from_peaks(places: Array, cloud: Cloud, rule: Rule, least: float) -> 
     count, gaps, rows, ends = cells.shape[0], cells[1:] - cells[:-1] > 1.5, [], []
     for span in spans(places.shape[0], max(1, _PROBES_AT_ONCE // count)):
         index = arange((span.stop - span.start) * count, places)
-        ys = rows_of(cells, index % count)[:, None] * step
-        probes = xp.concat([rows_of(places[span, :], index // count), ys], axis=1)
+        ys = rows_at(cells, index % count)[:, None] * step
+        probes = xp.concat([rows_at(places[span, :], index // count), ys], axis=1)
         heights = xp.reshape(window_sums(probes, cloud, rule)[:, -1], (-1, count))
         rises, edge = heights[:, 1:] > heights[:, :-1], xp.ones_like(heights[:, :1], dtype=xp.bool)
         peaks = xp.concat([edge, rises | gaps], axis=1) & xp.concat([~rises | gaps, edge], axis=1)
         peaks &= heights > least * xp.max(heights, axis=1, keepdims=True)
         chosen = xp.nonzero(xp.reshape(peaks, (-1,)))[0]  # synchronize
         rows.append(chosen // count + span.start)
-        ends.append(climb(rows_of(probes, chosen), cloud, rule))
+        ends.append(climb(rows_at(probes, chosen), cloud, rule))
     return xp.concat(rows), Climbed.joined(ends)
 
 
@@ -133,12 +133,12 @@ def _by_height(
         return zeros((count, 1), values.dtype, values) + float("nan")
     new = (rows[1:] != rows[:-1]) | (xp.abs(ys[1:] - ys[:-1]) > _SAME_MODE * bandwidth)
     highest = scatter(zeros((count,), heights.dtype, heights), rows, heights, "maximum")
-    kept = xp.nonzero(xp.concat([rows[:1] >= 0, new]) & (heights >= min_height * rows_of(highest, rows)))[0]
-    kept = rows_of(kept, xp.argsort(-rows_of(heights, kept), stable=True))
-    kept = rows_of(kept, xp.argsort(rows_of(rows, kept), stable=True))
-    rows = rows_of(rows, kept)
+    kept = xp.nonzero(xp.concat([rows[:1] >= 0, new]) & (heights >= min_height * rows_at(highest, rows)))[0]
+    kept = rows_at(kept, xp.argsort(-rows_at(heights, kept), stable=True))
+    kept = rows_at(kept, xp.argsort(rows_at(rows, kept), stable=True))
+    rows = rows_at(rows, kept)
     ranks = arange(rows.shape[0], rows) - xp.searchsorted(rows, rows)
     width = int(xp.max(ranks)) + 1  # synchronize
     blank = zeros((count * width,), values.dtype, values) + float("inf")
-    modes = xp.reshape(scatter(blank, rows * width + ranks, rows_of(values, kept), "minimum"), (count, width))
+    modes = xp.reshape(scatter(blank, rows * width + ranks, rows_at(values, kept), "minimum"), (count, width))
     return xp.where(xp.isinf(modes), xp.full_like(modes, float("nan")), modes)

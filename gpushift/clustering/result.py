@@ -6,11 +6,11 @@ from typing import Any
 
 import numpy as np
 
-from gpushift.backend.arrays import cast, moved_like, namespace, to_host, working_float, zeros
+from gpushift.backend.arrays import cast, moved_like, namespace, rows_at, to_host, working_float, zeros
 from gpushift.backend.chunks import spans
 from gpushift.backend.libraries import Array
 from gpushift.clustering.fit import Model
-from gpushift.clustering.groups import rows_of, totals
+from gpushift.clustering.groups import totals
 from gpushift.clustering.inputs import Given, read
 from gpushift.clustering.soft import Walk
 from gpushift.clustering.table import Table, computing
@@ -136,7 +136,7 @@ def clustering_of(model: Model, given: Given, min_size: int) -> Clustering:
         sizes, cast(sizes, model.modes.dtype) if table.weights is None else weights, min_size
     )
     for span in chunks:
-        labels[span] = rows_of(renamed, labels[span])
-    sizes = rows_of(sizes, xp.argsort(renamed))[count - model.modes.shape[0] :]
+        labels[span] = rows_at(renamed, labels[span])
+    sizes = rows_at(sizes, xp.argsort(renamed))[count - model.modes.shape[0] :]
     labels = given.returned(given.without_masked(labels))
     return Clustering.of(model, labels, sizes, working_float(table.points), given.like)

@@ -3,11 +3,11 @@
 from dataclasses import dataclass
 from typing import Any
 
-from gpushift.backend.arrays import arange, cast, device, namespace, scatter
+from gpushift.backend.arrays import arange, cast, device, namespace, rows_at, scatter
 from gpushift.backend.chunks import spans
 from gpushift.backend.libraries import Array
 from gpushift.clustering.fit import Model
-from gpushift.clustering.groups import rows_of, totals, weights_or_ones
+from gpushift.clustering.groups import totals, weights_or_ones
 from gpushift.clustering.modes import GAUSSIAN, flat_equivalent, nearest_of
 from gpushift.density.kernels import KERNELS
 from gpushift.ops.cloud import make_cloud
@@ -55,7 +55,7 @@ class Walk:
         sharpness = xp.full_like(places[:, 0], width**-2)
         logs = xp.log(xp.concat([weights, shares]))
         if cloud.sharpness is not None:
-            own = rows_of(cloud.sharpness, nearest(places, cloud)[0])
+            own = rows_at(cloud.sharpness, nearest(places, cloud)[0])
             sharpness, logs = sharpness * own, logs + model.space.dimensions / 2 * xp.log(own)
         states = make_cloud(
             places, logs, scale=width, curvature=cloud.curvature, sharpness=sharpness, queries=0
@@ -81,7 +81,7 @@ class Walk:
             sums = window_sums(coordinates, self.carrier, Rule(GAUSSIAN, 1.0))
             far = xp.nonzero(sums[:, -1] < _LEAST_MASS)[0]  # synchronize
             shares = sums[:, coordinates.shape[1] : -1] * cast(sums[:, -1:] >= _LEAST_MASS, sums.dtype)
-            shares = scatter(shares, far, self._from_every_state(rows_of(coordinates, far)))
+            shares = scatter(shares, far, self._from_every_state(rows_at(coordinates, far)))
         return shares / xp.sum(shares, axis=1, keepdims=True)
 
     def _from_every_state(self, coordinates: Array) -> Array:
@@ -98,7 +98,7 @@ def _states(points: Array, weights: Array, spacing: float, curvature: int) -> tu
     while points.shape[0] > most:
         kept, owners = thin(points, spacing, curvature)
         sums, weights = (totals(owners, kept.shape[0], part) for part in (points * weights[:, None], weights))
-        points = onto_surface(sums / weights[:, None], curvature, rows_of(points, kept))
+        points = onto_surface(sums / weights[:, None], curvature, rows_at(points, kept))
         spacing, most = 1.3 * spacing, _MOST_STATES
     return points, weights
 

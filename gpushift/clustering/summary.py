@@ -4,9 +4,9 @@ from dataclasses import dataclass
 from functools import partial
 from typing import NamedTuple
 
-from gpushift.backend.arrays import cast, namespace
+from gpushift.backend.arrays import cast, namespace, rows_at
 from gpushift.backend.libraries import Array
-from gpushift.clustering.groups import rows_of, totals, weights_or_ones
+from gpushift.clustering.groups import totals, weights_or_ones
 from gpushift.clustering.space import Space
 from gpushift.clustering.table import Source
 from gpushift.ops.cells import bin_sums, cell_keys, distinct
@@ -96,7 +96,7 @@ def merge_bins(parts: list[Bins]) -> Bins:
     xp = namespace(parts[0].keys)
     keys, sums = (xp.concat(list(arrays)) for arrays in zip(*parts, strict=True))
     firsts, groups = distinct(keys)
-    return Bins(rows_of(keys, firsts), totals(groups, firsts.shape[0], sums))
+    return Bins(rows_at(keys, firsts), totals(groups, firsts.shape[0], sums))
 
 
 def find_cells(keys: Array, known: Array) -> Array:
@@ -124,7 +124,7 @@ def _cover(source: Source, space: Space, radius: float) -> Summary:
     extra, extra_weights = _gather(covered.extra, covered.extra_weights, radius / 2, space.curvature)
     points, weights = xp.concat([sample, extra]), xp.concat([covered.weights, extra_weights])
     used = xp.nonzero(weights > 0)[0]  # synchronize
-    return Summary(rows_of(points, used), rows_of(weights, used), None, radius, exact=False)
+    return Summary(rows_at(points, used), rows_at(weights, used), None, radius, exact=False)
 
 
 def _cover_chunk(cloud: Cloud, radius: float, coordinates: Array, weights: Array | None) -> _Covered:
@@ -134,7 +134,7 @@ def _cover_chunk(cloud: Cloud, radius: float, coordinates: Array, weights: Array
     far = xp.nonzero(~near)[0]  # synchronize
     gathered = totals(index, cloud.points.shape[0], weights * cast(near, weights.dtype))
     return _Covered(
-        gathered, *_gather(rows_of(coordinates, far), rows_of(weights, far), radius / 2, cloud.curvature)
+        gathered, *_gather(rows_at(coordinates, far), rows_at(weights, far), radius / 2, cloud.curvature)
     )
 
 
@@ -148,4 +148,4 @@ def _gather(points: Array, weights: Array, radius: float, curvature: int) -> tup
     if not points.shape[0]:
         return points, weights
     kept, owners = thin(points, radius, curvature)
-    return rows_of(points, kept), totals(owners, kept.shape[0], weights)
+    return rows_at(points, kept), totals(owners, kept.shape[0], weights)

@@ -11,12 +11,13 @@ from gpushift.backend.arrays import (
     contiguous,
     detached,
     namespace,
+    rows_at,
     to_host,
     widest_float,
 )
 from gpushift.backend.libraries import Array
 from gpushift.density.source import Source
-from gpushift.density.survey import LEAST_SIZE_FOR_QUARTILES, rows_at, weighted_quantile
+from gpushift.density.survey import LEAST_SIZE_FOR_QUARTILES, weighted_quantile
 from gpushift.ops.binning.portable import Lattice
 
 RULES = {"silverman": 0.9, "scott": 1.06}

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from gpushift.backend.arrays import cast, detached, moved_like, namespace, needs_gradient, to_host
+from gpushift.backend.arrays import cast, detached, moved_like, namespace, needs_gradient, rows_at, to_host
 from gpushift.backend.libraries import Array
 from gpushift.backend.settings import worker_limit
 from gpushift.density.bandwidth import Bandwidth
@@ -17,7 +17,6 @@ from gpushift.density.domain import Domain
 from gpushift.density.grid import COARSEST, GOOD, MOST_NODES, Grid, check_size, lattice_for
 from gpushift.density.mixture import Mixture
 from gpushift.density.source import Bins, Source
-from gpushift.density.survey import rows_at
 from gpushift.density.walls import window
 from gpushift.ops import band
 from gpushift.ops.binning.portable import Lattice, cubic

@@ -19,13 +19,14 @@ from gpushift.backend.arrays import (
     moved_like,
     namespace,
     needs_gradient,
+    rows_at,
     widest_float,
     working_float,
 )
 from gpushift.backend.chunks import at_once, spans
 from gpushift.backend.libraries import Array
 from gpushift.density.domain import Domain
-from gpushift.density.survey import Survey, rows_at, survey_of
+from gpushift.density.survey import Survey, survey_of
 from gpushift.inputs.points import as_table, check_values, weight_range
 from gpushift.ops import binning
 from gpushift.ops.binning.portable import Lattice

@@ -7,12 +7,12 @@ from functools import cached_property
 
 import numpy as np
 
-from gpushift.backend.arrays import cast, detached, namespace, needs_gradient, widest_float, zeros
+from gpushift.backend.arrays import cast, detached, namespace, needs_gradient, rows_at, widest_float, zeros
 from gpushift.backend.libraries import Array
 from gpushift.density.grid import COARSEST, GOOD, RESOLVED, aligned_lattice
 from gpushift.density.mixture import Mixture
 from gpushift.density.source import MOST_COPIED_NUMBERS, Bins, Chunk, Source
-from gpushift.density.survey import Survey, rows_at
+from gpushift.density.survey import Survey
 from gpushift.ops import binning
 from gpushift.ops.binning.portable import Lattice
 

@@ -7,7 +7,7 @@ from functools import cache, cached_property, lru_cache, partial
 
 import numpy as np
 
-from gpushift.backend.arrays import cast, detached, moved_like, namespace, to_host, widest_float
+from gpushift.backend.arrays import cast, detached, namespace, rows_at, to_host, widest_float
 from gpushift.backend.chunks import at_once, spans
 from gpushift.backend.libraries import Array
 
@@ -165,13 +165,6 @@ def weighted_quantile(values: Array, running: Array, share: float, size: Array) 
     xp = namespace(values)
     covered = xp.clip(running * size - (size - 1) * share, 0.0, 1.0)
     return values[..., 0] + xp.sum((1 - covered[..., :-1]) * (values[..., 1:] - values[..., :-1]), axis=-1)
-
-
-def rows_at(array: Array, index: Array) -> Array:
-    """`take` along the first axis. NumPy's would first copy the whole of a strided array."""
-    if type(array) is np.ndarray and not array.flags.c_contiguous:
-        return array[index]
-    return namespace(array).take(array, moved_like(index, array), axis=0)
 
 
 def survey_of(points: Array, weights: Array | None) -> Survey | None:

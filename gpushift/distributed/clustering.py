@@ -11,10 +11,10 @@ import dask.array as da
 import numpy as np
 
 from gpushift import clustering
-from gpushift.backend.arrays import cast, moved_like, namespace, working_float, zeros
+from gpushift.backend.arrays import cast, moved_like, namespace, rows_at, working_float, zeros
 from gpushift.backend.libraries import Array
 from gpushift.clustering.fit import Model, fit
-from gpushift.clustering.groups import rows_of, totals
+from gpushift.clustering.groups import totals
 from gpushift.clustering.inputs import pixel_layout
 from gpushift.clustering.modes import warn_if_unsettled
 from gpushift.clustering.result import Clustering, label
@@ -49,7 +49,7 @@ def _fitted(chunks: Chunks, bandwidth: Any, settings: Settings) -> Clustering:
         model = fit(source, source.space, bandwidth, settings)
         sizes, masses = chunks.fold(partial(_tally, model), _added)
         model, renamed = model.ranked(sizes, masses, settings.min_size)
-    sizes = rows_of(sizes, namespace(sizes).argsort(renamed))[len(sizes) - len(model.modes) :]
+    sizes = rows_at(sizes, namespace(sizes).argsort(renamed))[len(sizes) - len(model.modes) :]
     return LazyClustering.of(model, None, sizes, working_float(chunks.like), chunks.like)
 
 

@@ -16,6 +16,7 @@ from gpushift.backend.arrays import (
     is_floating,
     moved_like,
     namespace,
+    rows_at,
     to_host,
     widest_float,
     working_float,
@@ -27,7 +28,7 @@ from gpushift.density.mixture import Mixture
 from gpushift.density.result import Density
 from gpushift.density.selectors import bandwidth_value, select
 from gpushift.density.source import Bins, Source
-from gpushift.density.survey import Survey, picked_survey, rows_at, survey_of, survey_picks
+from gpushift.density.survey import Survey, picked_survey, survey_of, survey_picks
 from gpushift.distributed.arguments import namesake_of
 from gpushift.distributed.points import Chunk, Chunks, split_rows
 from gpushift.inputs.points import as_table, check_values, weight_range

@@ -7,9 +7,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from gpushift.backend.arrays import cast, moved_like, namespace, to_host, widest_float
+from gpushift.backend.arrays import cast, moved_like, namespace, rows_at, to_host, widest_float
 from gpushift.backend.libraries import Array
-from gpushift.clustering.groups import rows_of, weights_or_ones
+from gpushift.clustering.groups import weights_or_ones
 from gpushift.clustering.inputs import Given, read
 from gpushift.clustering.space import Space
 from gpushift.clustering.table import Table, computing, drawn_rows, drawn_shares
@@ -100,7 +100,7 @@ def _sampled(space: Space, most: int, table: Table, picks: Any) -> tuple[Array, 
     if isinstance(picks, slice):
         return table.sample(space, table.count)
     rows, times = (moved_like(picks, table.points), None) if table.weights is None else table.drawn(picks)
-    return space.embed(rows_of(table.points, rows)), None if times is None else times / most
+    return space.embed(rows_at(table.points, rows)), None if times is None else times / most
 
 
 def _concatenated(parts: list[tuple[Array, Array | None]]) -> tuple[Array, Array | None]:

@@ -1,4 +1,4 @@
-"""What Numba kernels need to work in a scratch buffer of floats."""
+"""What Numba kernels need to copy an image into a scratch buffer and back."""
 
 from typing import Any
 
@@ -18,3 +18,11 @@ def first_aligned(buffer: np.ndarray) -> Any:
 def put(array: np.ndarray, index: int, vector: Any, rounds: bool) -> None:
     """Store floats as the array's type."""
     store(array, index, convert(rint(vector) if rounds else vector, array.dtype))
+
+
+@bare_inline
+def source_at(position: int, length: int, ends: np.ndarray) -> int:
+    """`source_index`, looked up in the table that `beyond_ends` gives."""
+    if position < 0:
+        return ends[0, -1 - position]
+    return position if position < length else ends[1, position - length]

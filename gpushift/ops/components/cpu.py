@@ -10,6 +10,7 @@ import numpy as np
 from gpushift.backend.jit import bare_inline, jit, read_only
 from gpushift.backend.threads import parallel
 from gpushift.ops.components.portable import NO_LINK, Joining
+from gpushift.ops.cpu_scalars import smaller
 
 _NONE = 2**63 - 1  # Heavier than any link.
 _PARENT, _SIZE, _HEAVIEST, _ALIVE, _PIXEL = range(5)  # Rows of the nodes.
@@ -32,11 +33,6 @@ def component_roots(weights: np.ndarray, rule: Joining) -> np.ndarray:
 
     parallel(label, len(cells), 25 * roots.size, pieces_per_worker=4)
     return roots
-
-
-@bare_inline
-def _least(first, second):  # type: ignore[no-untyped-def]
-    return first if first < second else second
 
 
 @bare_inline
@@ -68,9 +64,9 @@ def _label_cells(weights, cells, numbers, nodes, links, roots):  # type: ignore[
                 weight = np.int64(weights[at])
                 if has_wall & (phase < step):
                     through = weights[at - np.uintp(stride)] + wall_margin
-                    nodes[_HEAVIEST, node] = _least(np.int64(nodes[_HEAVIEST, node]), through)
+                    nodes[_HEAVIEST, node] = smaller(np.int64(nodes[_HEAVIEST, node]), through)
                 if phase >= period - step:
-                    nodes[_HEAVIEST, node] = _least(np.int64(nodes[_HEAVIEST, node]), weight + wall_margin)
+                    nodes[_HEAVIEST, node] = smaller(np.int64(nodes[_HEAVIEST, node]), weight + wall_margin)
                 else:
                     link = weight << 48 | (4 * node + axis) << 32 | node << 16 | node + step
                     links[_OPEN, np.uintp(open_links)] = links[_CHOSEN, np.uintp(chosen)] = link
@@ -94,7 +90,7 @@ def _absorb(nodes, links, alive, open_links, chosen, least_size, rounds):  # typ
                 _find(nodes, np.uint32(link >> 16 & 0xFFFF)),
                 _find(nodes, np.uint32(link & 0xFFFF)),
             )
-            low = _least(np.int64(first), np.int64(second))
+            low = smaller(np.int64(first), np.int64(second))
             nodes[_PARENT, np.uintp(first ^ second ^ low)] = low
         if not rounds:
             return
@@ -103,7 +99,7 @@ def _absorb(nodes, links, alive, open_links, chosen, least_size, rounds):  # typ
             node = nodes[_ALIVE, turn]
             root = nodes[_PARENT, node] = nodes[_PARENT, nodes[_PARENT, node]]
             nodes[_SIZE, root] += nodes[_SIZE, node] * (root != node)
-            nodes[_HEAVIEST, root] = _least(
+            nodes[_HEAVIEST, root] = smaller(
                 np.int64(nodes[_HEAVIEST, root]), np.int64(nodes[_HEAVIEST, node])
             )
             links[_BEST, node], nodes[_ALIVE, np.uintp(kept)] = _NONE, node
@@ -114,8 +110,8 @@ def _absorb(nodes, links, alive, open_links, chosen, least_size, rounds):  # typ
             first, second = nodes[_PARENT, np.uint16(link >> 16)], nodes[_PARENT, np.uint16(link)]
             link = links[_OPEN, np.uintp(kept)] = link >> 32 << 32 | np.int64(first) << 16 | np.int64(second)
             link |= _NONE * (first == second)
-            links[_BEST, first] = _least(links[_BEST, first], link)
-            links[_BEST, second] = _least(links[_BEST, second], link)
+            links[_BEST, first] = smaller(links[_BEST, first], link)
+            links[_BEST, second] = smaller(links[_BEST, second], link)
             kept += first != second
         open_links, chosen = kept, 0
         for turn in range(alive):

@@ -6,10 +6,11 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from gpushift.backend import simd
-from gpushift.backend.jit import inline, jit, read_only
+from gpushift.backend.jit import jit, read_only
 from gpushift.backend.scratch import aligned
 from gpushift.backend.threads import parallel
-from gpushift.ops.borders import source_index
+from gpushift.ops.borders import beyond_ends
+from gpushift.ops.cpu_buffers import source_at
 from gpushift.ops.ranklets.cpu_fields import padded_length
 from gpushift.ops.ranklets.cpu_histograms import Histograms
 from gpushift.ops.ranklets.cpu_pairs import LANES, Lines, Pairs
@@ -52,9 +53,7 @@ class _Tiling(NamedTuple):
     width: int
     stride: int
     extra_rows: int  # That a plane or a tile has beyond its windows' first rows.
-    borders: tuple[
-        np.ndarray, ...
-    ]  # For each axis, the indices before it and then after it. -1 is the value 0.
+    borders: tuple[np.ndarray, np.ndarray]  # Each axis's `beyond_ends`.
 
 
 @lru_cache(64)
@@ -66,10 +65,7 @@ def _tiling(height: int, width: int, key_bytes: int, half: int, mode: str) -> _T
     tile_width = -(-width // strips)
     stride = padded_length(tile_width + halo)
     tile_height *= padded_length(widest + halo) // stride  # Narrow images take taller tiles.
-    borders = tuple(
-        source_index(np.r_[-reach:0, length : length + reach], length, mode)
-        for length, reach in ((height, 0 if are_lines else half), (width, half))
-    )
+    borders = beyond_ends(height, 0 if are_lines else half, mode), beyond_ends(width, half, mode)
     return _Tiling(method, tile_height, tile_width, stride, 0 if are_lines else halo, borders)
 
 
@@ -112,15 +108,6 @@ def _coding(dtype: np.dtype) -> tuple[Any, bool, Any]:
     return bits.type(np.iinfo(bits).min), dtype.kind == "u", infinity
 
 
-@inline
-def _source(place: int, length: int, border: Any) -> int:
-    """The index for a place that counts from the start of the border."""
-    half = len(border) // 2
-    return (
-        border[place] if place < half else place - half if place < half + length else border[place - length]
-    )
-
-
 @jit
 def _gather(
     bits: Any,
@@ -140,13 +127,13 @@ def _gather(
 
     `targets` gets where in the output each row of windows starts, or -1 for those between two planes.
     """
-    (_, height, width), half = bits.shape, len(column_border) // 2
-    period = height + max(len(row_border) - 1, 0)
+    (_, height, width), above, half = bits.shape, row_border.shape[1], column_border.shape[1]
+    period = height + max(2 * above - 1, 0)
     plane, place = divmod(top, period)
     largest = simd.splat(infinity, LANES)
     for y in range(len(targets)):
         targets[y] = (plane * height + place) * width if place < height else -1
-        row, at = _source(place, height, row_border), y * stride
+        row, at = source_at(place - above, height, row_border), y * stride
         start = (plane * height + row) * width + left - half
         for x in range(0, columns, LANES):
             if row >= 0 and half <= left + x <= half + width - LANES:
@@ -156,7 +143,7 @@ def _gather(
             else:
                 simd.store(keys, at + x, simd.splat(infinity, LANES) & 0)
                 for lane in range(x, min(x + LANES, columns)):
-                    column = _source(left + lane, width, column_border)
+                    column = source_at(left + lane - half, width, column_border)
                     if row >= 0 and column >= 0:
                         keys[np.uint64(at + lane)] = bits[np.uint64(plane), np.uint64(row), np.uint64(column)]
                 key = simd.load(keys, at + x, LANES)

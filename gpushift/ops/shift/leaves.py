@@ -58,9 +58,8 @@ def _distances_to_boxes(queries: Array, lows: Array, highs: Array, curvature: in
     inner *= inner
     outer *= outer
     if curvature < 0:
-        return xp.sum(inner[:-1, ...], axis=0) - outer[-1, ...], xp.sum(outer[:-1, ...], axis=0) - inner[
-            -1, ...
-        ]
+        near = xp.sum(inner[:-1, ...], axis=0) - outer[-1, ...]
+        return near, xp.sum(outer[:-1, ...], axis=0) - inner[-1, ...]
     return xp.sum(inner, axis=0), xp.sum(outer, axis=0)
 
 

@@ -9,7 +9,7 @@ from gpushift.backend.jit import bare_inline, jit, read_only
 from gpushift.backend.simd import convert, load, prefetch, splat, store
 from gpushift.backend.threads import parallel
 from gpushift.ops.borders import beyond_ends
-from gpushift.ops.cpu_buffers import first_aligned, put
+from gpushift.ops.cpu_buffers import first_aligned, put, source_at
 from gpushift.ops.stencil.portable import Stencil
 
 _LANES = 64  # Enough independent sums to hide the latency of an add.
@@ -40,11 +40,11 @@ def _plan(shape: tuple[int, ...], stencil: Stencil) -> tuple[int, int, float, tu
     rows = _even_share(height, max(_TILE_BYTES // (itemsize * pitch), 4 * above, 1))
     together = max(1, _ROW_BYTES // (itemsize * pitch))
     tiles = outer * -(-height // rows) * -(-width // columns) * -(-inner // channels)
-    borders = np.stack([beyond_ends(n, max(above, beside), stencil.mode) for n in (height, width)])
+    ends = beyond_ends(height, above, stencil.mode), beyond_ends(width, beside, stencil.mode)
     taps = np.array([stencil.scale, 1 / stencil.scale, *stencil.down, *stencil.across], stencil.work)
     sizes = np.array([rows, columns, channels, pitch, together, above, beside, "int" in stencil.result])
     cost = np.prod(shape) * (6 + above + beside) * itemsize / 64
-    return tiles, (together + rows + 2 * above) * pitch + 3 * _LANES, cost, (sizes, taps, borders)
+    return tiles, (together + rows + 2 * above) * pitch + 3 * _LANES, cost, (sizes, taps, *ends)
 
 
 def _even_share(length: int, most: int) -> int:
@@ -60,7 +60,8 @@ def _tiles(
     last: int,
     sizes: np.ndarray,
     taps: np.ndarray,
-    borders: np.ndarray,
+    row_ends: np.ndarray,
+    column_ends: np.ndarray,
 ) -> None:
     _, height, width, inner = source.shape
     rows, columns, channels, pitch, together, above, beside, rounds = sizes
@@ -78,11 +79,11 @@ def _tiles(
             lower = min(upper + together, bottom)
             x = left - beside
             while x < right + beside:
-                column = _origin(x, width, borders, 1)
+                column = source_at(x, width, column_ends)
                 # Whole pixels inside the image lie end to end, and are copied in one run.
                 run = min(right + beside, width) - x if depth == inner and column == x >= 0 else 1
                 for y in range(loaded, lower + above):
-                    row = _origin(y, height, borders, 0)
+                    row = source_at(y, height, row_ends)
                     index = ((plane * height + row) * width + column) * inner + channel
                     place = tile + (y - top + above) * pitch + (x - left + beside) * channels
                     if min(row, column) < 0:
@@ -100,13 +101,6 @@ def _tiles(
                     index = ((plane * height + y) * width + x) * inner + channel
                     place = sums + (y - upper) * pitch + (x - left) * channels
                     _copy(buffer, place, out, index, run * depth, taps[1], rounds > 0, out, index)
-
-
-@bare_inline
-def _origin(position: int, length: int, borders: np.ndarray, axis: int) -> int:
-    if position < 0:
-        return borders[axis, 0, -1 - position]
-    return position if position < length else borders[axis, 1, position - length]
 
 
 @bare_inline

@@ -5,9 +5,10 @@ import numpy as np
 from gpushift.backend import simd
 from gpushift.backend.jit import bare_inline, jit
 from gpushift.backend.threads import parallel
+from gpushift.ops.cpu_scalars import larger, smaller
 from gpushift.ops.track.cpu_learning import fit, resize, survey
 from gpushift.ops.track.cpu_looking import heading_of, look, match, share_colours
-from gpushift.ops.track.cpu_pairs import Pair, larger, pair, read, smaller, write
+from gpushift.ops.track.cpu_pairs import Pair, pair, read, write
 from gpushift.ops.track.cpu_patches import FRAME, MAP, SCRATCH, WEIGHTS, Target, at, frame_size
 from gpushift.ops.track.cpu_search import search
 from gpushift.ops.track.recipe import MODEL, MOST_UNSURE, MOTION, PIXEL_TYPES, TABLES, State, Tuning, packed

@@ -7,7 +7,8 @@ import numpy as np
 
 from gpushift.backend import simd
 from gpushift.backend.jit import bare_fused, bare_inline
-from gpushift.ops.track.cpu_pairs import Pair, floats, larger, pair, read, wholes
+from gpushift.ops.cpu_scalars import larger
+from gpushift.ops.track.cpu_pairs import Pair, floats, pair, read, wholes
 from gpushift.ops.track.cpu_patches import Target, at, correlate, describe, sample
 from gpushift.ops.track.recipe import BINS, CELL, CHANNELS, FILTER, GRID, SHIFTS
 

@@ -1,9 +1,5 @@
-"""Pairs of x and y for Numba, as vectors of two float64, and the larger or smaller of two numbers.
+"""Pairs of x and y for Numba, as vectors of two float64."""
 
-These emit their few instructions in place. Numba would compile its own `min` and `max` for each mix of types.
-"""
-
-import operator
 from typing import Any
 
 from numba import float32, float64, int64, types
@@ -66,20 +62,3 @@ def write(typer: Any, field: Any, value: Any) -> Any:
         builder.store(stored, _address(context, builder, field, args[0]), align=4)
 
     return types.void(field, _PAIR), emit
-
-
-def _chooser(beats: Any) -> Any:
-    @intrinsic
-    def choose(typer: Any, first: Any, second: Any) -> Any:
-        kind = typer.unify_types(first, second)
-
-        def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-            compare = context.get_function(beats, types.boolean(kind, kind))
-            return builder.select(compare(builder, args[::-1]), args[1], args[0])
-
-        return kind(kind, kind), emit
-
-    return choose
-
-
-larger, smaller = _chooser(operator.gt), _chooser(operator.lt)

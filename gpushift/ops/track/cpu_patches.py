@@ -9,7 +9,8 @@ from numba.extending import intrinsic
 
 from gpushift.backend import simd
 from gpushift.backend.jit import bare_fused, bare_inline
-from gpushift.ops.track.cpu_pairs import Pair, larger, pair, smaller, wholes
+from gpushift.ops.cpu_scalars import larger, smaller
+from gpushift.ops.track.cpu_pairs import Pair, pair, wholes
 from gpushift.ops.track.recipe import (
     BINS,
     CELL,

@@ -4,8 +4,9 @@ import numpy as np
 
 from gpushift.backend import simd
 from gpushift.backend.jit import bare_fused, bare_inline
+from gpushift.ops.cpu_scalars import larger, smaller
 from gpushift.ops.track.cpu_looking import heading_of, look, match, share_colours, span, vertex
-from gpushift.ops.track.cpu_pairs import Pair, floats, larger, pair, read, smaller, wholes, write
+from gpushift.ops.track.cpu_pairs import Pair, floats, pair, read, wholes, write
 from gpushift.ops.track.cpu_patches import MAP, PLANE, Target, at, correlate, frame_size, sample
 from gpushift.ops.track.recipe import (
     NEAR,
