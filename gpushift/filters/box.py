@@ -163,13 +163,15 @@ def _blurred(
     given: Any, array: Array, mask: Any, layout: Layout, sweeps: tuple[Sweep, ...], mode: str
 ) -> Array:
     image = unwrapped(array)
-    valid = valid_values(given, mask, layout, image)
+    missing = missing_in(given)
+    # A small patch has no time to spare for the call.
+    valid = None if mask is None and missing is None else valid_values(given, mask, layout, image)
     if not sweeps or 0 in layout.shape:
         xp = namespace(image)
         result = xp.astype(image, xp.float32 if image.dtype == xp.bool else image.dtype)
     else:
         result = plain_mean(image, sweeps, mode) if valid is None else masked_mean(image, valid, sweeps, mode)
-    if (missing := missing_in(given)) is not None:
+    if missing is not None:
         return np.ma.masked_array(result, missing.copy(), fill_value=given.fill_value)
     if image is array:
         return result
