@@ -3,15 +3,16 @@
 // `table` holds each output's first input, and then the rows of taps.
 #include "common.cuh"
 
-__global__ void apply_band(const double* __restrict__ source, const double* __restrict__ table, int outputs,
-                           int length, int count, int inner, int rows, int width, double* __restrict__ out) {
-    if (global_thread() >= outputs) return;
-    const int at = global_thread(), column = at % inner, i = at / inner % count, slab = at / inner / count;
-    const int start = (int)table[i], last = min(width, length - start);
-    const double* taps = table + count + (i64)min(i, rows - 1) * width;
-    const double* line = source + (i64)slab * length * inner + column;
-    double total = 0;
-#pragma unroll 4
-    for (int k = max(-start, 0); k < last; k++) total += taps[k] * line[(i64)(start + k) * inner];
+template <typename T>
+__global__ void apply_band(const T* __restrict__ source, const T* __restrict__ table, BandShape shape, T* __restrict__ out) {
+    if (global_thread() >= shape.outputs) return;
+    const u32 at = global_thread(), line = at / shape.inner, slab = line / shape.count;
+    const int i = line - slab * shape.count, start = table[i];
+    const int first = max(-start, 0), last = min(shape.width, shape.length - start);
+    const T* taps = table + shape.count + i64(min(i, shape.rows - 1)) * shape.width;
+    const T* value = source + (i64(slab) * shape.length + start + first) * shape.inner + (at - line * shape.inner);
+    T total = 0;
+#pragma unroll 8
+    for (int k = first; k < last; k++, value += shape.inner) total += taps[k] * *value;
     out[at] = total;
 }

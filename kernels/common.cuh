@@ -1,4 +1,5 @@
 // What every kernel may use. NVRTC has no standard headers, so the few needed names are here.
+// Constants, enums and structs that no file here defines come from the `Module` in the op's cuda.py.
 
 typedef unsigned char u8;
 typedef unsigned short u16;
@@ -6,7 +7,6 @@ typedef unsigned int u32;
 typedef long long i64;
 typedef unsigned long long u64;
 
-constexpr int WARP = 32;
 constexpr u32 ALL_LANES = 0xffffffffu;
 
 __device__ __forceinline__ float infinity() { return __int_as_float(0x7f800000); }
@@ -29,18 +29,38 @@ __device__ __forceinline__ T warp_sum(T value) {
     return value;
 }
 
-// In the order of MODES in ops/borders.py.
-enum Border { REFLECT, MIRROR, NEAREST, WRAP, CONSTANT };
+// One instruction from sm_80 on.
+__device__ __forceinline__ u32 warp_sum(u32 value) {
+#if defined(__CUDA_ARCH__) && __CUDA_ARCH__ < 800
+    return warp_sum<u32>(value);
+#else
+    return __reduce_add_sync(ALL_LANES, value);
+#endif
+}
 
-// Which of `length` elements stands at a position. Outside, CONSTANT gives -1.
-template <typename Index>
-__device__ __forceinline__ Index source_index(Index position, Index length, int mode) {
-    if (position >= 0 && position < length) return position;
-    if (mode == CONSTANT) return -1;
-    if (mode == NEAREST || length == 1) return position < 0 ? 0 : length - 1;
-    const Index repeated = mode == REFLECT;
-    const Index period = mode == WRAP ? length : 2 * (length - 1 + repeated);
-    Index phase = position % period;
-    if (phase < 0) phase += period;
-    return phase < length ? phase : period - repeated - phase;
+template <typename T>
+__device__ __forceinline__ T warp_min(T value) {
+    for (int step = WARP / 2; step; step /= 2) value = min(value, __shfl_xor_sync(ALL_LANES, value, step));
+    return value;
+}
+
+template <typename T>
+__device__ __forceinline__ T warp_max(T value) {
+    return -warp_min(-value);
+}
+
+__device__ __forceinline__ int lane_of_thread() { return threadIdx.x % WARP; }
+
+// The address `steps × stride` bytes on in global memory, as one instruction. Left to itself, the compiler
+// folds the pointer's own origin into each such address, and spends ten.
+template <typename T>
+__device__ __forceinline__ T* strided(T* pointer, u32 steps, u32 stride) {
+#ifdef __CUDA_ARCH__
+    T* result;
+    asm("mad.wide.u32 %0, %1, %2, %3;" : "=l"(result) : "r"(steps), "r"(stride), "l"(pointer));
+    __builtin_assume(__isGlobal(result));
+    return result;
+#else
+    return (T*)((char*)pointer + u64(steps) * stride);
+#endif
 }

@@ -1,15 +1,9 @@
 // Connected components with the small ones absorbed. No component leaves its cell, so a block takes one
 // cell through every round, with a union-find in shared memory in which a root is its tree's first node.
 #include "common.cuh"
-#include "voxels.cuh"
 
-constexpr int MOST_NODES = 4096;
 // A key is a weight above a link, and a link is a node above two bits for its axis.
 constexpr u32 LINK_BITS = 14, THROUGH_WALL = (1 << LINK_BITS) - 1;
-
-struct Joining {
-    int shape[3], cell[3], before[3], grid[3], axes, tolerance, size, wall_margin, rounds;
-};
 
 // Other threads join trees meanwhile, so every access is atomic. A parent only ever falls.
 __device__ int find(int* parent, int node) {
@@ -37,8 +31,8 @@ struct Cell {
 };
 
 __global__ void label_cells(const short* weights, int* roots, Joining rule) {
-    __shared__ int parent[MOST_NODES], size[MOST_NODES];
-    __shared__ u32 best[MOST_NODES];
+    __shared__ int parent[MAX_CELL_PIXELS], size[MAX_CELL_PIXELS];
+    __shared__ u32 best[MAX_CELL_PIXELS];
     Cell cell;
     int index = blockIdx.x;
 #pragma unroll
@@ -61,11 +55,16 @@ __global__ void label_cells(const short* weights, int* roots, Joining rule) {
                 join(parent, node, node + cell.step(axis));
         }
     }
+    bool joined = true;  // A round that joins nothing is the last.
     for (int round = 0;; round++) {
         __syncthreads();
-        for (int node = threadIdx.x; node < nodes; node += blockDim.x) size[node] = find(parent, node);
-        if (round == rule.rounds) break;
-        __syncthreads();
+        for (int node = threadIdx.x; node < nodes; node += blockDim.x) {
+            int root = node;  // No thread writes to the trees now, so plain reads will do.
+            while (parent[root] != root) root = parent[root];
+            size[node] = root;
+        }
+        if (!__syncthreads_or(joined) || round == rule.rounds) break;
+        joined = false;
         for (int node = threadIdx.x; node < nodes; node += blockDim.x)
             parent[node] = size[node], size[node] = 0, best[node] = ~0u;
         __syncthreads();
@@ -94,7 +93,9 @@ __global__ void label_cells(const short* weights, int* roots, Joining rule) {
         __syncthreads();
         for (int node = threadIdx.x; node < nodes; node += blockDim.x) {
             const int link = best[node] & THROUGH_WALL;
-            if (size[node] < rule.size && link != THROUGH_WALL) join(parent, link >> 2, (link >> 2) + cell.step(link & 3));
+            if (size[node] >= rule.size || link == THROUGH_WALL) continue;
+            join(parent, link >> 2, (link >> 2) + cell.step(link & 3));
+            joined = true;
         }
     }
     for (int node = threadIdx.x; node < nodes; node += blockDim.x) roots[cell.pixel(node)] = cell.pixel(size[node]);

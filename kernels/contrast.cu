@@ -1,8 +1,6 @@
 // Distances between neighbouring pixels, and smoothing. A thread takes one pixel.
-#include "common.cuh"
+#include "borders.cuh"
 #include "voxels.cuh"
-
-constexpr int LINK_GAIN = 4, LARGEST_GRADIENT = 1 << 18;
 
 template <typename T>
 __device__ i64 squared_distance(const T* planes, int channels, i64 plane, int first, int second) {
@@ -14,7 +12,11 @@ __device__ i64 squared_distance(const T* planes, int channels, i64 plane, int fi
     return squares;
 }
 
-__device__ int whole_root(i64 squares) { return int(sqrt(squares + 0.5)); }
+// The root rounded down, or `most`, which is at most 2^20. Float32 is then within 1 of it.
+__device__ int integer_root(i64 squares, int most) {
+    const int root = fminf(sqrtf(float(u32(squares >> 32)) * 0x1p32f + float(u32(squares))) + 0.5f, most);
+    return root - (i64(root) * root > squares);
+}
 
 __global__ void link_weights(const short* planes, short* weights, int channels, int axes, Shape shape) {
     if (global_thread() >= shape.pixels()) return;
@@ -24,7 +26,7 @@ __global__ void link_weights(const short* planes, short* weights, int channels, 
         int weight = NO_LINK;
         if (shape.has_next(pixel, axis)) {
             const i64 squares = squared_distance(planes, channels, shape.pixels(), pixel, next);
-            weight = min(whole_root(squares * LINK_GAIN * LINK_GAIN), NO_LINK - 1);
+            weight = integer_root(squares * LINK_GAIN * LINK_GAIN, NO_LINK - 1);
         }
         weights[i64(axes - 1 - axis) * shape.pixels() + pixel] = weight;
     }
@@ -39,15 +41,22 @@ __global__ void gradient(const int* planes, int* lengths, int channels, int axes
         const bool back = shape.has_previous(pixel, axis), forward = shape.has_next(pixel, axis);
         squares += squared_distance(planes, channels, shape.pixels(), pixel - back * stride, pixel + forward * stride);
     }
-    lengths[pixel] = min(whole_root(squares), LARGEST_GRADIENT);
+    lengths[pixel] = integer_root(squares, LARGEST_GRADIENT);
 }
 
-__global__ void tent_sums(const int* lines, int* sums, int count, int length, int inner, int width, int divisor) {
+template <int WIDTH>
+__global__ void tent_sums(const int* __restrict__ lines, int* sums, int count, int length, int inner, int divisor) {
     if (global_thread() >= count) return;
-    const int pixel = global_thread(), place = pixel / inner % length;
-    const int* line = lines + (pixel - place * inner);
+    const int pixel = global_thread(), place = u32(pixel) / inner % length;
     int total = 0;
-    for (int offset = 1 - width; offset < width; offset++)
-        total += (width - abs(offset)) * line[source_index<i64>(i64(place) + offset, length, REFLECT) * inner];
-    sums[pixel] = __double2int_rn(double(total) / divisor);
+    if (place >= WIDTH - 1 && place <= length - WIDTH) {
+#pragma unroll
+        for (int offset = 1 - WIDTH; offset < WIDTH; offset++) total += (WIDTH - abs(offset)) * lines[pixel + offset * inner];
+    } else {
+#pragma unroll 1
+        for (int offset = 1 - WIDTH; offset < WIDTH; offset++)
+            total += (WIDTH - abs(offset)) * lines[pixel + (source_index<i64>(i64(place) + offset, length, REFLECT) - place) * inner];
+    }
+    const int size = (u32(abs(total)) + divisor / 2) / divisor;  // The divisor is odd, so there are no ties.
+    sums[pixel] = total < 0 ? -size : size;
 }

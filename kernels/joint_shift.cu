@@ -1,181 +1,227 @@
-// The mean-shift filter. A thread takes one pixel through all its steps, and a block is a 32 x 8 patch,
-// whose windows overlap in the L1 cache. Up to three channels of bytes are packed into one word, so that
-// a tap is a load and seven instructions.
+// The mean-shift filter. One kernel lays the image out for reading, and in the next a thread takes one pixel
+// through all its steps. A block is a patch of pixels, whose windows overlap in the L1 cache.
 #include "common.cuh"
 
-constexpr int PATCH_WIDTH = 32, PATCH_HEIGHT = 8;
-constexpr short MISSING_CODE = -16384;
-constexpr u32 MISSING_WORD = 0xff000000u;  // Farther from every colour than any limit.
-
-struct Rule {
-    double limit;
-    i64 origin[3], lines;
-    int shape[3], reach[3][2], max_iter, whole, unused;
-};
-
-// Sums over one row of a window. Offsets are from its left end.
-struct Row {
-    int count, offsets;
-};
-
+// Any number of channels, each a plane of T. Missing pixels hold MISSING_CODE, or NaN if T is a float.
 template <typename T, typename Sum, int CHANNELS>
-struct Planar {
+struct PlanarColors {
     static constexpr int UNROLL = CHANNELS <= 16 ? CHANNELS : 1;
     const T* planes;
     i64 plane;
     Sum limit, color[CHANNELS], sums[CHANNELS];
+    int offsets;  // The sum of each counted pixel's distance from its row's left end.
+
+    __device__ int pitch(const FilterParams& params) const { return params.shape[2]; }
 
     __device__ bool start(i64 pixel) {
 #pragma unroll UNROLL
         for (int c = 0; c < CHANNELS; c++) color[c] = planes[c * plane + pixel], sums[c] = 0;
+        offsets = 0;
         return sizeof(T) > 2 || color[0] != MISSING_CODE;
     }
 
-    __device__ Row add_row(i64 left, int length) {
-        Row row{0, 0};
-        for (int i = 0; i < length; i++) {
+    // Adds the pixels within `reach` of `x` that are near in colour, and returns their count.
+    __device__ int add_row(i64 row, int x, int reach, int width) {
+        int count = 0;
+        for (int i = max(reach - x, 0); i <= min(2 * reach, width - 1 - x + reach); i++) {
             Sum differences[CHANNELS], distance = 0;
 #pragma unroll UNROLL
             for (int c = 0; c < CHANNELS; c++) {
-                differences[c] = __ldg(planes + c * plane + left + i) - color[c];
+                differences[c] = __ldg(planes + c * plane + row + (x - reach) + i) - color[c];
                 const Sum size = sizeof(T) > 2 ? differences[c] : min(abs(differences[c]), Sum(255));
                 distance += size * size;
             }
             if (distance <= limit) {
-                row.count++, row.offsets += i;
+                count++, offsets += i;
 #pragma unroll UNROLL
                 for (int c = 0; c < CHANNELS; c++) sums[c] += differences[c];
             }
         }
-        return row;
+        return count;
     }
 
-    // Takes the window's mean, and says whether that is a change.
-    __device__ bool recolor(int count, double share, bool whole) {
+    // Takes the window's mean, clears the sums, and says whether the colour changed.
+    __device__ bool recolor(int count, double reciprocal, bool whole) {
         bool changed = false;
 #pragma unroll UNROLL
         for (int c = 0; c < CHANNELS; c++) {
             const double old = color[c];
-            color[c] = Sum(whole ? rint((old * count + sums[c]) * share) : old + sums[c] * share);
-            changed |= color[c] != old;
-            sums[c] = 0;
+            const Sum next = whole ? rint((old * count + sums[c]) * reciprocal) : old + sums[c] * reciprocal;
+            changed |= next != color[c];
+            color[c] = next, sums[c] = 0;
         }
+        offsets = 0;
         return changed;
     }
 };
 
-struct Packed {
+constexpr u32 PRESENT = 1 << 24;
+constexpr u32 MISSING_WORD = 0xff000000u;  // Farther from every colour than any limit.
+
+// Up to three bytes and PRESENT in a word, in rows with a margin of MISSING_WORD. Two dot products add a
+// tap's bytes and its count to bit fields of two words. A pixel reaches REACH, or with UNEVEN perhaps one more.
+template <int REACH, bool UNEVEN>
+struct PackedColors {
+    static constexpr int FIELD = 13, MAX_RUN = 32;  // A run's sum of bytes fits a field.
     const u32* words;
-    u32 limit, color, sums[3];
+    u32 limit, color;
+    u32 low, second, third;  // `low` is first + (second << FIELD), and may wrap.
+    int offsets;
+
+    __device__ int pitch(const FilterParams& params) const { return params.pitch; }
 
     __device__ bool start(i64 pixel) {
-        color = words[pixel], sums[0] = sums[1] = sums[2] = 0;
+        color = words[pixel], low = second = third = offsets = 0;
         return color != MISSING_WORD;
     }
 
-    // A row is at most 257 long, so that two sums fit in a word.
-    __device__ Row add_row(i64 left, int length) {
-        const u32* row = words + left;
-        u32 all = 0, middle = 0, places = 0, place = 1;
-#pragma unroll 7
-        for (int i = 0; i < length; i++, place += 1 << 16) {
-            const u32 word = __ldg(row + i), difference = __vabsdiffu4(word, color);
-            if (__dp4a(difference, difference, 0u) <= limit) {
-                all += word, places += place;
-                middle = __dp4a(word, 0x100u, middle);
-            }
+    template <int LENGTH>
+    __device__ __forceinline__ int add_run(const u32* left, int first) {
+        u32 run_low = 0, run_high = 0, ramp = 0;
+#pragma unroll
+        for (int i = 0; i < LENGTH; i++) {
+            const u32 word = __ldg(left + first + i), difference = __vabsdiffu4(word, color);
+            const u32 kept = __dp4a(difference, difference, 0u) <= limit ? word : 0;
+            run_low = __dp2a_lo(1u | 1u << (FIELD + 16), kept, run_low);
+            run_high = __dp2a_hi(1u << FIELD | 1u << 16, kept, run_high);
+            ramp += run_high;  // Counts a tap LENGTH - i times.
         }
-        const u32 outer = all - (middle << 8);
-        sums[0] += outer & 0xffff, sums[1] += middle, sums[2] += outer >> 16;
-        return {int(places & 0xffff), int(places >> 16)};
+        const int count = run_high & (1 << FIELD) - 1;
+        low += run_low, second += run_low >> FIELD, third += run_high >> FIELD;
+        offsets += (first + LENGTH) * count - (ramp & (1 << FIELD) - 1);
+        return count;
     }
 
-    __device__ bool recolor(int, double share, bool) {
-        const u32 old = color;
-        color = 0;
+    __device__ __forceinline__ int add_row(i64 row, int x, int reach, int) {
+        constexpr int LENGTH = 2 * REACH + 1, RUNS = (LENGTH - 1) / MAX_RUN;
+        const u32* const left = words + row + (x - reach);
+        int count = 0;
+#pragma unroll 1
+        for (int run = 0; run < RUNS; run++) count += add_run<MAX_RUN>(left, run * MAX_RUN);
+        count += add_run<LENGTH - RUNS * MAX_RUN>(left, RUNS * MAX_RUN);
+        return UNEVEN && reach > REACH ? count + add_run<2>(left, LENGTH) : count;
+    }
+
+    __device__ bool recolor(int, double reciprocal, bool) {
+        const u32 old = color, sums[3] = {low - (second << FIELD), second, third};
+        color = PRESENT, low = second = third = offsets = 0;
 #pragma unroll
-        for (int c = 0; c < 3; c++) color |= __double2int_rn(sums[c] * share) << 8 * c, sums[c] = 0;
+        for (int c = 0; c < 3; c++) color |= __double2int_rn(sums[c] * reciprocal) << 8 * c;
         return color != old;
     }
 };
 
 struct Pixel {
-    i64 image, plane, within;
+    i64 image, line, within, plane;  // `line` counts the rows of all images, and `within` the pixels of one.
     int place[3];
+
+    // False for a thread beyond the last line, or beyond `width` columns.
+    __device__ __forceinline__ bool locate(const FilterParams& params, int width) {
+        const u32 patches = (width - 1) / blockDim.x + 1, height = params.shape[1], rows = params.shape[0] * height;
+        line = i64(blockIdx.x / patches) * blockDim.y + threadIdx.y, image = line / rows;
+        const u32 row = line - image * rows;
+        place[0] = row / height, place[1] = row % height, place[2] = blockIdx.x % patches * blockDim.x + threadIdx.x;
+        plane = i64(rows) * params.shape[2], within = i64(row) * params.shape[2] + place[2];
+        return place[2] < width && line < params.lines;
+    }
+
+    // Where the caller's image and the result keep a channel.
+    __device__ i64 index(const FilterParams& params, int channel) const {
+        const i64 first = image * params.channels * plane;
+        return first + (params.interleaved ? within * params.channels + channel : channel * plane + within);
+    }
 };
 
-__device__ __forceinline__ bool own_pixel(const Rule& rule, Pixel& pixel) {
-    const int height = rule.shape[1], width = rule.shape[2], patches = (width - 1) / PATCH_WIDTH + 1;
-    const i64 line = i64(blockIdx.x / patches) * PATCH_HEIGHT + threadIdx.y, lines = i64(rule.shape[0]) * height;
-    const i64 row = line % lines;
-    const int x = blockIdx.x % patches * PATCH_WIDTH + threadIdx.x;
-    pixel = {line / lines, lines * width, row * width + x, {int(row / height), int(row % height), x}};
-    return x < width && line < rule.lines;
-}
-
+// Moves the pixel until it settles, and says whether it was present.
 template <typename Colors>
-__device__ __forceinline__ void settle(Colors& colors, Pixel& pixel, const Rule& rule, int* positions) {
+__device__ __forceinline__ bool shift_pixel(Colors& colors, Pixel& pixel, const FilterParams& params, int* positions) {
     int(&place)[3] = pixel.place;
-    bool moving = colors.start(pixel.within);
-    for (int step = 0; moving && step < rule.max_iter; step++) {
-        int low[3], high[3], count = 0, moved = 0;
-        i64 offsets[3] = {0, 0, 0};
+    const int pitch = colors.pitch(params);
+    const bool present = colors.start((i64(place[0]) * params.shape[1] + place[1]) * pitch + place[2]);
+    bool moving = present;
+    for (int step = 0; moving && step < params.max_iter; step++) {
+        int reach[3], low[3], high[2], offsets[3] = {}, count = 0, moved = 0;
 #pragma unroll
         for (int axis = 0; axis < 3; axis++) {
-            const int reach = (place[axis] + rule.origin[axis]) & 1 ? rule.reach[axis][1] : rule.reach[axis][0];
-            low[axis] = max(place[axis] - reach, 0);
-            high[axis] = min(place[axis] + reach + 1, rule.shape[axis]);
+            reach[axis] = (place[axis] + params.origin[axis]) & 1 ? params.reach[axis][1] : params.reach[axis][0];
+            low[axis] = place[axis] - reach[axis];
+            if (axis < 2) low[axis] = max(low[axis], 0), high[axis] = min(place[axis] + reach[axis] + 1, params.shape[axis]);
         }
+#pragma unroll 1
         for (int z = low[0]; z < high[0]; z++) {
-            i64 left = (i64(z) * rule.shape[1] + low[1]) * rule.shape[2] + low[2];
-            int in_layer = 0, rows = 0, columns = 0;
-            for (int y = 0; y < high[1] - low[1]; y++, left += rule.shape[2]) {
-                const Row row = colors.add_row(left, high[2] - low[2]);
-                in_layer += row.count, rows += row.count * y, columns += row.offsets;
+            i64 row = (i64(z) * params.shape[1] + low[1]) * pitch;
+            int in_layer = 0;
+#pragma unroll 1
+            for (int y = 0; y < high[1] - low[1]; y++, row += pitch) {
+                const int in_row = colors.add_row(row, place[2], reach[2], params.shape[2]);
+                in_layer += in_row, offsets[1] += in_row * y;
             }
-            count += in_layer, offsets[0] += in_layer * (z - low[0]), offsets[1] += rows, offsets[2] += columns;
+            count += in_layer, offsets[0] += in_layer * (z - low[0]);
         }
         if (!count) break;
-        const double share = 1.0 / count;
+        offsets[2] = colors.offsets;
+        // OpenCV's product with a float64 reciprocal, which decides how halves round.
+        const double reciprocal = __drcp_rn(count);
 #pragma unroll
         for (int axis = 0; axis < 3; axis++) {
-            const i64 total = (low[axis] + rule.origin[axis]) * count + offsets[axis];
-            const int next = __double2ll_rn(total * share) - rule.origin[axis];
+            if (axis == 0 && params.shape[0] == 1) continue;
+            const i64 total = (low[axis] + params.origin[axis]) * count + offsets[axis];
+            const int next = __double2ll_rn(total * reciprocal) - params.origin[axis];
             moved += abs(next - place[axis]), place[axis] = next;
         }
-        moving = moved + colors.recolor(count, share, rule.whole) > 1;
+        moving = moved + colors.recolor(count, reciprocal, params.whole) > 1;
     }
-    if (!positions) return;
 #pragma unroll
-    for (int axis = 0; axis < 3; axis++) positions[(pixel.image * 3 + axis) * pixel.plane + pixel.within] = place[axis];
+    for (int axis = 0; axis < 3; axis++)
+        if (positions) positions[(pixel.image * 3 + axis) * pixel.plane + pixel.within] = place[axis];
+    return present;
 }
 
-template <typename T, typename Sum, int CHANNELS>
-__global__ void shift_planes(const T* planes, T* shifted, int* positions, Rule rule) {
+template <typename In, typename T>
+__global__ void pack_planes(const In* image, const bool* present, T* planes, FilterParams params) {
     Pixel pixel;
-    if (!own_pixel(rule, pixel)) return;
-    const i64 first = pixel.image * CHANNELS * pixel.plane;
-    Planar<T, Sum, CHANNELS> colors{planes + first, pixel.plane, Sum(rule.limit)};
-    settle(colors, pixel, rule, positions);
-#pragma unroll Planar<T, Sum, CHANNELS>::UNROLL
-    for (int c = 0; c < CHANNELS; c++) shifted[first + c * pixel.plane + pixel.within] = colors.color[c];
+    if (!pixel.locate(params, params.shape[2])) return;
+    const bool is_present = !present || present[pixel.image * pixel.plane + pixel.within];
+    const T missing = sizeof(T) > 2 ? T(not_a_number()) : T(MISSING_CODE);
+    for (int c = 0; c < params.channels; c++)
+        planes[(pixel.image * params.channels + c) * pixel.plane + pixel.within] =
+            is_present ? T(image[pixel.index(params, c)]) : missing;
 }
 
-__global__ void pack_bytes(const short* planes, u32* words, int channels, Rule rule) {
+template <typename In, typename T, typename Sum, int CHANNELS>
+__global__ void shift_planes(const In* image, const bool* present, const T* planes, In* out, int* positions,
+                             FilterParams params) {
     Pixel pixel;
-    if (!own_pixel(rule, pixel)) return;
-    const short* own = planes + pixel.image * channels * pixel.plane + pixel.within;
-    u32 word = 0;
-    for (int c = 0; c < channels; c++) word |= u32(own[c * pixel.plane]) << 8 * c;
-    words[pixel.image * pixel.plane + pixel.within] = *own == MISSING_CODE ? MISSING_WORD : word;
+    if (!pixel.locate(params, params.shape[2])) return;
+    PlanarColors<T, Sum, CHANNELS> colors{planes + pixel.image * CHANNELS * pixel.plane, pixel.plane, Sum(params.limit)};
+    shift_pixel(colors, pixel, params, positions);
+    const bool is_present = !present || present[pixel.image * pixel.plane + pixel.within];
+#pragma unroll PlanarColors<T, Sum, CHANNELS>::UNROLL
+    for (int c = 0; c < CHANNELS; c++)
+        out[pixel.index(params, c)] = is_present ? In(colors.color[c]) : image[pixel.index(params, c)];
 }
 
-__global__ void shift_bytes(const u32* words, short* shifted, int* positions, int channels, Rule rule) {
+// A thread for each word. The margin follows each row, and one more row of it comes first.
+template <typename In>
+__global__ void pack_bytes(const In* image, const bool* present, u32* words, FilterParams params) {
     Pixel pixel;
-    if (!own_pixel(rule, pixel)) return;
-    Packed colors{words + pixel.image * pixel.plane, u32(rule.limit)};
-    settle(colors, pixel, rule, positions);
-    short* own = shifted + pixel.image * channels * pixel.plane + pixel.within;
-    for (int c = 0; c < channels; c++)
-        own[c * pixel.plane] = colors.color == MISSING_WORD ? MISSING_CODE : colors.color >> 8 * c & 255;
+    if (!pixel.locate(params, params.pitch)) return;
+    u32 word = MISSING_WORD;
+    if (pixel.line == 0) words[pixel.place[2]] = word;
+    if (pixel.place[2] < params.shape[2] && (!present || present[pixel.image * pixel.plane + pixel.within])) {
+        word = PRESENT;
+        for (int c = 0; c < params.channels; c++) word |= u32(image[pixel.index(params, c)]) << 8 * c;
+    }
+    words[(pixel.line + 1) * params.pitch + pixel.place[2]] = word;
+}
+
+template <typename In, int REACH, bool UNEVEN>
+__global__ void shift_bytes(const In* image, const u32* words, In* out, int* positions, FilterParams params) {
+    Pixel pixel;
+    if (!pixel.locate(params, params.shape[2])) return;
+    const i64 first_line = pixel.image * params.shape[0] * params.shape[1] + 1;
+    PackedColors<REACH, UNEVEN> colors{words + first_line * params.pitch, u32(params.limit)};
+    const bool is_present = shift_pixel(colors, pixel, params, positions);
+    for (int c = 0; c < params.channels; c++)
+        out[pixel.index(params, c)] = is_present ? In(colors.color >> 8 * c & 255) : image[pixel.index(params, c)];
 }

@@ -1,16 +1,26 @@
 // The logarithm of a sum of radial kernels. A warp takes a query, and its lanes stride over the points,
 // which come axis by axis. Each lane holds its sum as total * exp(-least), so that far tails do not vanish.
-#include "common.cuh"
+#include "float_pair.cuh"
 
-enum Profile { GAUSSIAN, EXPONENTIAL, TRIANGULAR, COSINE, UNIFORM };  // Then the powers of 1 - r^2.
-
-__device__ __forceinline__ double compact_profile(double squared, int profile) {
+// The profiles from UNIFORM on are the powers of 1 - r^2.
+template <typename T>
+__device__ __forceinline__ T compact_profile(T squared, int profile) {
     if (squared > 1) return 0;
     if (profile == TRIANGULAR) return 1 - sqrt(squared);
-    if (profile == COSINE) return sinpi(0.5 * (1 - sqrt(squared)));
-    double height = 1;
+    if (profile == COSINE) return sizeof(T) == 4 ? T(sinpif((1 - sqrt(squared)) / 2)) : T(sinpi((1. - sqrt(squared)) / 2));
+    T height = 1;
     for (int power = UNIFORM; power < profile; power++) height *= 1 - squared;
     return height;
+}
+
+__device__ __forceinline__ double scaled_distance(const double* query, const double* points, const double* sharpness,
+                                                  i64 point, i64 count, int dimensions) {
+    double squared = 0;
+    for (int axis = 0; axis < dimensions; axis++) {
+        const double offset = points[axis * count + point] - query[axis];
+        squared += offset * offset;
+    }
+    return squared * sharpness[point];
 }
 
 __global__ void log_kernel_sum(const double* __restrict__ queries, const double* __restrict__ points,
@@ -18,17 +28,11 @@ __global__ void log_kernel_sum(const double* __restrict__ queries, const double*
                                i64 count, int dimensions, int profile, double* __restrict__ out) {
     const i64 row = global_thread() / WARP;
     if (row >= rows) return;
-    const int lane = threadIdx.x % WARP;
     double total = 0, least = profile > EXPONENTIAL ? 0 : 1e300;
-    for (i64 point = lane; point < count; point += WARP) {
+    for (i64 point = lane_of_thread(); point < count; point += WARP) {
         const double weight = weights[point];
         if (weight == 0) continue;
-        double squared = 0;
-        for (int axis = 0; axis < dimensions; axis++) {
-            const double offset = points[axis * count + point] - queries[row * dimensions + axis];
-            squared += offset * offset;
-        }
-        squared *= sharpness[point];
+        const double squared = scaled_distance(queries + row * dimensions, points, sharpness, point, count, dimensions);
         if (profile > EXPONENTIAL) {
             total += weight * compact_profile(squared, profile);
             continue;
@@ -38,8 +42,55 @@ __global__ void log_kernel_sum(const double* __restrict__ queries, const double*
         total = exponent < least ? total * ratio + weight : total + weight * ratio;
         least = fmin(least, exponent);
     }
-    double common = least;
-    for (int step = WARP / 2; step; step /= 2) common = fmin(common, __shfl_xor_sync(ALL_LANES, common, step));
+    const double common = warp_min(least);
     total = warp_sum(total * exp(common - least));
-    if (lane == 0) out[row] = log(total) - common;
+    if (lane_of_thread() == 0) out[row] = log(total) - common;
+}
+
+// Rows of pairs: one for each axis, and then one of (log weight, sharpness).
+__global__ void split_points(const double* __restrict__ points, const double* __restrict__ weights,
+                             const double* __restrict__ sharpness, i64 count, int dimensions, float* __restrict__ out) {
+    const i64 point = global_thread();
+    if (point >= count) return;
+    FloatPair* const pairs = reinterpret_cast<FloatPair*>(out) + point;
+    for (int axis = 0; axis < dimensions; axis++) pairs[axis * count] = split_double(points[axis * count + point]);
+    pairs[dimensions * count] = {float(log(weights[point])), float(sharpness[point])};
+}
+
+// `log_kernel_sum` to the precision of float32. Distances near a compact kernel's edge are taken in float64.
+template <int D>
+__global__ void log_kernel_sum_single(const double* __restrict__ queries, const double* __restrict__ points,
+                                      const float* __restrict__ split, const double* __restrict__ sharpness, i64 rows,
+                                      i64 count, int profile, double* __restrict__ out) {
+    constexpr float EDGE = 0x1p-14f;
+    const i64 row = global_thread() / WARP;
+    if (row >= rows) return;
+    const FloatPair* const pairs = reinterpret_cast<const FloatPair*>(split);
+    FloatPair query[D], total = {};
+#pragma unroll
+    for (int axis = 0; axis < D; axis++) query[axis] = split_double(queries[row * D + axis]);
+    float least = 3e38f;
+    for (i64 point = lane_of_thread(); point < count; point += WARP) {
+        const FloatPair factors = pairs[D * count + point];
+        float squared = 0;
+#pragma unroll
+        for (int axis = 0; axis < D; axis++) {
+            const FloatPair own = pairs[axis * count + point];
+            const float offset = (own.high - query[axis].high) + (own.low - query[axis].low);
+            squared += offset * offset;
+        }
+        squared *= factors.low;
+        float height = 1, exponent = -factors.high;
+        if (profile <= EXPONENTIAL) exponent += profile == GAUSSIAN ? squared / 2 : sqrtf(squared);
+        else if (fabsf(squared - 1) > EDGE) height = compact_profile(squared, profile);
+        else height = compact_profile(scaled_distance(queries + row * D, points, sharpness, point, count, D), profile);
+        if (!(height > 0)) continue;
+        if (exponent < least) {
+            const float ratio = __expf(exponent - least);
+            total = {total.high * ratio, total.low * ratio}, least = exponent;
+        }
+        total.add(height * __expf(least - exponent));
+    }
+    const float common = warp_min(least), sum = warp_sum((total.high + total.low) * __expf(common - least));
+    if (lane_of_thread() == 0) out[row] = double(logf(sum)) - common;
 }

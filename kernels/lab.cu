@@ -1,10 +1,6 @@
 // From sRGB to 8-bit Lab, by two steps of a table and a matrix. A thread takes one pixel.
 #include "common.cuh"
 
-struct Steps {
-    int matrices[2][3][4], shifts[2];
-};
-
 __global__ void lab_codes(const short* shades, const int* linear, const int* root, short* codes, Steps steps, i64 pixels) {
     const i64 pixel = global_thread();
     if (pixel >= pixels) return;

@@ -1,13 +1,13 @@
-// Neighbour queries on the tree.
-#include "window.cuh"
+// The nearest point of the tree to each query, the first of those that tie.
+#include "tree.cuh"
 
 // A warp a query. A first descent toward the query gives a bound that prunes the full walk.
 template <int D>
-__global__ void __launch_bounds__(128, 1)
+__global__ void __launch_bounds__(BLOCK, 1)
     nearest(const double* queries, i64 count, TREE_PARAMETERS, const i64* order, i64* indices, double* distances) {
     const Tree tree = TREE;
     const i64 query = global_thread() / WARP;
-    const int lane = lane_of_thread();
+    const int lane = lane_of_thread(), curvature = tree.curvature;
     if (query >= count) return;
     double x[D];
 #pragma unroll
@@ -28,7 +28,7 @@ __global__ void __launch_bounds__(128, 1)
         index = least < best ? first : fmin(first, index);
         best = least;
     };
-    i64 node = root;
+    i64 node = tree.root;
     while (node >= 0) {
         const double gap = gap_to_child(node);
         const int child = __ffs(__ballot_sync(ALL_LANES, gap == warp_min(gap))) - 1;
@@ -43,22 +43,20 @@ __global__ void __launch_bounds__(128, 1)
     if (lane == 0) indices[query] = (i64)index, distances[query] = fmax(best, 0.0);
 }
 
-// A query a lane. Positive doubles are ordered as their bits are, so bisecting the bits ends on the
-// very distance at which the window's weight is reached.
+// A query a thread, against every point of a few leaves.
 template <int D>
-__global__ void __launch_bounds__(128, 1)
-    radius_holding(const double* queries, const i64* order, i64 count, int per_warp, TREE_PARAMETERS,
-                   double weight, double* radii) {
+__global__ void nearest_of_few(const double* queries, i64 count, TREE_PARAMETERS, const i64* order, int points,
+                               i64* indices, double* distances) {
     const Tree tree = TREE;
-    double x[D], held[1];
-    const i64 query = load_query(queries, order, count, per_warp, x);
-    i64 low = 0, high = __double_as_longlong(1e308);
-    while (__any_sync(ALL_LANES, query >= 0 && low < high)) {
-        const i64 middle = low + (high - low) / 2;
-        const bool active = query >= 0 && low < high;
-        sum_windows<D, 0>(tree, {FLAT, __longlong_as_double(middle), 1, infinity()}, x, active, held);
-        if (active && held[0] >= weight) high = middle;
-        else if (active) low = middle + 1;
+    const i64 query = global_thread();
+    if (query >= count) return;
+    double x[D], best = infinity();
+    i64 index = 0;
+#pragma unroll
+    for (int axis = 0; axis < D; axis++) x[axis] = queries[query * D + axis];
+    for (int place = 0; place < points; place++) {
+        const double squared = squared_distance(x, tree.leaf(place / WARP) + place % WARP, tree.curvature);
+        if (squared < best || (squared == best && order[place] < index)) best = squared, index = order[place];
     }
-    if (query >= 0) radii[query] = __longlong_as_double(high);
+    indices[query] = index, distances[query] = fmax(best, 0.0);
 }

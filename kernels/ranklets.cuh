@@ -1,11 +1,9 @@
 // What the ranklet kernels share. A window has side 2h, and its sums of signs run over 4h⁴ pairs.
-#include "common.cuh"
+#include "borders.cuh"
 
 enum Orientation { VERTICAL, HORIZONTAL, DIAGONAL };
 
-struct Planes {
-    int count, height, width, mode;
-
+struct Planes : PlanesShape {
     __device__ i64 size() const { return (i64)count * height * width; }
     __device__ i64 index(i64 plane, int y, int x) const { return (plane * height + y) * width + x; }
     __device__ int row(int y) const { return source_index(y, height, mode); }

@@ -3,17 +3,18 @@
 #include "common.cuh"
 #include "voxels.cuh"
 
-constexpr int STRETCH = 16, MOST_PROBES = 128;
+constexpr int MOST_PROBES = 128;
 
 // A thread takes a stretch of one plane, and adds once for each run of a label. Row 0 is the area.
-template <typename T>
-__global__ void sum_regions(const int* labels, const T* planes, double* sums, i64 pixels, i64 count) {
+// Integers are summed as unsigned, which wraps to the signed sum.
+template <typename T, typename Sum>
+__global__ void sum_regions(const int* labels, const T* planes, Sum* sums, i64 pixels, i64 count) {
     const i64 first = global_thread() * STRETCH, last = min(first + STRETCH, pixels) - 1, row = blockIdx.y;
-    double sum = 0;
+    Sum sum = 0;
     for (i64 pixel = first; pixel <= last; pixel++) {
         const int label = labels[pixel];
         if (label < 0) continue;
-        sum += row ? double(planes[(row - 1) * pixels + pixel]) : 1.0;
+        sum += row ? Sum(planes[(row - 1) * pixels + pixel]) : Sum(1);
         if (pixel == last || labels[pixel + 1] != label) atomicAdd(sums + row * count + label, sum), sum = 0;
     }
 }

@@ -1,6 +1,25 @@
 // Mean shift to convergence in low dimensions: a seed a lane, and neighbouring seeds in a warp.
 // See window.cuh for how they share the work of a step.
-#include "window.cuh"
+#include "single_window.cuh"
+
+enum Method { IN_FLOAT64, FLAT_IN_FLOAT32, SMOOTH_IN_FLOAT32 };
+
+// Calls `sum(leader, member)` for each group of active lanes within `group_limit` of a leader.
+template <int D, typename Sum>
+__device__ __forceinline__ void for_each_group(const double (&x)[D], bool active, double group_limit, Sum sum) {
+    while (const u32 waiting = __ballot_sync(ALL_LANES, active)) {
+        const int leader = __ffs(waiting) - 1;
+        double apart = 0;
+#pragma unroll
+        for (int axis = 0; axis < D; axis++) {
+            const double gap = x[axis] - __shfl_sync(ALL_LANES, x[axis], leader);
+            apart += gap * gap;
+        }
+        const bool member = active && (apart <= group_limit || lane_of_thread() == leader);
+        sum(leader, member);
+        active &= !member;
+    }
+}
 
 // Steps to the mean, and returns the step's squared length.
 template <int D, int CARRIED>
@@ -26,22 +45,32 @@ __device__ __forceinline__ double step_to_mean(double (&x)[D], const double (&su
     return length;
 }
 
-template <int D, int CARRIED>
-__global__ void __launch_bounds__(128, 1)
-    climb(const double* seeds, const i64* order, i64 count, int per_warp, TREE_PARAMETERS, int shape,
-          double limit, double inverse_square, double group_limit, double least_step, int max_steps,
-          int fixed, double* positions, double* last_sums, i64* steps, bool* settled) {
+template <int D, int CARRIED, Method METHOD>
+__global__ void __launch_bounds__(BLOCK, 1)
+    climb(const double* seeds, const i64* order, i64 count, int per_warp, TREE_PARAMETERS, SINGLE_TREE_PARAMETERS,
+          Window window, StepParams params, double* positions, double* last_sums, i64* steps, bool* settled) {
     const Tree tree = TREE;
-    const Window window = {shape, limit, inverse_square, group_limit};
     double x[D], sums[CARRIED + 1] = {};
     const i64 seed = load_query(seeds, order, count, per_warp, x);
     bool moving = seed >= 0;
     int taken = 0;
-    for (int step = 0; step < max_steps && __any_sync(ALL_LANES, moving); step++) {
-        sum_windows<D, CARRIED>(tree, window, x, moving, sums);
+    for (int step = 0; step < params.max_steps && __any_sync(ALL_LANES, moving); step++) {
+#pragma unroll
+        for (int column = 0; column <= CARRIED; column++)
+            if (moving) sums[column] = 0;
+        for_each_group(x, moving, params.group_limit, [&](int leader, bool member) {
+            if constexpr (METHOD == IN_FLOAT64) {
+                sum_group<D, CARRIED>(tree, window, x, member, sums);
+            } else {
+                QueryGroup<D> group(x, leader);
+                group.enclose(member);
+                if constexpr (METHOD == FLAT_IN_FLOAT32) sum_flat_windows<D>(tree, SINGLE_TREE, window, x, group, member, sums);
+                else sum_smooth_windows<D>(tree, SINGLE_TREE, window, x, group, member, sums);
+            }
+        });
         if (!moving) continue;
         taken++;
-        moving = !(step_to_mean<D, CARRIED>(x, sums, fixed, curvature) <= least_step);
+        moving = !(step_to_mean<D, CARRIED>(x, sums, params.fixed, tree.curvature) <= params.least_step);
     }
     if (seed < 0) return;
 #pragma unroll

@@ -102,11 +102,6 @@ struct Taps {
     }
 };
 
-struct Shape {
-    int height, width, channels;
-    int pixel_step, channel_step;  // The channels are interleaved, or lie in planes.
-};
-
 template <typename T>
 struct Frame : Shape {
     const T* pixels;

@@ -2,29 +2,19 @@
 // or point of a leaf, so every load is coalesced and no lane diverges.
 #include "common.cuh"
 
-struct Tree {
+struct Tree : TreeShape {
     const double *leaves, *sums, *lows, *highs;
     const i64* firsts;
-    int root, leaf_rows, curvature;
 
     __device__ const double* leaf(i64 number) const { return leaves + number * leaf_rows * WARP; }
     __device__ int weight_row() const { return leaf_rows - 2; }
 };
 
 // Arrays arrive as separate arguments, in the order of `tree_arguments` in ops/cloud/cuda.py.
-#define TREE_PARAMETERS                                                                              \
-    const double *leaves, const double *node_sums, const double *lows, const double *highs,          \
-        const i64 *firsts, int root, int leaf_rows, int curvature
-#define TREE {leaves, node_sums, lows, highs, firsts, root, leaf_rows, curvature}
-
-__device__ __forceinline__ int lane_of_thread() { return threadIdx.x % WARP; }
-
-__device__ __forceinline__ double warp_min(double value) {
-    for (int step = WARP / 2; step; step /= 2) value = fmin(value, __shfl_xor_sync(ALL_LANES, value, step));
-    return value;
-}
-
-__device__ __forceinline__ double warp_max(double value) { return -warp_min(-value); }
+#define TREE_PARAMETERS                                                                     \
+    const double *leaves, const double *node_sums, const double *lows, const double *highs, \
+        const i64 *firsts, TreeShape tree_shape
+#define TREE {tree_shape, leaves, node_sums, lows, highs, firsts}
 
 // On the hyperboloid the last axis counts against the distance.
 template <int D>
@@ -44,15 +34,17 @@ __device__ __forceinline__ double squared_distance(const double (&x)[D], const d
     return squared;
 }
 
+// The least and the greatest squared distance between two boxes.
+template <typename T>
 struct Range {
-    double near, far;
+    T near, far;
 };
 
-// Bounds on the squared distances between two boxes. The second is this lane's, in a leaf or a node.
+// The second box is this lane's, in a leaf or a node.
 template <int D>
-__device__ __forceinline__ Range distances_between(const double (&low)[D], const double (&high)[D],
-                                                   const double* lows, const double* highs, int curvature) {
-    Range range = {0, 0};
+__device__ __forceinline__ Range<double> distances_between(const double (&low)[D], const double (&high)[D],
+                                                           const double* lows, const double* highs, int curvature) {
+    Range<double> range = {0, 0};
 #pragma unroll
     for (int axis = 0; axis < D; axis++) {
         const double other_low = lows[axis * WARP], other_high = highs[axis * WARP];
@@ -88,4 +80,15 @@ __device__ __forceinline__ void walk(const Tree& tree, Node enters, Leaf visit_l
         waiting = __ballot_sync(ALL_LANES, enters(first + child));
         first = tree.firsts[first + child];
     }
+}
+
+// Reads this lane's query, and returns its number or −1. A warp takes `per_warp` neighbours in `order`.
+template <int D>
+__device__ __forceinline__ i64 load_query(const double* queries, const i64* order, i64 count, int per_warp,
+                                          double (&x)[D]) {
+    const i64 place = global_thread() / WARP * per_warp + lane_of_thread();
+    const i64 query = lane_of_thread() < per_warp && place < count ? order ? order[place] : place : -1;
+#pragma unroll
+    for (int axis = 0; axis < D; axis++) x[axis] = query < 0 ? 0 : queries[query * D + axis];
+    return query;
 }

@@ -1,10 +1,6 @@
 // A pixel's place in a (z, y, x) image of fewer than 2^31 pixels.
 
-constexpr int NO_LINK = 32767;  // The weight of a link to a pixel that is missing or outside.
-
-struct Shape {
-    int depth, height, width;
-
+struct Shape : VolumeShape {
     __device__ int pixels() const { return depth * height * width; }
     // Axes are counted back from x.
     __device__ int length(int axis) const { return axis == 0 ? width : axis == 1 ? height : depth; }

@@ -1,25 +1,45 @@
 // Mean shift of whole-pixel windows on a map of weights. A block takes a window, and its warps the rows.
-#include "common.cuh"
+#include "float_pair.cuh"
 
-constexpr int WARPS = 256 / WARP;
+constexpr int WARPS = THREADS / WARP;
 
 struct Window {
     i64 x, y, width, height;
 };
 
-// Gives every thread the first COUNT of the weighted sums of 1, x, y, xx, xy and yy.
+__device__ __forceinline__ void add_product(double& sum, double weight, int a, int b) { sum += weight * a * b; }
+__device__ __forceinline__ void add_product(u64& sum, u32 weight, u32 a, u32 b) { sum += u64(weight * a) * b; }
+__device__ __forceinline__ void add_product(FloatPair& sum, float weight, int a, int b) { sum.add_product(weight, a * b); }
+
+// This thread's share of the first COUNT of the weighted sums of 1, x, y, xx, xy and yy.
+template <typename Sum, int COUNT, typename T>
+__device__ __forceinline__ void add_share(const T* weights, i64 columns, const Window& window, double (&sums)[COUNT]) {
+    Sum own[COUNT] = {};
+    for (int y = threadIdx.x / WARP; y < window.height; y += WARPS)
+        for (int x = lane_of_thread(); x < window.width; x += WARP) {
+            const T weight = weights[(window.y + y) * columns + window.x + x];
+            const int firsts[] = {1, x, y, x, x, y}, seconds[] = {1, 1, 1, x, y, y};
+            if (!(weight > 0 && weight < infinity())) continue;
+#pragma unroll
+            for (int k = 0; k < COUNT; k++) add_product(own[k], weight, firsts[k], seconds[k]);
+        }
+    for (int k = 0; k < COUNT; k++) sums[k] = double(own[k]);
+}
+
+// Gives every thread the whole sums. Float64 takes the shares only where narrower types would overflow.
 template <int COUNT, typename T>
 __device__ void add_up(const T* weights, i64 columns, const Window& window, double (&sums)[COUNT]) {
+    constexpr int MAX_NARROW_SIDE = 4096;  // A product of two coordinates is exact in float32.
     __shared__ double partial[WARPS][COUNT];
-    const int warp = threadIdx.x / WARP, lane = threadIdx.x % WARP;
-    for (double& sum : sums) sum = 0;
-    for (i64 row = warp; row < window.height; row += WARPS)
-        for (i64 column = lane; column < window.width; column += WARP) {
-            const double weight = weights[(window.y + row) * columns + window.x + column];
-            const double x = column, y = row, powers[] = {1, x, y, x * x, x * y, y * y};
-            if (weight > 0 && weight < infinity())
-                for (int k = 0; k < COUNT; k++) sums[k] += weight * powers[k];
-        }
+    const int warp = threadIdx.x / WARP, lane = lane_of_thread();
+    bool done = sizeof(T) <= 4 && max(window.width, window.height) <= MAX_NARROW_SIDE;
+    if constexpr (sizeof(T) <= 2) {
+        if (done) add_share<u64>(weights, columns, window, sums);
+    } else if (done) {
+        add_share<FloatPair>(weights, columns, window, sums);
+        for (const double sum : sums) done &= isfinite(sum);
+    }
+    if (!done) add_share<double>(weights, columns, window, sums);
     for (int k = 0; k < COUNT; k++) {
         const double sum = warp_sum(sums[k]);
         if (lane == 0) partial[warp][k] = sum;

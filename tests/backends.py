@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 
 import gpushift as gs
-from gpushift.backend import launcher, libraries
+from gpushift.backend import devices, launcher, libraries
 from gpushift.backend.arrays import device, to_host
 from tests.emulator import memory
 from tests.emulator.driver import Driver
@@ -47,6 +47,27 @@ class Backend:
         assert device(array) == device(self.sample)
         return to_host(array)
 
+    def capture(self, call):
+        """On a real card: record the call in a graph. Returns its result, and what replays it."""
+        if self.name == "cupy":
+            import cupy
+
+            # A replay writes to the call's temporaries again, so no other array may be given their memory.
+            stream, pool = cupy.cuda.get_current_stream(), cupy.cuda.MemoryPool()
+            stream.begin_capture()
+            try:
+                with cupy.cuda.using_allocator(pool.malloc):
+                    result = call()
+            finally:
+                graph = stream.end_capture()
+            return result, lambda kept_alive=pool: graph.launch(stream)
+        import torch
+
+        graph = torch.cuda.CUDAGraph()
+        with torch.cuda.graph(graph):
+            result = call()
+        return result, graph.replay
+
 
 @cache
 def _driver(reverse):
@@ -59,6 +80,7 @@ def _emulated(kind, library, driver):
     with (
         mock.patch.dict(libraries.known, {kind: library(driver)}),
         mock.patch.object(launcher, "load_cupy", return_value=driver),
+        mock.patch.object(devices, "_load_driver"),
         gs.config(kernels="require"),
     ):
         yield

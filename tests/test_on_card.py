@@ -41,28 +41,6 @@ def test_nothing_waits_or_uploads(backend, prepare):
     assert len(backend.driver.launches) > before[2]
 
 
-def captured(backend, call):
-    """The call's result, and what replays it."""
-    if backend.name == "cupy":
-        import cupy
-
-        # A replay writes to the call's temporaries again, so no other array may be given their memory.
-        stream, pool = cupy.cuda.get_current_stream(), cupy.cuda.MemoryPool()
-        stream.begin_capture()
-        try:
-            with cupy.cuda.using_allocator(pool.malloc):
-                result = call()
-        finally:
-            graph = stream.end_capture()
-        return result, lambda kept_alive=pool: graph.launch(stream)
-    import torch
-
-    graph = torch.cuda.CUDAGraph()
-    with torch.cuda.graph(graph):
-        result = call()
-    return result, graph.replay
-
-
 @needs_gpu
 @on("cupy", "torch-cuda")
 @each_job
@@ -70,7 +48,7 @@ def test_a_captured_graph_replays(backend, prepare):
     frame = backend.array(FRAME)
     graphed, direct = prepare(frame), prepare(frame)
     graphed(frame), direct(frame)
-    result, replay = captured(backend, lambda: graphed(frame))
+    result, replay = backend.capture(lambda: graphed(frame))
     for shift in (2, 4, 6):
         frame[...] = backend.array(np.roll(FRAME, shift, axis=1))
         replay()

@@ -53,6 +53,30 @@ def cast(array: Array, dtype: Any) -> Array:
     return array if array.dtype == dtype else namespace(array).astype(array, dtype)
 
 
+def widen(array: Array) -> Array:
+    """The values in the widest float, denormals included."""
+    xp, wide = namespace(array), cast(array, widest_float(array))
+    if not library(array).flushes_denormals(array):
+        return wide
+    bits = contiguous(array).view(xp.int32)
+    magnitude = bits & 0x7FFFFFFF
+    denormal = cast(xp.where(bits < 0, -magnitude, magnitude), xp.float64) * 2.0**-149
+    return xp.where(magnitude < 2**23, denormal, wide)
+
+
+def matmul(first: Array, second: Array) -> Array:
+    """`first @ second` at the precision of their type, whatever autocast or TF32 would make of it."""
+    if not library(first).coarsens_products(first):
+        return first @ second
+    wide = widest_float(first)
+    return cast(cast(first, wide) @ cast(second, wide), first.dtype)
+
+
+def running_sum(array: Array) -> Array:
+    """The cumulative sum of floats along the last axis."""
+    return library(array).running_sum(array)
+
+
 def reshaped(array: Array, shape: tuple[int, ...]) -> Array:
     """`reshape` by the array's own method where it has one, which saves a microsecond."""
     return array.reshape(shape) if hasattr(array, "reshape") else namespace(array).reshape(array, shape)
@@ -72,7 +96,7 @@ def memory_order(array: Array) -> tuple[int, ...] | None:
 
 
 def empty(shape: tuple[int, ...], dtype: Any, like: Array) -> Array:
-    return namespace(like).empty(shape, dtype=dtype, device=device(like))
+    return library(like).empty(shape, dtype, like)
 
 
 def zeros(shape: tuple[int, ...], dtype: Any, like: Array) -> Array:

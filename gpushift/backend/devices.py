@@ -3,6 +3,7 @@
 import ctypes
 import platform
 import sys
+from functools import cache
 from importlib import import_module, metadata
 from importlib.util import find_spec
 from typing import Any, Literal
@@ -18,14 +19,34 @@ from gpushift.backend.settings import kernel_policy, worker_limit
 def _cupy_problem() -> str | None:
     """Why CuPy can use no GPU, if it cannot."""
     try:
-        if sys.platform == "linux" and find_spec("cupy"):
-            ctypes.CDLL("libcuda.so.1")  # Fails far sooner than CuPy imports.
+        _load_driver()
         cupy = launcher.load_cupy()
         if cupy is None:
             return "CuPy is not installed: install gpushift's `cuda12` or `cuda13` extra"
-        return None if cupy.cuda.runtime.getDeviceCount() else "CuPy finds no GPU"
+        if not cupy.cuda.runtime.getDeviceCount():
+            return "CuPy finds no GPU"
     except (ImportError, OSError, RuntimeError) as error:
         return f"CuPy cannot reach a GPU: {' '.join(str(error).split())}"
+    try:
+        _compile_trial(cupy)
+    except Exception as error:  # CuPy's CompileException has no narrower base.
+        return (
+            "CuPy finds a GPU but cannot run a kernel on it. If the CUDA headers or NVRTC are missing, "
+            f"gpushift's `cuda12` or `cuda13` extra installs them: {' '.join(str(error).split())[:300]}"
+        )
+    return None
+
+
+def _load_driver() -> None:
+    """Without one, this fails far sooner than CuPy imports."""
+    if sys.platform == "linux" and find_spec("cupy"):
+        ctypes.CDLL("libcuda.so.1")
+
+
+@cache
+def _compile_trial(cupy: Any) -> None:
+    """Every array call of CuPy's compiles against the CUDA headers, which its wheel does not hold."""
+    cupy.empty(1).astype(np.float16)
 
 
 def _cupy_cards() -> list[dict[str, Any]]:

@@ -1,31 +1,20 @@
 """The one door to CUDA: compile a kernel, check its arguments, launch it on the caller's stream."""
 
 import re
-from functools import cache, lru_cache
+from functools import cache
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from gpushift.backend.arrays import dtype_name
+from gpushift.backend.declarations import C_TYPES, Struct, declare_constant
 from gpushift.backend.libraries import Array, library
 
+WARP = 32
 OPTIONS = ("--std=c++17",)
 _SHARED_WITHOUT_OPT_IN = 32 * 1024  # The limit is 48 KB less the kernel's static share.
-_NUMBERS = (np.generic, int, float)
-_C_TYPES = {
-    "bool": "bool",
-    "int8": "signed char",
-    "uint8": "unsigned char",
-    "int16": "short",
-    "uint16": "unsigned short",
-    "int32": "int",
-    "uint32": "unsigned int",
-    "int64": "long long",
-    "uint64": "unsigned long long",
-    "float32": "float",
-    "float64": "double",
-}
+_NULL = np.uintp(0)
 
 
 class Limits(NamedTuple):
@@ -66,7 +55,7 @@ def source(file: str) -> str:
 
 def c_type(array: Array) -> str:
     """The C name of an array's element type, for use as a template argument."""
-    return _C_TYPES[dtype_name(array)]
+    return C_TYPES[dtype_name(array)]
 
 
 def blocks_for(count: int, per_block: int) -> int:
@@ -84,30 +73,44 @@ def _limits(cupy: Any, card: int) -> Limits:
     return Limits(attributes["MaxSharedMemoryPerBlockOptin"], attributes["MultiProcessorCount"])
 
 
-@cache
-def _compiled(cupy: Any, card: int, file: str, expression: str, declarations: str) -> Any:
-    module = cupy.RawModule(code=declarations + source(file), options=OPTIONS, name_expressions=[expression])
-    return module.get_function(expression)
+class Launch(NamedTuple):
+    """All of a launch but its arrays, for ops that cache their plans."""
+
+    kernel: "Kernel"
+    grid: int
+    block: tuple[int, ...]
+    shared: int
+    params: np.ndarray
 
 
-@lru_cache(maxsize=None, typed=True)
-def _expression(name: str, *template: str | int | bool) -> str:
-    words = [str(word).lower() if isinstance(word, bool) else str(word) for word in template]
-    return f"{name}<{', '.join(words)}>" if words else name
+class Module:
+    """A file in kernels/, after the enums, structs and constants that it shares with Python.
+
+    ``Module("box.cu", BORDER, PARAMS, MAX_THREADS=512).kernel("box_lines", "float", 3)`` is the
+    function `box_lines<float, 3>`.
+    """
+
+    def __init__(self, file: str, *declarations: str | Struct, **constants: int | float) -> None:
+        lines = [declare_constant(*item) for item in ({"WARP": WARP} | constants).items()]
+        self.file, self.declarations = file, "\n".join([*lines, *map(str, declarations), ""])
+        self._kernels: dict[tuple[Any, ...], Kernel] = {}
+
+    def kernel(self, *name_and_template: str | int | bool) -> "Kernel":
+        if name_and_template not in self._kernels:
+            name, *words = (str(w).lower() if isinstance(w, bool) else str(w) for w in name_and_template)
+            self._kernels[name_and_template] = Kernel(self, f"{name}<{', '.join(words)}>" if words else name)
+        return self._kernels[name_and_template]
 
 
 class Kernel:
-    """A `__global__` function in kernels/, with its template arguments.
+    """A `__global__` function, launched as ``kernel(grid, block, image, out, np.int32(n), shared=4096)``.
 
-    ``Kernel("box.cu", "rows", c_type(image), 3)(grid, block, image, out, np.int32(n), shared=4096)``
-
-    Arguments are contiguous arrays on one card, None for a null pointer, and NumPy scalars. A
-    structured scalar is a struct passed by value. Python numbers are refused: their width is unsaid.
-    `declarations` go before the file's text, so that constants need not be written in both languages.
+    Arguments are contiguous arrays on one card, of which the first argument is one; None for a null
+    pointer; NumPy scalars; and filled `Struct`s. Python numbers are refused, as they have no width.
     """
 
-    def __init__(self, file: str, name: str, *template: str | int | bool, declarations: str = "") -> None:
-        self.file, self.expression, self.declarations = file, _expression(name, *template), declarations
+    def __init__(self, module: Module, expression: str) -> None:
+        self.module, self.expression = module, expression
 
     def __call__(
         self, grid: int | tuple[int, ...], block: int | tuple[int, ...], *args: Any, shared: int = 0
@@ -116,31 +119,40 @@ class Kernel:
         block = block if isinstance(block, tuple) else (block,)
         if 0 in grid:  # CuPy would launch one block.
             return
-        first = next(arg for arg in args if arg is not None and not isinstance(arg, _NUMBERS))
-        owner, cupy = library(first), load_cupy()
-        card = owner.card(first)
+        owner, cupy = library(args[0]), load_cupy()
+        card = owner.card(args[0])
+        if cupy.cuda.runtime.getDevice() != card:
+            with cupy.cuda.Device(card):
+                self(grid, block, *args, shared=shared)
+            return
         packed = tuple([self._pack(arg, owner, card) for arg in args])
-        with cupy.cuda.Device(card), owner.stream(first, cupy):
-            function = _compiled(cupy, card, self.file, self.expression, self.declarations)
-            if shared > _SHARED_WITHOUT_OPT_IN:
-                # Always the same value, so that concurrent callers cannot lower it for each other.
-                room = _limits(cupy, card).shared_bytes - function.shared_size_bytes
-                function.max_dynamic_shared_size_bytes = room
+        function = _compile(cupy, card, self, shared > _SHARED_WITHOUT_OPT_IN)
+        with owner.stream(card, cupy):
             function(grid, block, packed, shared_mem=shared)
 
     def _pack(self, arg: Any, owner: Any, card: int) -> Any:
+        if isinstance(arg, np.generic) or (type(arg) is np.ndarray and arg.dtype.kind == "V"):
+            return arg
         if arg is None:
-            return np.uintp(0)
-        if isinstance(arg, _NUMBERS):
-            if not isinstance(arg, np.generic):
-                raise TypeError(f"{self.expression}: give {arg!r} a width, such as np.int32 or np.float32")
-            # CuPy takes a struct as an array, and would spend a microsecond on each named field.
-            return np.frombuffer(arg.tobytes(), f"V{arg.nbytes}") if isinstance(arg, np.void) else arg
-        if library(arg).xp is not owner.xp or owner.hardware(arg) != "cuda" or owner.card(arg) != card:
+            return _NULL
+        if isinstance(arg, int | float):
+            raise TypeError(f"{self.expression}: give {arg!r} a width, such as np.int32 or np.float32")
+        if library(arg).xp is not owner.xp or owner.card(arg) != card:
             raise ValueError(
                 f"{self.expression}: the arrays are not all on one GPU. "
                 "CuPy works on its current one, so call gpushift inside `with array.device:`"
             )
         if owner.contiguous(arg) is not arg:
             raise ValueError(f"{self.expression}: an array of shape {tuple(arg.shape)} is not contiguous")
-        return np.uintp(owner.address(arg))
+        return owner.pointer(arg)
+
+
+@cache
+def _compile(cupy: Any, card: int, kernel: Kernel, needs_much_shared: bool) -> Any:
+    code = kernel.module.declarations + source(kernel.module.file)
+    module = cupy.RawModule(code=code, options=OPTIONS, name_expressions=[kernel.expression])
+    function = module.get_function(kernel.expression)
+    if needs_much_shared:  # Once, and to the card's limit, so that callers cannot lower it for each other.
+        limit = cupy.cuda.Device(card).attributes["MaxSharedMemoryPerBlockOptin"]
+        function.max_dynamic_shared_size_bytes = limit - function.shared_size_bytes
+    return function

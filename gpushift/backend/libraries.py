@@ -1,7 +1,9 @@
 """What differs between array libraries. Nothing else in the package asks which one it is given."""
 
+import os
 import sys
 from contextlib import AbstractContextManager, nullcontext
+from functools import lru_cache
 from typing import Any, Literal, TypeAlias
 
 import array_api_compat
@@ -10,6 +12,7 @@ import numpy as np
 Array: TypeAlias = Any
 Reduction = Literal["add", "minimum", "maximum"]
 _SIGN_BIT = np.uint64(1 << 63)
+_CURRENT_STREAM = nullcontext()
 
 
 class Library:
@@ -21,6 +24,9 @@ class Library:
     def hardware(self, array: Array) -> Literal["cpu", "cuda", "other"]:
         """Which kernels can reach the array's memory."""
         return "other"
+
+    def empty(self, shape: tuple[int, ...], dtype: Any, like: Array) -> Array:
+        return self.xp.empty(shape, dtype=dtype, device=like.device)
 
     def contiguous(self, array: Array) -> Array:
         return array
@@ -42,6 +48,13 @@ class Library:
     def coarsens_products(self, array: Array) -> bool:
         """Whether the caller has let float32 matrix products keep only three digits."""
         return False
+
+    def flushes_denormals(self, array: Array) -> bool:
+        """Whether arithmetic and casts take the array's values below 1.2e-38 for zero."""
+        return False
+
+    def running_sum(self, array: Array) -> Array:
+        return self.xp.cumulative_sum(array, axis=-1)
 
     def scatter(self, target: Array, index: Array, values: Array, reduction: Reduction) -> Array:
         # The standard has no scatter: sort, reduce each run by doubling, and look up each run's end.
@@ -92,7 +105,7 @@ class NumPy(Library):
 
 
 class _CuPyNamespace:
-    """array-api-compat's, but for its `clip` and `sign`, whose boolean masks wait for the device."""
+    """array-api-compat's, less the calls that wait, compile for seconds or lose digits."""
 
     def __init__(self, compat: Any) -> None:
         self._compat = compat
@@ -101,6 +114,8 @@ class _CuPyNamespace:
         setattr(self, name, getattr(self._compat, name))
         return getattr(self, name)
 
+    # Their `clip` and `sign` index by boolean masks, which waits for the device.
+
     def clip(self, array: Array, /, min: Any = None, max: Any = None) -> Array:
         result = array if min is None else self.maximum(array, min)
         return (result if max is None else self.minimum(result, max)).astype(array.dtype, copy=False)
@@ -108,10 +123,35 @@ class _CuPyNamespace:
     def sign(self, array: Array, /) -> Array:
         return self.where(self.isnan(array), array, (array > 0).astype(array.dtype) - (array < 0))
 
+    # These three would compile for over a second for each type and size. `max` and `sum` come compiled.
+
+    def any(self, array: Array, /, **options: Any) -> Array:
+        if options or not array.size:
+            return self._compat.any(array, **options)
+        return self.max(array.astype(np.bool_, order="C", copy=False))
+
+    def all(self, array: Array, /, **options: Any) -> Array:
+        if options or not array.size:
+            return self._compat.all(array, **options)
+        return self.min(array.astype(np.bool_, order="C", copy=False))
+
+    def count_nonzero(self, array: Array, /, **options: Any) -> Array:
+        return self.sum(array.astype(np.bool_, copy=False).astype(np.int64, order="C"), **options)
+
+    def remainder(self, array: Array, divisor: float, /) -> Array:
+        """For a divisor above 0. CuPy's is x − floor(x / y) · y, which is far off where x is large."""
+        rest = self.fmod(array, divisor)
+        return self.where(rest < 0, rest + divisor, rest)
+
 
 class CuPy(NumPy):
     def __init__(self, xp: Any) -> None:
         super().__init__(_CuPyNamespace(xp))
+
+    def empty(self, shape: tuple[int, ...], dtype: Any, like: Array) -> Array:
+        if like.device.id == self.xp.cuda.runtime.getDevice():  # A third of the time of the general call.
+            return self.xp.ndarray(shape, dtype)
+        return super().empty(shape, dtype, like)
 
     def hardware(self, array: Array) -> Literal["cpu", "cuda", "other"]:
         return "cuda"
@@ -129,7 +169,16 @@ class CuPy(NumPy):
     def is_pinned(self, host: np.ndarray) -> bool:
         return host.size > 0 and self.xp.cuda.pinned_memory.is_memory_pinned(host.ctypes.data)
 
+    def coarsens_products(self, array: Array) -> bool:
+        return os.environ.get("CUPY_TF32", "0") != "0"
+
+    def flushes_denormals(self, array: Array) -> bool:
+        return array.dtype == np.float32
+
     def scatter(self, target: Array, index: Array, values: Array, reduction: Reduction) -> Array:
+        if target.dtype == np.float64 and reduction != "add":  # CuPy's atomics would round to float32.
+            keys = (_flip_negative(array.astype(np.float64).view(np.int64)) for array in (target, values))
+            return _flip_negative(self.scatter(next(keys), index, next(keys), reduction)).view(np.float64)
         if target.dtype != np.int64:
             return super().scatter(target, index, values, reduction)
         # Every release has atomics on uint64, whose sums wrap alike and whose order is a sign bit away.
@@ -139,14 +188,21 @@ class CuPy(NumPy):
         target, values = (array.astype(np.uint64) ^ _SIGN_BIT for array in (target, values))
         return (super().scatter(target, index, values, reduction) ^ _SIGN_BIT).view(np.int64)
 
-    def address(self, array: Array) -> int:
-        return array.data.ptr
+    def pointer(self, array: Array) -> Any:
+        """The array as a kernel's argument."""
+        return array
 
     def card(self, array: Array) -> int:
         return array.device.id
 
-    def stream(self, array: Array, cupy: Any) -> AbstractContextManager[Any]:
-        return nullcontext()
+    def stream(self, card: int, cupy: Any) -> AbstractContextManager[Any]:
+        """Makes this library's current stream CuPy's."""
+        return _CURRENT_STREAM
+
+
+def _flip_negative(bits: Array) -> Array:
+    """The bits of float64 values as integers in the same order, or those integers as the bits."""
+    return bits ^ (bits >> 63 & 2**63 - 1)
 
 
 class Torch(Library):
@@ -160,6 +216,9 @@ class Torch(Library):
             return "cpu"
         # ROCm builds call their devices "cuda" too.
         return "cuda" if array.is_cuda and not self.torch.version.hip else "other"
+
+    def empty(self, shape: tuple[int, ...], dtype: Any, like: Array) -> Array:
+        return like.new_empty(shape, dtype=dtype)
 
     def contiguous(self, array: Array) -> Array:
         return array.contiguous()
@@ -186,6 +245,15 @@ class Torch(Library):
         by_tf32 = self.hardware(array) != "cpu" and torch.backends.cuda.matmul.fp32_precision == "tf32"
         return by_tf32 or (torch.amp.is_autocast_available(kind) and torch.is_autocast_enabled(kind))
 
+    def running_sum(self, array: Array) -> Array:
+        if self.hardware(array) != "cuda" or not self.torch.are_deterministic_algorithms_enabled():
+            return array.cumsum(-1)
+        step = 1  # That mode refuses `cumsum` of floats on CUDA, so add at doubling distances.
+        while step < array.shape[-1]:
+            array = self.torch.cat([array[..., :step], array[..., step:] + array[..., :-step]], -1)
+            step *= 2
+        return array
+
     def scatter(self, target: Array, index: Array, values: Array, reduction: Reduction) -> Array:
         if target.is_mps and target.dtype == self.xp.int64:  # Metal has no atomics that wide.
             return super().scatter(target, index, values, reduction)
@@ -194,14 +262,19 @@ class Torch(Library):
         spread = index.long().reshape((-1,) + (1,) * (values.ndim - 1)).expand_as(values)
         return target.scatter_reduce_(0, spread, values, "amin" if reduction == "minimum" else "amax")
 
-    def address(self, array: Array) -> int:
-        return array.data_ptr()
+    def pointer(self, array: Array) -> Any:
+        return np.uintp(array.data_ptr())
 
     def card(self, array: Array) -> int:
         return array.device.index
 
-    def stream(self, array: Array, cupy: Any) -> AbstractContextManager[Any]:
-        return cupy.cuda.Stream.from_external(self.torch.cuda.current_stream(array.device))
+    def stream(self, card: int, cupy: Any) -> AbstractContextManager[Any]:
+        return _as_cupy_stream(self.torch.cuda.current_stream(card), cupy)
+
+
+@lru_cache(maxsize=64)
+def _as_cupy_stream(stream: Any, cupy: Any) -> Any:
+    return cupy.cuda.Stream.from_external(stream)
 
 
 # NumPy follows the standard by itself, and the wrappers would only slow small calls.

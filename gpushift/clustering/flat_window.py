@@ -9,7 +9,7 @@ from gpushift.backend.arrays import cast, namespace, rows_at, to_host
 from gpushift.backend.libraries import Array
 from gpushift.clustering.bandwidth import choose_radius
 from gpushift.clustering.groups import totals, weights_or_ones
-from gpushift.clustering.modes import FLAT, climb_together, nearest_of, strongest
+from gpushift.clustering.modes import FLAT, climb_together, distinct_ends, nearest_of, strongest
 from gpushift.clustering.space import Space
 from gpushift.ops.cells import cell_keys, distinct
 from gpushift.ops.cells.portable import divided
@@ -40,7 +40,8 @@ def as_counts(points: Array, weights: Array | None) -> tuple[Array, Array | None
 def mean_neighbor_distance(cloud: Cloud, quantile: float) -> float:
     """The mean distance to neighbour number n × quantile, unless strays ruin it or it is 0."""
     xp, weights = namespace(cloud.points), weights_or_ones(cloud.weights, cloud.points)
-    rank = max(1, int(float(xp.sum(weights)) * quantile))  # synchronize
+    count = round(float(xp.sum(weights)))  # synchronize. `as_counts` made it whole, but for rounding.
+    rank = max(1, int(count * quantile))
     firsts, groups = distinct(cell_keys(cloud.points, 1e-15))
     if rank == 1 or float(xp.min(totals(groups, firsts.shape[0], weights))) >= rank:  # synchronize
         return choose_radius(make_cloud(spread_rows(cloud.points, 2_000)), None)
@@ -111,4 +112,7 @@ def find_centres(
 
 def _survivors(ends: Climbed, eligible: Array, radius: float) -> Climbed:
     ends = ends.rows(namespace(eligible).nonzero(eligible)[0])  # synchronize
-    return ends.rows(strongest(ends.positions, ends.mass, radius)[0]) if ends.mass.shape[0] else ends
+    if not ends.mass.shape[0]:
+        return ends
+    ends = ends.rows(distinct_ends(ends, radius))
+    return ends.rows(strongest(ends.positions, ends.mass, radius)[0])

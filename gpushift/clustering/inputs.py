@@ -13,9 +13,10 @@ from gpushift.backend.arrays import (
     working_float,
     zeros,
 )
-from gpushift.backend.libraries import Array, is_tensor
+from gpushift.backend.libraries import Array
 from gpushift.clustering.table import Table
 from gpushift.inputs.images import ChannelAxis, Layout, image_layout, valid_values
+from gpushift.inputs.points import with_arithmetic
 from gpushift.inputs.values import as_array, as_array_like, as_whole, missing_in
 
 
@@ -132,8 +133,7 @@ def _valid_rows(array: Array, points: Any, mask: Any) -> Array | None:
 
 def _filled(array: Array, valid: Array) -> Array:
     xp = namespace(array)
-    if is_tensor(array):  # CUDA has no `where` for wide unsigned tensors.
-        array = cast(array, working_float(array))
+    array = with_arithmetic(array)
     first = int(xp.argmax(cast(valid, xp.uint8)))
     return xp.where(valid if array.ndim == 1 else valid[:, None], array, array[first, ...])
 
@@ -149,7 +149,7 @@ def _masked(weights: Any, valid: Array) -> Array:
     xp = namespace(valid)
     if weights is None:
         return cast(valid, xp.float32)
-    given = as_array_like(detached(weights), "weights", valid)
+    given = with_arithmetic(as_array_like(detached(weights), "weights", valid))
     if tuple(given.shape) != tuple(valid.shape):
         raise ValueError(f"weights must be one number for each point, not shape {tuple(given.shape)}")
     if (missing := missing_in(weights)) is not None:

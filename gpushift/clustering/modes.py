@@ -77,6 +77,12 @@ def climb_together(seeds: Array, cloud: Cloud, rule: Rule, exact: bool = False) 
     return Climbed.joined(finished), reached
 
 
+def distinct_ends(ends: Climbed, bandwidth: float) -> Array:
+    """The first of each set of end points that have the same mass, and the same place but for rounding."""
+    xp = namespace(ends.mass)
+    return distinct(cell_keys(xp.concat([ends.positions / bandwidth, ends.mass[:, None]], axis=1), _SAME))[0]
+
+
 def strongest(points: Array, strengths: Array, radius: float, curvature: int = 0) -> tuple[Array, Array]:
     """The points that no stronger survivor is within `radius` of.
 

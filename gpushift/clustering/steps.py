@@ -11,6 +11,7 @@ from gpushift.backend.arrays import (
     namespace,
     needs_gradient,
     unwrapped,
+    widen,
     working_float,
 )
 from gpushift.backend.dispatch import path_for
@@ -107,7 +108,7 @@ def _as_batch(points: Array, weights: Any, metric: str) -> tuple[Array, Array]:
 
 def _by_climbing(points: Array, weights: Array, space: Space, rounds: list[Rule]) -> Array:
     positions = space.embed(unwrapped(detached(points)))
-    weights = cast(unwrapped(detached(weights)), positions.dtype)
+    weights = widen(unwrapped(detached(weights)))
     for rule in rounds:
         cloud = make_cloud(positions, weights, scale=rule.bandwidth, curvature=space.curvature)
         positions = climb(positions, cloud, rule).positions
@@ -123,7 +124,8 @@ def _by_attention(
         points = points / xp.sqrt(squared_norms(points))[..., None]
         width = 2 * xp.sin(cast(moved_like(shape.root[:1], points), points.dtype) / 2)
     else:
-        origin = detached(points).median(dim=1, keepdim=True).values
+        middle = (points.shape[1] - 1) // 2  # Torch's deterministic mode refuses `median` on CUDA.
+        origin = xp.sort(detached(points), axis=1)[:, middle : middle + 1, :]
         points, width = shape.whiten(points - origin), 1.0
     positions = points
     for _ in range(steps):

@@ -8,7 +8,16 @@ from typing import Any, Protocol, TypeVar
 
 import numpy as np
 
-from gpushift.backend.arrays import cast, detached, empty, moved_like, namespace, widest_float, working_float
+from gpushift.backend.arrays import (
+    cast,
+    detached,
+    empty,
+    moved_like,
+    namespace,
+    running_sum,
+    widest_float,
+    working_float,
+)
 from gpushift.backend.blas import one_blas_thread
 from gpushift.backend.chunks import spans
 from gpushift.backend.dispatch import path_for
@@ -124,7 +133,7 @@ class Table:
     def drawn(self, shares: np.ndarray) -> tuple[Array, Array]:
         """The rows at which the running weight passes these shares of its total, and how many at each."""
         xp = namespace(self.points)
-        running = xp.cumulative_sum(cast(self.weights, widest_float(self.points)))
+        running = running_sum(cast(self.weights, widest_float(self.points)))
         rows = xp.searchsorted(running, moved_like(shares, running) * running[-1])
         rows, times = xp.unique_counts(xp.clip(rows, None, self.count - 1))
         return rows, cast(times, running.dtype)

@@ -31,7 +31,7 @@ def pilot_factors(mixture: Mixture, sensitivity: float, most: float = _MOST_FACT
     points, weights = mixture.source.rows()
     whole = replace(mixture, domain=mixture.domain.walls_only)
     pilot = Surface(whole, choose_grid(whole, None), "auto")
-    return factors_from_pilot(pilot.log(points), weights, sensitivity, most)
+    return factors_from_pilot(pilot.log(points, single=mixture.source.is_single), weights, sensitivity, most)
 
 
 def local_factors(

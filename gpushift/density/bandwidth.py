@@ -6,7 +6,16 @@ from typing import Any
 
 import numpy as np
 
-from gpushift.backend.arrays import cast, moved_like, namespace, needs_gradient, to_host, widest_float, zeros
+from gpushift.backend.arrays import (
+    cast,
+    matmul,
+    moved_like,
+    namespace,
+    needs_gradient,
+    to_host,
+    widest_float,
+    zeros,
+)
 from gpushift.backend.libraries import Array, is_tensor
 from gpushift.inputs.values import as_array
 
@@ -67,11 +76,11 @@ class Bandwidth:
         """Offsets of shape (..., d) in units where the bandwidth is 1. Centre points first."""
         if self.is_diagonal:
             return offsets / _like(self.root, offsets)
-        return offsets @ _like(namespace(self.root).linalg.inv(self.root).T, offsets)
+        return matmul(offsets, _like(namespace(self.root).linalg.inv(self.root).T, offsets))
 
     def unwhiten(self, offsets: Array) -> Array:
         root = _like(self.root, offsets)
-        return offsets * root if self.is_diagonal else offsets @ root.T
+        return offsets * root if self.is_diagonal else matmul(offsets, root.T)
 
 
 def _from_root(root: Array) -> Bandwidth:

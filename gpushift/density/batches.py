@@ -12,6 +12,7 @@ from gpushift.backend.arrays import (
     namespace,
     needs_gradient,
     to_host,
+    widen,
     widest_float,
     working_float,
 )
@@ -165,9 +166,7 @@ def _as_sets(points: Any, weights: Any, like: Array) -> tuple[Array, Array]:
     table = moved_like(table, like) if needs_gradient(like) else table
     xp, wide = namespace(table), widest_float(table)
     sets = xp.reshape(cast(table, working_float(table)), shape) * 1  # Filters reuse their buffers.
-    weights = (
-        xp.ones_like(table[:, 0], dtype=wide) if weights is None else cast(moved_like(weights, table), wide)
-    )
+    weights = xp.ones_like(table[:, 0], dtype=wide) if weights is None else widen(moved_like(weights, table))
     weights = xp.reshape(weights, shape[:2])
     most = xp.max(detached(weights), axis=1, keepdims=True)
     usable = xp.all((weights >= 0) & (most > 0) & xp.isfinite(most), axis=1)

@@ -63,7 +63,7 @@ class Domain:
         for axis, boundary in enumerate(self.boundaries):
             x, (low, high) = cast(points[:, axis], widest_float(points)), self.walls(axis)
             if boundary in boundaries and math.isfinite(span := high - low):
-                phase = (x - low) % (span if boundary == "periodic" else 2 * span)
+                phase = xp.remainder(x - low, span if boundary == "periodic" else 2 * span)
                 x = xp.where((x >= low) & (x <= high), x, low + xp.minimum(phase, 2 * span - phase))
             elif boundary in boundaries and math.isfinite(low):
                 x = xp.maximum(x, 2 * low - x)

@@ -15,6 +15,7 @@ from gpushift.backend.arrays import (
     moved_like,
     namespace,
     needs_gradient,
+    running_sum,
     to_host,
     widest_float,
 )
@@ -114,10 +115,11 @@ class Mixture:
             signs, shifts = (moved_like(part, points) for part in np.array(image).T.copy())
             yield points * signs + shifts
 
-    def log(self, queries: Array) -> Array:
+    def log(self, queries: Array, single: bool = False) -> Array:
         """The exact log density at queries of the widest float, which lie within the walls.
 
         Mirroring the queries and not the data mirrors a tilted kernel too, which keeps its mass.
+        `single` allows the errors of float32.
         """
         xp, centre, terms = namespace(queries), self.centre(queries), self.terms(queries)
         points = self.bandwidth.whiten(moved_like(self.source.rows()[0], centre) - centre)
@@ -126,7 +128,7 @@ class Mixture:
             white = self.bandwidth.whiten(image - centre)
             tracked = any(map(needs_gradient, (white, points, *terms)))
             logs = (kernel_sum.portable if tracked else kernel_sum).log_kernel_sum(
-                white, points, *terms, self.kernel
+                white, points, *terms, self.kernel, single
             )
             total = logs if total is None else log_sum_exp(xp.stack([total, logs], axis=1))
         volume = self._log_volume(self.factor_range[0])
@@ -162,7 +164,7 @@ class Mixture:
         if weights is None:
             picks = moved_like(rng.integers(points.shape[0], size=count), points)
         else:
-            running = xp.cumulative_sum(detached(weights))
+            running = running_sum(detached(weights))
             picks = xp.searchsorted(running, moved_like(1 - rng.random(count), points) * running[-1])
         offsets = self.bandwidth.unwhiten(moved_like(self.kernel.draw(rng, count, self.dimensions), points))
         if self.factors is not None:

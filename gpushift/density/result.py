@@ -58,8 +58,11 @@ class Density:
 
     def _given_back(self, array: Array, narrow: bool = True) -> Array:
         array = array if needs_gradient(array) else moved_like(array, self._like)
-        is_single = narrow and working_float(self._like) == namespace(self._like).float32
-        return cast(array, namespace(array).float32) if is_single else array
+        return cast(array, namespace(array).float32) if narrow and self._is_single else array
+
+    @property
+    def _is_single(self) -> bool:
+        return working_float(self._like) == namespace(self._like).float32
 
     @cached_property
     def values(self) -> Array:
@@ -96,13 +99,14 @@ class Density:
     def __call__(self, points: Any) -> Array:
         """The density at points of shape (..., d), on the grid or off it. In one dimension, of any shape."""
         queries, shape = self._as_queries(points)
-        xp = namespace(queries)
-        return self._given_back(xp.reshape(xp.exp(self._surface.log(queries, relative=False)), shape))
+        xp, logs = namespace(queries), self._surface.log(queries, relative=False, single=self._is_single)
+        return self._given_back(xp.reshape(xp.exp(logs), shape))
 
     def log(self, points: Any) -> Array:
         """The logarithm of the density, which stays right where the density itself rounds to 0."""
         queries, shape = self._as_queries(points)
-        return self._given_back(namespace(queries).reshape(self._surface.log(queries), shape))
+        logs = self._surface.log(queries, single=self._is_single)
+        return self._given_back(namespace(queries).reshape(logs, shape))
 
     def _as_queries(self, points: Any) -> tuple[Array, tuple[int, ...]]:
         given = as_array(points, "points")

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from gpushift.backend.arrays import cast, detached, moved_like, namespace, needs_gradient, rows_at, to_host
+from gpushift.backend.dispatch import path_for
 from gpushift.backend.libraries import Array
 from gpushift.backend.settings import worker_limit
 from gpushift.density.bandwidth import Bandwidth
@@ -24,6 +25,9 @@ from gpushift.ops.binning.portable import Lattice, cubic
 _RUNGS_AN_OCTAVE = 6
 _BOX_PASSES = 4
 _FEW_ROWS = 4096
+_MIN_FLOAT32_NODES = 2**17  # Fewer take less time in float64 than the two casts.
+_MAX_FLOAT32_LENGTH = 2**23  # `apply_band` keeps its indices in the array's type.
+_FLOAT32_RANGE = 1e15  # Sums and densities within this factor of 1 leave float32 room for the tails.
 _FINE_FOR_ANY_DATA = 11.5  # Nodes a bandwidth at which linear binning is within 0.2% on three axes together.
 
 
@@ -152,6 +156,8 @@ def _axis_by_axis(
     values, root = bins.counts, bandwidth.root
     if needs_gradient(scale):
         values, scale = values * scale, 1.0
+    elif _smooths_in_float32(bins, mixture, scale):
+        values = cast(values, namespace(values).float32)
     for axis, (nodes, _) in enumerate(targets):
         step = bins.lattice.step[axis]
         radius = math.ceil(mixture.reach[axis] / step)
@@ -167,7 +173,18 @@ def _axis_by_axis(
         values = _banded(
             values, axis, np.arange(start, start + nodes.step * len(nodes), nodes.step), taps[None, :]
         )
-    return values
+    return cast(values, bins.counts.dtype)
+
+
+def _smooths_in_float32(bins: Bins, mixture: Mixture, scale: float) -> bool:
+    """For float32 data on a GPU, since most run float64 at 1/32 to 1/64 of the rate."""
+    counts, source = bins.counts, mixture.source
+    if path_for(counts) != "cuda" or needs_gradient(counts) or needs_gradient(mixture.bandwidth.root):
+        return False
+    is_large = math.prod(counts.shape) >= _MIN_FLOAT32_NODES and max(counts.shape) < _MAX_FLOAT32_LENGTH
+    total = float(source.total)
+    sizes = total, scale, scale * total
+    return is_large and source.is_single and all(1 / _FLOAT32_RANGE < size < _FLOAT32_RANGE for size in sizes)
 
 
 def _padded(

@@ -149,6 +149,11 @@ class Source:
         """Whether the data is too much to copy, or to read again, without need."""
         return self.count * self.like.shape[1] > MOST_COPIED_NUMBERS
 
+    @property
+    def is_single(self) -> bool:
+        """Whether the data, and so the result, has no more precision than float32."""
+        return working_float(self.like) == namespace(self.like).float32
+
     def copied(self) -> "Source":
         own = copy.copy(self)
         own.points, own.weights = self.points * 1, None if self.weights is None else self.weights * 1

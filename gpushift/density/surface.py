@@ -73,11 +73,12 @@ class Surface:
             return False
         return self.method == "box" or not self._has_few_points
 
-    def log(self, queries: Array, relative: bool = True) -> Array:
+    def log(self, queries: Array, relative: bool = True, single: bool = False) -> Array:
         """Interpolated where the grid can be trusted, and a sum of kernels elsewhere.
 
         The grid's lowest values are right only as a share of the peak. Unless the error must be small
-        `relative` to the value, they stand in for sums that would be slow.
+        `relative` to the value, they stand in for sums that would be slow. `single` allows the errors
+        of float32.
         """
         xp, domain = namespace(queries), self.mixture.domain
         if not queries.shape[0]:
@@ -90,10 +91,10 @@ class Surface:
                 trusted = binning.covers(queries, self._lattice)
                 rest = xp.nonzero(~trusted)[0]  # synchronize
             if rest.shape[0]:
-                exact = self.mixture.log(xp.take(queries, rest, axis=0))
+                exact = self.mixture.log(xp.take(queries, rest, axis=0), single)
                 logs = scatter(xp.where(trusted, logs, xp.zeros_like(logs)), rest, exact)
         else:
-            logs = self.mixture.log(queries)
+            logs = self.mixture.log(queries, single)
         if "reflect" not in domain.boundaries:
             return logs
         walls = domain.walls_only

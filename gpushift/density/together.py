@@ -12,6 +12,7 @@ from gpushift.backend.arrays import (
     detached,
     moved_like,
     namespace,
+    running_sum,
     to_host,
 )
 from gpushift.backend.chunks import at_once, spans
@@ -42,7 +43,7 @@ def estimate_together(
         order = xp.argsort(detached(columns), axis=2, stable=False)
         ordered = xp.take_along_axis(detached(columns), order, axis=2)
         masses = xp.take_along_axis(xp.broadcast_to(detached(shares)[:, None, :], order.shape), order, axis=2)
-        running = xp.cumulative_sum(masses, axis=2)
+        running = running_sum(masses)
     if isinstance(bandwidth, str):
         bandwidth = _by_rule(bandwidth, ordered, masses, running)
     widths = to_host(bandwidth)  # synchronize

@@ -106,7 +106,7 @@ class ChunkedMixture(Mixture):
 
     source: "ChunkedSource"
 
-    def log(self, queries: Array) -> Array:
+    def log(self, queries: Array, single: bool = False) -> Array:
         step = partial(_log_of, self._of_part, queries)
         return self.source.fold(step, _log_sum, small=True) - math.log(self.source.total)
 

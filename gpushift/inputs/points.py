@@ -15,10 +15,13 @@ from gpushift.backend.arrays import (
     needs_gradient,
     to_host,
     unwrapped,
+    widen,
     working_float,
 )
-from gpushift.backend.libraries import Array, is_tensor
+from gpushift.backend.libraries import Array, is_tensor, library
 from gpushift.inputs.values import as_array, as_array_like, missing_in
+
+_TINY_WEIGHT = 1e-20  # Beside a larger one, a denormal counts for less than 1e-18.
 
 
 def as_points(
@@ -45,7 +48,7 @@ def as_table(
     points: Any, weights: Any = None, *, name: str = "points", dimensions: int | None = None
 ) -> tuple[Array, Array | None]:
     """`as_points` without reading or converting the values: `check_values` is left to the caller."""
-    table = _with_arithmetic(as_array(points, name))
+    table = with_arithmetic(as_array(points, name))
     table = moved_like(table, weights) if needs_gradient(weights) else unwrapped(table)
     xp, shape = namespace(table), tuple(table.shape)
     if table.ndim == 1 or (table.ndim == 0 and dimensions == 1):
@@ -58,17 +61,24 @@ def as_table(
         raise ValueError(f"{name} must have shape (n, {dimensions}), like the data, not {shape}")
     masks = [mask for mask in map(missing_in, (points, weights)) if mask is not None and mask.any()]
     if weights is not None:
-        weights = _with_arithmetic(as_array_like(weights, "weights", table))
+        weights = with_arithmetic(as_array_like(weights, "weights", table))
         if tuple(weights.shape) not in ((table.shape[0],), (table.shape[0], 1)):
             raise ValueError(
                 f"weights must be one number for each of the {table.shape[0]:,} rows of {name}, "
                 f"not shape {tuple(weights.shape)}"
             )
-        weights = xp.reshape(weights, (-1,))
+        weights = _keep_tiny(xp.reshape(weights, (-1,)))
     return _without_masked(table, weights, masks, name) if masks else (table, weights)
 
 
-def _with_arithmetic(array: Array) -> Array:
+def _keep_tiny(weights: Array) -> Array:
+    """Weights so small that their denormals matter, as likelihoods can be, in a type that keeps those."""
+    if not (library(weights).flushes_denormals(weights) and weights.shape[0]):
+        return weights
+    return widen(weights) if float(namespace(weights).max(weights)) < _TINY_WEIGHT else weights  # synchronize
+
+
+def with_arithmetic(array: Array) -> Array:
     """torch can store the wider unsigned types, but can do little else with them on a GPU."""
     is_limited = is_tensor(array) and dtype_name(array) in ("uint16", "uint32", "uint64")
     return cast(array, working_float(array)) if is_limited else array

@@ -7,7 +7,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from gpushift.backend.arrays import dtype_name, moved_like
+from gpushift.backend.arrays import dtype_name, moved_like, namespace
 from gpushift.backend.libraries import Array, library
 
 _Result = TypeVar("_Result")
@@ -34,18 +34,29 @@ def as_array(value: Any, name: str) -> Array:
     if type(value) is np.ndarray and value.dtype in _USUAL_TYPES:
         return value
     if not hasattr(value, "device") or library(value).xp is np:
-        value = _as_numpy(value, name)
+        value = _convert(value, name)
     if "complex" in dtype_name(value):
         raise TypeError(f"{name} must hold real numbers, not {dtype_name(value)}")
     return value
 
 
-def _as_numpy(value: Any, name: str) -> np.ndarray:
+def _stack_on_device(items: list[Any] | tuple[Any, ...], name: str) -> Array:
+    """A sequence that holds arrays which NumPy cannot read, such as the scalars of a GPU's reductions."""
+    parts = [as_array(item, name) for item in items]
+    like = next((part for part in parts if not isinstance(part, np.ndarray)), None)
+    if like is None or len({tuple(part.shape) for part in parts}) > 1:
+        raise TypeError(f"{name} must be a rectangular array of numbers")
+    return namespace(like).stack([moved_like(part, like) for part in parts])
+
+
+def _convert(value: Any, name: str) -> Array:
     try:
         array = np.asarray(value)
         if array.dtype == object and array.ndim:  # Data frames of mixed or nullable columns.
             array = array.astype(np.float64)
     except (TypeError, ValueError) as error:
+        if isinstance(error, TypeError) and isinstance(value, list | tuple):
+            return _stack_on_device(value, name)
         raise TypeError(f"{name} must be a rectangular array of numbers: {error}") from None
     if array.dtype.kind not in "biufc":
         found = array.dtype if array.ndim else type(value).__name__

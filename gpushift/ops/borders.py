@@ -1,11 +1,13 @@
-"""What lies beyond an image's edge, by SciPy's names. kernels/common.cuh has the device's twin."""
+"""What lies beyond an image's edge, by SciPy's names. kernels/borders.cuh has the device's twin."""
 
 import numpy as np
 
 from gpushift.backend.arrays import arange, is_floating, namespace
+from gpushift.backend.declarations import declare_enum
 from gpushift.backend.libraries import Array
 
 MODES = ("reflect", "mirror", "nearest", "wrap", "constant")
+BORDER_ENUM = declare_enum("Border", MODES)
 SYMMETRIC_MODES = ("reflect", "mirror", "wrap")  # A blur keeps these, so one border serves all its passes.
 
 

@@ -13,9 +13,8 @@ from gpushift.backend.chunks import at_once, spans
 from gpushift.backend.libraries import Array
 from gpushift.ops.components import NO_LINK, Joining, link_ends
 from gpushift.ops.contrast import LARGEST_GRADIENT, gradient, link_weights, tent_sums
-from gpushift.ops.joint_shift import Window
+from gpushift.ops.joint_shift import Window, joint_shift
 from gpushift.segmentation.coding import COLOR_GAIN, Coding, weighted_colors
-from gpushift.segmentation.filtering import shift_planes
 from gpushift.segmentation.honeycomb import Honeycomb
 from gpushift.segmentation.speckle import without_strays
 
@@ -69,10 +68,10 @@ def pixel_cues(codes: Array, present: Array | None, plan: Plan, origin: tuple[in
 
 
 def _filtered_steps(codes: Array, present: Array | None, plan: Plan, origin: tuple[int, ...]) -> Array:
-    xp, batch = namespace(codes), None if present is None else present[None, ...]
+    batch = None if present is None else present[None, ...]
     window = plan.window._replace(origin=origin)
-    filtered, _ = shift_planes(codes[None, ...], batch, window, False, small=True)
-    return link_weights(cast(filtered[0, ...], xp.int16), plan.axes)
+    filtered, _ = joint_shift(codes[None, ...], batch, window, False, True)
+    return link_weights(filtered[0, ...], plan.axes)
 
 
 def _add_walls(weights: Array, relief: Array, honeycomb: Honeycomb, origin: tuple[int, ...]) -> None:

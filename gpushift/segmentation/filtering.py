@@ -15,20 +15,17 @@ from gpushift.backend.arrays import (
     moved_like,
     namespace,
     unwrapped,
-    widest_float,
-    working_float,
 )
 from gpushift.backend.dispatch import accepts_dask, path_for
 from gpushift.backend.libraries import Array
 from gpushift.inputs.images import ChannelAxis
 from gpushift.inputs.values import as_number, as_positive, as_whole, missing_in, per_axis
-from gpushift.ops.joint_shift import LARGEST_CODE, MISSING_CODE, Window, fits_codes, joint_shift
+from gpushift.ops.joint_shift import LARGEST_CODE, Window, joint_shift
 from gpushift.segmentation.planes import as_volume, from_planes, read_image, to_planes
 
 _MOST_RADIUS = 500
 _MOST_WINDOW_PIXELS = (2 * _MOST_RADIUS + 1) ** 2
 _MOST_COLOR_RADIUS = 1e150  # Its square is finite.
-_EXACT_IN_FLOAT32 = 2**24
 
 
 @accepts_dask
@@ -101,10 +98,9 @@ def mean_shift_filter(
     if 0 in layout.shape:
         colors, positions = planes, empty((layout.batch_size, 3, *planes.shape[2:]), xp.int32, array)
     else:
-        colors, positions = shift_planes(
-            planes, valid, window, return_positions, small=window.bytes_only or _are_codes(array)
-        )
-    filtered = moved_like(from_planes(cast(colors, array.dtype), layout), original)
+        small = window.bytes_only or _are_codes(array)
+        colors, positions = joint_shift(planes, valid, window, return_positions, small)
+    filtered = cast(moved_like(from_planes(colors, layout), original), original.dtype)
     if (missing := missing_in(image)) is not None:
         filtered = np.ma.masked_array(filtered, missing.copy(), fill_value=image.fill_value)
     if not return_positions:
@@ -133,34 +129,8 @@ def window_reach(spatial_radius: Any, shape: tuple[int, ...]) -> tuple[tuple[int
     return as_volume(tuple(reach), (0, 0))
 
 
-def shift_planes(
-    planes: Array, present: Array | None, window: Window, with_positions: bool, *, small: bool
-) -> tuple[Array, Array]:
-    """Run the op in the narrowest type that is exact. `small` promises whole values that fit its codes."""
-    xp = namespace(planes)
-    missing: float
-    if small and fits_codes(window):
-        dtype, missing = xp.int16, MISSING_CODE
-    else:
-        dtype, missing = working_float(planes) if _fits_float32(window) else widest_float(planes), math.nan
-    planes = contiguous(cast(planes, dtype))
-    if present is None:
-        return joint_shift(planes, window, with_positions)
-    present = present[:, None, ...]
-    holed = xp.where(present, planes, missing)
-    colors, positions = joint_shift(contiguous(holed), window, with_positions)
-    return xp.where(present, colors, planes), positions
-
-
 def _are_codes(array: Array) -> bool:
     """A camera's 12 or 14 bits take twice the lanes of floats. Only the CPU gains enough to look."""
     if is_floating(array) or path_for(array) != "cpu":
         return False
     return bool(array.min() >= 0 and array.max() <= LARGEST_CODE)
-
-
-def _fits_float32(window: Window) -> bool:
-    if not window.whole:
-        return 1e-30 < window.limit < 1e30
-    pixels = math.prod(2 * max(pair) + 1 for pair in window.reach)
-    return max(window.too_far, pixels) * window.too_far < _EXACT_IN_FLOAT32

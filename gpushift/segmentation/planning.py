@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 from gpushift.inputs.images import Layout
 from gpushift.inputs.values import as_choice, as_positive, as_whole
-from gpushift.ops.components import Joining
+from gpushift.ops.components import MAX_CELL_PIXELS, Joining
 from gpushift.ops.contrast import LINK_GAIN
 from gpushift.ops.joint_shift import LARGEST_CODE, Window
 from gpushift.segmentation.coding import choose_coding
@@ -18,7 +18,7 @@ from gpushift.segmentation.survey import Survey
 
 _PHOTO_PIXELS = 481 * 321  # The size at which the defaults were chosen.
 _SPATIAL_RADIUS = {1: 7, 2: 7, 3: 2}
-_CELL_SIDE = {1: 4096, 2: 64, 3: 16}
+_CELL_SIDE = {axes: round(MAX_CELL_PIXELS ** (1 / axes)) for axes in (1, 2, 3)}
 _FRAGMENT_PIXELS = (4, 20, 64)  # The least, that of a photo, the most.
 _SUPERPIXELS = 250  # From this many regions on, they are wanted of like size and shape.
 _WALL_LEVELS, _WALL_RELIEF = 20, 0.3  # The edge that the honeycomb's walls then pass for.

@@ -12,6 +12,7 @@ from gpushift.backend.arrays import (
     moved_like,
     namespace,
     scatter,
+    to_host,
     working_float,
     zeros,
 )
@@ -117,7 +118,7 @@ def _bounds(pixels: Array, bounds: Any) -> tuple[Array, Array]:
         if not xp.maximum(-low, high)[0] < MISSING:  # synchronize
             low, high = extremes(values)  # Five times the work.
         return xp.tile(low, (channels,)), xp.tile(high, (channels,))
-    pairs = np.asarray((0, 256) if bounds is None else bounds, np.float64)
+    pairs = to_host(as_array((0, 256) if bounds is None else bounds, "bounds")).astype(float)  # synchronize
     rows = pairs.reshape(-1, 2).tolist() if pairs.shape in ((2,), (channels, 2)) else []
     if not rows or not all(-math.inf < low < high < math.inf for low, high in rows):
         raise ValueError(

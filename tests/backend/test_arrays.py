@@ -12,7 +12,7 @@ def test_scatter(backend, rng, reduction, tail):
     result = scatter(backend.array(target), backend.array(index), backend.array(values), reduction)
     for slot, value in zip(index, values, strict=True):
         target[slot] = getattr(np, reduction)(target[slot], value)
-    np.testing.assert_allclose(backend.host(result), target)
+    np.testing.assert_allclose(backend.host(result), target, rtol=1e-13 if reduction == "add" else 0)
 
 
 def test_moved_like_takes_reversed_and_read_only_arrays(backend):

@@ -6,6 +6,7 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from types import SimpleNamespace
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -62,10 +63,10 @@ def test_tensors_are_launched_on_their_own_card_and_torchs_current_stream(monkey
         yield
 
     monkeypatch.setattr(torch.cuda, "current_stream", lambda device: f"current on {device}")
-    cupy = SimpleNamespace(cuda=SimpleNamespace(Stream=SimpleNamespace(from_external=from_external)))
+    cupy = mock.Mock(cuda=SimpleNamespace(Stream=SimpleNamespace(from_external=from_external)))
     tensor, library = SimpleNamespace(device=torch.device("cuda", 1)), libraries.Torch(torch)
-    with library.stream(tensor, cupy):
-        assert (entered, library.card(tensor)) == (["current on cuda:1"], 1)
+    with library.stream(library.card(tensor), cupy):
+        assert (entered, library.card(tensor)) == (["current on 1"], 1)
 
 
 @pytest.mark.skipif(bool(backends.ON_GPU), reason="this machine has a driver")

@@ -5,7 +5,8 @@ import pytest
 
 from gpushift.backend import launcher
 from gpushift.backend.arrays import empty
-from gpushift.backend.launcher import Kernel
+from gpushift.backend.declarations import Struct
+from gpushift.backend.launcher import Module
 from tests.backends import on
 from tests.emulator.compilers import KernelFault
 
@@ -23,7 +24,7 @@ __global__ void reverse(const T* in, T* out, int count, Scale scale) {
     if (i < count) out[i] = (tile[63 - i] + sums[0] + sums[1]) * scale.factor + scale.offset;
 }
 """
-SCALE = np.array((2, 1), dtype=[("factor", "f4"), ("offset", "i4")])[()]
+SCALE = Struct("Scale", factor="f4", offset="i4")(factor=2, offset=1)
 pytestmark = on("emulated-cupy", "emulated-torch")
 
 
@@ -36,7 +37,7 @@ def run(backend, monkeypatch):
         monkeypatch.setattr(launcher, "source", lambda file: common + SOUND.replace(old, new))
         values = backend.array(np.arange(64), dtype)
         out = empty((64,), values.dtype, values)
-        Kernel(f"{old}{new}.cu", "reverse", "float")(grid, 64, values, out, count, SCALE, shared=shared)
+        Module("planted.cu").kernel("reverse", "float")(grid, 64, values, out, count, SCALE, shared=shared)
         return backend.host(out)
 
     return run

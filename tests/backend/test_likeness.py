@@ -103,5 +103,5 @@ def test_a_kernel_fuses_a_product_with_a_sum_unless_told_not_to(backend, monkeyp
     code = f"__global__ void square(float* x) {{ x[0] = {product} - x[1]; }}"
     monkeypatch.setattr(launcher, "source", lambda file: code)
     values = backend.array([1 + 2**-13, 1 + 2**-12], np.float32)
-    launcher.Kernel(f"{product}.cu", "square")(1, 1, values)
+    launcher.Module("square.cu").kernel("square")(1, 1, values)
     assert backend.host(values)[0] == error

@@ -144,7 +144,7 @@ def test_thinning_is_greedy(backend, axes, radius, rng):
     np.testing.assert_array_equal(owners, oracles.squared_distances(points, points[kept]).argmin(axis=1))
 
 
-@on("numpy", "strict")
+@on("numpy", "strict", CUDA[0])
 @pytest.mark.parametrize("kind", ["random", "sorted", "constant"])
 def test_spatial_order_makes_compact_runs(backend, kind, rng):
     line = {"random": rng.permutation(1500), "sorted": np.arange(1500), "constant": np.zeros(1500)}[kind]

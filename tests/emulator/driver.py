@@ -17,10 +17,14 @@ _one_launch_at_a_time = threading.Lock()
 
 
 class Driver:
-    def __init__(self, *, reverse, shared_bytes=64 * 1024):
+    def __init__(self, *, reverse, has_headers=True):
         self.reverse = reverse
-        self.attributes = {"MaxSharedMemoryPerBlockOptin": shared_bytes, "MultiProcessorCount": 2}
-        runtime = SimpleNamespace(getDeviceCount=lambda: 0)  # So that "auto" still means the CPU.
+        self.attributes = {"MaxSharedMemoryPerBlockOptin": 64 * 1024, "MultiProcessorCount": 2}
+        self.has_headers = has_headers
+        card = {"name": b"Emulated", "totalGlobalMem": 2**34, "major": 7, "minor": 5}
+        runtime = SimpleNamespace(
+            getDeviceCount=lambda: 1, getDevice=lambda: 0, getDeviceProperties=lambda _: card
+        )
         self.cuda = SimpleNamespace(Device=lambda card: _Device(self.attributes), runtime=runtime)
         self.launches = []  # The kernels' expressions, in order.
         self._pending = threading.local()
@@ -31,6 +35,8 @@ class Driver:
         return host.ctypes.data
 
     def empty(self, shape):
+        if not self.has_headers:  # The real one fails at the first kernel, which is one call later.
+            raise RuntimeError("Failed to find CUDA headers.")
         return DeviceArray(np.empty(shape))
 
     def take_arrays(self):

@@ -4,6 +4,7 @@ Fresh memory is poisoned, waits are counted, and what the installed CuPy lacks o
 """
 
 import inspect
+import math
 from functools import cache, partial
 from types import ModuleType
 
@@ -15,6 +16,8 @@ from gpushift.backend import libraries
 POISON = 0x7F  # Huge as an integer, and as a float32 or a float64.
 _WAITING = {"nonzero", "unique_values", "unique_counts", "unique_inverse", "unique_all", "repeat", "bincount"}
 _FROM_HOST = {"asarray", "from_dlpack"}
+_FLUSHING = {"astype", "clip", "round", "sum", "mean", "prod", "cumulative_sum"}  # And every ufunc.
+_SLOW_TO_COMPILE = {"any", "all", "count_nonzero"}  # Over a whole array.
 _ATOMIC_TYPES = {"int32", "uint32", "uint64", "float32", "float64"}  # Those of every supported release.
 
 
@@ -23,6 +26,14 @@ class Traffic:
 
     waits = 0
     uploads = 0
+
+
+MAX_EIGH_BATCH = 16_000  # The largest that is known to work.
+
+
+def check_eigh_batch(shape):
+    if math.prod(shape[:-2]) > MAX_EIGH_BATCH:
+        raise RuntimeError("CUSOLVER_STATUS_INVALID_VALUE: too many matrices")
 
 
 @cache
@@ -52,20 +63,39 @@ def _on_device(value):
     return DeviceArray(np.asarray(value)) if isinstance(value, np.ndarray | np.generic) else value
 
 
+def _flush(value):
+    """CuPy compiles every kernel to take float32 denormals for zero, coming in and going out."""
+    if isinstance(value, np.ndarray | np.float32) and value.dtype == np.float32:
+        denormal = (abs(value) < np.finfo(np.float32).tiny) & (value != 0)
+        return np.where(denormal, 0 * value, value) if denormal.any() else value
+    return value
+
+
 def _apply(function, *args, **options):
+    args, options = _plain(args), _plain(options)
+    owner = getattr(function, "__self__", None)
     with np.errstate(all="ignore"):
-        return _on_device(function(*_plain(args), **_plain(options)))
+        if not (isinstance(function, np.ufunc) or function.__name__ in _FLUSHING) or "out" in options:
+            return _on_device(function(*args, **options))
+        if isinstance(owner, np.ndarray):
+            function = getattr(_flush(owner), function.__name__)
+        return _on_device(_flush(function(*map(_flush, args), **options)))
 
 
 def _ufunc(ufunc, *inputs, **options):
     if any(isinstance(value, tuple | list) for value in inputs):
         raise TypeError(f"CuPy's {ufunc.__name__} takes no sequences")
+    if ufunc is np.remainder and np.result_type(*_plain(inputs)).kind == "f":
+        return inputs[0] - np.floor(inputs[0] / inputs[1]) * inputs[1]
     return _apply(ufunc, *inputs, **options)
 
 
 def _atomically(ufunc, target, index, values):
     if target.dtype.name not in _ATOMIC_TYPES:
         raise TypeError(f"CuPy has no atomics on {target.dtype}")
+    if target.dtype == np.float64 and ufunc is not np.add:  # Its atomics call fminf and fmaxf.
+        values = values.astype(np.float32).astype(np.float64)
+        target[index] = target[index].astype(np.float32)
     _apply(ufunc.at, target, index[::-1], values[::-1])  # A card keeps to no order.
 
 
@@ -164,6 +194,10 @@ class _Namespace:
             first = args[0][0] if name in ("concat", "concatenate", "stack") else args[0]
             if _takes_array(name) and not isinstance(first, DeviceArray):
                 raise TypeError(f"CuPy's {name} takes only its own arrays, not a {type(first).__name__}")
+            if name in _SLOW_TO_COMPILE and options.get("axis") is None and first.size:
+                raise TimeoutError(f"CuPy's {name} would compile for over a second")
+            if name == "eigh":
+                check_eigh_batch(first.shape)
             result = _apply(found, *args, **options)
             if name in ("empty", "empty_like"):
                 result.memory.ravel("K").view(np.uint8)[:] = 1 if result.dtype == np.bool_ else POISON
@@ -194,5 +228,8 @@ class EmulatedCuPy(libraries.CuPy):
     def is_pinned(self, host):
         return False
 
-    def address(self, array):
-        return self.driver.register(array.memory)
+    def empty(self, shape, dtype, like):
+        return self.xp.empty(shape, dtype=dtype)
+
+    def pointer(self, array):
+        return np.uintp(self.driver.register(array.memory))

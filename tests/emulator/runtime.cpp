@@ -182,6 +182,15 @@ void run_block(bool reversed) {
     }
 }
 
+// CuPy compiles kernels to take float denormals for zero. The CPU's switch does the same to doubles.
+struct FlushDenormals {
+#ifdef __x86_64__
+    const unsigned saved = __builtin_ia32_stmxcsr();
+    FlushDenormals() { __builtin_ia32_ldmxcsr(saved | 0x8040); }
+    ~FlushDenormals() { __builtin_ia32_ldmxcsr(saved); }
+#endif
+};
+
 }  // namespace
 
 extern "C" {
@@ -227,6 +236,7 @@ int launch(void (*kernel)(void**), void** values, const unsigned* shape, size_t 
     for (; started < threads; started++) start_fiber(started);
     for (unsigned thread = 0; thread < (unsigned)threads; thread++)
         fibers[thread].index = {thread % blockDim.x, thread / blockDim.x % blockDim.y, thread / blockDim.x / blockDim.y};
+    const FlushDenormals flush;
     if (_setjmp(launch_exit)) return started = 0, 1;
     const size_t blocks = (size_t)gridDim.x * gridDim.y * gridDim.z;
     for (size_t turn = 0; turn < blocks; turn++) {

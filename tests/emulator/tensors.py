@@ -2,12 +2,13 @@
 
 from contextlib import nullcontext
 
+import numpy as np
 import torch
 from array_api_compat import torch as compat_torch
 from torch.overrides import TorchFunctionMode
 
 from gpushift.backend import libraries
-from tests.emulator.memory import POISON
+from tests.emulator.memory import POISON, check_eigh_batch
 
 _WIDE_UNSIGNED = (torch.uint16, torch.uint32, torch.uint64)
 _ARITHMETIC = {"where", "add", "sub", "mul", "div", "sort", "argsort", "flip", "amax", "amin", "clamp"}
@@ -26,12 +27,23 @@ class LikeCuda(TorchFunctionMode):
             raise TypeError("a device tensor was taken for a host array")
         if name in _PRODUCTS and not all(t.is_floating_point() or t.is_complex() for t in tensors):
             raise NotImplementedError("CUDA has no products of integer matrices")
+        if name == "linalg_eigh":
+            check_eigh_batch(args[0].shape)
+        if torch.are_deterministic_algorithms_enabled() and _is_nondeterministic(name, args, kwargs):
+            raise RuntimeError(f"{name} on CUDA does not have a deterministic implementation")
         if name in _ARITHMETIC or (name == "getitem" and _gathers(args[1])):
             if wide := [tensor.dtype for tensor in tensors if tensor.dtype in _WIDE_UNSIGNED]:
                 raise NotImplementedError(f"CUDA has no {name} for {wide[0]}")
             if name == "div" and isinstance(args[1], int | float) and args[1] and not kwargs:
                 return _times_reciprocal(function, *args)
         return function(*args, **kwargs)
+
+
+def _is_nondeterministic(name, args, kwargs):
+    """Of the calls that `torch.use_deterministic_algorithms` lists, those that array code is apt to make."""
+    if name == "median":
+        return len(args) > 1 or "dim" in kwargs
+    return (name == "cumsum" and args[0].is_floating_point()) or name in ("histc", "put")
 
 
 def _gathers(key):
@@ -61,11 +73,14 @@ class EmulatedTorch(libraries.Torch):
     def hardware(self, array):
         return "cuda"
 
-    def address(self, array):
-        return self.driver.register(array.numpy(force=True))
+    def empty(self, shape, dtype, like):
+        return self.xp.empty(shape, dtype=dtype)
+
+    def pointer(self, array):
+        return np.uintp(self.driver.register(array.numpy(force=True)))
 
     def card(self, array):
         return 0
 
-    def stream(self, array, cupy):
+    def stream(self, card, cupy):
         return nullcontext()

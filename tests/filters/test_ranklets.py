@@ -129,6 +129,8 @@ def test_the_largest_sums_do_not_overflow(name, dtype, size):
 def test_histograms_in_the_shared_memory_of_a_large_card(backend, rng, monkeypatch):
     if backend.driver:
         monkeypatch.setattr(launcher, "_limits", lambda cupy, card: launcher.Limits(227 * 1024, 1))
+        monkeypatch.setitem(backend.driver.attributes, "MaxSharedMemoryPerBlockOptin", 227 * 1024)
+        launcher._compile.cache_clear()
     for image, size in (noise(rng, (2, 390), "uint8"), 64), (np.uint8([[255, 0]]), 254):
         assert_array_equal(run(backend, image, size, mode="nearest"), oracle(image, size, "nearest"))
 
@@ -262,13 +264,9 @@ def test_kernels_never_wait_for_the_device(backend, rng, dtype, size, launches):
         assert (Traffic.waits, Traffic.uploads) == before
         assert len(backend.driver.launches) == launches
     else:
-        import cupy
-
-        stream = cupy.cuda.get_current_stream()
         gs.ranklets(image, size)
-        stream.begin_capture()
-        result = gs.ranklets(image, size)
-        stream.end_capture().launch(stream)
+        result, replay = backend.capture(lambda: gs.ranklets(image, size))
+        replay()
     assert_array_equal(backend.host(result), oracle(host, size))
 
 

@@ -85,13 +85,9 @@ def test_update_is_one_launch_that_never_waits(backend):
     frames = [backend.array(frame) for frame in FRAMES[:2]]
     tracker = gs.Tracker(frames[0], HIDER)
     if ON_GPU:
-        import cupy
-
         tracker.update(frames[0])
-        stream = cupy.cuda.get_current_stream()
-        stream.begin_capture()
-        tracks = tracker.update(frames[1])
-        stream.end_capture().launch(stream)
+        tracks, replay = backend.capture(lambda: tracker.update(frames[1]))
+        replay()
     else:
         traffic = Traffic.waits, Traffic.uploads
         backend.driver.launches.clear()

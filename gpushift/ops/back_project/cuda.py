@@ -1,10 +1,11 @@
 import numpy as np
 
 from gpushift.backend.arrays import contiguous, empty
-from gpushift.backend.launcher import Kernel, blocks_for, c_type
+from gpushift.backend.launcher import Module, blocks_for, c_type
 from gpushift.backend.libraries import Array
 
 _THREADS = 256
+_MODULE = Module("back_project.cu")
 
 
 def back_project(pixels: Array, low: Array, scale: Array, bins: int, table: Array) -> Array:
@@ -12,7 +13,7 @@ def back_project(pixels: Array, low: Array, scale: Array, bins: int, table: Arra
     out = empty((count,), table.dtype, pixels)
     sizes = np.int64(count), np.int32(channels)
     arguments = contiguous(pixels), *sizes, low, scale, np.int32(bins), table, out
-    Kernel("back_project.cu", "back_project", c_type(pixels), c_type(low))(
+    _MODULE.kernel("back_project", c_type(pixels), c_type(low))(
         blocks_for(count, _THREADS), _THREADS, *arguments
     )
     return out

@@ -13,8 +13,9 @@ _GATHERED = 1 << 20
 def apply_band(array: Array, axis: int, starts: np.ndarray, taps: Array) -> Array:
     """out[i] = Σₖ taps[i, k] · array[starts[i] + k] along an axis, with 0 beyond the array's ends.
 
-    `array` has the device's widest float. `starts` is on the host and never decreases. `taps` is on the
-    host unless it carries a gradient, and has one row for each output or one for all.
+    `array` has the device's widest float, or on CUDA float32 with an axis under 2^24. `starts` is on the
+    host and never decreases. `taps` is on the host unless it carries a gradient, and has one row for each
+    output or one for all.
     """
     xp, length, width = namespace(array), array.shape[axis], taps.shape[1]
     lines = xp.reshape(array, (math.prod(array.shape[:axis]), length, -1))

@@ -1,75 +1,108 @@
-from functools import lru_cache
-from typing import Any
+"""Sizes the tiles of kernels/box.cu."""
+
+from functools import cache, lru_cache
 
 import numpy as np
 
 from gpushift.backend.arrays import contiguous, empty, namespace
-from gpushift.backend.launcher import Kernel, blocks_for, c_type, limits
+from gpushift.backend.declarations import C_TYPES, Struct
+from gpushift.backend.launcher import WARP, Launch, Module, blocks_for, c_type, limits
 from gpushift.backend.libraries import Array
-from gpushift.ops.borders import MODES
+from gpushift.ops.borders import BORDER_ENUM, MODES
 from gpushift.ops.box.portable import Arithmetic, Box, reach
 
-_CHUNK = 15  # As in box.cu.
-_MOST_THREADS = {"float32": 1024, "float64": 512}
+# Values that a thread holds. Odd, so that chunks start in different banks of shared memory.
+_MIN_CHUNK, _MAX_CHUNK = 15, 31
+# By a value's bytes and the chunk. They leave each thread the registers that it needs.
+_MAX_THREADS = {(4, _MIN_CHUNK): 1024, (4, _MAX_CHUNK): 640, (8, _MIN_CHUNK): 512}
 _USUAL_THREADS = 256
-_BANKS = 32
+_LANES = 8  # Neighbouring lines in a block: eight floats fill a memory sector.
+_HALOS_PER_TILE = 6  # Keeps the work on halos to a sixth, where a block can hold that much.
+_MAX_INNER = 2**31 - 1
 
 
 def box_lines(
     lines: Array, boxes: tuple[Box, ...], mode: str, arithmetic: Arithmetic, overwrite: bool = False
 ) -> Array:
-    launch = _launch(tuple(lines.shape), boxes, mode, arithmetic, limits(lines).shared_bytes)
+    launch = _plan(tuple(lines.shape), c_type(lines), boxes, mode, arithmetic, limits(lines).shared_bytes)
     if launch is None:
         return NotImplemented
-    grid, block, shared, job = launch
     out = empty(lines.shape, getattr(namespace(lines), arithmetic.result), lines)
-    work = "float" if arithmetic.work == "float32" else "double"
-    kernel = Kernel("box.cu", "box_lines", c_type(lines), c_type(out), work)
-    kernel(grid, block, contiguous(lines), out, job, shared=shared)
+    launch.kernel(launch.grid, launch.block, contiguous(lines), out, launch.params, shared=launch.shared)
     return out
 
 
+@cache
+def _declare(work: str, max_threads: int) -> tuple[Module, Struct]:
+    box = Struct("Box", repeats="i4", radius="i4", weight=work, edge_weight=work)
+    sizes = dict.fromkeys(("inner", "strips", "tiles", "kept", "reach", "pitch", "mode"), "i4")
+    params = Struct(
+        "BoxParams", outer="i8", length="i8", **sizes, scale_in=work, scale_out=work, first=box, second=box
+    )
+    module = Module("box.cu", BORDER_ENUM, box, params, MIN_CHUNK=_MIN_CHUNK, MAX_THREADS=max_threads)
+    return module, params
+
+
 @lru_cache(maxsize=64)
-def _launch(
-    shape: tuple[int, ...], boxes: tuple[Box, ...], mode: str, arithmetic: Arithmetic, shared_limit: int
-) -> tuple[int, tuple[int, int, int], int, Any] | None:
-    """The grid, block, shared bytes and `Job` struct, or None if the halo would swamp a tile."""
+def _plan(
+    shape: tuple[int, ...],
+    element: str,
+    boxes: tuple[Box, ...],
+    mode: str,
+    arithmetic: Arithmetic,
+    shared_limit: int,
+) -> Launch | None:
+    """None if the halo is too long for a tile."""
     outer, length, inner = shape
-    halo = 2 * reach(boxes)
-    itemsize = np.dtype(arithmetic.work).itemsize
+    if inner > _MAX_INNER:
+        return None
+    halo, itemsize = 2 * reach(boxes), np.dtype(arithmetic.work).itemsize
+    is_wide = itemsize == 4 and 2 * min(box.radius for box in boxes) + 1 >= _MAX_CHUNK
+    chunk = _MAX_CHUNK if is_wide else _MIN_CHUNK
 
     def longest_tile(lanes: int) -> int:
-        fitting = (shared_limit // itemsize // lanes - _CHUNK - _BANKS) // (_CHUNK + 2)
-        return min(_MOST_THREADS[arithmetic.work] // lanes, fitting) * _CHUNK
+        fitting = (shared_limit // itemsize // lanes - chunk - WARP) // (chunk + 2)
+        return min(_MAX_THREADS[itemsize, chunk] // lanes, fitting) * chunk
 
-    # Eight floats fill a memory sector. Fewer lanes leave room for a longer tile.
-    lanes = min(inner, 8)
-    while longest_tile(lanes) < halo + min(halo, length):
+    lanes = min(inner, _LANES)
+    while longest_tile(lanes) < halo + min(halo, length):  # Fewer lanes leave room for a longer tile.
         if lanes == 1:
             return None
         lanes = (lanes + 1) // 2
-    wanted = max(_USUAL_THREADS // lanes * _CHUNK, 6 * halo)
+    wanted = max(_USUAL_THREADS // lanes * chunk, _HALOS_PER_TILE * halo)
     tiles = blocks_for(length, min(wanted, longest_tile(lanes)) - halo)
     kept = blocks_for(length, tiles)
-    chunks = blocks_for(kept + halo, _CHUNK)
+    chunks = blocks_for(kept + halo, chunk)
     # Where lines are short, a block takes more of them.
-    lines_a_block = min(_USUAL_THREADS // chunks, 32)
-    lanes = max(lanes, min(inner, lines_a_block // 8 * 8))
-    planes = max(1, min(outer, lines_a_block // lanes))
+    lines_per_block = min(_USUAL_THREADS // chunks, WARP)
+    lanes = max(lanes, min(inner, lines_per_block // _LANES * _LANES))
+    planes = max(1, min(outer, lines_per_block // lanes))
     strips = blocks_for(inner, lanes)
     # Lines start in banks spread evenly, so that a warp's accesses do not collide.
-    pitch = chunks * (_CHUNK + 2) + _CHUNK
-    pitch += (blocks_for(_BANKS, lanes) - pitch) % _BANKS
+    pitch = chunks * (chunk + 2) + chunk
+    pitch += (blocks_for(WARP, lanes) - pitch) % WARP
 
-    box = [("repeats", "i4"), ("radius", "i4"), ("weight", "f8"), ("edge_weight", "f8")]
-    fields = [(name, "i8") for name in ("outer", "length", "inner")]
-    fields += [(name, "i4") for name in ("strips", "tiles", "kept", "reach", "pitch", "mode", "whole")]
-    fields += [("scale_in", "f8"), ("scale_out", "f8")]
-    values = (*shape, strips, tiles, kept, halo // 2, pitch, MODES.index(mode), arithmetic.whole)
+    module, params = _declare(arithmetic.work, _MAX_THREADS[itemsize, chunk])
+    variant = chunk, boxes[0].edge_weight > 0, arithmetic.whole, inner < _LANES
     first, second = (*boxes, Box(0, 0, 0, 0))[:2]
-    job = np.array(
-        (*values, arithmetic.scale_in, arithmetic.scale_out, first, second),
-        np.dtype([*fields, ("first", box), ("second", box)], align=True),
+    return Launch(
+        module.kernel("box_lines", element, C_TYPES[arithmetic.result], *variant),
+        strips * tiles * blocks_for(outer, planes),
+        (lanes, chunks, planes),
+        lanes * planes * pitch * itemsize,
+        params(
+            outer=outer,
+            length=length,
+            inner=inner,
+            strips=strips,
+            tiles=tiles,
+            kept=kept,
+            reach=halo // 2,
+            pitch=pitch,
+            mode=MODES.index(mode),
+            scale_in=arithmetic.scale_in,
+            scale_out=arithmetic.scale_out,
+            first=first,
+            second=second,
+        ),
     )
-    grid = strips * tiles * blocks_for(outer, planes)
-    return grid, (lanes, chunks, planes), lanes * planes * pitch * itemsize, job[()]

@@ -154,11 +154,19 @@ def distance_tiles(queries: Array, cloud: Cloud, columns: int) -> Iterator[tuple
         yield span, squared
 
 
+def split_sizes(count: int) -> Iterator[int]:
+    """The lengths of the runs that each level of a k-d order sorts."""
+    size = 1 << (count - 1).bit_length()
+    while size > FAN:
+        yield size
+        size //= 4 if size > 8 * FAN else 2  # A sort serves two splits, except where boxes must be tight.
+
+
 def spatial_order(points: Array) -> Array:
     """An order in which each aligned run of FAN × 2ᵏ points is compact: that of a k-d tree."""
     xp, count = namespace(points), points.shape[0]
-    order, size = arange(count, points), 1 << (count - 1).bit_length()
-    while size > FAN:
+    order = arange(count, points)
+    for size in split_sizes(count):
         places = arange(-(-count // size) * size, points)
         padded = xp.take(order, xp.clip(places, None, count - 1))
         runs = xp.reshape(xp.take(points, padded, axis=0), (-1, size, points.shape[1]))
@@ -168,7 +176,6 @@ def spatial_order(points: Array) -> Array:
         places = xp.reshape(places, (-1, size))
         keys = xp.where(places < count, keys[:, :, 0], xp.full_like(keys[:, :, 0], math.inf))
         order = xp.take(padded, xp.reshape(xp.argsort(keys, axis=1) + places[:, :1], (-1,))[:count])
-        size //= 4 if size > 8 * FAN else 2  # A sort serves two splits, except where boxes must be tight.
     return order
 
 

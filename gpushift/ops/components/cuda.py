@@ -1,23 +1,46 @@
 """Launches kernels/components.cu."""
 
 import math
+from collections.abc import Sequence
 
 import numpy as np
 
 from gpushift.backend.arrays import contiguous, empty, namespace
-from gpushift.backend.launcher import Kernel, blocks_for
+from gpushift.backend.declarations import Struct
+from gpushift.backend.launcher import WARP, Module, blocks_for
 from gpushift.backend.libraries import Array
-from gpushift.ops.components.portable import Joining
+from gpushift.ops.components.portable import MAX_CELL_PIXELS, NO_LINK, Joining
 
-_JOINING = np.dtype("3i4, 3i4, 3i4, 3i4, i4, i4, i4, i4, i4")
+_PIXELS_PER_THREAD = 8
+_JOINING = Struct(
+    "Joining",
+    **dict.fromkeys(("shape", "cell", "before", "grid"), "3i4"),
+    **dict.fromkeys(("axes", "tolerance", "size", "wall_margin", "rounds"), "i4"),
+)
+_MODULE = Module("components.cu", _JOINING, NO_LINK=NO_LINK, MAX_CELL_PIXELS=MAX_CELL_PIXELS)
+
+VOLUME_SHAPE = Struct("VolumeShape", depth="i4", height="i4", width="i4")  # For kernels/voxels.cuh.
+
+
+def describe_volume(shape: Sequence[int]) -> np.ndarray:
+    return VOLUME_SHAPE(depth=shape[0], height=shape[1], width=shape[2])
 
 
 def component_roots(weights: Array, rule: Joining) -> Array:
     axes, shape = weights.shape[0], tuple(weights.shape[1:])
     before, grid = rule.cells_over(shape)
-    fields = (shape, rule.cell, before, grid, axes, rule.tolerance, rule.size, rule.wall_margin, rule.rounds)
+    params = _JOINING(
+        shape=shape,
+        cell=rule.cell,
+        before=before,
+        grid=grid,
+        axes=axes,
+        tolerance=rule.tolerance,
+        size=rule.size,
+        wall_margin=rule.wall_margin,
+        rounds=rule.rounds,
+    )
     roots = empty(shape, namespace(weights).int32, weights)
-    threads = 32 * blocks_for(math.prod(map(min, shape, rule.cell)), 32 * 8)
-    label = Kernel("components.cu", "label_cells")
-    label(math.prod(grid), threads, contiguous(weights), roots, np.array([fields], _JOINING)[0])
+    threads = WARP * blocks_for(math.prod(map(min, shape, rule.cell)), WARP * _PIXELS_PER_THREAD)
+    _MODULE.kernel("label_cells")(math.prod(grid), threads, contiguous(weights), roots, params)
     return roots

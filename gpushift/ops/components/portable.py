@@ -7,6 +7,7 @@ from gpushift.backend.arrays import arange, cast, namespace, scatter
 from gpushift.backend.libraries import Array
 
 NO_LINK = 2**15 - 1  # The weight towards a missing pixel, or out of the image.
+MAX_CELL_PIXELS = 4096  # What a block of a GPU can label in its shared memory.
 
 
 class Joining(NamedTuple):
@@ -14,7 +15,7 @@ class Joining(NamedTuple):
 
     tolerance: int  # Links up to this weight always join.
     size: int  # Smaller components join a neighbour.
-    cell: tuple[int, ...]  # No component crosses the walls of a grid of these, of at most 4,096 pixels.
+    cell: tuple[int, ...]  # No component crosses the walls of a grid of these, of MAX_CELL_PIXELS at most.
     wall_margin: int  # How much lighter a link through a wall must be to hold a component back.
     origin: tuple[int, ...]  # The first pixel's coordinates on that grid.
 

@@ -8,7 +8,7 @@ import numpy as np
 
 from gpushift.backend.threads import parallel
 from gpushift.ops.joint_shift.cpu_runs import MOST_UNROLLED, RUN, VECTOR_BYTES, Kind, Lines, Rule, shift_runs
-from gpushift.ops.joint_shift.portable import MISSING_CODE, Window, strips_in_int16
+from gpushift.ops.joint_shift.portable import MISSING_CODE, Window, shift_in_working_type, strips_in_int16
 
 _STRIP_COST = 3  # Starting a strip takes as long as this many rows.
 _PIECE_NANOSECONDS = 1e6  # Shorter pieces would spend their time waiting for the GIL.
@@ -16,6 +16,12 @@ _ROWS_IN_FLOATS = 256  # Longer sums would lose digits.
 
 
 def joint_shift(
+    planes: np.ndarray, present: np.ndarray | None, window: Window, with_positions: bool, small: bool
+) -> tuple[np.ndarray, np.ndarray | None]:
+    return shift_in_working_type(_shift_planes, planes, present, window, with_positions, small)
+
+
+def _shift_planes(
     planes: np.ndarray, window: Window, with_positions: bool
 ) -> tuple[np.ndarray, np.ndarray | None]:
     batch, channels, *shape = planes.shape

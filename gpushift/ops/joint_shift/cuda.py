@@ -1,34 +1,78 @@
-"""Launches kernels/joint_shift.cu."""
+"""Launches kernels/joint_shift.cu, which reads and writes the caller's type and layout."""
+
+from functools import lru_cache
 
 import numpy as np
 
-from gpushift.backend.arrays import contiguous, empty, is_floating, namespace
-from gpushift.backend.launcher import Kernel, blocks_for, c_type
-from gpushift.backend.libraries import Array
-from gpushift.ops.joint_shift.portable import Window
+from gpushift.backend.arrays import cast, contiguous, dtype_name, empty, is_floating, namespace
+from gpushift.backend.declarations import C_TYPES, Struct
+from gpushift.backend.launcher import WARP, Module, blocks_for, c_type
+from gpushift.backend.libraries import Array, library
+from gpushift.ops.joint_shift.portable import MISSING_CODE, Window, working_type
 
 _PATCH = (32, 8)
-_MOST_PACKED_REACH = 128
-_RULE = np.dtype("f8, 3i8, i8, 3i4, (3, 2)i4, i4, i4, i4")
+_PITCH_SHIFT = 0
+_MAX_PACKED_LIMIT = 254**2 - 1  # A missing pixel's fourth byte is 254 from a present one's.
+_PARAMS = Struct(
+    "FilterParams",
+    limit="f8",
+    origin="3i8",
+    lines="i8",
+    shape="3i4",
+    reach="(3, 2)i4",
+    **dict.fromkeys(("max_iter", "whole", "channels", "interleaved", "pitch"), "i4"),
+)
+_MODULE = Module("joint_shift.cu", _PARAMS, MISSING_CODE=MISSING_CODE)
 
 
-def joint_shift(planes: Array, window: Window, with_positions: bool) -> tuple[Array, Array | None]:
-    xp, planes = namespace(planes), contiguous(planes)
-    batch, channels, *shape = planes.shape
+def joint_shift(
+    planes: Array, present: Array | None, window: Window, with_positions: bool, small: bool
+) -> tuple[Array, Array | None]:
+    xp, (batch, channels, *shape) = namespace(planes), planes.shape
+    if dtype_name(planes) not in C_TYPES:  # Half precision.
+        colors, positions = joint_shift(cast(planes, xp.float32), present, window, with_positions, small)
+        return cast(colors, planes.dtype), positions
+    interleaved = library(planes).strides(planes) is not None
+    image = contiguous(xp.permute_dims(planes, (0, 2, 3, 4, 1))) if interleaved else planes
+    present = None if present is None else contiguous(present)
+    out = empty(tuple(image.shape), image.dtype, image)
+    positions = empty((batch, 3, *shape), xp.int32, image) if with_positions else None
+    params, pitch = _describe(tuple(planes.shape), window, interleaved)
     lines = batch * shape[0] * shape[1]
-    fields = (window.limit, window.origin, lines, shape, window.reach, window.max_iter, window.whole, 0)
-    rule = np.array([fields], _RULE)[0]
-    grid = blocks_for(shape[2], _PATCH[0]) * blocks_for(lines, _PATCH[1])
-    shifted = empty(tuple(planes.shape), planes.dtype, planes)
-    positions = empty((batch, 3, *shape), xp.int32, planes) if with_positions else None
-    coded = not is_floating(planes)
-    if coded and window.bytes_only and channels <= 3 and max(window.reach[2]) <= _MOST_PACKED_REACH:
-        words, count = empty((batch, *shape), xp.int32, planes), np.int32(channels)
-        Kernel("joint_shift.cu", "pack_bytes")(grid, _PATCH, planes, words, count, rule)
-        Kernel("joint_shift.cu", "shift_bytes")(grid, _PATCH, words, shifted, positions, count, rule)
+    grid, padded_grid = (blocks_for(n, _PATCH[0]) * blocks_for(lines, _PATCH[1]) for n in (shape[2], pitch))
+
+    if window.bytes_only and channels <= 3 and window.limit <= _MAX_PACKED_LIMIT:
+        words, (even, odd) = empty((lines + 1, pitch), xp.int32, image), window.reach[2]
+        _MODULE.kernel("pack_bytes", c_type(image))(padded_grid, _PATCH, image, present, words, params)
+        shift = _MODULE.kernel("shift_bytes", c_type(image), min(even, odd), even != odd)
+        shift(grid, _PATCH, image, words, out, positions, params)
     else:
-        types = (c_type(planes), "int" if coded else c_type(planes))
-        Kernel("joint_shift.cu", "shift_planes", *types, channels)(
-            grid, _PATCH, planes, shifted, positions, rule
-        )
-    return shifted, positions
+        work, dtype = image, working_type(planes, window, small)
+        if interleaved or present is not None or dtype != image.dtype:
+            work = empty(tuple(planes.shape), dtype, image)
+            pack = _MODULE.kernel("pack_planes", c_type(image), c_type(work))
+            pack(grid, _PATCH, image, present, work, params)
+        sums = c_type(work) if is_floating(work) else "int"
+        shift = _MODULE.kernel("shift_planes", c_type(image), c_type(work), sums, channels)
+        shift(grid, _PATCH, image, present, work, out, positions, params)
+    return xp.permute_dims(out, (0, 4, 1, 2, 3)) if interleaved else out, positions
+
+
+@lru_cache(maxsize=64)
+def _describe(planes_shape: tuple[int, ...], window: Window, interleaved: bool) -> tuple[np.ndarray, int]:
+    """The kernels' parameters, and the words in a packed row with its margin."""
+    batch, channels, *shape = planes_shape
+    pitch = blocks_for(shape[2] + max(window.reach[2]), WARP) * WARP + _PITCH_SHIFT
+    params = _PARAMS(
+        limit=window.limit,
+        origin=window.origin,
+        lines=batch * shape[0] * shape[1],
+        shape=shape,
+        reach=window.reach,
+        max_iter=window.max_iter,
+        whole=window.whole,
+        channels=channels,
+        interleaved=interleaved,
+        pitch=pitch,
+    )
+    return params, pitch

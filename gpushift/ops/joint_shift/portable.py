@@ -2,13 +2,24 @@
 
 import itertools
 import math
+from collections.abc import Callable
 from functools import reduce
 from operator import iadd
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from gpushift.backend.arrays import arange, cast, device, is_floating, namespace, widest_float, zeros
+from gpushift.backend.arrays import (
+    arange,
+    cast,
+    contiguous,
+    device,
+    is_floating,
+    namespace,
+    widest_float,
+    working_float,
+    zeros,
+)
 from gpushift.backend.chunks import at_once
 from gpushift.backend.gather import gather
 from gpushift.backend.libraries import Array
@@ -18,6 +29,7 @@ LARGEST_CODE = 2**14 - 1
 MISSING_CODE = -(2**14)
 
 _TAPS_AT_ONCE = 2**18
+_EXACT_IN_FLOAT32 = 2**24
 
 
 class Window(NamedTuple):
@@ -47,16 +59,53 @@ def fits_codes(window: Window) -> bool:
     return window.too_far <= 255 and strips_in_int16(window) > 0
 
 
-def joint_shift(planes: Array, window: Window, with_positions: bool) -> tuple[Array, Array | None]:
+def working_type(planes: Array, window: Window, small: bool) -> Any:
+    """The narrowest of int16, float32 and float64 in which the window's sums are exact."""
+    if small and fits_codes(window):
+        return namespace(planes).int16
+    if window.whole:
+        pixels = math.prod(2 * max(pair) + 1 for pair in window.reach)
+        fits_float32 = max(window.too_far, pixels) * window.too_far < _EXACT_IN_FLOAT32
+    else:
+        fits_float32 = 1e-30 < window.limit < 1e30
+    return working_float(planes) if fits_float32 else widest_float(planes)
+
+
+def joint_shift(
+    planes: Array, present: Array | None, window: Window, with_positions: bool, small: bool
+) -> tuple[Array, Array | None]:
     """Move each pixel to the mean of its window until it settles.
 
-    `planes` is contiguous, (batch, channels, z, y, x), and not empty. It is float32 or float64 with NaN
-    at missing pixels or, if `fits_codes`, int16 with MISSING_CODE. A mean is the sum times the
-    count's float64 reciprocal, and is rounded half to even. A pixel settles when it stays in place,
-    moves one step without changing colour, or finds its window empty.
+    `planes` is (batch, channels, z, y, x), of any real type and strides, and not empty. `small` promises
+    whole values from 0 to LARGEST_CODE. Pixels that are not `present`, (batch, z, y, x), carry no weight
+    and keep their values. A mean is the sum times the count's float64 reciprocal, and is rounded half to
+    even. A pixel settles when it stays in place, moves one step without changing colour, or finds its
+    window empty.
 
     Returns the colours, like `planes`, and the int32 positions, (batch, 3, z, y, x), if wanted.
     """
+    return shift_in_working_type(_shift_planes, planes, present, window, with_positions, small)
+
+
+def shift_in_working_type(
+    shift: Callable[[Array, Window, bool], tuple[Array, Array | None]],
+    planes: Array,
+    present: Array | None,
+    window: Window,
+    with_positions: bool,
+    small: bool,
+) -> tuple[Array, Array | None]:
+    """`joint_shift` by a function of contiguous planes whose missing pixels hold NaN or MISSING_CODE."""
+    xp, work = namespace(planes), contiguous(cast(planes, working_type(planes, window, small)))
+    if present is None:
+        colors, positions = shift(work, window, with_positions)
+        return cast(colors, planes.dtype), positions
+    present, missing = present[:, None, ...], math.nan if is_floating(work) else MISSING_CODE
+    colors, positions = shift(contiguous(xp.where(present, work, missing)), window, with_positions)
+    return cast(xp.where(present, colors, work), planes.dtype), positions
+
+
+def _shift_planes(planes: Array, window: Window, with_positions: bool) -> tuple[Array, Array | None]:
     xp = namespace(planes)
     batch, _, *shape = planes.shape
     values = xp.moveaxis(planes, 1, 0)

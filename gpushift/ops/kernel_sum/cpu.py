@@ -19,7 +19,12 @@ _SINE_SERIES = tuple((-1) ** k / math.factorial(2 * k + 1) for k in range(9, -1,
 
 
 def log_kernel_sum(
-    queries: np.ndarray, points: np.ndarray, weights: np.ndarray, sharpness: np.ndarray, profile: Profile
+    queries: np.ndarray,
+    points: np.ndarray,
+    weights: np.ndarray,
+    sharpness: np.ndarray,
+    profile: Profile,
+    single: bool = False,
 ) -> Any:
     if profile.name not in NATIVE:
         return NotImplemented

@@ -1,22 +1,37 @@
+"""Launches kernels/kernel_sum.cu."""
+
 from typing import Any
 
 import numpy as np
 
-from gpushift.backend.arrays import contiguous, empty
-from gpushift.backend.launcher import Kernel, blocks_for
+from gpushift.backend.arrays import contiguous, empty, namespace
+from gpushift.backend.declarations import declare_enum
+from gpushift.backend.launcher import WARP, Module, blocks_for
 from gpushift.backend.libraries import Array
 from gpushift.ops.kernel_sum.portable import NATIVE, Profile
 
-_WARPS = 8
-_MOST_AXES = 32  # Beyond this, matrix products win.
+_THREADS = 256
+_MAX_AXES = 32  # Beyond this, matrix products win.
+_MIN_SINGLE_PAIRS = 2**20  # Of a query and a point. Fewer take less time in float64 than a second launch.
+_MODULE = Module("kernel_sum.cu", declare_enum("Profile", NATIVE))
 
 
-def log_kernel_sum(queries: Array, points: Array, weights: Array, sharpness: Array, profile: Profile) -> Any:
-    (count, dimensions), rows = points.shape, queries.shape[0]
-    if profile.name not in NATIVE or dimensions > _MOST_AXES:
+def log_kernel_sum(
+    queries: Array, points: Array, weights: Array, sharpness: Array, profile: Profile, single: bool = False
+) -> Any:
+    (count, axes), rows = points.shape, queries.shape[0]
+    if profile.name not in NATIVE or axes > _MAX_AXES:
         return NotImplemented
-    out = empty((rows,), queries.dtype, queries)
-    arrays = map(contiguous, (queries, points.T, weights, sharpness))
-    numbers = (np.int64(rows), np.int64(count), np.int32(dimensions), np.int32(NATIVE.index(profile.name)))
-    Kernel("kernel_sum.cu", "log_kernel_sum")(blocks_for(rows, _WARPS), 32 * _WARPS, *arrays, *numbers, out)
+    queries, points, weights, sharpness = map(contiguous, (queries, points.T, weights, sharpness))
+    out, blocks = empty((rows,), queries.dtype, queries), blocks_for(rows, _THREADS // WARP)
+    sizes, number = (np.int64(rows), np.int64(count)), np.int32(NATIVE.index(profile.name))
+    if single and rows * count >= _MIN_SINGLE_PAIRS:
+        split = empty((axes + 1, count, 2), namespace(points).float32, points)
+        arguments = points, weights, sharpness, np.int64(count), np.int32(axes), split
+        _MODULE.kernel("split_points")(blocks_for(count, _THREADS), _THREADS, *arguments)
+        kernel = _MODULE.kernel("log_kernel_sum_single", axes)
+        kernel(blocks, _THREADS, queries, points, split, sharpness, *sizes, number, out)
+    else:
+        kernel = _MODULE.kernel("log_kernel_sum")
+        kernel(blocks, _THREADS, queries, points, weights, sharpness, *sizes, np.int32(axes), number, out)
     return out

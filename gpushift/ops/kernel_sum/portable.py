@@ -5,7 +5,7 @@ from gpushift.backend.arrays import detached, namespace
 from gpushift.backend.chunks import at_once, spans
 from gpushift.backend.libraries import Array
 
-# The profiles that the twins know, in the order of `Profile` in kernels/kernel_sum.cu.
+# The profiles that the twins know. Those after "exponential" are compact.
 NATIVE = (
     "gaussian",
     "exponential",
@@ -29,11 +29,12 @@ class Profile(Protocol):
 
 
 def log_kernel_sum(
-    queries: Array, points: Array, weights: Array, sharpness: Array, profile: Profile
+    queries: Array, points: Array, weights: Array, sharpness: Array, profile: Profile, single: bool = False
 ) -> Array:
     """log Σᵢ weights[i] · profile(sharpness[i] · |query − points[i]|²) for each query.
 
-    Queries are (m, d) and points (n, d), neither empty. All have the device's widest float.
+    Queries are (m, d) and points (n, d), neither empty. All have the device's widest float. `single` says
+    that the result will be rounded to float32, so that a twin may work at that precision.
     """
     xp, count = namespace(queries), points.shape[0]
     columns = min(count, _PAIRS // 16)

@@ -3,18 +3,20 @@
 import numpy as np
 
 from gpushift.backend.arrays import contiguous, empty, moved_like
-from gpushift.backend.launcher import Kernel, blocks_for
+from gpushift.backend.declarations import Struct
+from gpushift.backend.launcher import Module, blocks_for
 from gpushift.backend.libraries import Array
 from gpushift.ops.lab.portable import lab_recipe
 
 _THREADS = 256
-_STEPS = np.dtype("(2, 3, 4)i4, 2i4")
+_STEPS = Struct("Steps", matrices="(2, 3, 4)i4", shifts="2i4")
+_MODULE = Module("lab.cu", _STEPS)
 
 
 def lab_codes(shades: Array) -> Array:
     codes, pixels = empty(tuple(shades.shape), shades.dtype, shades), shades.shape[1]
     tables, matrices, shifts = lab_recipe()
     arrays = (contiguous(shades), *(moved_like(table, shades) for table in tables), codes)
-    steps = np.array([(matrices, shifts)], _STEPS)[0]
-    Kernel("lab.cu", "lab_codes")(blocks_for(pixels, _THREADS), _THREADS, *arrays, steps, np.int64(pixels))
+    steps = _STEPS(matrices=matrices, shifts=shifts)
+    _MODULE.kernel("lab_codes")(blocks_for(pixels, _THREADS), _THREADS, *arrays, steps, np.int64(pixels))
     return codes

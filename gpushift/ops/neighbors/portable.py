@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from gpushift.backend.arrays import arange, cast, moved_like, namespace, scatter, to_host
+from gpushift.backend.arrays import arange, cast, moved_like, namespace, running_sum, scatter, to_host
 from gpushift.backend.chunks import spans
 from gpushift.backend.libraries import Array
 from gpushift.backend.selection import ranked_in_rows
@@ -48,7 +48,7 @@ def radius_holding(queries: Array, cloud: Cloud, weight: float) -> Array:
             continue
         order = xp.argsort(squared, axis=1, stable=False)
         weights = xp.reshape(xp.take(cloud.weights, xp.reshape(order, (-1,))), order.shape)
-        short = xp.sum(cast(xp.cumulative_sum(weights, axis=1) < weight, order.dtype), axis=1, keepdims=True)
+        short = xp.sum(cast(running_sum(weights) < weight, order.dtype), axis=1, keepdims=True)
         chosen = xp.take_along_axis(order, xp.clip(short, None, count - 1), axis=1)
         radii.append(xp.take_along_axis(squared, chosen, axis=1)[:, 0])
     return xp.clip(cast(xp.concat(radii), queries.dtype), 0.0, None)

@@ -1,19 +1,26 @@
 """Chooses among kernels/ranklets_*.cu and sizes the launches. Nothing here waits for the device."""
 
+from functools import lru_cache
+
 import numpy as np
 
 from gpushift.backend.arrays import cast, contiguous, dtype_name, empty, is_floating, namespace, zeros
-from gpushift.backend.launcher import Kernel, blocks_for, c_type, limits
+from gpushift.backend.declarations import Struct
+from gpushift.backend.launcher import WARP, Kernel, Module, blocks_for, c_type, limits
 from gpushift.backend.libraries import Array
-from gpushift.ops.borders import MODES
+from gpushift.ops.borders import BORDER_ENUM, MODES
 
-_PLANES = np.dtype([(name, np.int32) for name in ("count", "height", "width", "mode")])
-_WARP, _THREADS = 32, 128
+_THREADS = 128
 _LARGEST_HALF_IN_REGISTERS, _ROWS_IN_REGISTERS = 8, 8
 _LARGEST_HALF_IN_BYTES = 127
 _COLUMN_BYTES, _MOST_WARPS = 512, 16
 _PADDED_PIXELS_AT_ONCE = 1 << 24
 _CAST_TO = {"bool": "uint8", "float16": "float32", "bfloat16": "float32"}
+_PLANES = Struct("PlanesShape", count="i4", height="i4", width="i4", mode="i4")
+_PAIRS, _HISTOGRAMS, _VOID = (
+    Module(f"ranklets_{method}.cu", BORDER_ENUM, _PLANES, MAX_WARPS=_MOST_WARPS)
+    for method in ("pairs", "histograms", "void")
+)
 
 
 def rank_windows(planes: Array, sizes: tuple[int, ...], mode: str) -> Array:
@@ -35,8 +42,9 @@ def rank_windows(planes: Array, sizes: tuple[int, ...], mode: str) -> Array:
     return out
 
 
-def _described(planes: Array, mode: str) -> np.void:
-    return np.array((*planes.shape, MODES.index(mode)), _PLANES)[()]  # type: ignore[return-value]
+def _described(planes: Array, mode: str) -> np.ndarray:
+    count, height, width = planes.shape
+    return _PLANES(count=count, height=height, width=width, mode=MODES.index(mode))
 
 
 def _launch(kernel: Kernel, threads: int, *args: Array) -> None:
@@ -46,43 +54,47 @@ def _launch(kernel: Kernel, threads: int, *args: Array) -> None:
 def _void_windows(planes: Array, half: int, mode: str, out: Array) -> None:
     count, height, width = planes.shape
     padded = count * (height + 2 * half - 1) * (width + 2 * half - 1)
-    kernel = Kernel("ranklets_void.cu", "ranklets_void", c_type(planes))
+    kernel = _VOID.kernel("ranklets_void", c_type(planes))
     _launch(kernel, padded, planes, out, _described(planes, mode), np.int32(half))
 
 
 def _in_registers(planes: Array, half: int, mode: str, out: Array) -> None:
     count, height, width = planes.shape
-    warps = count * blocks_for(height, _ROWS_IN_REGISTERS) * blocks_for(width, _WARP + 1 - 2 * half)
-    kernel = Kernel("ranklets_pairs.cu", "ranklets_in_registers", c_type(planes), half, _ROWS_IN_REGISTERS)
-    _launch(kernel, warps * _WARP, planes, out, _described(planes, mode))
+    warps = count * blocks_for(height, _ROWS_IN_REGISTERS) * blocks_for(width, WARP + 1 - 2 * half)
+    kernel = _PAIRS.kernel("ranklets_in_registers", c_type(planes), half, _ROWS_IN_REGISTERS)
+    _launch(kernel, warps * WARP, planes, out, _described(planes, mode))
 
 
 def _most_columns(planes: Array) -> int:
-    return min(limits(planes).shared_bytes // _COLUMN_BYTES, _MOST_WARPS * _WARP)
+    return min(limits(planes).shared_bytes // _COLUMN_BYTES, _MOST_WARPS * WARP)
 
 
 def _from_histograms(planes: Array, half: int, mode: str, out: Array) -> None:
-    count, height, width = planes.shape
-    halo = 2 * half - 1
-    strips = blocks_for(width, _most_columns(planes) - halo)
-    tile_width = blocks_for(width, strips)
-    # A block fills a multiprocessor. Take the bands that finish soonest, in whole waves of blocks.
-    at_once, columns_of_tiles = limits(planes).multiprocessors, count * strips
-    bands = min(
-        (min(height, max(1, waves * at_once // columns_of_tiles)) for waves in (1, 2, 4, 8)),
-        key=lambda bands: (
-            blocks_for(bands * columns_of_tiles, at_once) * (blocks_for(height, bands) + half / 4)
-        ),
-    )
-    tile_height = blocks_for(height, bands)
-    warps = min(_MOST_WARPS, blocks_for(tile_width + halo, 16))
-    numbers = np.array([half, 128 * (dtype_name(planes) == "int8"), tile_height, tile_width], np.int32)
-    Kernel("ranklets_histograms.cu", "ranklets_from_histograms")(
-        columns_of_tiles * blocks_for(height, tile_height),
-        warps * _WARP,
+    halo, multiprocessors = 2 * half - 1, limits(planes).multiprocessors
+    tiles, height, width = _choose_tiles(tuple(planes.shape), half, _most_columns(planes), multiprocessors)
+    numbers = map(np.int32, (half, 128 * (dtype_name(planes) == "int8"), height, width))
+    _HISTOGRAMS.kernel("ranklets_from_histograms")(
+        tiles,
+        min(_MOST_WARPS, blocks_for(width + halo, WARP // 2)) * WARP,
         *(planes, out, _described(planes, mode), *numbers),
-        shared=(tile_width + halo) * _COLUMN_BYTES,
+        shared=(width + halo) * _COLUMN_BYTES,
     )
+
+
+@lru_cache(maxsize=64)
+def _choose_tiles(shape: tuple[int, ...], half: int, columns: int, multiprocessors: int) -> tuple[int, ...]:
+    """How many tiles, and their height and width.
+
+    A block fills a multiprocessor. Take the bands that finish soonest, in whole waves of blocks.
+    """
+    count, height, width = shape
+    strips = blocks_for(width, columns - (2 * half - 1))
+    bands = min(
+        (min(height, max(1, waves * multiprocessors // (count * strips))) for waves in (1, 2, 4, 8)),
+        key=lambda n: blocks_for(n * count * strips, multiprocessors) * (blocks_for(height, n) + half / 4),
+    )
+    tile_height, tile_width = blocks_for(height, bands), blocks_for(width, strips)
+    return count * blocks_for(width, tile_width) * blocks_for(height, tile_height), tile_height, tile_width
 
 
 def _from_changes(planes: Array, half: int, mode: str, out: Array) -> None:
@@ -97,13 +109,13 @@ def _from_changes(planes: Array, half: int, mode: str, out: Array) -> None:
             (len(group), steps + 2 * half, wide), xp.int64 if planes.itemsize == 8 else xp.int32, planes
         )
         changes = zeros((len(group), steps, 3, width), xp.int32, planes)
-        pad = Kernel("ranklets_pairs.cu", "ranklets_pad", c_type(group), c_type(keys))
+        pad = _PAIRS.kernel("ranklets_pad", c_type(group), c_type(keys))
         _launch(pad, len(group) * (steps + 2 * half) * wide, group, keys, *shape)
-        compare = Kernel("ranklets_pairs.cu", "ranklets_changes", c_type(keys))
+        compare = _PAIRS.kernel("ranklets_changes", c_type(keys))
         _launch(compare, len(group) * steps * wide, keys, changes, *shape)
         place = np.int64(count * height * width), np.int64(first * height * width)
         _launch(
-            Kernel("ranklets_pairs.cu", "ranklets_add_up"),
+            _PAIRS.kernel("ranklets_add_up"),
             len(group) * 3 * width,
             changes,
             out,

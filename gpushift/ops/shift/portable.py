@@ -7,11 +7,15 @@ from typing import NamedTuple
 import numpy as np
 
 from gpushift.backend.arrays import arange, moved_like, namespace, to_host
+from gpushift.backend.chunks import spans
 from gpushift.backend.libraries import Array, library
 from gpushift.ops.cloud.portable import Cloud, squared_norms
 from gpushift.ops.shift.leaves import leaves_pay, sums_by_leaves
 from gpushift.ops.shift.rule import Rule
 from gpushift.ops.shift.tiles import sums_by_tiles
+
+# cuSOLVER refuses some 32,000 matrices at once from torch, and takes 8 kB of workspace for each from CuPy.
+MAX_EIGH_BATCH = 8192
 
 
 class Climbed(NamedTuple):
@@ -111,6 +115,7 @@ def _across_ridge(shifts: Array, covariances: Array, ridge: int) -> Array:
     if library(shifts).hardware(shifts) == "other":  # Apple's GPUs have no eigensolver.
         vectors = moved_like(np.linalg.eigh(to_host(matrices))[1], shifts)  # synchronize
     else:
-        vectors = xp.linalg.eigh(matrices)[1]
+        batches = spans(matrices.shape[0], MAX_EIGH_BATCH)
+        vectors = xp.concat([xp.linalg.eigh(matrices[batch, ...])[1] for batch in batches])
     narrowest = vectors[:, :, : axes - ridge]
     return xp.sum(narrowest * xp.sum(narrowest * shifts[:, :, None], axis=1, keepdims=True), axis=2)

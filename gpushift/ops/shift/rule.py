@@ -6,7 +6,7 @@ from typing import NamedTuple, Protocol
 from gpushift.backend.arrays import cast, namespace
 from gpushift.backend.libraries import Array
 
-SHAPES = ("uniform", "epanechnikov", "biweight", "gaussian")  # Of g, in the order of Shape in window.cuh.
+SHAPES = ("uniform", "epanechnikov", "biweight", "gaussian")  # Of g.
 
 
 class Kernel(Hashable, Protocol):

@@ -1,46 +1,68 @@
-import math
-from functools import lru_cache
-from typing import Any
+"""Sizes the tiles of kernels/stencil.cu."""
+
+from functools import cache, lru_cache
 
 import numpy as np
 
 from gpushift.backend.arrays import contiguous, empty, namespace
-from gpushift.backend.launcher import Kernel, blocks_for, c_type
+from gpushift.backend.declarations import C_TYPES, Struct
+from gpushift.backend.launcher import Launch, Module, blocks_for, c_type
 from gpushift.backend.libraries import Array
-from gpushift.ops.borders import MODES
+from gpushift.ops.borders import BORDER_ENUM, MODES
 from gpushift.ops.stencil.portable import LONGEST_REACH, Stencil
 
 _THREADS = 256
-_SHARED_BYTES = 48 * 1024  # Several blocks to a multiprocessor, on any card.
-_MOST_CHANNELS = 4
-_DEEPEST_BLOCK = 64
+_ROWS = 16  # That a thread holds. More would leave fewer blocks on a multiprocessor.
+_MAX_CHANNELS = 4
+_MAX_SIDE = 2**29  # The kernel counts rows, and bytes in a row, in 32 bits.
 
 
 def apply_stencil(planes: Array, stencil: Stencil) -> Array:
-    grid, block, shared, job = _launch(tuple(planes.shape), stencil)
+    launch = _plan(tuple(planes.shape), c_type(planes), stencil)
+    if launch is None:
+        return NotImplemented
     out = empty(planes.shape, getattr(namespace(planes), stencil.result), planes)
-    work = "float" if stencil.work == "float32" else "double"
-    kernel = Kernel("stencil.cu", "apply_stencil", c_type(planes), c_type(out), work, LONGEST_REACH)
-    kernel(grid, block, contiguous(planes), out, job, shared=shared)
+    launch.kernel(launch.grid, launch.block, contiguous(planes), out, launch.params, shared=launch.shared)
     return out
 
 
-@lru_cache(maxsize=64)
-def _launch(shape: tuple[int, ...], stencil: Stencil) -> tuple[int, tuple[int, int, int], int, Any]:
-    """The grid, block, shared bytes and `Job` struct."""
-    outer, height, width, inner = shape
-    above, beside, itemsize = len(stencil.down) - 1, len(stencil.across) - 1, np.dtype(stencil.work).itemsize
-    channels = min(inner, _MOST_CHANNELS)
-    across = min(width + 2 * beside, (_THREADS if itemsize == 4 else _THREADS // 2) // max(channels, 2))
-    down = min(_THREADS // (across * channels), height, _DEEPEST_BLOCK)
-    row_bytes = across * channels * itemsize
-    rows = min(height, _SHARED_BYTES // row_bytes // 2 - above)
-    tiles = blocks_for(inner, channels), blocks_for(width, across - 2 * beside), blocks_for(height, rows)
+@cache
+def _declare(work: str) -> tuple[Module, Struct]:
+    sizes = dict.fromkeys(("height", "width", "inner", "slices", "strips", "bands", "mode"), "i4")
+    taps = f"({LONGEST_REACH + 1},){work}"
+    params = Struct("StencilParams", **sizes, scale_in=work, scale_out=work, down=taps, across=taps)
+    return Module("stencil.cu", BORDER_ENUM, params, THREADS=_THREADS), params
 
-    fields: list[tuple[str, Any]] = [(name, "i8") for name in ("height", "width", "inner")]
-    fields += [(name, "i4") for name in ("slices", "strips", "bands", "rows", "above", "beside", "mode")]
-    fields += [("scale", stencil.work), ("taps", (stencil.work, (2, LONGEST_REACH + 1)))]
-    taps = [np.pad(each, (0, LONGEST_REACH + 1 - len(each))) for each in (stencil.down, stencil.across)]
-    values = (*shape[1:], *tiles, rows, above, beside, MODES.index(stencil.mode), stencil.scale, taps)
-    job = np.array(values, np.dtype(fields, align=True))
-    return outer * math.prod(tiles), (channels, across, down), 2 * (rows + above) * row_bytes, job[()]
+
+@lru_cache(maxsize=64)
+def _plan(shape: tuple[int, ...], element: str, stencil: Stencil) -> Launch | None:
+    outer, height, width, inner = shape
+    if max(height, width * inner) >= _MAX_SIDE:
+        return None
+    above, beside = len(stencil.down) - 1, len(stencil.across) - 1
+    channels, rows = min(inner, _MAX_CHANNELS), _ROWS if height > 1 else 1
+    strips = blocks_for(width, _THREADS // channels - 2 * beside)
+    slices, bands = blocks_for(inner, channels), blocks_for(height, rows)
+    down, across = (
+        np.pad(taps, (0, LONGEST_REACH + 1 - len(taps))) for taps in (stencil.down, stencil.across)
+    )
+    module, params = _declare(stencil.work)
+    return Launch(
+        module.kernel("apply_stencil", element, C_TYPES[stencil.result], above, beside, channels, rows),
+        outer * slices * strips * bands,
+        (channels, blocks_for(width, strips) + 2 * beside),
+        0,
+        params(
+            height=height,
+            width=width,
+            inner=inner,
+            slices=slices,
+            strips=strips,
+            bands=bands,
+            mode=MODES.index(stencil.mode),
+            scale_in=stencil.scale,
+            scale_out=1 / stencil.scale,
+            down=down,
+            across=across,
+        ),
+    )

@@ -1,11 +1,13 @@
 """The tracker on CUDA: one block takes a target through the whole frame."""
 
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
 
 from gpushift.backend.arrays import cast, contiguous, dtype_name, empty, memory_order, namespace
-from gpushift.backend.launcher import Kernel, c_type
+from gpushift.backend.declarations import Struct
+from gpushift.backend.launcher import Module, c_type
 from gpushift.backend.libraries import Array
 from gpushift.ops.track import recipe
 from gpushift.ops.track.recipe import State, Tuning, packed
@@ -13,7 +15,9 @@ from gpushift.ops.track.records import declarations
 
 _THREADS = 320
 _SHARED_BYTES = 64 * 1024  # Fits every card.
-_DECLARATIONS = declarations(vars(recipe) | {"THREADS": _THREADS, "SHARED_BYTES": _SHARED_BYTES})
+# The channels are interleaved, or lie in planes.
+_SHAPE = Struct("Shape", height="i4", width="i4", channels="i4", pixel_step="i4", channel_step="i4")
+_MODULE = Module("track.cu", declarations(vars(recipe)), _SHAPE, THREADS=_THREADS, SHARED_BYTES=_SHARED_BYTES)
 
 
 def start(pixels: Array, state: State, tables: Array, tuning: Tuning) -> State:
@@ -34,10 +38,18 @@ def advance(pixels: Array, state: State, tables: Array, tuning: Tuning) -> tuple
 def _launch(name: str, pixels: Array, state: State, tables: Array, tuning: Tuning, *more: Any) -> None:
     if dtype_name(pixels) == "float64":  # Reading doubles would spill registers.
         pixels = cast(pixels, state.motion.dtype)
-    (height, width, channels), planar = pixels.shape, memory_order(pixels) == (2, 0, 1)
-    steps = (1, height * width) if planar else (channels, 1)
+    planar = memory_order(pixels) == (2, 0, 1)
     stored = contiguous(namespace(pixels).permute_dims(pixels, (2, 0, 1)) if planar else pixels)
-    shape = np.void(np.array([height, width, channels, *steps], np.int32).tobytes())
-    arguments = stored, shape, *state, tables, packed(tuning, np.float32)[0], *more
-    kernel = Kernel("track.cu", name, c_type(pixels), declarations=_DECLARATIONS)
-    kernel(state.motion.shape[0], _THREADS, *arguments, shared=_SHARED_BYTES)
+    shape, settings = _describe(*pixels.shape, planar, tuning)
+    arguments = stored, shape, *state, tables, settings, *more
+    _MODULE.kernel(name, c_type(pixels))(state.motion.shape[0], _THREADS, *arguments, shared=_SHARED_BYTES)
+
+
+@lru_cache(maxsize=16)
+def _describe(height: int, width: int, channels: int, planar: bool, tuning: Tuning) -> tuple[np.ndarray, ...]:
+    pixel_step, channel_step = (1, height * width) if planar else (channels, 1)
+    shape = _SHAPE(
+        height=height, width=width, channels=channels, pixel_step=pixel_step, channel_step=channel_step
+    )
+    settings = packed(tuning, np.float32)
+    return shape, settings.view(f"V{settings.nbytes}")

@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from gpushift.backend.arrays import namespace
+from gpushift.backend.declarations import declare_constant
 from gpushift.backend.libraries import Array
 
 Layout = dict[str, tuple[int, ...]]  # Each field's shape, in the order they lie in memory.
@@ -40,7 +41,7 @@ def declarations(names: dict[str, Any]) -> str:
     lines = []
     for name, value in names.items():
         if name.isupper() and isinstance(value, int | float):
-            lines.append(f"constexpr {type(value).__name__} {name} = {value};")
+            lines.append(declare_constant(name, value))
         elif name.isupper() and isinstance(value, dict):
             lines += [f"struct {name.title()} {{", *starmap(_member, value.items()), "};"]
     return "\n".join([*lines, ""])

@@ -60,11 +60,18 @@ inline unsigned __float_as_uint(float x) { return __builtin_bit_cast(unsigned, x
 inline double __longlong_as_double(long long x) { return __builtin_bit_cast(double, x); }
 inline long long __double_as_longlong(double x) { return __builtin_bit_cast(long long, x); }
 
+inline double __drcp_rn(double x) { return 1 / x; }
+inline float __double2float_rd(double x) { return float(x) > x ? __builtin_nextafterf(x, -__builtin_inff()) : float(x); }
+inline float __double2float_ru(double x) { return -__double2float_rd(-x); }
+
 inline int __popc(unsigned x) { return __builtin_popcount(x); }
 inline int __popcll(unsigned long long x) { return __builtin_popcountll(x); }
 inline int __ffs(int x) { return __builtin_ffs(x); }
 inline int __clz(int x) { return x ? __builtin_clz(x) : 32; }
 inline unsigned __umulhi(unsigned a, unsigned b) { return (unsigned long long)a * b >> 32; }
+inline unsigned __funnelshift_lc(unsigned low, unsigned high, unsigned shift) {
+    return ((unsigned long long)high << 32 | low) << (shift < 32 ? shift : 32) >> 32;
+}
 inline unsigned __funnelshift_r(unsigned low, unsigned high, unsigned shift) {
     return ((unsigned long long)high << 32 | low) >> (shift & 31);
 }
@@ -84,6 +91,10 @@ inline unsigned __dp4a(unsigned a, unsigned b, unsigned sum) {
     for (int bit = 0; bit < 32; bit += 8) sum += (a >> bit & 255) * (b >> bit & 255);
     return sum;
 }
+inline unsigned __dp2a_lo(unsigned a, unsigned b, unsigned sum) {
+    return sum + (a & 0xffff) * (b & 255) + (a >> 16) * (b >> 8 & 255);
+}
+inline unsigned __dp2a_hi(unsigned a, unsigned b, unsigned sum) { return __dp2a_lo(a, b >> 16, sum); }
 inline int __dp4a(int a, int b, int sum) {
     for (int bit = 0; bit < 32; bit += 8) sum += (signed char)(a >> bit) * (signed char)(b >> bit);
     return sum;

@@ -32,6 +32,13 @@ T __shfl_xor_sync(unsigned mask, T value, int flip, int width = 32) {
     return __shfl_sync(mask, value, other / width > lane / width ? lane : other);
 }
 
+inline unsigned __reduce_add_sync(unsigned mask, unsigned value) {
+    unsigned long long all[32];
+    unsigned sum = 0;
+    for (unsigned lanes = warp_exchange(mask, value, all); lanes; lanes &= lanes - 1) sum += all[__builtin_ctz(lanes)];
+    return sum;
+}
+
 inline unsigned lanes_offering(unsigned mask, unsigned long long offered, unsigned long long wanted) {
     unsigned long long all[32];
     unsigned lanes = warp_exchange(mask, offered, all);

@@ -1,0 +1,106 @@
+// `sum_group` of window.cuh on a `SingleTree`. Flat windows hold the very same points: a distance within
+// rounding of the edge is taken again in float64.
+#include "single_tree.cuh"
+#include "window.cuh"
+
+// The relative error of a squared distance near the edge is under 2^-19: an offset within 4/3 radii is
+// rounded three times, and coordinates are within 2^20 radii of zero.
+constexpr float EDGE_MARGIN = 0x1p-18f;
+
+template <int D>
+__device__ __forceinline__ void sum_flat_windows(const Tree& tree, const SingleTree<D>& single, const Window& window,
+                                                 const double (&x)[D], const QueryGroup<D>& group, bool member,
+                                                 double (&sums)[D + 1]) {
+    struct alignas(16) Point {
+        i64 terms[D + 1];
+        float offset[D];
+    };
+    const float inner = float(window.limit) * (1 - EDGE_MARGIN), outer = float(window.limit) * (1 + EDGE_MARGIN);
+    i64 own[D + 1] = {}, common[D + 1] = {};  // `common` is this lane's part of what every window holds.
+    const auto add = [](i64(&totals)[D + 1], const i64* terms, int step) {
+#pragma unroll
+        for (int column = 0; column <= D; column++) totals[column] += terms[column * step];
+    };
+    const auto enters = [&](i64 node) {
+        const Range<float> range = group.range_to_box(single.box(node));
+        if (range.far <= inner) add(common, single.terms_of_child(node), WARP);
+        return range.near <= outer && range.far > inner;
+    };
+    const auto visit_leaf = [&](i64 leaf) {
+        Point point;
+        group.load_offset(single.point(leaf), point.offset);
+#pragma unroll
+        for (int column = 0; column <= D; column++) point.terms[column] = single.terms_of_point(leaf)[column * WARP];
+        const Range<float> range = group.range_to(point.offset, point.offset);
+        if (range.far <= inner) add(common, point.terms, 1);
+        u32 doubtful = __ballot_sync(ALL_LANES, range.near <= outer && range.far > inner);
+        if (!doubtful) return;
+        float to_edge = infinity();
+        broadcast_each(doubtful, point, [&](const Point other) {
+            const float squared = squared_distance(other.offset, group.own);
+            if (squared <= inner) add(own, other.terms, 1);
+            to_edge = fminf(to_edge, fabsf(squared - outer));
+        });
+        if (!__any_sync(ALL_LANES, member && to_edge <= outer - inner)) return;
+        for (; doubtful; doubtful &= doubtful - 1) {
+            const int source = __ffs(doubtful) - 1;
+            float offset[D];
+            group.load_offset(single.point(leaf) + source - lane_of_thread(), offset);
+            const float squared = squared_distance(offset, group.own);
+            if (squared > inner && squared <= outer && squared_distance(x, tree.leaf(leaf) + source, 0) <= window.limit)
+                add(own, single.terms_of_point(leaf) + source - lane_of_thread(), WARP);
+        }
+    };
+    walk(tree, enters, visit_leaf);
+#pragma unroll
+    for (int column = 0; column <= D; column++) {
+        const i64 total = own[column] + warp_sum(common[column]);
+        if (member) sums[column] = total * (column < D ? single.coordinate : single.weight);
+    }
+}
+
+// Sums are of offsets from the query, in float32 within a leaf and in pairs of floats across leaves.
+template <int D>
+__device__ __forceinline__ void sum_smooth_windows(const Tree& tree, const SingleTree<D>& single, const Window& window,
+                                                   const double (&x)[D], const QueryGroup<D>& group, bool member,
+                                                   double (&sums)[D + 1]) {
+    struct alignas(16) Point {
+        float offset[D], weight;
+    };
+    const float limit = window.limit, inverse_square = window.inverse_square;
+    const bool one_place = squared_distance(group.low, group.high) == 0;  // Then each lane takes its own point.
+    FloatPair totals[D + 1] = {};
+    const auto enters = [&](i64 node) { return group.range_to_box(single.box(node)).near <= limit; };
+    const auto visit_leaf = [&](i64 leaf) {
+        Point point;
+        group.load_offset(single.point(leaf), point.offset);
+        point.weight = single.point(leaf)[2 * D * WARP];
+        float in_leaf[D + 1] = {};
+        const auto add = [&](const Point other, const float(&query)[D]) {
+            const float squared = squared_distance(other.offset, query);
+            const float weight = squared <= limit ? other.weight * window.weight(squared * inverse_square) : 0;
+#pragma unroll
+            for (int axis = 0; axis < D; axis++) in_leaf[axis] += weight * (other.offset[axis] - query[axis]);
+            in_leaf[D] += weight;
+        };
+        if (one_place) {
+            add(point, group.low);
+        } else {
+            const u32 near = __ballot_sync(ALL_LANES, group.range_to(point.offset, point.offset).near <= limit);
+            broadcast_each(near, point, [&](const Point other) { add(other, group.own); });
+        }
+#pragma unroll
+        for (int column = 0; column <= D; column++) totals[column].add(in_leaf[column]);
+    };
+    walk(tree, enters, visit_leaf);
+    float rounded[D + 1];
+#pragma unroll
+    for (int column = 0; column <= D; column++) {
+        rounded[column] = totals[column].high + totals[column].low;
+        if (one_place) rounded[column] = warp_sum(rounded[column]);
+    }
+    if (!member) return;
+    sums[D] = rounded[D];
+#pragma unroll
+    for (int axis = 0; axis < D; axis++) sums[axis] = x[axis] * sums[D] + rounded[axis];
+}
