@@ -1,7 +1,7 @@
-"""Test, sanitise and time every kernel on this machine's GPU, offline, in under ten minutes.
+"""Check, time and sanitise every kernel on this machine's GPU, offline, the most informative steps first.
 
-Writes bench/results/*gpu*.json. A step that fails or runs out of time is recorded, and the rest go on.
-Steps that are named share all of the time.
+Each result is saved in bench/results/*gpu*.json as it comes, and after each step the results and the logs
+are packed into one archive. A step that fails or runs out of time is recorded, and the rest go on.
 """
 
 import argparse
@@ -11,6 +11,7 @@ import shutil
 import signal
 import subprocess
 import sys
+import tarfile
 import tempfile
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -19,13 +20,16 @@ from pathlib import Path
 
 import gpushift as gs
 from bench import results
+from bench.calls import CALLS
 from bench.cases import topics
 from gpushift.backend.launcher import source_folder
 
 ROOT = Path(__file__).parents[1]
-CHECK_SECONDS, ALL_SECONDS, GRACE_SECONDS = 240, 560, 5
-CHECKS = ("tests", "memcheck", "racecheck")
 KERNEL_TESTS = [f"tests/{name}" for name in ("filters", "density", "clustering", "segmentation", "tracking")]
+GRACE_SECONDS = 5
+# The most seconds for each step, in order. One check and one timing of every call take the first two minutes.
+STEPS = {"agreement": 75, "calls": 45, "prices": 20, "tests": 150, "memcheck": 300, "racecheck": 300}
+STEPS |= {"instructions": 150} | {topic: 90 for topic in topics(on_gpu=True) if topic != "calls"}
 
 
 def kernel_names():
@@ -35,27 +39,23 @@ def kernel_names():
 
 
 def run(command, seconds, log, **environment):
-    start = time.monotonic()
+    """Run a command to its end or for `seconds`, and add its output to the log."""
     environment = os.environ | {"PYTHONUNBUFFERED": "1", **environment}
-    with log.open("wb") as file:
+    with log.open("ab") as file:
         process = subprocess.Popen(
             command, cwd=ROOT, env=environment, start_new_session=True, stdout=file, stderr=file
         )
     try:
-        outcome = "failed" if process.wait(max(seconds, 1)) else "passed"
+        return "failed" if process.wait(max(seconds, 0.1)) else "passed"
     except subprocess.TimeoutExpired:
-        outcome = "out of time"
         os.killpg(process.pid, signal.SIGINT)  # Lets pytest report the failures that it has met.
         with suppress(subprocess.TimeoutExpired):
             process.wait(GRACE_SECONDS)
+        return "out of time"
     finally:
         with suppress(ProcessLookupError):
             os.killpg(process.pid, signal.SIGKILL)
         process.wait()
-    output = log.read_text(encoding="utf-8", errors="replace")
-    print(f"\n{log}\n{output[-3000:]}\n{outcome}", flush=True)
-    last_line = output.strip().rpartition("\n")[2].replace(str(ROOT), ".")
-    return {"outcome": outcome, "seconds": round(time.monotonic() - start), "last_line": last_line[:200]}
 
 
 def sanitizer(tool):
@@ -68,60 +68,111 @@ def sanitizer(tool):
     ]
 
 
-def check(name, workers, seconds, logs, rehearsal):
-    """The suite on the card, by itself or under a sanitizer."""
+def check_agreement(seconds, log, rehearsal, workers):
+    """A process for each group of calls, which also fills the compilers' caches side by side."""
+    jobs, deadline = (
+        list(dict.fromkeys(re.match(r"\w+", call.name)[0] for call in CALLS)),
+        time.monotonic() + seconds,
+    )
+
+    def check(group):
+        command = [sys.executable, "-m", "bench.agreement", f"^({'|'.join(jobs[group::workers])})\\b"]
+        return run(
+            command + ["--rehearse"] * rehearsal, deadline - time.monotonic(), log, OMP_NUM_THREADS="2"
+        )
+
+    with ThreadPoolExecutor(workers) as pool:
+        outcomes = set(pool.map(check, range(min(workers, len(jobs)))))
+    return min(outcomes)  # In alphabetical order, the worst.
+
+
+def run_suite(step, seconds, log, rehearsal, workers):
+    """The tests on the card, by themselves or under a sanitizer."""
     command = [sys.executable, "-m", "pytest", "-q", "--tb=short", "-p", "no:cacheprovider"]
     command += ["-n", str(workers), *KERNEL_TESTS]
-    if name == "tests":
+    if step == "tests":
         kinds = "emulated" if rehearsal else "(cupy or torch-cuda) and not emulated"
-        command += ["tests/backend", "tests/test_on_card.py", "-k", kinds]
+        command += ["tests/backend", "tests/cli", "tests/test_on_card.py", "-k", kinds]
     elif rehearsal:  # The emulator makes both checks itself.
         command += ["-k", "emulated-cupy", "--collect-only"]
-    elif shutil.which("compute-sanitizer"):
-        command = [*sanitizer(name), *command, "-k", "cupy and not emulated"]
     else:
-        return {"outcome": "compute-sanitizer is not on the PATH"}
-    pooled = str(int(name != "memcheck"))  # A memory pool would hide an overrun inside one of its blocks.
-    return run(command, seconds, logs / f"{name}.log", GPUSHIFT_TEST_POOL=pooled, OMP_NUM_THREADS="2")
+        command = [*sanitizer(step), *command, "-k", "cupy and not emulated"]
+    pooled = str(int(step != "memcheck"))  # A memory pool would hide an overrun inside one of its blocks.
+    return run(command, seconds, log, GPUSHIFT_TEST_POOL=pooled, OMP_NUM_THREADS="2")
 
 
-def run_steps(checks, benchmarks, logs, rehearsal):
-    """The checks side by side, and then the benchmarks one at a time."""
-    deadline, seconds = time.monotonic() + ALL_SECONDS, CHECK_SECONDS if benchmarks else ALL_SECONDS
-    workers = max(1, gs.info()["workers"] // max(len(checks), 1))
-    with ThreadPoolExecutor() as pool:
-        running = {name: pool.submit(check, name, workers, seconds, logs, rehearsal) for name in checks}
-    steps = {name: future.result() for name, future in running.items()}
-    where = ["--device", "cpu", "--quick"] if rehearsal else ["--device", "cuda", "--seconds", "0.1"]
-    for done, topic in enumerate(benchmarks):
-        # Up to twice its even share, since most finish early.
-        share = 2 * (deadline - time.monotonic()) / (len(benchmarks) - done + 1)
-        steps[topic] = run([sys.executable, "-m", "bench", topic, *where], share, logs / f"{topic}.log")
-    return steps
+def run_step(step, seconds, log, rehearsal):
+    tool = {"memcheck": "compute-sanitizer", "racecheck": "compute-sanitizer", "instructions": "ncu"}.get(
+        step
+    )
+    if step == "instructions" and rehearsal:
+        return "skipped: it needs a card"
+    if tool and not rehearsal and not shutil.which(tool):
+        return f"skipped: {tool} is not on the PATH"
+    workers = gs.info()["workers"]
+    if step == "agreement":
+        return check_agreement(seconds, log, rehearsal, workers)
+    if step in ("tests", "memcheck", "racecheck"):
+        return run_suite(step, seconds, log, rehearsal, workers)
+    if step in ("prices", "instructions"):
+        command = ["-m", f"bench.{step}"]
+    else:
+        command = ["-m", "bench", step, "--device", "cuda", "--seconds", "0.1"]
+    return run([sys.executable, *command, *["--rehearse"] * rehearsal], seconds, log)
+
+
+def record(step, outcome):
+    """Add a step's outcome to those of earlier runs, with the card and the commit that gave it."""
+    machine = results.machine()
+    outcome = outcome | {"gpu": machine["gpus"][0]["name"], "commit": machine["commit"]}
+    results.save("summary-gpu", {"steps": results.load("summary-gpu").get("steps", {}) | {step: outcome}})
+
+
+def pack(archive, logs, since):
+    partial = archive.with_name(archive.name + ".part")
+    with tarfile.open(partial, "w:gz") as packed:
+        fresh = [path for path in results.FOLDER.glob("*gpu*.json") if path.stat().st_mtime >= since]
+        for path in [*fresh, *logs.iterdir()]:
+            packed.add(path, f"{'logs' if path.parent == logs else 'results'}/{path.name}")
+    partial.replace(archive)
+
+
+def run_steps(steps, minutes, archive, rehearsal):
+    outcomes, since, deadline = {}, time.time() - 1, time.monotonic() + 60 * minutes
+    with tempfile.TemporaryDirectory(prefix="gpushift-") as folder:
+        for step in steps:
+            start, log = time.monotonic(), Path(folder) / f"{step}.log"
+            seconds = deadline - start if rehearsal else min(STEPS[step], deadline - start)
+            log.touch()
+            outcome = run_step(step, seconds, log, rehearsal) if seconds > 0 else "out of time"
+            output = log.read_text(encoding="utf-8", errors="replace").replace(str(ROOT), ".")
+            print(f"\n{step}\n{output[-4000:]}{outcome}", flush=True)
+            last_line = output.strip().rpartition("\n")[2][:200]
+            outcomes[step] = {
+                "outcome": outcome,
+                "seconds": round(time.monotonic() - start),
+                "last_line": last_line,
+            }
+            if not rehearsal:
+                record(step, outcomes[step])
+            pack(archive, Path(folder), since)
+    return outcomes
 
 
 def main():
-    every = [*CHECKS, *topics(on_gpu=True)]
     parser = argparse.ArgumentParser(prog="python -m bench.gpu", description=__doc__)
-    parser.add_argument("steps", nargs="*", help=f"any of {', '.join(every)} (default: all)")
-    parser.add_argument("--logs", type=Path, help="the folder for each step's whole output")
-    parser.add_argument(
-        "--rehearse", action="store_true", help="go through the steps on the CPU, saving nothing"
-    )
+    parser.add_argument("steps", nargs="*", help=f"any of {', '.join(STEPS)} (default: all)")
+    parser.add_argument("--minutes", type=float, default=25, help="stop after this long (default: 25)")
+    parser.add_argument("--archive", type=Path, default=Path("gpushift-gpu.tar.gz"))
+    parser.add_argument("--rehearse", action="store_true", help="on the emulator, and saving no figures")
     options = parser.parse_args()
-    if unknown := set(options.steps) - set(every):
+    if unknown := set(options.steps) - set(STEPS):
         parser.error(f"there is no step {unknown.pop()!r}")
-    if not options.rehearse and (problem := gs.info()["gpu_problem"]):
+    if not options.rehearse and (problem := results.card_problem()):
         sys.exit(problem)
-    logs = options.logs or Path(tempfile.mkdtemp(prefix="gpushift-"))
-    logs.mkdir(parents=True, exist_ok=True)
-    chosen = options.steps or every
-    checks, benchmarks = ([name for name in chosen if (name in CHECKS) == kind] for kind in (True, False))
-    steps = run_steps(checks, benchmarks, logs, options.rehearse)
-    if not options.rehearse:
-        results.save("-".join(["summary-gpu", *options.steps]), {"steps": steps})
-    print("", *(f"{name}: {step['outcome']}" for name, step in steps.items()), sep="\n")
-    sys.exit(any(step["outcome"] != "passed" for step in steps.values()))
+    outcomes = run_steps(options.steps or STEPS, options.minutes, options.archive, options.rehearse)
+    print("", *(f"{name}: {step['outcome']}" for name, step in outcomes.items()), options.archive, sep="\n")
+    sys.exit(any(step["outcome"] in ("failed", "out of time") for step in outcomes.values()))
 
 
 if __name__ == "__main__":

@@ -1,6 +1,5 @@
 """Each public job at any size, for the benchmarks that compare gpushift with itself."""
 
-import math
 from collections.abc import Callable
 from functools import partial
 from typing import Any, NamedTuple
@@ -9,6 +8,7 @@ import numpy as np
 
 import gpushift as gs
 from bench import points
+from bench.images import wide_shape
 
 
 class Job(NamedTuple):
@@ -23,8 +23,7 @@ def photo(pixels: int) -> np.ndarray:
     """A photo mirrored out to about this many pixels, so that its detail stays the same."""
     from skimage import data
 
-    height = round(math.sqrt(pixels * 9 / 16))
-    width = pixels // height
+    height, width = wide_shape(pixels)
     return np.pad(data.chelsea(), [(0, height), (0, width), (0, 0)], "symmetric")[:height, :width].copy()
 
 

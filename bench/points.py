@@ -8,3 +8,8 @@ def blobs(count: int, dimensions: int = 2, clusters: int = 5, reach: float = 10)
     rng = np.random.default_rng(0)
     centres = rng.uniform(-reach, reach, (clusters, dimensions))
     return centres[rng.integers(clusters, size=count)] + rng.normal(size=(count, dimensions))
+
+
+def embeddings(count: int, axes: int, clusters: int = 12) -> np.ndarray:
+    vectors = blobs(count, axes, clusters)
+    return (vectors / np.linalg.norm(vectors, axis=1, keepdims=True)).astype("float32")

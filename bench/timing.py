@@ -3,13 +3,17 @@
 import statistics
 import time
 from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field
+from importlib import import_module
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 import gpushift as gs
+
+_MAX_COMPILE_SECONDS = 5  # A GPU peer's first call, if it is shorter, may have been mostly compiling.
 
 
 @dataclass(frozen=True)
@@ -18,20 +22,42 @@ class Setting:
     library: str  # "numpy", "cupy", "torch" or "portable" (tensors with kernels off)
     quick: bool  # A rehearsal on small inputs, whose figures are not saved.
     data: Path | None  # The folder of real photos and videos, where a case wants them.
+    emulated: bool = False  # The GPU is the tests' emulator, and peers' tensors stay on the CPU.
+
+    @property
+    def torch_device(self) -> str:
+        return "cpu" if self.emulated else self.device
 
     def array(self, host: np.ndarray) -> Any:
         """Host data as the kind of array that is being timed."""
         if self.library in ("torch", "portable"):
             import torch
 
-            return torch.from_numpy(np.ascontiguousarray(host)).to(self.device)
+            return torch.from_numpy(np.ascontiguousarray(host)).to(self.torch_device)
         return gs.to_device(host, self.device)
 
     def synchronize(self) -> None:
-        if self.device == "cuda":
+        if self.device == "cuda" and not self.emulated:
             import cupy
 
             cupy.cuda.runtime.deviceSynchronize()
+
+
+def emulated_if(rehearsal: bool) -> AbstractContextManager[Any]:
+    """In a rehearsal, "cuda" is the tests' emulated CuPy."""
+    return import_module("tests.backends").use("emulated-cupy") if rehearsal else nullcontext()
+
+
+def optional_peers(make: Callable[..., dict[str, Callable[[], Any]]], *args: Any) -> dict[str, Any]:
+    """The peers that `make` sets up. If it cannot, one that fails with its error when it is measured."""
+    try:
+        return make(*args)
+    except Exception as error:
+
+        def fail(error: Exception = error) -> None:
+            raise error
+
+        return {make.__name__.strip("_"): fail}
 
 
 @dataclass
@@ -55,9 +81,15 @@ def measure(case: Case, setting: Setting, seconds: float) -> dict[str, Any]:
         setting.synchronize()
         return time.perf_counter() - start
 
-    calls = {"gpushift": case.product, **case.peers}
     once(case.product)  # Compiles.
-    first = {name: once(call) for name, call in calls.items()}
+    calls, first, failures = {"gpushift": case.product}, {"gpushift": once(case.product)}, {}
+    for name, call in case.peers.items():
+        try:
+            first[name], calls[name] = once(call), call
+            if setting.device == "cuda" and first[name] < _MAX_COMPILE_SECONDS:
+                first[name] = once(call)
+        except Exception as error:  # A peer may be missing, or run out of memory.
+            failures[name] = f"{type(error).__name__}: {error}"[:200]
     # A call that takes several turns' time is not repeated: warming up changes little for it.
     samples = {name: [took] if took > 3 * seconds else [] for name, took in first.items()}
     turns = 1 if setting.quick else 5
@@ -77,7 +109,7 @@ def measure(case: Case, setting: Setting, seconds: float) -> dict[str, Any]:
         "ratio": fastest and round(fastest / ours["median_ms"], 2),
         "target_ratio": case.target_ratio,
         "target_ms": case.target_ms,
-    }
+    } | ({"failed_peers": failures} if failures else {})
 
 
 def bandwidth(setting: Setting) -> int:

@@ -58,37 +58,36 @@ struct PlanarColors {
 constexpr u32 PRESENT = 1 << 24;
 constexpr u32 MISSING_WORD = 0xff000000u;  // Farther from every colour than any limit.
 
-// Up to three bytes and PRESENT in a word, in rows with a margin of MISSING_WORD. Two dot products add a
-// tap's bytes and its count to bit fields of two words. A pixel reaches REACH, or with UNEVEN perhaps one more.
+// Up to three bytes and PRESENT in a word, in rows with a margin of MISSING_WORD. A tap that is near in colour
+// is added whole, and by a dot product as 255 × its second byte + 1. Those two sums give all the others.
+// A pixel reaches REACH, or with UNEVEN perhaps one more.
 template <int REACH, bool UNEVEN>
 struct PackedColors {
-    static constexpr int FIELD = 13, MAX_RUN = 32;  // A run's sum of bytes fits a field.
+    static constexpr int MAX_RUN = 22;  // 1 + 2 + ... + 22 is below 255.
     const u32* words;
-    u32 limit, color;
-    u32 low, second, third;  // `low` is first + (second << FIELD), and may wrap.
+    u32 limit, color, sums[3];
     int offsets;
 
     __device__ int pitch(const FilterParams& params) const { return params.pitch; }
 
     __device__ bool start(i64 pixel) {
-        color = words[pixel], low = second = third = offsets = 0;
+        color = words[pixel], sums[0] = sums[1] = sums[2] = offsets = 0;
         return color != MISSING_WORD;
     }
 
     template <int LENGTH>
     __device__ __forceinline__ int add_run(const u32* left, int first) {
-        u32 run_low = 0, run_high = 0, ramp = 0;
+        u32 all = 0, mixed = 0, ramp = 0;
 #pragma unroll
         for (int i = 0; i < LENGTH; i++) {
             const u32 word = __ldg(left + first + i), difference = __vabsdiffu4(word, color);
             const u32 kept = __dp4a(difference, difference, 0u) <= limit ? word : 0;
-            run_low = __dp2a_lo(1u | 1u << (FIELD + 16), kept, run_low);
-            run_high = __dp2a_hi(1u << FIELD | 1u << 16, kept, run_high);
-            ramp += run_high;  // Counts a tap LENGTH - i times.
+            all += kept, mixed = __dp4a(kept, 255u << 8 | PRESENT, mixed);
+            ramp += mixed;  // Counts a tap LENGTH - i times.
         }
-        const int count = run_high & (1 << FIELD) - 1;
-        low += run_low, second += run_low >> FIELD, third += run_high >> FIELD;
-        offsets += (first + LENGTH) * count - (ramp & (1 << FIELD) - 1);
+        const u32 second = mixed / 255, count = mixed % 255, outer = all - (second << 8) - count * PRESENT;
+        sums[0] += outer & 0xffff, sums[1] += second, sums[2] += outer >> 16;
+        offsets += (first + LENGTH) * count - ramp % 255;
         return count;
     }
 
@@ -103,10 +102,10 @@ struct PackedColors {
     }
 
     __device__ bool recolor(int, double reciprocal, bool) {
-        const u32 old = color, sums[3] = {low - (second << FIELD), second, third};
-        color = PRESENT, low = second = third = offsets = 0;
+        const u32 old = color;
+        color = PRESENT, offsets = 0;
 #pragma unroll
-        for (int c = 0; c < 3; c++) color |= __double2int_rn(sums[c] * reciprocal) << 8 * c;
+        for (int c = 0; c < 3; c++) color |= __double2int_rn(sums[c] * reciprocal) << 8 * c, sums[c] = 0;
         return color != old;
     }
 };

@@ -3,7 +3,7 @@
 import numpy as np
 
 import gpushift as gs
-from bench.timing import Case
+from bench.timing import Case, optional_peers
 
 
 def cases(setting):
@@ -26,7 +26,8 @@ def cases(setting):
         host = (rng.random(shape, dtype=np.float32) * 255).astype(dtype)
         image, on_gpu = setting.array(host), setting.device == "cuda"
         if on_gpu:
-            peers = _cupy_peers(host, sigma) | _torch_peers(host, sigma, "cuda")
+            peers = optional_peers(_cupy_peers, host, sigma)
+            peers |= optional_peers(_torch_peers, host, sigma, setting.torch_device)
         else:
             peers = (
                 _torch_peers(host, sigma, "cpu")
@@ -38,7 +39,7 @@ def cases(setting):
             lambda image=image, sigma=sigma: gs.blur(image, sigma),
             peers,
             target_ratio=1 if setting.library == "portable" else 0.5 if shape[:2] == (64, 64) else 2,
-            target_ms=0.15 if on_gpu and headline and dtype == "float32" and sigma <= 50 else None,
+            target_ms=0.12 if on_gpu and headline and dtype == "float32" and sigma <= 50 else None,
             floor_bytes=2 * host.nbytes,
         )
 

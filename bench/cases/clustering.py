@@ -3,16 +3,9 @@
 from functools import cache, partial
 from importlib.util import find_spec
 
-import numpy as np
-
 import gpushift as gs
-from bench.points import blobs
+from bench.points import blobs, embeddings
 from bench.timing import Case
-
-
-def embeddings(count, axes, clusters=12):
-    vectors = blobs(count, axes, clusters)
-    return (vectors / np.linalg.norm(vectors, axis=1, keepdims=True)).astype("float32")
 
 
 def cases(setting):
@@ -118,13 +111,13 @@ def _beside_torch(setting, size):
     jobs = [(1_000_000, 3, 2.5, 2_000), (10_000, 3, 2.5, 1), (100_000, 32, 9.0, 50)]
     for count, axes, bandwidth, share in jobs if on_gpu else [(3_000, 3, 2.5, 1), (3_000, 32, 9.0, 1)]:
         host = blobs(size(count), axes)
-        tensor = torch.from_numpy(host).float().to(setting.device)
+        tensor = torch.from_numpy(host).float().to(setting.torch_device)
         yield Case(
             f"MeanShift, every point a seed, {count:,} × {axes}, bandwidth {bandwidth}",
             _fit(gs.MeanShift, setting.array(host), bandwidth=bandwidth),
             {"torch": partial(_torch_climb, tensor[::share], tensor, bandwidth)},
             target_ratio=2 if on_gpu else 1,
-            target_ms=500 if count == 1_000_000 else None,
+            target_ms=300 if count == 1_000_000 else None,
             floor_bytes=host.nbytes + 8 * len(host),
             peer_scale={"torch": share},
         )

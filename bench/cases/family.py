@@ -242,7 +242,9 @@ def _training(setting):
 
     shape = (2, 64 if setting.quick else 4096, 16)
     vectors = (
-        torch.randn(shape, generator=torch.Generator().manual_seed(0)).to(setting.device).requires_grad_()
+        torch.randn(shape, generator=torch.Generator().manual_seed(0))
+        .to(setting.torch_device)
+        .requires_grad_()
     )
 
     def plain():

@@ -8,10 +8,10 @@ from numpy.lib.stride_tricks import sliding_window_view
 from scipy.stats import rankdata
 
 import gpushift as gs
-from bench.timing import Case
+from bench.timing import Case, optional_peers
 
 _VALUES_AT_ONCE = 1 << 16  # What SciPy ranks in one call. More falls out of the cache, and is slower.
-_H100_MS = {8: 0.15, 64: 1.0}
+_H100_MS = {8: 0.15, 64: 0.9}
 
 
 def cases(setting):
@@ -39,7 +39,7 @@ def cases(setting):
         rows = min(len(plane), max(1, 2 ** (27 if on_gpu else 22) // (plane.shape[1] * size**2)))
         padded = np.pad(plane, (size // 2, size // 2 - 1), "symmetric")[: rows + size - 1]
         if on_gpu or portable:
-            peers = _torch_peers(padded, size, setting.device)
+            peers = optional_peers(_torch_peers, padded, size, setting.torch_device)
         else:
             peers = {"scipy.stats.rankdata": partial(_rank_with_scipy, padded, size)}
         yield Case(

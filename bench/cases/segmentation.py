@@ -6,7 +6,8 @@ from functools import partial
 import numpy as np
 
 import gpushift as gs
-from bench.timing import Case
+from bench.images import mosaic, salted
+from bench.timing import Case, optional_peers
 
 
 def cases(setting):
@@ -15,13 +16,7 @@ def cases(setting):
 
 
 def _photo(setting, rows, columns):
-    """A mosaic of scikit-image's photos, so that detail does not thin out as the image grows."""
-    from skimage import data
-
-    rows, columns = (min(n, 48) if setting.quick else n for n in (rows, columns))
-    photos = [load()[:300, 20:420] for load in (data.astronaut, data.coffee, data.chelsea, data.rocket)]
-    mosaic = np.vstack([np.hstack(photos[:2]), np.hstack(photos[2:])])
-    return np.pad(mosaic, ((0, rows), (0, columns), (0, 0)), "symmetric")[:rows, :columns].copy()
+    return mosaic(*(min(n, 48) if setting.quick else n for n in (rows, columns)))
 
 
 def _filter_cases(setting):
@@ -32,21 +27,28 @@ def _filter_cases(setting):
         host = _photo(setting, *shape)
         image = setting.array(host)
         if setting.device == "cuda" or setting.library == "portable":
-            name, peer = "torch", _torch_filter(host, spatial, color, setting.device)
+            peers = optional_peers(_torch_peer, _torch_filter, host, spatial, color, setting.torch_device)
         else:
             import cv2
 
-            name = "cv2.pyrMeanShiftFiltering"
-            peer = partial(cv2.pyrMeanShiftFiltering, host, spatial, color, maxLevel=0)
+            peers = {
+                "cv2.pyrMeanShiftFiltering": partial(
+                    cv2.pyrMeanShiftFiltering, host, spatial, color, maxLevel=0
+                )
+            }
 
         yield Case(
             f"mean_shift_filter, {label} RGB, radii {spatial} and {color}",
             partial(gs.mean_shift_filter, image, spatial, color),
-            {name: peer},
-            target_ratio=1 if setting.library == "portable" else 2 if name == "torch" else 8,
+            peers,
+            target_ratio=1 if setting.library == "portable" else 2 if setting.device == "cuda" else 8,
             target_ms=2 if setting.device == "cuda" and label == "1080p" else None,
             floor_bytes=2 * host.nbytes,
         )
+
+
+def _torch_peer(make, *args):
+    return {"torch": make(*args)}
 
 
 def _torch_filter(host, spatial, color_radius, device):
@@ -117,11 +119,6 @@ def _torch_segment(host, device, min_size=20):
     return run
 
 
-def salted(photo):
-    luck = np.random.default_rng(0).random((*photo.shape[:2], 1))
-    return np.where(luck < 0.05, np.uint8(255) * (luck < 0.025), photo)
-
-
 def _segment_cases(setting):
     as_it_is = np.asarray
     jobs = [
@@ -146,7 +143,7 @@ def _segment_cases(setting):
             peers, ratio = {"felzenszwalb": partial(_felzenszwalb, host)}, 3
         elif host.dtype == np.uint8 and not options:
             peers, ratio = (
-                {"torch": _torch_segment(host, setting.device)},
+                optional_peers(_torch_peer, _torch_segment, host, setting.torch_device),
                 2 if setting.device == "cuda" else 1,
             )
         yield Case(
@@ -154,7 +151,7 @@ def _segment_cases(setting):
             partial(gs.segment, image, **options),
             peers,
             target_ratio=ratio,
-            target_ms=8 if setting.device == "cuda" and label == "1080p RGB" else None,
+            target_ms=6 if setting.device == "cuda" and label == "1080p RGB" else None,
             floor_bytes=host.nbytes + 4 * host.shape[0] * host.shape[1],
         )
 

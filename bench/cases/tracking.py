@@ -2,6 +2,7 @@
 
 import itertools
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -64,7 +65,7 @@ def _plain(setting: Setting) -> tuple[Any, Callable[[np.ndarray], Any]]:
     """The module of plain torch, and what makes its tensors."""
     from bench import plain_tracking
 
-    return plain_tracking, Setting(setting.device, "torch", setting.quick, None).array
+    return plain_tracking, replace(setting, library="torch").array
 
 
 def _ratio(setting: Setting, over_opencv: float | None) -> float | None:

@@ -22,10 +22,12 @@ _ATOMIC_TYPES = {"int32", "uint32", "uint64", "float32", "float64"}  # Those of 
 
 
 class Traffic:
-    """How often the host has waited for the emulated card, and copied to it."""
+    """What the host has asked of the emulated card, besides launches."""
 
+    array_calls = 0  # Views and fresh memory are free.
     waits = 0
     uploads = 0
+    link_bytes = 0
 
 
 MAX_EIGH_BATCH = 16_000  # The largest that is known to work.
@@ -75,11 +77,36 @@ def _apply(function, *args, **options):
     args, options = _plain(args), _plain(options)
     owner = getattr(function, "__self__", None)
     with np.errstate(all="ignore"):
-        if not (isinstance(function, np.ufunc) or function.__name__ in _FLUSHING) or "out" in options:
-            return _on_device(function(*args, **options))
-        if isinstance(owner, np.ndarray):
-            function = getattr(_flush(owner), function.__name__)
-        return _on_device(_flush(function(*map(_flush, args), **options)))
+        if (isinstance(function, np.ufunc) or function.__name__ in _FLUSHING) and not _stays(
+            function, args, owner, options
+        ):
+            function = (
+                getattr(_flush(owner), function.__name__) if isinstance(owner, np.ndarray) else function
+            )
+            result = _flush(function(*map(_flush, args), **options))
+        else:
+            result = function(*args, **options)
+    Traffic.array_calls += (
+        function.__name__ == "at" or "out" in options or _is_computed(function, result, owner, *args)
+    )
+    return _on_device(result)
+
+
+def _stays(function, args, owner, options):
+    """Whether the call works in place, or is a cast to the type that the array has."""
+    if function.__name__ != "astype":
+        return "out" in options
+    array, dtype, *_ = (owner, *args) if isinstance(owner, np.ndarray) else args
+    return array.dtype == dtype
+
+
+def _is_computed(function, result, *inputs):
+    first = result[0] if isinstance(result, tuple | list) and result else result
+    if function.__name__ in ("empty", "empty_like") or not isinstance(first, np.ndarray | np.generic):
+        return False
+    return first.size > 0 and not any(
+        isinstance(x, np.ndarray) and np.may_share_memory(x, first) for x in inputs
+    )
 
 
 def _ufunc(ufunc, *inputs, **options):
@@ -102,6 +129,7 @@ def _atomically(ufunc, target, index, values):
 def _waits(name):
     def method(self, *args):
         Traffic.waits += 1
+        Traffic.link_bytes += self.memory.nbytes
         return getattr(self.memory, name)(*args)
 
     return method
@@ -149,9 +177,12 @@ class DeviceArray(np.lib.mixins.NDArrayOperatorsMixin):
         return map(_on_device, self.memory)
 
     def __getitem__(self, key):
-        return _on_device(self.memory[_index(key)])
+        result = self.memory[_index(key)]
+        Traffic.array_calls += result.size > 0 and not np.may_share_memory(result, self.memory)
+        return _on_device(result)
 
     def __setitem__(self, key, value):
+        Traffic.array_calls += 1
         self.memory[_index(key)] = _plain(value)
 
     def __repr__(self):
@@ -191,6 +222,7 @@ class _Namespace:
             if name in _FROM_HOST and not isinstance(args[0], DeviceArray):
                 Traffic.uploads += 1
                 args = (DeviceArray(np.array(args[0], dtype=options.get("dtype"))), *args[1:])
+                Traffic.link_bytes += args[0].memory.nbytes
             first = args[0][0] if name in ("concat", "concatenate", "stack") else args[0]
             if _takes_array(name) and not isinstance(first, DeviceArray):
                 raise TypeError(f"CuPy's {name} takes only its own arrays, not a {type(first).__name__}")

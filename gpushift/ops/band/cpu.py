@@ -14,7 +14,9 @@ _LANES = 32  # Enough independent sums to hide the latency of a multiply-add.
 _AHEAD = 8
 
 
-def apply_band(array: np.ndarray, axis: int, starts: np.ndarray, taps: np.ndarray) -> np.ndarray:
+def apply_band(array: np.ndarray, axis: int, starts: np.ndarray, taps: np.ndarray) -> Any:
+    if array.dtype != np.float64:
+        return NotImplemented
     outer, inner, count = math.prod(array.shape[:axis]), math.prod(array.shape[axis + 1 :]), len(starts)
     source, out = read_only(array).reshape(outer, -1, inner), np.empty((outer, count, inner))
     arguments = (source, read_only(starts), read_only(taps), out)

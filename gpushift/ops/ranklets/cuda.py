@@ -60,8 +60,9 @@ def _void_windows(planes: Array, half: int, mode: str, out: Array) -> None:
 
 def _in_registers(planes: Array, half: int, mode: str, out: Array) -> None:
     count, height, width = planes.shape
-    warps = count * blocks_for(height, _ROWS_IN_REGISTERS) * blocks_for(width, WARP + 1 - 2 * half)
-    kernel = _PAIRS.kernel("ranklets_in_registers", c_type(planes), half, _ROWS_IN_REGISTERS)
+    rows = _ROWS_IN_REGISTERS // (2 if planes.itemsize == 8 and half > 4 else 1)  # Or registers would spill.
+    warps = count * blocks_for(height, rows) * blocks_for(width, WARP + 1 - 2 * half)
+    kernel = _PAIRS.kernel("ranklets_in_registers", c_type(planes), half, rows)
     _launch(kernel, warps * WARP, planes, out, _described(planes, mode))
 
 

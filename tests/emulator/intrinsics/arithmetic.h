@@ -91,10 +91,6 @@ inline unsigned __dp4a(unsigned a, unsigned b, unsigned sum) {
     for (int bit = 0; bit < 32; bit += 8) sum += (a >> bit & 255) * (b >> bit & 255);
     return sum;
 }
-inline unsigned __dp2a_lo(unsigned a, unsigned b, unsigned sum) {
-    return sum + (a & 0xffff) * (b & 255) + (a >> 16) * (b >> 8 & 255);
-}
-inline unsigned __dp2a_hi(unsigned a, unsigned b, unsigned sum) { return __dp2a_lo(a, b >> 16, sum); }
 inline int __dp4a(int a, int b, int sum) {
     for (int bit = 0; bit < 32; bit += 8) sum += (signed char)(a >> bit) * (signed char)(b >> bit);
     return sum;
