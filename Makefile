@@ -14,6 +14,7 @@ test: .venv/has-dev
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/pytest -q -n auto --maxprocesses 8 --dist loadfile --every-kernel
+	$(BIN)/python -m bench.ledger
 
 bench: .venv/has-bench
 	$(BIN)/python -m bench
