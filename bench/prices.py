@@ -7,7 +7,7 @@ import numpy as np
 import gpushift as gs
 from bench import results
 from bench.timing import Case, Setting, emulated_if, measure
-from gpushift.backend.arrays import moved_like, namespace, to_host
+from gpushift.backend.arrays import move_like, namespace, to_host
 
 
 def measure_prices(setting: Setting) -> dict[str, float]:
@@ -25,7 +25,7 @@ def measure_prices(setting: Setting) -> dict[str, float]:
         "launches": microseconds(lambda: gs.blur(small, 1)),
         "array_calls": microseconds(*mixed),
         "waits": microseconds(lambda: to_host(small)),
-        "uploads": microseconds(lambda: moved_like(host, small)),
+        "uploads": microseconds(lambda: move_like(host, small)),
         "link_bytes": microseconds(lambda: to_host(large)) / large.nbytes,
     }
 

@@ -9,6 +9,7 @@ import gpushift
 PAGE = Path(__file__).with_name("api.md")
 SECTIONS = {
     "backend": "[Arrays and devices](arrays.md)",
+    "storage": "[Saving and loading](storage.md)",
     "filters": "[Blur](blur.md) and [ranklets](ranklets.md)",
     "density": "[Density](density.md)",
     "clustering": "[Clustering](clustering.md) and [its family](family.md)",

@@ -10,7 +10,7 @@ __version__ = "0.1.0"
 
 
 def _features() -> Iterator[ModuleType]:
-    for name in ("backend", "filters", "density", "clustering", "segmentation", "tracking"):
+    for name in ("backend", "storage", "filters", "density", "clustering", "segmentation", "tracking"):
         yield import_module(f"{__name__}.{name}")
 
 
@@ -20,6 +20,7 @@ if TYPE_CHECKING:
     from gpushift.density import *  # noqa: F403
     from gpushift.filters import *  # noqa: F403
     from gpushift.segmentation import *  # noqa: F403
+    from gpushift.storage import *  # noqa: F403
     from gpushift.tracking import *  # noqa: F403
 else:
     # Loading on first use keeps `gpushift --help` quick.

@@ -41,7 +41,7 @@ __global__ void gradient(const int* planes, int* lengths, int channels, int axes
         const bool back = shape.has_previous(pixel, axis), forward = shape.has_next(pixel, axis);
         squares += squared_distance(planes, channels, shape.pixels(), pixel - back * stride, pixel + forward * stride);
     }
-    lengths[pixel] = integer_root(squares, LARGEST_GRADIENT);
+    lengths[pixel] = integer_root(squares, MAX_GRADIENT);
 }
 
 template <int WIDTH>

@@ -3,7 +3,7 @@
 #include "common.cuh"
 #include "voxels.cuh"
 
-constexpr int MOST_PROBES = 128;
+constexpr int MAX_PROBES = 128;
 
 // A thread takes a stretch of one plane, and adds once for each run of a label. Row 0 is the area.
 // Integers are summed as unsigned, which wraps to the signed sum.
@@ -34,7 +34,7 @@ __global__ void hash_borders(
         if (low == high || low < 0) continue;
         const u64 key = u64(low) << 32 | high, home = (u64(low) * 0x9E3779B1u + high) * 0x9E3779B97F4A7C15ull >> 32;
         u64* row = table + 4 * rows;
-        for (int probe = 0; probe < MOST_PROBES; probe++) {
+        for (int probe = 0; probe < MAX_PROBES; probe++) {
             u64* candidate = table + 4 * (home + probe & rows - 1);
             const u64 held = atomicCAS(candidate, 0ull, key);
             if (held != 0 && held != key) continue;

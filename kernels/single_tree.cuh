@@ -1,4 +1,4 @@
-// The tree without float64: `SingleTree` of ops/cloud/cuda.py. Distances are taken in float32 about a centre
+// The tree without float64: `SingleTree` of ops/spatial_index/cuda.py. Distances are taken in float32 about a centre
 // among the queries, and sums are 64-bit integers, which add up exactly in any order.
 #include "float_pair.cuh"
 #include "tree.cuh"

@@ -367,7 +367,7 @@ __global__ void __launch_bounds__(THREADS, RESIDENT_BLOCKS) advance_targets(
             motion.seen = motion.place;
             motion.usual = fmaxf(motion.usual * (1 + rate * (score - 1)), tuning.least_usual);
         }
-        motion.unsure = sure ? 0 : unsure % MOST_UNSURE + 1;
+        motion.unsure = sure ? 0 : unsure % MAX_UNSURE + 1;
         scores[row] = fminf(score, 1), lost[row] = !found;
     }
     __syncthreads();

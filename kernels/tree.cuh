@@ -1,4 +1,4 @@
-// Walking the tree of ops/cloud/portable.py. A warp walks as one, with a lane for each child of a node
+// Walking the tree of ops/spatial_index/portable.py. A warp walks as one, with a lane for each child of a node
 // or point of a leaf, so every load is coalesced and no lane diverges.
 #include "common.cuh"
 
@@ -10,7 +10,7 @@ struct Tree : TreeShape {
     __device__ int weight_row() const { return leaf_rows - 2; }
 };
 
-// Arrays arrive as separate arguments, in the order of `tree_arguments` in ops/cloud/cuda.py.
+// Arrays arrive as separate arguments, in the order of `tree_arguments` in ops/spatial_index/cuda.py.
 #define TREE_PARAMETERS                                                                     \
     const double *leaves, const double *node_sums, const double *lows, const double *highs, \
         const i64 *firsts, TreeShape tree_shape

@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 PACKAGE = Path(__file__).parents[1] / "gpushift"
-LAYERS = ["backend", "ops", "inputs", "plotting", "filters", "density", "clustering", "segmentation"]
+LAYERS = ["backend", "ops", "core", "storage", "plotting", "filters", "density", "clustering", "segmentation"]
 LAYERS += ["tracking", "distributed", "io", "cli", "__main__.py"]
 HOMES = {
     "numba": {"backend", "ops"},

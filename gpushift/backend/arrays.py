@@ -66,7 +66,7 @@ def widen(array: Array) -> Array:
 
 def matmul(first: Array, second: Array) -> Array:
     """`first @ second` at the precision of their type, whatever autocast or TF32 would make of it."""
-    if not library(first).coarsens_products(first):
+    if not library(first).has_low_precision_matmul(first):
         return first @ second
     wide = widest_float(first)
     return cast(cast(first, wide) @ cast(second, wide), first.dtype)
@@ -77,7 +77,7 @@ def running_sum(array: Array) -> Array:
     return library(array).running_sum(array)
 
 
-def reshaped(array: Array, shape: tuple[int, ...]) -> Array:
+def reshape(array: Array, shape: tuple[int, ...]) -> Array:
     """`reshape` by the array's own method where it has one, which saves a microsecond."""
     return array.reshape(shape) if hasattr(array, "reshape") else namespace(array).reshape(array, shape)
 
@@ -107,11 +107,11 @@ def arange(count: int, like: Array) -> Array:
     return namespace(like).arange(count, device=device(like))
 
 
-def rows_at(array: Array, index: Array) -> Array:
+def take_rows(array: Array, index: Array) -> Array:
     """`take` along the first axis. NumPy's would first copy the whole of a strided array."""
     if type(array) is np.ndarray and not array.flags.c_contiguous:
         return array[index]
-    return namespace(array).take(array, moved_like(index, array), axis=0)
+    return namespace(array).take(array, move_like(index, array), axis=0)
 
 
 def scatter(target: Array, index: Array, values: Array, reduction: Reduction = "add") -> Array:
@@ -124,7 +124,7 @@ def to_host(array: Array) -> np.ndarray:
     return library(array).to_host(array)
 
 
-def moved_like(array: Array, like: Array) -> Array:
+def move_like(array: Array, like: Array) -> Array:
     """`array` in the library and on the device of `like`, copied only if it must move."""
     source, target, place = library(array), library(like), like.device
     if source.xp is not np:
@@ -133,7 +133,7 @@ def moved_like(array: Array, like: Array) -> Array:
         if is_tensor(array) and is_tensor(like):
             return array.to(place, widest_float(like) if dtype_name(array) == "float64" else array.dtype)
         if source.hardware(array) == target.hardware(like) == "cuda":
-            return target.xp.from_dlpack(contiguous(detached(array)))
+            return target.xp.from_dlpack(contiguous(detach(array)))
     elif source is target:
         return array
     host = source.to_host(array)
@@ -150,14 +150,54 @@ def needs_gradient(value: object) -> bool:
     return torch.is_grad_enabled()
 
 
-def detached(array: Array) -> Array:
+def detach(array: Array) -> Array:
     return array.detach() if is_tensor(array) else array
 
 
-def unwrapped(array: Array) -> Array:
-    """A CPU tensor as a NumPy view, whose small operations cost less. `moved_like` undoes it."""
+def as_numpy_view(array: Array) -> Array:
+    """A CPU tensor as a NumPy view, whose small operations cost less. `move_like` undoes it."""
     owner = library(array)
     on_cpu = isinstance(owner, Torch) and owner.hardware(array) == "cpu"
     if on_cpu and not needs_gradient(array) and kernel_policy() != "off":
         return owner.to_host(array)
     return array
+
+
+def gather(array: Array, *indices: Array) -> Array:
+    """`array[indices]`, for one array of non-negative indices an axis. They broadcast: put the largest last.
+
+    Torch's own indexing takes four times as long as `index_select`, and refuses uint16 on a GPU.
+    """
+    if not is_tensor(array):
+        return array[indices]
+    if dtype_name(array) == "uint16":
+        return gather(array.view(namespace(array).int16), *indices).view(array.dtype)
+    strides = array.stride()
+    extent = 1 + sum((length - 1) * stride for length, stride in zip(array.shape, strides, strict=True))
+    first, *others = (i if stride == 1 else i * stride for i, stride in zip(indices, strides, strict=True))
+    offsets = sum(others, first)
+    return array.as_strided((extent,), (1,)).index_select(0, offsets.reshape(-1)).view(offsets.shape)
+
+
+def kth_smallest(rows: Array, rank: int) -> Array:
+    """The value that sorting would put at place `rank` of each row. The rows may be reordered."""
+    if is_tensor(rows):
+        return rows.topk(rank + 1, largest=False, sorted=False).values.amax(1)
+    xp = namespace(rows)
+    if isinstance(rows, np.ndarray):
+        rows.partition(rank, axis=1)
+    else:
+        rows = xp.sort(rows, axis=1, stable=False)
+    return xp.asarray(rows[:, rank], copy=True)  # A view would keep the rows alive.
+
+
+def upload_like(array: Array, like: Array) -> Array:
+    """`move_like` that reaches a GPU through pinned memory, without waiting for it.
+
+    The caller may reuse `array` at once. CuPy stages its copies by itself.
+    """
+    if isinstance(array, np.ndarray) and is_tensor(like) and like.is_cuda:
+        host = library(like).from_host(array, "cpu")
+        staged = library(like).xp.empty(host.shape, dtype=host.dtype, device="cpu", pin_memory=True)
+        return staged.copy_(host).to(device(like), non_blocking=True)
+    return move_like(array, like)

@@ -11,7 +11,7 @@ from typing import Any, Literal
 import numpy as np
 
 from gpushift.backend import launcher
-from gpushift.backend.arrays import moved_like, to_host
+from gpushift.backend.arrays import move_like, to_host
 from gpushift.backend.libraries import Array, is_tensor, library
 from gpushift.backend.settings import kernel_policy, worker_limit
 
@@ -98,7 +98,7 @@ def to_device(array: Array, device: Literal["auto", "cpu", "cuda"] = "auto") -> 
     if is_tensor(array):
         return array.cuda()
     host = _on_host(array)
-    return moved_like(host.astype(host.dtype.newbyteorder("="), copy=False), launcher.load_cupy().empty(0))
+    return move_like(host.astype(host.dtype.newbyteorder("="), copy=False), launcher.load_cupy().empty(0))
 
 
 def _on_host(array: Any) -> np.ndarray:

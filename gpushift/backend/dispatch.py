@@ -10,7 +10,7 @@ from typing import Any, Literal, ParamSpec, TypeVar
 import numpy as np
 
 from gpushift.backend import launcher
-from gpushift.backend.arrays import device, moved_like, to_host
+from gpushift.backend.arrays import device, move_like, to_host
 from gpushift.backend.libraries import Array, is_tensor, library
 from gpushift.backend.settings import kernel_policy
 
@@ -21,7 +21,7 @@ Path = Literal["cpu", "cuda", "portable"]
 _INSTALL_CUPY = "install gpushift's `cuda12` or `cuda13` extra, whichever matches the driver"
 
 
-def path_for(array: Array) -> Path:
+def choose_path(array: Array) -> Path:
     """Which twin of an op serves this array."""
     policy = kernel_policy()
     if policy == "off":
@@ -56,12 +56,12 @@ def op(portable: Callable[Parameters, Result]) -> Callable[Parameters, Result]:
 
     @wraps(portable)
     def dispatch(*args: Any, **kwargs: Any) -> Any:
-        path = path_for(args[0])
+        path = choose_path(args[0])
         if path == "portable" or twin(path) is None:
             return portable(*args, **kwargs)
         if path == "cpu" and is_tensor(args[0]):
             result = twin(path)(*_map_arrays(to_host, args), **_map_arrays(to_host, kwargs))
-            result = _map_arrays(lambda array: moved_like(array, args[0]), result)
+            result = _map_arrays(lambda array: move_like(array, args[0]), result)
         else:
             result = twin(path)(*args, **kwargs)
         return portable(*args, **kwargs) if result is NotImplemented else result

@@ -12,6 +12,7 @@ from numba.core.caching import FunctionCache
 from numba.core.codegen import JITCodeLibrary
 from numba.core.compiler import Compiler
 from numba.core.runtime import rtsys
+from numpy.typing import DTypeLike
 
 from gpushift.backend.arrays import contiguous
 
@@ -62,12 +63,22 @@ part: Any = partial(
 )
 inline: Any = part(forceinline=True)
 # These compile sooner still, but can neither allocate nor return an array.
-bare_inline: Any = part(forceinline=True, _nrt=False)
-bare_fused: Any = part(fastmath={"contract"}, _nrt=False)
+inline_no_alloc: Any = part(forceinline=True, _nrt=False)
+fused_no_alloc: Any = part(fastmath={"contract"}, _nrt=False)
 
 
-def read_only(array: np.ndarray) -> np.ndarray:
+def as_read_only(array: np.ndarray) -> np.ndarray:
     """A contiguous read-only view, so that one compilation serves writable and read-only inputs."""
     view = contiguous(array).view()
     view.flags.writeable = False
     return view
+
+
+_CACHE_LINE = 64
+
+
+def empty_aligned(count: int, dtype: DTypeLike) -> np.ndarray:
+    """An uninitialised array that starts on a cache line, so that no vector straddles two."""
+    buffer = np.empty(count * np.dtype(dtype).itemsize + _CACHE_LINE, np.uint8)
+    start = -buffer.ctypes.data % _CACHE_LINE
+    return buffer[start : start - _CACHE_LINE].view(dtype)

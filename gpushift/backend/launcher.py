@@ -58,7 +58,7 @@ def c_type(array: Array) -> str:
     return C_TYPES[dtype_name(array)]
 
 
-def blocks_for(count: int, per_block: int) -> int:
+def ceil_div(count: int, per_block: int) -> int:
     return -(-count // per_block)
 
 

@@ -45,7 +45,7 @@ class Library:
     def has_float64(self, device: Any) -> bool:
         return "float64" in self.xp.__array_namespace_info__().dtypes(device=device)
 
-    def coarsens_products(self, array: Array) -> bool:
+    def has_low_precision_matmul(self, array: Array) -> bool:
         """Whether the caller has let float32 matrix products keep only three digits."""
         return False
 
@@ -169,7 +169,7 @@ class CuPy(NumPy):
     def is_pinned(self, host: np.ndarray) -> bool:
         return host.size > 0 and self.xp.cuda.pinned_memory.is_memory_pinned(host.ctypes.data)
 
-    def coarsens_products(self, array: Array) -> bool:
+    def has_low_precision_matmul(self, array: Array) -> bool:
         return os.environ.get("CUPY_TF32", "0") != "0"
 
     def flushes_denormals(self, array: Array) -> bool:
@@ -240,7 +240,7 @@ class Torch(Library):
     def has_float64(self, device: Any) -> bool:
         return device.type != "mps"
 
-    def coarsens_products(self, array: Array) -> bool:
+    def has_low_precision_matmul(self, array: Array) -> bool:
         torch, kind = self.torch, array.device.type
         by_tf32 = self.hardware(array) != "cpu" and torch.backends.cuda.matmul.fp32_precision == "tf32"
         return by_tf32 or (torch.amp.is_autocast_available(kind) and torch.is_autocast_enabled(kind))

@@ -7,7 +7,8 @@ the main thread has ended.
 
 import itertools
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from functools import cache, partial
 from queue import SimpleQueue
 from threading import Lock, Thread
@@ -83,3 +84,29 @@ def parallel(
     if errors:
         raise errors[0]
     return results
+
+
+_blas_owner = Lock()
+
+
+@cache
+def _blas_libraries() -> Any:
+    from threadpoolctl import ThreadpoolController
+
+    return ThreadpoolController().select(user_api="blas")
+
+
+@contextmanager
+def one_blas_thread() -> Iterator[None]:
+    """Hold BLAS to one thread, while gpushift's own workers call it.
+
+    The limit is the whole process's and only its setter can lift it, so other callers borrow it.
+    """
+    if not _blas_owner.acquire(blocking=False):
+        yield
+        return
+    try:
+        with _blas_libraries().limit(limits=1):
+            yield
+    finally:
+        _blas_owner.release()

@@ -85,7 +85,7 @@ def _shrunk(found: Any, colors: Any, ndim: int) -> Any:
     """A tiled image's regions in memory, at every so many pixels and pages: enough for a picture."""
     import dask
 
-    from gpushift.inputs.images import image_layout
+    from gpushift.core.images import image_layout
     from gpushift.segmentation.result import Segmentation
 
     pages = slice(None, None, math.ceil(len(colors) / _DRAWN_PAGES))

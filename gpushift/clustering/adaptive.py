@@ -11,16 +11,16 @@ from gpushift.clustering.settings import Settings
 from gpushift.clustering.space import Space
 from gpushift.clustering.summary import most_exact
 from gpushift.clustering.table import Source
+from gpushift.core.bandwidth import as_bandwidth
 from gpushift.density.adaptive import factors_from_pilot, local_factors
-from gpushift.density.bandwidth import as_bandwidth
-from gpushift.ops.cloud import make_cloud
-from gpushift.ops.cloud.portable import Cloud
 from gpushift.ops.neighbors import radius_holding
+from gpushift.ops.spatial_index import make_cloud
+from gpushift.ops.spatial_index.portable import Cloud
 
-_MOST_FACTOR = 1e4
-_FEW_NEIGHBORS, _MOST_LEAP = 6, 2
-_MOST_REACH = 3  # Of a default window, in distances to the neighbours of the sparsest points.
-_LEAST_LOG_WEIGHT = -60.0  # So that float32 can hold every weight.
+_MAX_FACTOR = 1e4
+_FEW_NEIGHBORS, _MAX_LEAP = 6, 2
+_MAX_REACH = 3  # Of a default window, in distances to the neighbours of the sparsest points.
+_MIN_LOG_WEIGHT = -60.0  # So that float32 can hold every weight.
 
 
 def adaptive_cloud(
@@ -36,12 +36,12 @@ def adaptive_cloud(
         factors = local_factors(plain.points, plain.weights, bandwidth, settings.kernel)
         return _with_factors(plain, factors, dimensions), radius
     xp, reaches = namespace(plain.points), _neighbor_distances(plain, dimensions)
-    factors = factors_from_pilot(-dimensions * xp.log(reaches), plain.weights, 1 / dimensions, _MOST_FACTOR)
+    factors = factors_from_pilot(-dimensions * xp.log(reaches), plain.weights, 1 / dimensions, _MAX_FACTOR)
     if radius is None:
         window = choose_radius(_with_factors(plain, factors, dimensions), plain.weights)
         # The windows that gather a large cluster would let a sparse one reach it, and be drained.
         longest = float(xp.sort(reaches)[(reaches.shape[0] - 1) * 99 // 100])  # synchronize
-        widest = longest * _MOST_REACH ** max(2 / dimensions, 1)  # On a line, neighbours lie far closer.
+        widest = longest * _MAX_REACH ** max(2 / dimensions, 1)  # On a line, neighbours lie far closer.
         factors = xp.clip(factors, None, max(widest / window, 1.5))
         radius = window / flat_equivalent(settings.kernel)
     return _with_factors(plain, factors, dimensions), radius
@@ -51,7 +51,7 @@ def _with_factors(plain: Cloud, factors: Array, dimensions: int) -> Cloud:
     xp, factors = namespace(factors), cast(factors, plain.points.dtype)
     # The gradient of the sample-point estimator weighs each point by its bandwidth to the −(d + 2).
     logs = -(dimensions + 2) * xp.log(factors / xp.min(factors))
-    weights = weights_or_ones(plain.weights, plain.points) * xp.exp(xp.clip(logs, _LEAST_LOG_WEIGHT, None))
+    weights = weights_or_ones(plain.weights, plain.points) * xp.exp(xp.clip(logs, _MIN_LOG_WEIGHT, None))
     return make_cloud(plain.points, weights, curvature=plain.curvature, sharpness=factors**-2)
 
 
@@ -64,6 +64,6 @@ def _neighbor_distances(cloud: Cloud, dimensions: int) -> Array:
     squared, close = (radius_holding(cloud.points, cloud, total * (k - 0.5) / count) for k in (many, few))
     # In a cluster of fewer points that distance leaps to the next cluster, so the closest few limit it.
     expected = close * (many / few) ** (2 / dimensions)
-    squared = xp.where(close > 0, xp.minimum(squared, _MOST_LEAP**2 * expected), squared)
+    squared = xp.where(close > 0, xp.minimum(squared, _MAX_LEAP**2 * expected), squared)
     floor = typical_gap(cloud.points, cloud.curvature)[0] ** 2  # For points with that many copies.
     return xp.sqrt(xp.where(squared > 1e-9 * floor, squared, xp.full_like(squared, floor)))

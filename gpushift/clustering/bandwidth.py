@@ -6,22 +6,22 @@ from collections.abc import Callable, Iterator
 
 import numpy as np
 
-from gpushift.backend.arrays import arange, moved_like, namespace, rows_at, to_host
+from gpushift.backend.arrays import arange, move_like, namespace, take_rows, to_host
 from gpushift.backend.libraries import Array
 from gpushift.clustering.groups import weights_or_ones
 from gpushift.clustering.ladder import RUNG, Rung, climb_ladder
 from gpushift.clustering.modes import FLAT, find_modes
 from gpushift.clustering.valleys import Valleys, valleys_between
 from gpushift.ops.cells import cell_keys, distinct
-from gpushift.ops.cloud import make_cloud
-from gpushift.ops.cloud.portable import Cloud, middle, spread_rows
+from gpushift.ops.mean_shift.rule import Rule
 from gpushift.ops.neighbors import nearest, radius_holding
-from gpushift.ops.shift.rule import Rule
+from gpushift.ops.spatial_index import make_cloud
+from gpushift.ops.spatial_index.portable import Cloud, middle, spread_rows
 
 _LONG_RUN, _SHORT_RUN = 5, 2  # In rungs.
-_EVIDENCE_ON_A_LINE = 14
+_EVIDENCE_ON_PER_LINE = 14
 _FEW_VALUES, _PROBES = 12, 200
-_MOST_TRIAL_SEEDS = 2_500
+_MAX_TRIAL_SEEDS = 2_500
 _DEEP_VALLEY, _SHALLOW_VALLEY = 0.5, 0.75
 
 
@@ -35,7 +35,7 @@ def choose_radius(cloud: Cloud, weights: Array | None) -> float:
         return gap / 2
     ladder, again = itertools.tee(climb_ladder(cloud, weights, gap * 1.05))
     axes = cloud.points.shape[1]
-    evidence = _EVIDENCE_ON_A_LINE / axes**0.75  # More axes leave fewer gaps by chance.
+    evidence = _EVIDENCE_ON_PER_LINE / axes**0.75  # More axes leave fewer gaps by chance.
     each = to_host(weights_or_ones(weights, cloud.points))  # synchronize
     size = float(each.sum() ** 2 / (each @ each))
 
@@ -58,8 +58,8 @@ def _with_fewest_modes(cloud: Cloud, radius: float, widest: float, first: Rung) 
 
     Narrow it instead if seeds between two of the `first` rung's clusters would join them.
     """
-    known, stragglers = (moved_like(part, cloud.points) for part in (first.modes, first.stragglers))
-    seeds = namespace(known).concat([known, stragglers, spread_rows(cloud.points, _MOST_TRIAL_SEEDS)])
+    known, stragglers = (move_like(part, cloud.points) for part in (first.modes, first.stragglers))
+    seeds = namespace(known).concat([known, stragglers, spread_rows(cloud.points, _MAX_TRIAL_SEEDS)])
     tried: list[tuple[int, float]] = []
     while radius <= widest:
         modes, reached = find_modes(seeds, cloud, Rule(FLAT, radius))[:2]
@@ -84,7 +84,7 @@ def typical_gap(points: Array, curvature: int = 0) -> tuple[float, int]:
     if not offsets.shape[0]:
         return 1.0, 1
     rounding = max(1e-9 * float(middle(offsets[:, None])[0]), 1e-14 if curvature else 1e-100)
-    places = rows_at(points, distinct(cell_keys(points, rounding))[0])
+    places = take_rows(points, distinct(cell_keys(points, rounding))[0])
     if places.shape[0] == 1:
         return 1.0, 1
     gaps = np.sort(to_host(_squared_gaps(places, curvature)))  # synchronize

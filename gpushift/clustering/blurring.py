@@ -1,21 +1,21 @@
 """Blurring mean shift, in which the points themselves move and fuse (Fukunaga and Hostetler 1975)."""
 
-from gpushift.backend.arrays import arange, rows_at
+from gpushift.backend.arrays import arange, take_rows
 from gpushift.clustering.modes import Modes, flat_equivalent
 from gpushift.clustering.space import Space
 from gpushift.clustering.summary import Summary, bins_and_groups, cell_summary
 from gpushift.clustering.table import Source
 from gpushift.ops.cells import blur_cells
-from gpushift.ops.cloud import make_cloud
-from gpushift.ops.cloud.portable import Cloud
+from gpushift.ops.mean_shift import climb
+from gpushift.ops.mean_shift.portable import onto_surface
+from gpushift.ops.mean_shift.rule import Rule
 from gpushift.ops.neighbors import thin
-from gpushift.ops.shift import climb
-from gpushift.ops.shift.portable import onto_surface
-from gpushift.ops.shift.rule import Rule
+from gpushift.ops.spatial_index import make_cloud
+from gpushift.ops.spatial_index.portable import Cloud
 
 _FUSED = 0.02  # In bandwidths.
 _NEARLY = 0.8  # Of the window, at whose very edge a smooth kernel hardly pulls.
-_MOST_GRID_AXES = 6
+_MAX_GRID_AXES = 6
 _GRID_SIDE = 2 / 3  # Of the radius, so that three cells span the window.
 
 
@@ -26,7 +26,7 @@ def blurred_modes(cloud: Cloud, rule: Rule) -> Modes:
     for step in range(1, rule.max_steps + 1):
         moved = climb(cloud.points, cloud, rule._replace(max_steps=1)).positions
         bins, groups = bins_and_groups(moved, cloud.weights, _FUSED * rule.bandwidth)
-        points, labels = onto_surface(bins.centroids, curvature, bins.centroids), rows_at(groups, labels)
+        points, labels = onto_surface(bins.centroids, curvature, bins.centroids), take_rows(groups, labels)
         crowded = points.shape[0] - thin(points, _NEARLY * window, curvature)[0].shape[0]
         if not crowded:
             return Modes(points, labels, step, 0)
@@ -36,9 +36,9 @@ def blurred_modes(cloud: Cloud, rule: Rule) -> Modes:
 
 def grid_summary(source: Source, space: Space, window: float) -> Summary:
     """Cells a third as wide as those that will move, which they tile exactly."""
-    if space.dimensions > _MOST_GRID_AXES:
+    if space.dimensions > _MAX_GRID_AXES:
         raise ValueError(
-            f"blurring='grid' takes up to {_MOST_GRID_AXES} dimensions, not {space.dimensions}: "
+            f"blurring='grid' takes up to {_MAX_GRID_AXES} dimensions, not {space.dimensions}: "
             "use blurring=True"
         )
     return cell_summary(source, space, window * _GRID_SIDE / 3)

@@ -10,7 +10,7 @@ from gpushift.clustering.modes import warn_if_unsettled
 from gpushift.clustering.result import Clustering, clustering_of
 from gpushift.clustering.settings import MAX_ITER, Settings
 from gpushift.clustering.table import computing
-from gpushift.inputs.images import ChannelAxis
+from gpushift.core.images import ChannelAxis
 
 
 @accepts_dask

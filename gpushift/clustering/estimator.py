@@ -8,13 +8,13 @@ from typing import Any
 import numpy as np
 
 from gpushift.backend.arrays import (
+    as_numpy_view,
     cast,
     dtype_name,
     is_floating,
-    moved_like,
+    move_like,
     namespace,
-    rows_at,
-    unwrapped,
+    take_rows,
     widest_float,
 )
 from gpushift.backend.libraries import Array, library
@@ -23,9 +23,9 @@ from gpushift.clustering.flat_window import as_counts, bin_seeds, find_centres, 
 from gpushift.clustering.inputs import Given, read
 from gpushift.clustering.space import Space
 from gpushift.clustering.table import Table, computing
-from gpushift.ops.cloud import make_cloud
-from gpushift.ops.cloud.portable import Cloud, squared_norms
 from gpushift.ops.neighbors import nearest
+from gpushift.ops.spatial_index import make_cloud
+from gpushift.ops.spatial_index.portable import Cloud, squared_norms
 
 try:
     import sklearn.cluster
@@ -83,7 +83,7 @@ class MeanShift(sklearn.cluster.MeanShift):
             radius, seeds, spares = space.with_bandwidth(bandwidth)[1], cloud.points, None
             if self.seeds is not None:
                 given_seeds = Table.read(self.seeds, name="seeds", dimensions=space.dimensions)
-                seeds = space.embed(moved_like(given_seeds.points, points))
+                seeds = space.embed(move_like(given_seeds.points, points))
             elif self.bin_seeding:
                 seeds, spares = bin_seeds(points, cloud, space, bandwidth, self.min_bin_freq)
             centres, steps = find_centres(seeds, spares, cloud, radius, self.max_iter)
@@ -95,7 +95,7 @@ class MeanShift(sklearn.cluster.MeanShift):
             narrow = is_floating(points) and dtype_name(points) != "float64"
             centres = cast(space.restore(centres), namespace(points).float32 if narrow else centres.dtype)
             self.labels_ = _label(given, centres, None if self.cluster_all else bandwidth)
-        self.cluster_centers_, self.n_iter_ = moved_like(centres, given.like), steps - 1
+        self.cluster_centers_, self.n_iter_ = move_like(centres, given.like), steps - 1
         return self
 
     def predict(self, X: Any) -> Array:
@@ -103,7 +103,7 @@ class MeanShift(sklearn.cluster.MeanShift):
         check_is_fitted(self)
         given = _read(X, None, self, reset=False)
         with _running(self.n_jobs):
-            return _label(given, moved_like(unwrapped(self.cluster_centers_), given.table.points), None)
+            return _label(given, move_like(as_numpy_view(self.cluster_centers_), given.table.points), None)
 
 
 @validate_params(
@@ -145,9 +145,9 @@ def estimate_bandwidth(
     table, random = _read(X, sample_weight).table, check_random_state(random_state)
     if n_samples is not None:
         table = table if table.weights is None else Table(*as_counts(table.points, table.weights))
-        rows = moved_like(random.permutation(table.count)[:n_samples], table.points)
+        rows = move_like(random.permutation(table.count)[:n_samples], table.points)
         table = Table(
-            rows_at(table.points, rows), None if table.weights is None else rows_at(table.weights, rows)
+            take_rows(table.points, rows), None if table.weights is None else take_rows(table.weights, rows)
         )
     with _running(n_jobs):
         _, space, cloud = _prepare(table, None)
@@ -188,7 +188,7 @@ def _label(given: Given, centres: Array, reach: float | None) -> Array:
         index = nearest(coordinates, cloud)[0]
         if reach is None:
             return index
-        distances = xp.sqrt(squared_norms(coordinates - rows_at(cloud.points, index)))
+        distances = xp.sqrt(squared_norms(coordinates - take_rows(cloud.points, index)))
         return xp.where(distances <= float(reach) / space.unit, index, xp.full_like(index, -1))
 
     return given.returned(given.without_masked(given.table.map(space, label, (), xp.int64)))

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from gpushift.backend.arrays import arange, cast, moved_like, namespace, rows_at
+from gpushift.backend.arrays import arange, cast, move_like, namespace, take_rows
 from gpushift.backend.libraries import Array
 from gpushift.clustering.adaptive import adaptive_cloud
 from gpushift.clustering.bandwidth import choose_radius
@@ -31,14 +31,14 @@ from gpushift.clustering.settings import Settings, is_auto
 from gpushift.clustering.space import Space
 from gpushift.clustering.summary import Summary, most_exact, summarise
 from gpushift.clustering.table import Source, Table
-from gpushift.density.bandwidth import as_bandwidth
-from gpushift.ops.cloud import make_cloud
-from gpushift.ops.cloud.portable import Cloud
-from gpushift.ops.shift import climb, window_sums
-from gpushift.ops.shift.portable import Climbed, iterate
-from gpushift.ops.shift.rule import Rule
+from gpushift.core.bandwidth import as_bandwidth
+from gpushift.ops.mean_shift import climb, window_sums
+from gpushift.ops.mean_shift.portable import Climbed, iterate
+from gpushift.ops.mean_shift.rule import Rule
+from gpushift.ops.spatial_index import make_cloud
+from gpushift.ops.spatial_index.portable import Cloud
 
-_MOST_SEPARATE_SEEDS = 2_000
+_MAX_SEPARATE_SEEDS = 2_000
 _WINDOWS_WORTH_A_TREE = 400
 
 
@@ -63,11 +63,11 @@ class Model:
         """
         xp = namespace(sizes)
         order = heaviest_first(self.modes, weights, self.radius)
-        large = rows_at(sizes, order) >= max(min_size, 1)
+        large = take_rows(sizes, order) >= max(min_size, 1)
         numbers = xp.where(large, xp.cumulative_sum(cast(large, xp.int64)) - 1, xp.full_like(order, -1))
-        renamed = rows_at(numbers, xp.argsort(order))
-        labeller = replace(self.labeller, modes=rows_at(renamed, self.labeller.modes))
-        return replace(self, modes=rows_at(self.modes, order[large]), labeller=labeller), renamed
+        renamed = take_rows(numbers, xp.argsort(order))
+        labeller = replace(self.labeller, modes=take_rows(renamed, self.labeller.modes))
+        return replace(self, modes=take_rows(self.modes, order[large]), labeller=labeller), renamed
 
 
 def fit(source: Source, space: Space, bandwidth: Any, settings: Settings) -> Model:
@@ -125,7 +125,7 @@ def _summary_cloud(source: Source, space: Space, radius: float, settings: Settin
 
 def _summary_modes(cloud: Cloud, space: Space, rule: Rule, settings: Settings, exact: bool) -> Modes:
     """The modes, and which of them each of the cloud's points reaches."""
-    flat, few = rule.is_flat, cloud.points.shape[0] <= _MOST_SEPARATE_SEEDS
+    flat, few = rule.is_flat, cloud.points.shape[0] <= _MAX_SEPARATE_SEEDS
     separate = exact and (flat or few or settings.uses_every_point)
     if isinstance(settings.seeds, str):
         return find_modes(cloud.points, cloud, rule, separate)
@@ -133,7 +133,7 @@ def _summary_modes(cloud: Cloud, space: Space, rule: Rule, settings: Settings, e
     if not seeds.count:
         raise ValueError("seeds is empty")
     seeds.check(space, "seeds")
-    ends, _ = climb_together(space.embed(moved_like(seeds.points, cloud.points)), cloud, rule, exact=True)
+    ends, _ = climb_together(space.embed(move_like(seeds.points, cloud.points)), cloud, rule, exact=True)
     found = xp.nonzero(ends.mass > 0)[0]  # synchronize
     if not found.shape[0]:
         raise ValueError("no point is within the bandwidth of any seed: widen it, or use seeds='auto'")
@@ -142,7 +142,7 @@ def _summary_modes(cloud: Cloud, space: Space, rule: Rule, settings: Settings, e
         return modes
     ends, reached = climb_together(cloud.points, cloud, rule, separate)
     owners = nearest_of(ends.positions, modes.positions, rule.bandwidth, space.curvature)[0]
-    return modes._replace(of_seed=rows_at(owners, reached))
+    return modes._replace(of_seed=take_rows(owners, reached))
 
 
 def climb_over(source: Source, space: Space, rule: Rule, seeds: Array) -> Climbed:

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from gpushift.backend.arrays import cast, namespace, rows_at, to_host
+from gpushift.backend.arrays import cast, namespace, take_rows, to_host
 from gpushift.backend.libraries import Array
 from gpushift.clustering.bandwidth import choose_radius
 from gpushift.clustering.groups import totals, weights_or_ones
@@ -13,11 +13,11 @@ from gpushift.clustering.modes import FLAT, climb_together, distinct_ends, neare
 from gpushift.clustering.space import Space
 from gpushift.ops.cells import cell_keys, distinct
 from gpushift.ops.cells.portable import divided
-from gpushift.ops.cloud import make_cloud
-from gpushift.ops.cloud.portable import Cloud, middle, spread_rows, squared_norms
+from gpushift.ops.mean_shift.portable import Climbed
+from gpushift.ops.mean_shift.rule import Rule
 from gpushift.ops.neighbors import radius_holding
-from gpushift.ops.shift.portable import Climbed
-from gpushift.ops.shift.rule import Rule
+from gpushift.ops.spatial_index import make_cloud
+from gpushift.ops.spatial_index.portable import Cloud, middle, spread_rows, squared_norms
 
 _STRAY = 20  # Times the radius about the median that holds nine points in ten.
 _LEAP = 5  # Strays lie this many times farther out than any other point, where a long tail thins by degrees.
@@ -30,11 +30,11 @@ def as_counts(points: Array, weights: Array | None) -> tuple[Array, Array | None
         return points, None
     xp = namespace(points)
     rows = xp.nonzero(weights > 0)[0]  # synchronize
-    weights = rows_at(weights, rows)
+    weights = take_rows(weights, rows)
     if not bool(xp.all((weights == xp.round(weights)) & (weights < 1e15))):  # synchronize
         weights = weights / xp.max(weights)
         weights = weights / xp.mean(weights)
-    return rows_at(points, rows), weights
+    return take_rows(points, rows), weights
 
 
 def mean_neighbor_distance(cloud: Cloud, quantile: float) -> float:
@@ -80,8 +80,8 @@ def bin_seeds(
         message = f"Binning data failed with provided bin_size={bandwidth:f}, using data points as seeds."
         warnings.warn(message, stacklevel=3)
         return cloud.points, None
-    seeds = cast(xp.round(rows_at(cells, firsts)), xp.float32 if single else wide) * float(bandwidth)
-    return space.embed(seeds), rows_at(cloud.points, firsts)
+    seeds = cast(xp.round(take_rows(cells, firsts)), xp.float32 if single else wide) * float(bandwidth)
+    return space.embed(seeds), take_rows(cloud.points, firsts)
 
 
 def find_centres(
@@ -97,10 +97,10 @@ def find_centres(
         return seeds, 0
     ends, reached = climb_together(seeds, cloud, rule, exact=True)
     found, steps = _survivors(ends, ends.mass > 0, radius), int(xp.max(ends.steps))
-    stranded = xp.nonzero(rows_at(ends.mass, reached) == 0)[0]  # synchronize
+    stranded = xp.nonzero(take_rows(ends.mass, reached) == 0)[0]  # synchronize
     if spares is None or not stranded.shape[0]:
         return found.positions, steps
-    ends = climb_together(rows_at(spares, stranded), cloud, rule, exact=True)[0]
+    ends = climb_together(take_rows(spares, stranded), cloud, rule, exact=True)[0]
     missed = ends.mass > 0
     if found.mass.shape[0]:  # A lone point is no cluster to have missed.
         missed = (ends.mass >= 2) & (nearest_of(ends.positions, found.positions, radius)[1] > radius**2)

@@ -1,6 +1,6 @@
 """Sums and orders over groups of rows."""
 
-from gpushift.backend.arrays import namespace, rows_at, scatter, zeros
+from gpushift.backend.arrays import namespace, scatter, take_rows, zeros
 from gpushift.backend.libraries import Array
 
 
@@ -24,7 +24,7 @@ def descending(first: Array, points: Array) -> Array:
         return xp.take(order, xp.argsort(-xp.take(key, order), stable=True))
 
     order = xp.argsort(-points[:, 0], stable=True)
-    ranked = rows_at(points, order)
+    ranked = take_rows(points, order)
     differs = ranked[1:, :] != ranked[:-1, :]
     if bool(xp.any(differs & ~differs[:, :1])):  # synchronize
         for axis in reversed(range(points.shape[1])):

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from gpushift.backend.arrays import cast, detached, moved_like, namespace, rows_at, to_host, working_float
+from gpushift.backend.arrays import cast, detach, move_like, namespace, take_rows, to_host, working_float
 from gpushift.backend.libraries import Array
 from gpushift.clustering.fit import default_radius, fit
 from gpushift.clustering.groups import totals
@@ -23,16 +23,16 @@ from gpushift.clustering.modes import (
 )
 from gpushift.clustering.result import Clustering, clustering_of
 from gpushift.clustering.settings import MAX_ITER, Settings, is_auto
-from gpushift.clustering.space import MOST_HYPERBOLIC, Space
+from gpushift.clustering.space import MAX_HYPERBOLIC, Space
 from gpushift.clustering.table import Table, computing
-from gpushift.inputs.values import as_array, as_whole
-from gpushift.ops.cloud.portable import Cloud
-from gpushift.ops.shift.rule import Rule
+from gpushift.core.values import as_array, as_integer
+from gpushift.ops.mean_shift.rule import Rule
+from gpushift.ops.spatial_index.portable import Cloud
 
-_MOST_LEVELS = 1_000
-_MOST_AUTO_LEVELS = 80
+_MAX_LEVELS = 1_000
+_MAX_AUTO_LEVELS = 80
 _LEVELS_TO_THE_DEFAULT = 8
-_LEAST_LIFETIME = 1.6  # A ratio of bandwidths that bumps of noise seldom outlive.
+_MIN_LIFETIME = 1.6  # A ratio of bandwidths that bumps of noise seldom outlive.
 
 
 @dataclass(frozen=True, eq=False)
@@ -70,11 +70,13 @@ class ModeTree:
     def labels(self, level: int | None = None) -> Array:
         """Each point's cluster at a level, by default the most stable. Masked points get −1."""
         levels = len(self.sizes)
-        level = self.stable_level if level is None else as_whole(level, "level", -levels, levels - 1) % levels
+        level = (
+            self.stable_level if level is None else as_integer(level, "level", -levels, levels - 1) % levels
+        )
         ancestors = np.arange(self.counts[0])
         for above in self.parents[:level]:
             ancestors = to_host(above)[ancestors]  # synchronize
-        return rows_at(moved_like(np.r_[-1, ancestors], self.lifetimes), self._finest_labels + 1)
+        return take_rows(move_like(np.r_[-1, ancestors], self.lifetimes), self._finest_labels + 1)
 
     def plot(self, ax: Any = None) -> Any:
         """Draw the modes merging as the bandwidth grows, and return the Matplotlib axes."""
@@ -133,12 +135,12 @@ def mode_tree(
     ladder, dtype = ladder[: len(levels)], working_float(table.points)
     return ModeTree(
         ladder,
-        [moved_like(cast(space.restore(level.modes), dtype), given.like) for level in levels],
-        [moved_like(level.sizes, given.like) for level in levels],
-        [moved_like(above, given.like) for above in parents],
-        moved_like(_lifetimes(ladder, map(to_host, parents), finest.sizes.shape[0]), given.like),
+        [move_like(cast(space.restore(level.modes), dtype), given.like) for level in levels],
+        [move_like(level.sizes, given.like) for level in levels],
+        [move_like(above, given.like) for above in parents],
+        move_like(_lifetimes(ladder, map(to_host, parents), finest.sizes.shape[0]), given.like),
         _stable_level(ladder, [level.large_clusters() for level in levels]),
-        moved_like(finest.labels, given.like),
+        move_like(finest.labels, given.like),
     )
 
 
@@ -161,8 +163,8 @@ class _Level(NamedTuple):
         found = polished(find_modes(self.modes, cloud, rule, exact=True), cloud, rule)
         sizes, weights = (totals(found.of_seed, found.positions.shape[0], part) for part in self[1:])
         order = heaviest_first(found.positions, weights, rule.bandwidth)
-        level = _Level(*(rows_at(part, order) for part in (found.positions, sizes, weights)))
-        return level, found._replace(of_seed=rows_at(namespace(order).argsort(order), found.of_seed))
+        level = _Level(*(take_rows(part, order) for part in (found.positions, sizes, weights)))
+        return level, found._replace(of_seed=take_rows(namespace(order).argsort(order), found.of_seed))
 
     def large_clusters(self) -> int:
         """How many clusters are large, or 0 if those leave out over a tenth of the weight."""
@@ -174,15 +176,15 @@ class _Level(NamedTuple):
 def _automatic(table: Table, space: Space, settings: Settings) -> np.ndarray:
     below = 3.0 if space.dimensions <= 8 else 1.5  # In many dimensions every point is soon its own mode.
     finest = default_radius(table, space) / flat_equivalent(settings.kernel) / below
-    ladder = np.unique([space.bandwidth(finest * RUNG**rung) for rung in range(_MOST_AUTO_LEVELS)])
-    return ladder[ladder <= MOST_HYPERBOLIC] if space.curvature else ladder
+    ladder = np.unique([space.bandwidth(finest * RUNG**rung) for rung in range(_MAX_AUTO_LEVELS)])
+    return ladder[ladder <= MAX_HYPERBOLIC] if space.curvature else ladder
 
 
 def _checked(bandwidths: Any) -> np.ndarray:
-    ladder = to_host(detached(as_array(bandwidths, "bandwidths"))).astype(float)  # synchronize
-    if ladder.ndim != 1 or not 0 < len(ladder) <= _MOST_LEVELS:
+    ladder = to_host(detach(as_array(bandwidths, "bandwidths"))).astype(float)  # synchronize
+    if ladder.ndim != 1 or not 0 < len(ladder) <= _MAX_LEVELS:
         raise ValueError(
-            f"bandwidths must be a list of 1 to {_MOST_LEVELS:,} numbers, not shape {ladder.shape}"
+            f"bandwidths must be a list of 1 to {_MAX_LEVELS:,} numbers, not shape {ladder.shape}"
         )
     return np.unique(ladder)
 
@@ -203,6 +205,6 @@ def _stable_level(ladder: np.ndarray, clusters: list[int]) -> int:
     for count, run in itertools.groupby(range(len(clusters)), clusters.__getitem__):
         levels = list(run)
         # One cluster lasts for ever, so it wins only where nothing else lasts.
-        lifetime = edges[levels[-1] + 1] - edges[levels[0]] if count > 1 else count * np.log(_LEAST_LIFETIME)
+        lifetime = edges[levels[-1] + 1] - edges[levels[0]] if count > 1 else count * np.log(_MIN_LIFETIME)
         runs.append((round(lifetime, 9), levels[len(levels) // 2]))
     return max(runs)[1]

@@ -5,19 +5,19 @@ from typing import Any, NamedTuple
 
 from gpushift.backend.arrays import (
     arange,
+    as_numpy_view,
     cast,
-    detached,
-    moved_like,
+    detach,
+    move_like,
     namespace,
-    unwrapped,
     working_float,
     zeros,
 )
 from gpushift.backend.libraries import Array
 from gpushift.clustering.table import Table
-from gpushift.inputs.images import ChannelAxis, Layout, image_layout, valid_values
-from gpushift.inputs.points import with_arithmetic
-from gpushift.inputs.values import as_array, as_array_like, as_whole, missing_in
+from gpushift.core.images import ChannelAxis, Layout, image_layout, valid_values
+from gpushift.core.points import cast_wide_unsigned
+from gpushift.core.values import as_array, as_array_like, as_integer, get_mask
 
 
 class Given(NamedTuple):
@@ -30,14 +30,14 @@ class Given(NamedTuple):
     def without_masked(self, per_row: Array, fill: float = -1) -> Array:
         if self.valid is None:
             return per_row
-        xp, valid = namespace(per_row), moved_like(self.valid, per_row)
+        xp, valid = namespace(per_row), move_like(self.valid, per_row)
         return xp.where(
             valid if per_row.ndim == 1 else valid[:, None], per_row, xp.full_like(per_row[:1, ...], fill)
         )
 
     def returned(self, per_row: Array) -> Array:
         """A value or a row for each point, in the caller's shape and library."""
-        return moved_like(namespace(per_row).reshape(per_row, (*self.shape, *per_row.shape[1:])), self.like)
+        return move_like(namespace(per_row).reshape(per_row, (*self.shape, *per_row.shape[1:])), self.like)
 
 
 def read(
@@ -54,9 +54,9 @@ def read(
     needs_a_point: bool = True,
 ) -> Given:
     """`dimensions` marks queries against points of that many dimensions. Those may all be masked."""
-    original = detached(as_array(points, name))
+    original = detach(as_array(points, name))
     like = zeros((0,), None, original)
-    array, xp = unwrapped(original), namespace(unwrapped(original))
+    array, xp = as_numpy_view(original), namespace(as_numpy_view(original))
     if images and array.ndim > 2:
         layout = pixel_layout(tuple(array.shape), ndim, channel_axis, mask, dimensions)
         shape, count = layout.pixel_shape, math.prod(layout.pixel_shape)
@@ -66,7 +66,7 @@ def read(
             )
         array = xp.reshape(layout.stacked(array), (count, layout.channels))
         if weights is not None and tuple(as_array(weights, "weights").shape) == shape:
-            weights = xp.reshape(as_array_like(detached(weights), "weights", array), (count,))
+            weights = xp.reshape(as_array_like(detach(weights), "weights", array), (count,))
     else:
         shape, valid = None, _valid_rows(array, points, mask)
     if valid is not None and array.shape[0]:
@@ -86,7 +86,7 @@ def pixel_layout(
 ) -> Layout:
     """The axes of one image. Only the mask's shape is read."""
     if channel_axis == "auto":
-        channel_axis = _channel_axis(shape, as_whole(ndim, "ndim", 1, 3), mask, dimensions)
+        channel_axis = _channel_axis(shape, as_integer(ndim, "ndim", 1, 3), mask, dimensions)
     layout = image_layout(shape, ndim, channel_axis)
     if layout.batch_size > 1:
         raise ValueError(
@@ -125,7 +125,7 @@ def _valid_rows(array: Array, points: Any, mask: Any) -> Array | None:
             raise ValueError(
                 f"mask must have shape {tuple(array.shape[:1])}, one a row, not {tuple(valid.shape)}"
             )
-    if (missing := missing_in(points)) is not None and missing.any():
+    if (missing := get_mask(points)) is not None and missing.any():
         present = ~missing.reshape(len(missing), -1).any(axis=1)
         valid = present if valid is None else valid & present
     return valid
@@ -133,7 +133,7 @@ def _valid_rows(array: Array, points: Any, mask: Any) -> Array | None:
 
 def _filled(array: Array, valid: Array) -> Array:
     xp = namespace(array)
-    array = with_arithmetic(array)
+    array = cast_wide_unsigned(array)
     first = int(xp.argmax(cast(valid, xp.uint8)))
     return xp.where(valid if array.ndim == 1 else valid[:, None], array, array[first, ...])
 
@@ -149,9 +149,9 @@ def _masked(weights: Any, valid: Array) -> Array:
     xp = namespace(valid)
     if weights is None:
         return cast(valid, xp.float32)
-    given = with_arithmetic(as_array_like(detached(weights), "weights", valid))
+    given = cast_wide_unsigned(as_array_like(detach(weights), "weights", valid))
     if tuple(given.shape) != tuple(valid.shape):
         raise ValueError(f"weights must be one number for each point, not shape {tuple(given.shape)}")
-    if (missing := missing_in(weights)) is not None:
+    if (missing := get_mask(weights)) is not None:
         valid = valid & as_array_like(~missing, "weights", valid)
     return xp.where(valid, given, xp.zeros_like(given))

@@ -2,12 +2,12 @@
 
 from dataclasses import dataclass
 
-from gpushift.backend.arrays import namespace, rows_at, scatter
+from gpushift.backend.arrays import namespace, scatter, take_rows
 from gpushift.backend.libraries import Array
 from gpushift.clustering.summary import find_cells
 from gpushift.ops.cells import cell_keys
-from gpushift.ops.cloud.portable import Cloud
 from gpushift.ops.neighbors import nearest
+from gpushift.ops.spatial_index.portable import Cloud
 
 
 @dataclass(frozen=True)
@@ -21,10 +21,10 @@ class Labeller:
 
     def __call__(self, coordinates: Array) -> Array:
         if self.keys is None:
-            return rows_at(self.modes, nearest(coordinates, self.anchors)[0])
+            return take_rows(self.modes, nearest(coordinates, self.anchors)[0])
         xp, index = namespace(coordinates), find_cells(cell_keys(coordinates, self.side), self.keys)
         new = xp.nonzero(index >= self.keys.shape[0])[0]  # synchronize
         if new.shape[0]:
-            anchors = nearest(rows_at(coordinates, new), self.anchors)[0]
-            index = scatter(index, new, anchors - rows_at(index, new))
-        return rows_at(self.modes, index)
+            anchors = nearest(take_rows(coordinates, new), self.anchors)[0]
+            index = scatter(index, new, anchors - take_rows(index, new))
+        return take_rows(self.modes, index)

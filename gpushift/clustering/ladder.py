@@ -11,15 +11,15 @@ from gpushift.backend.arrays import to_host
 from gpushift.backend.libraries import Array
 from gpushift.clustering.groups import totals, weights_or_ones
 from gpushift.clustering.modes import FLAT, survivors
-from gpushift.ops.cloud.portable import Cloud, squared_norms
-from gpushift.ops.shift import climb
-from gpushift.ops.shift.rule import Rule
+from gpushift.ops.mean_shift import climb
+from gpushift.ops.mean_shift.rule import Rule
+from gpushift.ops.spatial_index.portable import Cloud, squared_norms
 
 RUNG = 2**0.25
-_MOST_RUNGS = 400
-_MOST_STRAGGLERS = 200
+_MAX_RUNGS = 400
+_MAX_STRAGGLERS = 200
 _CRUMB = 10  # Points. A cluster of fewer has no certain peak.
-_MOST_AXES_TO_SKIP = 4
+_MAX_AXES_TO_SKIP = 4
 
 
 class Rung(NamedTuple):
@@ -74,14 +74,14 @@ class _Clusters(NamedTuple):
         shares, variances = self.shares[large], np.sort((squares / self.shares)[large])
         spread = math.sqrt(max(variances[math.ceil(0.9 * (len(shares) - 1))], 0)) if len(shares) else 0.0
         kept, rest = (self.modes.compress(which, axis=0) for which in (large, ~large))
-        stragglers, typical = rest[:_MOST_STRAGGLERS].copy(), self.shares @ self.members
+        stragglers, typical = rest[:_MAX_STRAGGLERS].copy(), self.shares @ self.members
         return Rung(radius, kept, shares, stragglers, typical, self.shares @ loose, spread)
 
 
 def climb_ladder(cloud: Cloud, weights: Array | None, radius: float) -> Iterator[Rung]:
     """The rungs from this radius up, until one cluster remains. `weights` are the points' own."""
     seeds, clusters = cloud.points, _Clusters.of_points(cloud, weights)  # synchronize
-    for _ in range(_MOST_RUNGS):
+    for _ in range(_MAX_RUNGS):
         rule = Rule(FLAT, radius, tolerance=0.01)
         ends = climb(seeds, cloud, rule)
         seeds, owners = survivors(ends.positions, ends.mass, cloud, radius)
@@ -90,7 +90,7 @@ def climb_ladder(cloud: Cloud, weights: Array | None, radius: float) -> Iterator
         if rung.clusters == 1 and rung.covered > 0.9 and radius > 2 * rung.spread:
             return
         # In few dimensions, it is a long way from crumbs to clusters.
-        crumbs = rung.members < _CRUMB and rung.covered < 0.8 and seeds.shape[1] <= _MOST_AXES_TO_SKIP
+        crumbs = rung.members < _CRUMB and rung.covered < 0.8 and seeds.shape[1] <= _MAX_AXES_TO_SKIP
         radius *= RUNG**2 if crumbs else RUNG
 
 

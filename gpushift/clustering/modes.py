@@ -8,17 +8,17 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from gpushift.backend.arrays import arange, cast, namespace, rows_at, scatter, to_host
+from gpushift.backend.arrays import arange, cast, namespace, scatter, take_rows, to_host
 from gpushift.backend.libraries import Array
 from gpushift.clustering.groups import descending
-from gpushift.density.kernels import KERNELS
+from gpushift.core.kernels import KERNELS
 from gpushift.ops.cells import cell_keys, distinct
-from gpushift.ops.cloud import make_cloud
-from gpushift.ops.cloud.portable import Cloud
+from gpushift.ops.mean_shift import climb, window_sums
+from gpushift.ops.mean_shift.portable import Climbed
+from gpushift.ops.mean_shift.rule import Rule
 from gpushift.ops.neighbors import nearest, thin
-from gpushift.ops.shift import climb, window_sums
-from gpushift.ops.shift.portable import Climbed
-from gpushift.ops.shift.rule import Rule
+from gpushift.ops.spatial_index import make_cloud
+from gpushift.ops.spatial_index.portable import Cloud
 
 FLAT = KERNELS["epanechnikov"]  # Its shift weight is a flat window.
 GAUSSIAN = KERNELS["gaussian"]
@@ -62,18 +62,18 @@ def climb_together(seeds: Array, cloud: Cloud, rule: Rule, exact: bool = False) 
         firsts, groups = distinct(cell_keys(seeds, met if taken else _SAME * rule.bandwidth))
         left = rule.max_steps - taken
         steps = left if firsts.shape[0] <= _FEW_SEEDS else min(left, 2 + taken // 2)
-        ends = climb(rows_at(seeds, firsts), cloud, rule._replace(max_steps=steps))
+        ends = climb(take_rows(seeds, firsts), cloud, rule._replace(max_steps=steps))
         ends, taken = ends._replace(steps=ends.steps + taken), taken + steps
         stops = ends.settled if steps < left else xp.ones_like(ends.settled)
         done, going = xp.nonzero(stops)[0], xp.nonzero(~stops)[0]  # synchronize
         finished.append(ends.rows(done))
-        routes.append(rows_at(xp.argsort(xp.concat([done, going])), groups))
-        seeds = rows_at(ends.positions, going)
+        routes.append(take_rows(xp.argsort(xp.concat([done, going])), groups))
+        seeds = take_rows(ends.positions, going)
     # From the last round back: a round's finished seeds come first, then those of the later rounds.
     reached = routes.pop()
     for route, ends_of_round in zip(reversed(routes), reversed(finished[:-1]), strict=True):
         size = ends_of_round.mass.shape[0]
-        reached = rows_at(xp.concat([arange(size, route), reached + size]), route)
+        reached = take_rows(xp.concat([arange(size, route), reached + size]), route)
     return Climbed.joined(finished), reached
 
 
@@ -89,8 +89,8 @@ def strongest(points: Array, strengths: Array, radius: float, curvature: int = 0
     Returns their indices, strongest first, and which of them is nearest to each point.
     """
     order = descending(strengths, points)
-    kept, owners = thin(rows_at(points, order), radius, curvature)
-    return rows_at(order, kept), scatter(namespace(order).zeros_like(order), order, owners)
+    kept, owners = thin(take_rows(points, order), radius, curvature)
+    return take_rows(order, kept), scatter(namespace(order).zeros_like(order), order, owners)
 
 
 def nearest_of(queries: Array, points: Array, scale: float, curvature: int = 0) -> tuple[Array, Array]:
@@ -129,8 +129,8 @@ def merged(ends: Climbed, reached: Array, cloud: Cloud, rule: Rule) -> Modes:
     xp, (firsts, places) = namespace(reached), distinct(cell_keys(ends.positions, _SAME * rule.bandwidth))
     tops = ends.rows(firsts)
     positions, owners = survivors(tops.positions, _heights(tops, cloud, rule), cloud, merge_radius(rule))
-    unsettled = int(xp.count_nonzero(~rows_at(ends.settled, reached)))  # synchronize
-    return Modes(positions, rows_at(rows_at(owners, places), reached), int(xp.max(ends.steps)), unsettled)
+    unsettled = int(xp.count_nonzero(~take_rows(ends.settled, reached)))  # synchronize
+    return Modes(positions, take_rows(take_rows(owners, places), reached), int(xp.max(ends.steps)), unsettled)
 
 
 def _heights(ends: Climbed, cloud: Cloud, rule: Rule) -> Array:
@@ -146,17 +146,17 @@ def survivors(points: Array, strengths: Array, cloud: Cloud, radius: float) -> t
     """The strongest of the points that lie within the local bandwidth, and the nearest of those to each."""
     if cloud.sharpness is None:
         kept, owners = strongest(points, strengths, radius, cloud.curvature)
-        return rows_at(points, kept), owners
+        return take_rows(points, kept), owners
     # Points of like width merge together, the narrowest first.
     xp, kept = namespace(points), points[:0, :]
-    bands = xp.round(-xp.log2(rows_at(cloud.sharpness, nearest(points, cloud)[0])))
+    bands = xp.round(-xp.log2(take_rows(cloud.sharpness, nearest(points, cloud)[0])))
     for band in np.unique(to_host(bands)):  # synchronize
         rows, width = xp.nonzero(bands == float(band))[0], radius * 2 ** float(band / 2)
-        some = rows_at(points, rows)
-        found = rows_at(some, strongest(some, rows_at(strengths, rows), width, cloud.curvature)[0])
+        some = take_rows(points, rows)
+        found = take_rows(some, strongest(some, take_rows(strengths, rows), width, cloud.curvature)[0])
         if kept.shape[0]:
             apart = nearest_of(found, kept, width, cloud.curvature)[1] > width**2
-            found = rows_at(found, xp.nonzero(apart)[0])
+            found = take_rows(found, xp.nonzero(apart)[0])
         kept = xp.concat([kept, found])
     return kept, nearest_of(points, kept, radius, cloud.curvature)[0]
 

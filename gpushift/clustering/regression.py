@@ -5,26 +5,26 @@ from typing import Any
 from gpushift.backend.arrays import (
     arange,
     cast,
-    moved_like,
+    move_like,
     namespace,
-    rows_at,
     scatter,
+    take_rows,
     working_float,
     zeros,
 )
-from gpushift.backend.chunks import spans
+from gpushift.backend.chunks import iter_slices
 from gpushift.backend.libraries import Array
 from gpushift.clustering.inputs import read
 from gpushift.clustering.modes import GAUSSIAN, flat_equivalent, warn_if_unsettled
 from gpushift.clustering.settings import MAX_ITER
 from gpushift.clustering.summary import summarise
 from gpushift.clustering.table import Table, computing
-from gpushift.inputs.values import as_array, as_number
-from gpushift.ops.cloud import make_cloud
-from gpushift.ops.cloud.portable import Cloud
-from gpushift.ops.shift import climb, window_sums
-from gpushift.ops.shift.portable import Climbed
-from gpushift.ops.shift.rule import Rule
+from gpushift.core.values import as_array, as_number
+from gpushift.ops.mean_shift import climb, window_sums
+from gpushift.ops.mean_shift.portable import Climbed
+from gpushift.ops.mean_shift.rule import Rule
+from gpushift.ops.spatial_index import make_cloud
+from gpushift.ops.spatial_index.portable import Cloud
 
 _SPACING = 0.5  # Of the values of y that are tried, in bandwidths.
 _SAME_MODE = 0.1
@@ -78,11 +78,11 @@ def modal_regression(
         )
     if columns > 1 and tuple(as_array(bandwidth, "bandwidth").shape) == (2,):
         bandwidth = [float(bandwidth[0])] * columns + [float(bandwidth[1])]
-    parts = [moved_like(part.table.points, given.table.points) for part in (given, responses, queries)]
+    parts = [move_like(part.table.points, given.table.points) for part in (given, responses, queries)]
     dtype = xp.result_type(*map(working_float, parts))
     weights = given.table.weights
     if responses.table.weights is not None:  # Some of y is masked.
-        present = moved_like(responses.table.weights, parts[0])
+        present = move_like(responses.table.weights, parts[0])
         weights = present if weights is None else weights * cast(present, weights.dtype)
     with computing():
         table, space = Table.read(
@@ -110,17 +110,17 @@ def _climb_from_peaks(places: Array, cloud: Cloud, rule: Rule, least: float) -> 
     xp, step = namespace(places), _SPACING * rule.bandwidth
     cells = xp.sort(xp.unique_values(xp.round(cloud.points[:, -1] / step)))  # synchronize
     count, gaps, rows, ends = cells.shape[0], cells[1:] - cells[:-1] > 1.5, [], []
-    for span in spans(places.shape[0], max(1, _PROBES_AT_ONCE // count)):
+    for span in iter_slices(places.shape[0], max(1, _PROBES_AT_ONCE // count)):
         index = arange((span.stop - span.start) * count, places)
-        ys = rows_at(cells, index % count)[:, None] * step
-        probes = xp.concat([rows_at(places[span, :], index // count), ys], axis=1)
+        ys = take_rows(cells, index % count)[:, None] * step
+        probes = xp.concat([take_rows(places[span, :], index // count), ys], axis=1)
         heights = xp.reshape(window_sums(probes, cloud, rule)[:, -1], (-1, count))
         rises, edge = heights[:, 1:] > heights[:, :-1], xp.ones_like(heights[:, :1], dtype=xp.bool)
         peaks = xp.concat([edge, rises | gaps], axis=1) & xp.concat([~rises | gaps, edge], axis=1)
         peaks &= heights > least * xp.max(heights, axis=1, keepdims=True)
         chosen = xp.nonzero(xp.reshape(peaks, (-1,)))[0]  # synchronize
         rows.append(chosen // count + span.start)
-        ends.append(climb(rows_at(probes, chosen), cloud, rule))
+        ends.append(climb(take_rows(probes, chosen), cloud, rule))
     return xp.concat(rows), Climbed.joined(ends)
 
 
@@ -133,12 +133,14 @@ def _by_height(
         return zeros((count, 1), values.dtype, values) + float("nan")
     new = (rows[1:] != rows[:-1]) | (xp.abs(ys[1:] - ys[:-1]) > _SAME_MODE * bandwidth)
     highest = scatter(zeros((count,), heights.dtype, heights), rows, heights, "maximum")
-    kept = xp.nonzero(xp.concat([rows[:1] >= 0, new]) & (heights >= min_height * rows_at(highest, rows)))[0]
-    kept = rows_at(kept, xp.argsort(-rows_at(heights, kept), stable=True))
-    kept = rows_at(kept, xp.argsort(rows_at(rows, kept), stable=True))
-    rows = rows_at(rows, kept)
+    kept = xp.nonzero(xp.concat([rows[:1] >= 0, new]) & (heights >= min_height * take_rows(highest, rows)))[0]
+    kept = take_rows(kept, xp.argsort(-take_rows(heights, kept), stable=True))
+    kept = take_rows(kept, xp.argsort(take_rows(rows, kept), stable=True))
+    rows = take_rows(rows, kept)
     ranks = arange(rows.shape[0], rows) - xp.searchsorted(rows, rows)
     width = int(xp.max(ranks)) + 1  # synchronize
     blank = zeros((count * width,), values.dtype, values) + float("inf")
-    modes = xp.reshape(scatter(blank, rows * width + ranks, rows_at(values, kept), "minimum"), (count, width))
+    modes = xp.reshape(
+        scatter(blank, rows * width + ranks, take_rows(values, kept), "minimum"), (count, width)
+    )
     return xp.where(xp.isinf(modes), xp.full_like(modes, float("nan")), modes)

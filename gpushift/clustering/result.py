@@ -6,15 +6,15 @@ from typing import Any
 
 import numpy as np
 
-from gpushift.backend.arrays import cast, moved_like, namespace, rows_at, to_host, working_float, zeros
-from gpushift.backend.chunks import spans
+from gpushift.backend.arrays import cast, move_like, namespace, take_rows, to_host, working_float, zeros
+from gpushift.backend.chunks import iter_slices
 from gpushift.backend.libraries import Array
 from gpushift.clustering.fit import Model
 from gpushift.clustering.groups import totals
 from gpushift.clustering.inputs import Given, read
 from gpushift.clustering.soft import Walk
 from gpushift.clustering.table import Table, computing
-from gpushift.inputs.images import ChannelAxis
+from gpushift.core.images import ChannelAxis
 
 
 @dataclass(frozen=True, eq=False)
@@ -48,7 +48,7 @@ class Clustering:
     @classmethod
     def of(cls, model: Model, labels: Array, sizes: Array, dtype: Any, like: Array) -> "Clustering":
         centers, sizes = (
-            moved_like(part, like) for part in (cast(model.space.restore(model.modes), dtype), sizes)
+            move_like(part, like) for part in (cast(model.space.restore(model.modes), dtype), sizes)
         )
         return cls(
             labels, centers, sizes, model.bandwidth, not model.unsettled, model.steps, model.unsettled, model
@@ -112,7 +112,7 @@ class Clustering:
     def _queries(self, points: Any, mask: Any, channel_axis: ChannelAxis, ndim: int) -> tuple[Given, Table]:
         given = read(points, None, mask, channel_axis, ndim, self.model.space.dimensions)
         given.table.check(self.model.space)
-        return given, Table(moved_like(given.table.points, self.model.modes))
+        return given, Table(move_like(given.table.points, self.model.modes))
 
 
 def label(model: Model, table: Table) -> Array:
@@ -125,7 +125,7 @@ def clustering_of(model: Model, given: Given, min_size: int) -> Clustering:
     """Label every point, then number the clusters by weight."""
     table, count = given.table, model.modes.shape[0]
     xp, labels = namespace(table.points), label(model, table)
-    chunks = list(spans(table.count, max(1 << 17, count, table.count // 64)))
+    chunks = list(iter_slices(table.count, max(1 << 17, count, table.count // 64)))
     sizes = weights = 0
     for span in chunks:
         counted = xp.ones_like(labels[span]) if given.valid is None else cast(given.valid[span], xp.int64)
@@ -136,7 +136,7 @@ def clustering_of(model: Model, given: Given, min_size: int) -> Clustering:
         sizes, cast(sizes, model.modes.dtype) if table.weights is None else weights, min_size
     )
     for span in chunks:
-        labels[span] = rows_at(renamed, labels[span])
-    sizes = rows_at(sizes, xp.argsort(renamed))[count - model.modes.shape[0] :]
+        labels[span] = take_rows(renamed, labels[span])
+    sizes = take_rows(sizes, xp.argsort(renamed))[count - model.modes.shape[0] :]
     labels = given.returned(given.without_masked(labels))
     return Clustering.of(model, labels, sizes, working_float(table.points), given.like)

@@ -2,19 +2,19 @@
 
 from typing import Any
 
-from gpushift.backend.arrays import moved_like, namespace, working_float
+from gpushift.backend.arrays import move_like, namespace, working_float
 from gpushift.backend.libraries import Array
 from gpushift.clustering.inputs import read
 from gpushift.clustering.modes import GAUSSIAN, flat_equivalent, warn_if_unsettled
 from gpushift.clustering.settings import MAX_ITER, Settings
 from gpushift.clustering.summary import summarise
 from gpushift.clustering.table import Table, computing
-from gpushift.inputs.values import as_whole
-from gpushift.ops.cloud import make_cloud
-from gpushift.ops.shift import climb
-from gpushift.ops.shift.portable import second_powers
+from gpushift.core.values import as_integer
+from gpushift.ops.mean_shift import climb
+from gpushift.ops.mean_shift.portable import second_powers
+from gpushift.ops.spatial_index import make_cloud
 
-_MOST_DIMENSIONS = 64  # Each point carries d²/2 products.
+_MAX_DIMENSIONS = 64  # Each point carries d²/2 products.
 
 
 def ridges(
@@ -64,9 +64,9 @@ def ridges(
         read(points, weights, images=False),
     )
     dimensions = given.table.points.shape[1]
-    if not 2 <= dimensions <= _MOST_DIMENSIONS:
-        raise ValueError(f"ridges need points of 2 to {_MOST_DIMENSIONS} dimensions, not {dimensions}")
-    dimension = as_whole(dimension, "dimension", 1, dimensions - 1)
+    if not 2 <= dimensions <= _MAX_DIMENSIONS:
+        raise ValueError(f"ridges need points of 2 to {_MAX_DIMENSIONS} dimensions, not {dimensions}")
+    dimension = as_integer(dimension, "dimension", 1, dimensions - 1)
     starts = given if seeds is None else read(seeds, dimensions=dimensions, images=False, name="seeds")
     unsettled = []
     with computing():
@@ -83,7 +83,7 @@ def ridges(
             unsettled.append(int(namespace(coordinates).count_nonzero(~ends.settled)))  # synchronize
             return space.restore(ends.positions)
 
-        moving = Table(moved_like(starts.table.points, table.points))
+        moving = Table(move_like(starts.table.points, table.points))
         moved = moving.map(space, onto_ridge, (dimensions,), working_float(moving.points))
     warn_if_unsettled(sum(unsettled), settings.max_iter)
     return starts._replace(like=given.like).returned(starts.without_masked(moved, float("nan")))

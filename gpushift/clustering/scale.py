@@ -14,18 +14,18 @@ from gpushift.clustering.modes import GAUSSIAN
 from gpushift.clustering.space import Space
 from gpushift.clustering.summary import bin_points, merge_bins
 from gpushift.clustering.table import Table, computing
-from gpushift.ops.cloud import make_cloud
-from gpushift.ops.cloud.portable import Cloud
-from gpushift.ops.shift import climb
-from gpushift.ops.shift.rule import Rule
+from gpushift.ops.mean_shift import climb
+from gpushift.ops.mean_shift.rule import Rule
+from gpushift.ops.spatial_index import make_cloud
+from gpushift.ops.spatial_index.portable import Cloud
 
 _NEAREST_SHARE = 0.2  # Of the residuals, whose size is the first bandwidth.
 _SURVEYED = 1_000
-_BINS_A_BANDWIDTH, _LEAST_BINS = 16, 4
-_PROBES, _PROBES_A_BANDWIDTH = 160, 4
-_TAPS = np.arange(-6 * _PROBES_A_BANDWIDTH, 6 * _PROBES_A_BANDWIDTH + 1) / _PROBES_A_BANDWIDTH
+_BINS_PER_BANDWIDTH, _MIN_BINS = 16, 4
+_PROBES, _PROBES_PER_BANDWIDTH = 160, 4
+_TAPS = np.arange(-6 * _PROBES_PER_BANDWIDTH, 6 * _PROBES_PER_BANDWIDTH + 1) / _PROBES_PER_BANDWIDTH
 _BELL = GAUSSIAN.shift_weight(_TAPS**2)
-_MOST_ROUNDS = 40
+_MAX_ROUNDS = 40
 
 
 def robust_scale(residuals: Any, *, weights: Any = None) -> float:
@@ -61,9 +61,9 @@ def robust_scale(residuals: Any, *, weights: Any = None) -> float:
             return 0.0
         peak, bandwidth, scale = 0.0, min(max(0.6 * size * _widening(table.count), gap), 1e100), math.inf
         side = math.inf
-        for _ in range(_MOST_ROUNDS):
-            if side > bandwidth / _LEAST_BINS:
-                side = bandwidth / _BINS_A_BANDWIDTH
+        for _ in range(_MAX_ROUNDS):
+            if side > bandwidth / _MIN_BINS:
+                side = bandwidth / _BINS_PER_BANDWIDTH
                 cloud = _histogram(table, space, side, absolute)
             peak = float(climb(np.full((1, 1), peak), cloud, Rule(GAUSSIAN, bandwidth, 0.01)).positions[0, 0])
             offsets, shares = cloud.points[:, 0] - peak, np.asarray(cloud.weights)
@@ -108,14 +108,14 @@ def _survey(values: Array, weights: Array | None) -> tuple[float, float, bool]:
 def _valleys(offsets: np.ndarray, shares: np.ndarray) -> np.ndarray:
     """How many bandwidths below and above the peak the valleys' floors extend."""
     reach = _PROBES + len(_BELL) // 2
-    at = np.clip(offsets * _PROBES_A_BANDWIDTH + reach + 1, 0, 2 * reach + 2)
+    at = np.clip(offsets * _PROBES_PER_BANDWIDTH + reach + 1, 0, 2 * reach + 2)
     cells = at.astype(int)
     spilt = np.bincount(cells + 1, shares * (at - cells), 2 * reach + 4)
     counts = (np.bincount(cells, shares * (cells + 1 - at), 2 * reach + 4) + spilt)[1:-2]
     density, moments = (np.correlate(counts, taps) for taps in (_BELL, _BELL * _TAPS))
     shifts, heights = moments / np.maximum(density, 1e-30), density / density[_PROBES]
     ends = [_floor_end(-side * shifts[_PROBES::side], heights[_PROBES::side]) for side in (-1, 1)]
-    return np.array(ends) / _PROBES_A_BANDWIDTH
+    return np.array(ends) / _PROBES_PER_BANDWIDTH
 
 
 def _floor_end(pulls: np.ndarray, heights: np.ndarray) -> int:
@@ -126,7 +126,9 @@ def _floor_end(pulls: np.ndarray, heights: np.ndarray) -> int:
     floor = heights[valley : int(2.5 * valley) + 1]
     ends = (floor > 1.5 * floor[0] + 0.15) | (floor < 0.5 * floor[0] - 0.05)
     # The kernel feels a change some way off, so the floor is cut short of it.
-    return valley + (max(int(np.argmax(ends)) - 2 * _PROBES_A_BANDWIDTH, 0) if ends.any() else len(floor) - 1)
+    return valley + (
+        max(int(np.argmax(ends)) - 2 * _PROBES_PER_BANDWIDTH, 0) if ends.any() else len(floor) - 1
+    )
 
 
 def _fit_gaussian(

@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 
 from gpushift.clustering.space import CURVATURES
-from gpushift.density.kernels import SHIFT_KERNELS, Kernel, as_kernel
-from gpushift.inputs.values import as_choice, as_positive, as_whole
-from gpushift.ops.shift.rule import Rule
+from gpushift.core.kernels import SHIFT_KERNELS, Kernel, as_kernel
+from gpushift.core.values import as_choice, as_integer, as_positive
+from gpushift.ops.mean_shift.rule import Rule
 
 # A seed may creep over a plateau for several bandwidths, in steps just above the tolerance.
 MAX_ITER = 10_000
@@ -47,8 +47,8 @@ class Settings:
             _switch(blurring, "blurring", ("exact", "grid")),
             as_choice(seeds, "seeds", ("auto", "all")) if isinstance(seeds, str) else seeds,
             as_choice(labels, "labels", ("basin", "nearest")),
-            as_whole(min_size, "min_size"),
-            as_whole(max_iter, "max_iter", 1, 10**9),
+            as_integer(min_size, "min_size"),
+            as_integer(max_iter, "max_iter", 1, 10**9),
             as_positive(tol, "tol", 1),
         )
         if settings.blurring and (settings.adaptive or not isinstance(seeds, str)):

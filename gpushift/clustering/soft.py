@@ -3,25 +3,25 @@
 from dataclasses import dataclass
 from typing import Any
 
-from gpushift.backend.arrays import arange, cast, device, namespace, rows_at, scatter
-from gpushift.backend.chunks import spans
+from gpushift.backend.arrays import arange, cast, device, namespace, scatter, take_rows
+from gpushift.backend.chunks import iter_slices
 from gpushift.backend.libraries import Array
 from gpushift.clustering.fit import Model
 from gpushift.clustering.groups import totals, weights_or_ones
 from gpushift.clustering.modes import GAUSSIAN, flat_equivalent, nearest_of
-from gpushift.density.kernels import KERNELS
-from gpushift.ops.cloud import make_cloud
-from gpushift.ops.cloud.portable import Cloud, distance_tiles, tile_shape
+from gpushift.core.kernels import KERNELS
+from gpushift.ops.mean_shift import window_sums
+from gpushift.ops.mean_shift.portable import onto_surface
+from gpushift.ops.mean_shift.rule import Rule
 from gpushift.ops.neighbors import nearest, thin
-from gpushift.ops.shift import window_sums
-from gpushift.ops.shift.portable import onto_surface
-from gpushift.ops.shift.rule import Rule
+from gpushift.ops.spatial_index import make_cloud
+from gpushift.ops.spatial_index.portable import Cloud, distance_tiles, tile_shape
 
-_FEW_STATES, _MOST_STATES = 250, 1_000
+_FEW_STATES, _MAX_STATES = 250, 1_000
 _SPACING = 0.5
-_MOST_MODES = 10_000
-_MOST_CARRIED = 32
-_LEAST_MASS = 1e-3  # In a window, below which the states beyond its reach may matter.
+_MAX_MODES = 10_000
+_MAX_CARRIED = 32
+_MIN_MASS = 1e-3  # In a window, below which the states beyond its reach may matter.
 # A mode that counted as one point would, among many, let every walk forget where it began.
 _MODE_SHARE = 0.05
 _LEAK = 1e-6  # The chance a step of going straight to the nearest mode, which frees walks that are cut off.
@@ -38,8 +38,8 @@ class Walk:
     @classmethod
     def over(cls, model: Model) -> "Walk":
         cloud, modes, xp = model.summary, model.modes, namespace(model.modes)
-        if modes.shape[0] > _MOST_MODES:
-            raise ValueError(f"memberships take at most {_MOST_MODES:,} clusters, not {modes.shape[0]:,}")
+        if modes.shape[0] > _MAX_MODES:
+            raise ValueError(f"memberships take at most {_MAX_MODES:,} clusters, not {modes.shape[0]:,}")
         width = model.radius * flat_equivalent(KERNELS[model.kernel]) / flat_equivalent(GAUSSIAN)
         points, weights, spacing = (
             cloud.points,
@@ -55,7 +55,7 @@ class Walk:
         sharpness = xp.full_like(places[:, 0], width**-2)
         logs = xp.log(xp.concat([weights, shares]))
         if cloud.sharpness is not None:
-            own = rows_at(cloud.sharpness, nearest(places, cloud)[0])
+            own = take_rows(cloud.sharpness, nearest(places, cloud)[0])
             sharpness, logs = sharpness * own, logs + model.space.dimensions / 2 * xp.log(own)
         states = make_cloud(
             places, logs, scale=width, curvature=cloud.curvature, sharpness=sharpness, queries=0
@@ -67,7 +67,7 @@ class Walk:
         ends = xp.clip(
             xp.linalg.solve(_identity(points) - steps[:, :count], steps[:, count:] + leaks), 0.0, None
         )
-        if modes.shape[0] > _MOST_CARRIED:
+        if modes.shape[0] > _MAX_CARRIED:
             return cls(states, ends, None)
         payload = xp.concat([ends, _identity(modes)])
         options: dict[str, Any] = {"curvature": cloud.curvature, "sharpness": sharpness, "payload": payload}
@@ -79,14 +79,14 @@ class Walk:
             shares = self._from_every_state(coordinates)
         else:
             sums = window_sums(coordinates, self.carrier, Rule(GAUSSIAN, 1.0))
-            far = xp.nonzero(sums[:, -1] < _LEAST_MASS)[0]  # synchronize
-            shares = sums[:, coordinates.shape[1] : -1] * cast(sums[:, -1:] >= _LEAST_MASS, sums.dtype)
-            shares = scatter(shares, far, self._from_every_state(rows_at(coordinates, far)))
+            far = xp.nonzero(sums[:, -1] < _MIN_MASS)[0]  # synchronize
+            shares = sums[:, coordinates.shape[1] : -1] * cast(sums[:, -1:] >= _MIN_MASS, sums.dtype)
+            shares = scatter(shares, far, self._from_every_state(take_rows(coordinates, far)))
         return shares / xp.sum(shares, axis=1, keepdims=True)
 
     def _from_every_state(self, coordinates: Array) -> Array:
         count, rows, parts = self.ends.shape[0], tile_shape(coordinates, self.states, whole_rows=True)[0], []
-        for span in spans(coordinates.shape[0], rows // 8 + 1):
+        for span in iter_slices(coordinates.shape[0], rows // 8 + 1):
             steps = _step_chances(coordinates[span, :], self.states)
             parts.append(steps[:, :count] @ self.ends + steps[:, count:])
         return namespace(coordinates).concat(parts)
@@ -98,8 +98,8 @@ def _states(points: Array, weights: Array, spacing: float, curvature: int) -> tu
     while points.shape[0] > most:
         kept, owners = thin(points, spacing, curvature)
         sums, weights = (totals(owners, kept.shape[0], part) for part in (points * weights[:, None], weights))
-        points = onto_surface(sums / weights[:, None], curvature, rows_at(points, kept))
-        spacing, most = 1.3 * spacing, _MOST_STATES
+        points = onto_surface(sums / weights[:, None], curvature, take_rows(points, kept))
+        spacing, most = 1.3 * spacing, _MAX_STATES
     return points, weights
 
 

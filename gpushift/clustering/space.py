@@ -6,16 +6,16 @@ from typing import Any
 
 import numpy as np
 
-from gpushift.backend.arrays import cast, detached, moved_like, namespace, to_host, widest_float
+from gpushift.backend.arrays import cast, detach, move_like, namespace, to_host, widest_float
 from gpushift.backend.libraries import Array
-from gpushift.density.bandwidth import Bandwidth, as_bandwidth
-from gpushift.inputs.values import as_positive
-from gpushift.ops.cloud.portable import middle, spread_rows, squared_norms
+from gpushift.core.bandwidth import Bandwidth, as_bandwidth
+from gpushift.core.values import as_positive
+from gpushift.ops.spatial_index.portable import middle, spread_rows, squared_norms
 
 CURVATURES = {"euclidean": 0, "cosine": 1, "haversine": 1, "poincare": -1}
-MOST_HYPERBOLIC = 100  # More than the distance between any two points that floats can place in the ball.
+MAX_HYPERBOLIC = 100  # More than the distance between any two points that floats can place in the ball.
 _ANGLE_SLACK = 1e-3  # Lets a half-precision π/2 through.
-_MOST_OFFSET = 1e3  # In spreads. Nearer data keeps its digits, so ties at a window's edge fall as written.
+_MAX_OFFSET = 1e3  # In spreads. Nearer data keeps its digits, so ties at a window's edge fall as written.
 
 
 @dataclass(frozen=True)
@@ -40,7 +40,7 @@ class Space:
         spreads = middle(abs(few - origin))
         spread = spreads.max() or abs(few - origin).max() or 1.0
         unit = 1.0 if 1e-6 < spread < 1e6 else 2.0 ** math.floor(math.log2(spread))
-        far = abs(origin) > _MOST_OFFSET * np.where(spreads > 0, spreads, spread)
+        far = abs(origin) > _MAX_OFFSET * np.where(spreads > 0, spreads, spread)
         return cls(metric, points.shape[1], origin * far if far.any() else None, unit)
 
     @property
@@ -51,7 +51,7 @@ class Space:
         """The space in which the user's bandwidth is a plain radius, and that radius."""
         if self.curvature and getattr(bandwidth, "ndim", isinstance(bandwidth, list | tuple)):
             raise ValueError(f"under the {self.metric} metric the bandwidth is one number, a distance")
-        shape = as_bandwidth(detached(bandwidth), self.dimensions)
+        shape = as_bandwidth(detach(bandwidth), self.dimensions)
         if isinstance(shape.value, np.ndarray):
             return replace(self, unit=1.0, shape=shape), 1.0
         if self.curvature > 0 and shape.value > math.pi:
@@ -61,7 +61,7 @@ class Space:
                 + (": divide kilometres by 6,371" if self.metric == "haversine" else "")
             )
         if self.curvature < 0:
-            return self, 2 * math.sinh(as_positive(shape.value, "bandwidth", MOST_HYPERBOLIC) / 2)
+            return self, 2 * math.sinh(as_positive(shape.value, "bandwidth", MAX_HYPERBOLIC) / 2)
         radius = 2 * math.sin(shape.value / 2) if self.curvature else shape.value / self.unit
         return self, min(max(radius, 1e-100), 1e100)
 
@@ -107,7 +107,7 @@ class Space:
             squared = squared_norms(points)[..., None]
             return xp.concat([2 * points, 1 + squared], axis=-1) / (1 - squared)
         if self.origin is not None:
-            points = points - moved_like(self.origin, points)
+            points = points - move_like(self.origin, points)
         if self.shape is not None:
             points = self.shape.whiten(points)
         elif self.unit != 1:
@@ -124,4 +124,4 @@ class Space:
         if self.metric == "poincare":
             return coordinates[..., :-1] / (1 + coordinates[..., -1:])
         points = coordinates * self.unit if self.shape is None else self.shape.unwhiten(coordinates)
-        return points if self.origin is None else points + moved_like(self.origin, points)
+        return points if self.origin is None else points + move_like(self.origin, points)

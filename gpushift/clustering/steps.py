@@ -4,29 +4,29 @@ import math
 from typing import Any, Literal
 
 from gpushift.backend.arrays import (
+    as_numpy_view,
     cast,
-    detached,
+    detach,
     is_floating,
-    moved_like,
+    move_like,
     namespace,
     needs_gradient,
-    unwrapped,
     widen,
     working_float,
 )
-from gpushift.backend.dispatch import path_for
+from gpushift.backend.dispatch import choose_path
 from gpushift.backend.libraries import Array, is_tensor
 from gpushift.clustering.modes import GAUSSIAN
 from gpushift.clustering.space import Space
 from gpushift.clustering.table import Table, computing
-from gpushift.density.bandwidth import Bandwidth, as_bandwidth
-from gpushift.inputs.values import as_array, as_array_like, as_choice, as_whole
-from gpushift.ops.cloud import make_cloud
-from gpushift.ops.cloud.portable import squared_norms
-from gpushift.ops.shift import climb
-from gpushift.ops.shift.attention import gaussian_means
-from gpushift.ops.shift.portable import onto_surface
-from gpushift.ops.shift.rule import Rule
+from gpushift.core.bandwidth import Bandwidth, as_bandwidth
+from gpushift.core.values import as_array, as_array_like, as_choice, as_integer
+from gpushift.ops.mean_shift import climb
+from gpushift.ops.mean_shift.attention import gaussian_means
+from gpushift.ops.mean_shift.portable import onto_surface
+from gpushift.ops.mean_shift.rule import Rule
+from gpushift.ops.spatial_index import make_cloud
+from gpushift.ops.spatial_index.portable import squared_norms
 
 
 def mean_shift_steps(
@@ -66,7 +66,7 @@ def mean_shift_steps(
            [ 0.5],
            [20. ]])
     """
-    steps = as_whole(steps, "steps", 0, 10_000)
+    steps = as_integer(steps, "steps", 0, 10_000)
     as_choice(metric, "metric", ("euclidean", "cosine"))
     original = as_array(points, "points")
     xp, (batch, weights) = namespace(original), _as_batch(original, weights, metric)
@@ -75,7 +75,7 @@ def mean_shift_steps(
         space, radius = pooled.placed(metric)[1].with_bandwidth(bandwidth)
         shape = as_bandwidth(bandwidth, space.dimensions)
         tracked = any(map(needs_gradient, (batch, weights, shape.root)))
-        if is_tensor(batch) and (tracked or path_for(batch) != "cpu"):
+        if is_tensor(batch) and (tracked or choose_path(batch) != "cpu"):
             moved = _by_attention(batch, weights, shape, space.curvature, steps, blurring)
         else:
             # The steps of a round share one cloud, so blurring takes a round a step.
@@ -85,7 +85,7 @@ def mean_shift_steps(
             sets = [
                 _by_climbing(batch[at, ...], weights[at, :], space, rules) for at in range(batch.shape[0])
             ]
-            moved = moved_like(namespace(sets[0]).stack(sets), original)
+            moved = move_like(namespace(sets[0]).stack(sets), original)
     dtype = original.dtype if is_floating(original) else working_float(original)
     return cast(xp.reshape(moved, tuple(original.shape)), dtype)
 
@@ -107,8 +107,8 @@ def _as_batch(points: Array, weights: Any, metric: str) -> tuple[Array, Array]:
 
 
 def _by_climbing(points: Array, weights: Array, space: Space, rounds: list[Rule]) -> Array:
-    positions = space.embed(unwrapped(detached(points)))
-    weights = widen(unwrapped(detached(weights)))
+    positions = space.embed(as_numpy_view(detach(points)))
+    weights = widen(as_numpy_view(detach(weights)))
     for rule in rounds:
         cloud = make_cloud(positions, weights, scale=rule.bandwidth, curvature=space.curvature)
         positions = climb(positions, cloud, rule).positions
@@ -120,12 +120,12 @@ def _by_attention(
 ) -> Array:
     xp, points = namespace(batch), cast(batch, working_float(batch))
     if curvature:
-        points = points / detached(xp.max(xp.abs(points), axis=-1, keepdims=True))
+        points = points / detach(xp.max(xp.abs(points), axis=-1, keepdims=True))
         points = points / xp.sqrt(squared_norms(points))[..., None]
-        width = 2 * xp.sin(cast(moved_like(shape.root[:1], points), points.dtype) / 2)
+        width = 2 * xp.sin(cast(move_like(shape.root[:1], points), points.dtype) / 2)
     else:
         middle = (points.shape[1] - 1) // 2  # Torch's deterministic mode refuses `median` on CUDA.
-        origin = xp.sort(detached(points), axis=1)[:, middle : middle + 1, :]
+        origin = xp.sort(detach(points), axis=1)[:, middle : middle + 1, :]
         points, width = shape.whiten(points - origin), 1.0
     positions = points
     for _ in range(steps):

@@ -4,20 +4,20 @@ from dataclasses import dataclass
 from functools import partial
 from typing import NamedTuple
 
-from gpushift.backend.arrays import cast, namespace, rows_at
+from gpushift.backend.arrays import cast, namespace, take_rows
 from gpushift.backend.libraries import Array
 from gpushift.clustering.groups import totals, weights_or_ones
 from gpushift.clustering.space import Space
 from gpushift.clustering.table import Source
 from gpushift.ops.cells import bin_sums, cell_keys, distinct
-from gpushift.ops.cloud import make_cloud
-from gpushift.ops.cloud.portable import Cloud
+from gpushift.ops.mean_shift.portable import onto_surface
 from gpushift.ops.neighbors import nearest, thin
-from gpushift.ops.shift.portable import onto_surface
+from gpushift.ops.spatial_index import make_cloud
+from gpushift.ops.spatial_index.portable import Cloud
 
 _CELL_SIDES = (1 / 16, 1 / 8, 1 / 4)  # In radii of the flat window.
 _POINT_SIDE = 1e-7  # A cell that holds one point and its copies.
-_PROBE, _MOST_PROBE_CELLS = 20_000, 3_000
+_PROBE, _MAX_PROBE_CELLS = 20_000, 3_000
 
 
 @dataclass(frozen=True)
@@ -75,7 +75,7 @@ def _cell_side(probe: Array, space: Space, radius: float) -> float | None:
     """The finest side that gives few cells. None where there are too many dimensions for a grid."""
     for side in _CELL_SIDES:
         cells = distinct(cell_keys(probe, side * radius))[0].shape[0]
-        if cells <= _MOST_PROBE_CELLS:
+        if cells <= _MAX_PROBE_CELLS:
             return side * radius
     return side * radius if space.dimensions <= 3 and space.curvature >= 0 else None
 
@@ -96,7 +96,7 @@ def merge_bins(parts: list[Bins]) -> Bins:
     xp = namespace(parts[0].keys)
     keys, sums = (xp.concat(list(arrays)) for arrays in zip(*parts, strict=True))
     firsts, groups = distinct(keys)
-    return Bins(rows_at(keys, firsts), totals(groups, firsts.shape[0], sums))
+    return Bins(take_rows(keys, firsts), totals(groups, firsts.shape[0], sums))
 
 
 def find_cells(keys: Array, known: Array) -> Array:
@@ -124,7 +124,7 @@ def _cover(source: Source, space: Space, radius: float) -> Summary:
     extra, extra_weights = _gather(covered.extra, covered.extra_weights, radius / 2, space.curvature)
     points, weights = xp.concat([sample, extra]), xp.concat([covered.weights, extra_weights])
     used = xp.nonzero(weights > 0)[0]  # synchronize
-    return Summary(rows_at(points, used), rows_at(weights, used), None, radius, exact=False)
+    return Summary(take_rows(points, used), take_rows(weights, used), None, radius, exact=False)
 
 
 def _cover_chunk(cloud: Cloud, radius: float, coordinates: Array, weights: Array | None) -> _Covered:
@@ -134,7 +134,7 @@ def _cover_chunk(cloud: Cloud, radius: float, coordinates: Array, weights: Array
     far = xp.nonzero(~near)[0]  # synchronize
     gathered = totals(index, cloud.points.shape[0], weights * cast(near, weights.dtype))
     return _Covered(
-        gathered, *_gather(rows_at(coordinates, far), rows_at(weights, far), radius / 2, cloud.curvature)
+        gathered, *_gather(take_rows(coordinates, far), take_rows(weights, far), radius / 2, cloud.curvature)
     )
 
 
@@ -148,4 +148,4 @@ def _gather(points: Array, weights: Array, radius: float, curvature: int) -> tup
     if not points.shape[0]:
         return points, weights
     kept, owners = thin(points, radius, curvature)
-    return rows_at(points, kept), totals(owners, kept.shape[0], weights)
+    return take_rows(points, kept), totals(owners, kept.shape[0], weights)

@@ -10,25 +10,24 @@ import numpy as np
 
 from gpushift.backend.arrays import (
     cast,
-    detached,
+    detach,
     empty,
-    moved_like,
+    move_like,
     namespace,
     running_sum,
     widest_float,
     working_float,
 )
-from gpushift.backend.blas import one_blas_thread
-from gpushift.backend.chunks import spans
-from gpushift.backend.dispatch import path_for
+from gpushift.backend.chunks import iter_slices
+from gpushift.backend.dispatch import choose_path
 from gpushift.backend.libraries import Array, library
 from gpushift.backend.settings import config, worker_limit
-from gpushift.backend.threads import parallel
+from gpushift.backend.threads import one_blas_thread, parallel
 from gpushift.clustering.space import Space
-from gpushift.inputs.points import as_table, check_values
+from gpushift.core.points import as_table, check_values
 
 Result = TypeVar("Result")
-_CHUNKS_A_WORKER = 4
+_CHUNKS_PER_WORKER = 4
 
 
 @contextmanager
@@ -85,7 +84,7 @@ class Table:
         dimensions: int | None = None,
         first_row: int = 0,
     ) -> "Table":
-        points, weights = as_table(detached(points), detached(weights), name=name, dimensions=dimensions)
+        points, weights = as_table(detach(points), detach(weights), name=name, dimensions=dimensions)
         check_values(points, weights, name, first_row)
         return cls(points, None if weights is None else cast(weights, working_float(weights)))
 
@@ -125,7 +124,7 @@ class Table:
             return self._chunk(space, slice(0, self.count))
         xp = namespace(self.points)
         if self.weights is None:
-            rows = moved_like(drawn_rows(self.count, most), self.points)
+            rows = move_like(drawn_rows(self.count, most), self.points)
             return space.embed(xp.take(self.points, rows, axis=0)), None
         rows, times = self.drawn(drawn_shares(most))
         return space.embed(xp.take(self.points, rows, axis=0)), times / most
@@ -134,7 +133,7 @@ class Table:
         """The rows at which the running weight passes these shares of its total, and how many at each."""
         xp = namespace(self.points)
         running = running_sum(cast(self.weights, widest_float(self.points)))
-        rows = xp.searchsorted(running, moved_like(shares, running) * running[-1])
+        rows = xp.searchsorted(running, move_like(shares, running) * running[-1])
         rows, times = xp.unique_counts(xp.clip(rows, None, self.count - 1))
         return rows, cast(times, running.dtype)
 
@@ -179,7 +178,7 @@ class Table:
         rows = (1 << 25) // (self.points.shape[1] + 4)
         if library(self.points).hardware(self.points) == "cpu":  # In cache, and small beside the data.
             rows = min(rows >> 7, max(self.count // 12, 10_000))
-        return list(spans(self.count, max(rows, least_rows, 2048)))
+        return list(iter_slices(self.count, max(rows, least_rows, 2048)))
 
     def _batches(self, task: Callable[[slice], Result], least_rows: int = 0) -> Iterator[list[Result]]:
         chunks, context = self._spans(least_rows), copy_context()
@@ -189,14 +188,14 @@ class Table:
                 return task(span)
 
         def run(batch: list[slice]) -> list[Result]:
-            if len(batch) < worker_limit() or path_for(self.points) != "cpu":
+            if len(batch) < worker_limit() or choose_path(self.points) != "cpu":
                 return [task(span) for span in batch]
             parts = parallel(
                 lambda start, stop: [context.copy().run(alone, span) for span in batch[start:stop]],
                 len(batch),
                 1e6 * len(batch),
-                pieces_per_worker=_CHUNKS_A_WORKER,
+                pieces_per_worker=_CHUNKS_PER_WORKER,
             )
             return [result for part in parts for result in part]
 
-        return (run(chunks[span]) for span in spans(len(chunks), _CHUNKS_A_WORKER * worker_limit()))
+        return (run(chunks[span]) for span in iter_slices(len(chunks), _CHUNKS_PER_WORKER * worker_limit()))

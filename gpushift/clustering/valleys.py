@@ -5,15 +5,15 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gpushift.backend.arrays import moved_like, namespace, to_host
+from gpushift.backend.arrays import move_like, namespace, to_host
 from gpushift.clustering.groups import weights_or_ones
 from gpushift.clustering.modes import FLAT
-from gpushift.ops.cloud.portable import Cloud, squared_norms
-from gpushift.ops.shift import window_sums
-from gpushift.ops.shift.portable import onto_surface
-from gpushift.ops.shift.rule import Rule
+from gpushift.ops.mean_shift import window_sums
+from gpushift.ops.mean_shift.portable import onto_surface
+from gpushift.ops.mean_shift.rule import Rule
+from gpushift.ops.spatial_index.portable import Cloud, squared_norms
 
-_MOST_MODES = 300
+_MAX_MODES = 300
 _PATHS = 3
 _STOPS = np.linspace(0, 1, 9)[1:-1]
 
@@ -50,12 +50,12 @@ def valleys_between(
 
     None for one mode, very many, or adaptive windows.
     """
-    if not 2 <= len(modes) <= _MOST_MODES or cloud.sharpness is not None:
+    if not 2 <= len(modes) <= _MAX_MODES or cloud.sharpness is not None:
         return None
     total = float(namespace(cloud.points).sum(weights_or_ones(cloud.weights, cloud.points)))  # synchronize
 
     def counts(stops: np.ndarray) -> np.ndarray:
-        rows = moved_like(np.reshape(stops, (-1, modes.shape[1])), cloud.points)
+        rows = move_like(np.reshape(stops, (-1, modes.shape[1])), cloud.points)
         rows = onto_surface(rows, cloud.curvature, rows)
         masses = [
             to_host(window_sums(rows, cloud, Rule(FLAT, width)))[:, -1] for width in (radius, radius / 2)

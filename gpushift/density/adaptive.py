@@ -5,19 +5,19 @@ from dataclasses import replace
 
 from gpushift.backend.arrays import cast, namespace
 from gpushift.backend.libraries import Array
-from gpushift.density.bandwidth import Bandwidth
+from gpushift.core.bandwidth import Bandwidth
+from gpushift.core.kernels import Kernel
 from gpushift.density.domain import Domain
 from gpushift.density.grid import choose_grid
-from gpushift.density.kernels import Kernel
 from gpushift.density.mixture import Mixture
 from gpushift.density.source import Source
 from gpushift.density.surface import Surface
 
-_MOST_FACTOR = 16.0
+_MAX_FACTOR = 16.0
 
 
 def factors_from_pilot(
-    log_pilot: Array, weights: Array | None, sensitivity: float = 0.5, most: float = _MOST_FACTOR
+    log_pilot: Array, weights: Array | None, sensitivity: float = 0.5, most: float = _MAX_FACTOR
 ) -> Array:
     """(pilot / its geometric mean) ** −sensitivity at each point, kept within a factor `most` of 1."""
     xp = namespace(log_pilot)
@@ -26,7 +26,7 @@ def factors_from_pilot(
     return xp.exp(xp.clip(sensitivity * (mean - log_pilot), -math.log(most), math.log(most)))
 
 
-def pilot_factors(mixture: Mixture, sensitivity: float, most: float = _MOST_FACTOR) -> Array:
+def pilot_factors(mixture: Mixture, sensitivity: float, most: float = _MAX_FACTOR) -> Array:
     """The factors that the mixture's own density gives to its points."""
     points, weights = mixture.source.rows()
     whole = replace(mixture, domain=mixture.domain.walls_only)
@@ -40,7 +40,7 @@ def local_factors(
     bandwidth: Bandwidth,
     kernel: Kernel,
     sensitivity: float = 0.5,
-    most: float = _MOST_FACTOR,
+    most: float = _MAX_FACTOR,
 ) -> Array:
     """What to multiply the bandwidth by at each of these checked points, from a pilot that uses it."""
     mixture = Mixture(Source(points, weights), Domain.open(points.shape[1]), kernel, bandwidth)

@@ -7,8 +7,8 @@ import numpy as np
 
 from gpushift.backend.arrays import (
     cast,
-    detached,
-    moved_like,
+    detach,
+    move_like,
     namespace,
     needs_gradient,
     to_host,
@@ -17,6 +17,8 @@ from gpushift.backend.arrays import (
     working_float,
 )
 from gpushift.backend.libraries import Array
+from gpushift.core.points import as_table, check_values
+from gpushift.core.values import as_array
 from gpushift.density.estimate import kde
 from gpushift.density.grid import as_shape, check_size
 from gpushift.density.modes import neighbourhood, step_uphill
@@ -24,8 +26,6 @@ from gpushift.density.result import Density
 from gpushift.density.rules import RULES
 from gpushift.density.source import Box
 from gpushift.density.together import estimate_together
-from gpushift.inputs.points import as_table, check_values
-from gpushift.inputs.values import as_array
 
 _LENGTH_IN_TURN = {1: 768, 2: 144, 3: 72}
 _PLAIN = [
@@ -55,8 +55,8 @@ class DensityBatch:
     ) -> None:
         self.values, self._box, self._bandwidth, self._single = values, box, bandwidth, single
         ends = zip(box[0].T, box[1].T, values.shape[1:], strict=True)
-        self.axes = tuple(moved_like(np.linspace(*axis, axis=1).copy(), values) for axis in ends)
-        self.bandwidth = moved_like(bandwidth.copy(), values)
+        self.axes = tuple(move_like(np.linspace(*axis, axis=1).copy(), values) for axis in ends)
+        self.bandwidth = move_like(bandwidth.copy(), values)
 
     def __len__(self) -> int:
         return self.values.shape[0]
@@ -69,14 +69,14 @@ class DensityBatch:
     def mode(self) -> Array:
         """Each set's most probable point, more finely than its grid, with shape (sets, d)."""
         xp, (low, high), (count, *shape) = namespace(self.values), self._box, self.values.shape
-        flat = xp.reshape(detached(self.values), (count, -1))
+        flat = xp.reshape(detach(self.values), (count, -1))
         tops = np.stack(np.unravel_index(to_host(xp.argmax(flat, axis=1)), shape), axis=1)  # synchronize
         stencil, last = neighbourhood(len(shape)), np.array(shape) - 1
         centres = np.clip(tops, 1, last - 1)
         near = np.ravel_multi_index(tuple((centres[:, None] + stencil).T), shape, mode="clip").T.copy()
-        heights = to_host(xp.take_along_axis(flat, moved_like(near, flat), axis=1)).astype(np.float64)
+        heights = to_host(xp.take_along_axis(flat, move_like(near, flat), axis=1)).astype(np.float64)
         places = np.clip(centres + step_uphill(stencil, np.log(heights + 1e-300)), 0, last)
-        return moved_like(low + places / last * (high - low), self.values)
+        return move_like(low + places / last * (high - low), self.values)
 
 
 def kde_batch(
@@ -124,7 +124,7 @@ def kde_batch(
         bandwidth = _as_bandwidths(bandwidth, sets)
 
     def single(index: int, width: Any, lengths: Any, ends: Any) -> Density:
-        one = moved_like(sets[index, ...], like)
+        one = move_like(sets[index, ...], like)
         return kde(one, width, weights=shares[index, :], shape=lengths, bounds=ends, **options)
 
     is_plain = all(option in _PLAIN for option in options.items())
@@ -136,14 +136,14 @@ def kde_batch(
             single(b, bandwidth if isinstance(bandwidth, str) else bandwidth[b, ...], lengths, bounds)
             for b in range(count)
         ]
-        values = xp.stack([moved_like(density.values, sets) for density in each])
+        values = xp.stack([move_like(density.values, sets) for density in each])
         ends = np.array([[to_host(axis)[[0, -1]] for axis in density.axes] for density in each])
         box = ends[..., 0], ends[..., 1]
         widths = np.array(
             [np.atleast_1d(to_host(as_array(density.bandwidth, "bandwidth"))) for density in each]
         )
-    values = moved_like(values, like)
-    return DensityBatch(cast(values, working_float(moved_like(sets[:0, ...], like))), box, widths, single)
+    values = move_like(values, like)
+    return DensityBatch(cast(values, working_float(move_like(sets[:0, ...], like))), box, widths, single)
 
 
 def _as_sets(points: Any, weights: Any, like: Array) -> tuple[Array, Array]:
@@ -163,12 +163,12 @@ def _as_sets(points: Any, weights: Any, like: Array) -> tuple[Array, Array]:
         )
     flat = namespace(points).reshape(points, (shape[0] * shape[1], shape[2]))
     table, weights = as_table(flat, None if weights is None else namespace(weights).reshape(weights, (-1,)))
-    table = moved_like(table, like) if needs_gradient(like) else table
+    table = move_like(table, like) if needs_gradient(like) else table
     xp, wide = namespace(table), widest_float(table)
     sets = xp.reshape(cast(table, working_float(table)), shape) * 1  # Filters reuse their buffers.
-    weights = xp.ones_like(table[:, 0], dtype=wide) if weights is None else widen(moved_like(weights, table))
+    weights = xp.ones_like(table[:, 0], dtype=wide) if weights is None else widen(move_like(weights, table))
     weights = xp.reshape(weights, shape[:2])
-    most = xp.max(detached(weights), axis=1, keepdims=True)
+    most = xp.max(detach(weights), axis=1, keepdims=True)
     usable = xp.all((weights >= 0) & (most > 0) & xp.isfinite(most), axis=1)
     usable &= xp.all(xp.isfinite(sets), axis=(1, 2))
     for index in np.flatnonzero(~to_host(usable)).tolist():  # synchronize
@@ -182,7 +182,7 @@ def _as_sets(points: Any, weights: Any, like: Array) -> tuple[Array, Array]:
 
 def _as_bandwidths(bandwidth: Any, sets: Array) -> Array:
     """Shape (sets, d), or (sets, d, d)."""
-    given, (count, _, dimensions) = moved_like(as_array(bandwidth, "bandwidth"), sets), sets.shape
+    given, (count, _, dimensions) = move_like(as_array(bandwidth, "bandwidth"), sets), sets.shape
     xp, shape = namespace(sets), (count, dimensions, dimensions)[: max(given.ndim, 2)]
     if given.ndim > 3 or any(
         have not in (1, want) for have, want in zip(given.shape[::-1], shape[::-1], strict=False)

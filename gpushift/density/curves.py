@@ -9,7 +9,7 @@ import numpy as np
 from gpushift.density.survey import Survey
 
 _PLACES = 32
-_LEAST_NEIGHBOURS = 10
+_MIN_NEIGHBOURS = 10
 # A neighbourhood's least standard deviation over its greatest. From a curve to a band, widening fades out.
 _CURVE, _BAND = 0.06, 0.15
 
@@ -19,7 +19,7 @@ def widened_for_curves(widths: np.ndarray, survey: Survey) -> np.ndarray:
     count = min(len(survey.rows), round(survey.size))
     # The share of the points under a kernel falls as it does in one dimension.
     neighbours = round(count * survey.size**-0.2 / 4)
-    if neighbours < _LEAST_NEIGHBOURS:
+    if neighbours < _MIN_NEIGHBOURS:
         return widths
     running = survey.weights.cumsum()
     picks = np.searchsorted(running, (np.arange(count) + 0.5) * (running[-1] / count))
@@ -32,7 +32,7 @@ def widened_for_curves(widths: np.ndarray, survey: Survey) -> np.ndarray:
     distances.sort()
 
     sizes = [neighbours]  # A tangle of curves is thin only at smaller scales.
-    while (fewer := sizes[-1] * 2 // 3) >= _LEAST_NEIGHBOURS:
+    while (fewer := sizes[-1] * 2 // 3) >= _MIN_NEIGHBOURS:
         sizes.append(fewer)
     counts = np.array(sizes)
     means = offsets.cumsum(axis=1)[:, counts - 1] / counts[:, None]

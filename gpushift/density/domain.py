@@ -10,7 +10,7 @@ import numpy as np
 
 from gpushift.backend.arrays import cast, namespace, to_host, widest_float
 from gpushift.backend.libraries import Array
-from gpushift.inputs.values import as_choice, as_number, per_axis
+from gpushift.core.values import as_choice, as_number, per_axis
 
 
 @dataclass(frozen=True)

@@ -8,11 +8,12 @@ import numpy as np
 from gpushift.backend.arrays import needs_gradient
 from gpushift.backend.dispatch import accepts_dask
 from gpushift.backend.libraries import Array
+from gpushift.core.bandwidth import as_bandwidth
+from gpushift.core.kernels import as_kernel
+from gpushift.core.values import as_array, as_choice, as_number
 from gpushift.density.adaptive import pilot_factors
-from gpushift.density.bandwidth import as_bandwidth
 from gpushift.density.domain import as_domain
 from gpushift.density.grid import COARSEST, Grid, as_shape, bins_before_box, choose_grid, grid_on, lattice_for
-from gpushift.density.kernels import as_kernel
 from gpushift.density.mixture import Mixture
 from gpushift.density.result import Density
 from gpushift.density.selectors import bandwidth_value, check_scale, select
@@ -20,10 +21,9 @@ from gpushift.density.smoothing import smooth_checked
 from gpushift.density.source import Bins, Source, as_source
 from gpushift.density.summary import snapshot
 from gpushift.density.surface import Surface
-from gpushift.inputs.values import as_array, as_choice, as_number
 
-_LEAST_ROWS_TO_REUSE_BINS = 50_000
-_NODES_A_BANDWIDTH = 16
+_MIN_ROWS_TO_REUSE_BINS = 50_000
+_NODES_PER_BANDWIDTH = 16
 
 
 @accepts_dask
@@ -168,12 +168,12 @@ def _grid_and_bins(
 ) -> tuple[Grid, Bins | None]:
     """The grid, and bins that will do for it if that saves a pass. `bins` are the selector's."""
     source, grid = mixture.source, None
-    if source.count < _LEAST_ROWS_TO_REUSE_BINS or not mixture.kernel.is_gaussian:
+    if source.count < _MIN_ROWS_TO_REUSE_BINS or not mixture.kernel.is_gaussian:
         return choose_grid(mixture, shape), None
     if bins is not None and shape is None:
         grid = grid_on(bins.lattice, mixture)
     elif bins is None and mixture.dimensions == 1 and "box" not in vars(source):
-        bins = bins_before_box(source, lambda width: width / mixture.widths[0] * _NODES_A_BANDWIDTH)
+        bins = bins_before_box(source, lambda width: width / mixture.widths[0] * _NODES_PER_BANDWIDTH)
         grid = choose_grid(mixture, shape)
         grid = grid if grid.resolution(mixture) >= COARSEST else None
     if grid is not None and bins is not None:

@@ -11,13 +11,13 @@ from typing import Any
 import numpy as np
 
 from gpushift.backend.arrays import to_host
+from gpushift.core.values import as_integer, per_axis
 from gpushift.density.domain import Domain
 from gpushift.density.mixture import Mixture
 from gpushift.density.source import Bins, Box, Source
-from gpushift.inputs.values import as_whole, per_axis
 from gpushift.ops.binning.portable import Lattice
 
-MOST_NODES = 1 << 27
+MAX_NODES = 1 << 27
 # Resolutions are in nodes per standard deviation of the kernel.
 COARSEST = 0.75  # Below this, values at the nodes no longer add up to the mass.
 TOO_COARSE = "the grid is too coarse for the bandwidth"
@@ -26,10 +26,10 @@ RESOLVED = 2.0
 _FAIR = 3.0
 GOOD = 4.0
 _COMFORTABLE_NODES = 1 << 21
-_MOST_AUTOMATIC_NODES = 1 << 24
-_MOST_REFINED_NODES = 1 << 18
-_MOST_EXACT_NODES = 1 << 16
-_LEAST_AUTOMATIC_LENGTH = {1: 512, 2: 128, 3: 32}
+_MAX_AUTOMATIC_NODES = 1 << 24
+_MAX_REFINED_NODES = 1 << 18
+_MAX_EXACT_NODES = 1 << 16
+_MIN_AUTOMATIC_LENGTH = {1: 512, 2: 128, 3: 32}
 _TRIMMED_TAILS = (0.001, 0.005, 0.02)
 # Binning more finely than this gains nothing. Kernels with kinks need more.
 _FINEST = {True: (32, 12, 8), False: (256, 24, 8)}
@@ -62,12 +62,12 @@ class Grid:
 def as_shape(shape: Any, dimensions: int) -> tuple[int, ...] | None:
     if shape is None:
         return None
-    lengths = tuple(as_whole(length, "shape", 2) for length in per_axis(shape, "shape", dimensions))
+    lengths = tuple(as_integer(length, "shape", 2) for length in per_axis(shape, "shape", dimensions))
     check_size(lengths)
     return lengths
 
 
-def check_size(shape: tuple[int, ...], what: str = "a grid", limit: int = MOST_NODES) -> None:
+def check_size(shape: tuple[int, ...], what: str = "a grid", limit: int = MAX_NODES) -> None:
     if (nodes := math.prod(shape)) > limit:
         size = (
             f"{nodes:,} nodes and takes {nodes * 8 / 2**30:,.1f} GiB" if nodes < 1e30 else "over 10³⁰ nodes"
@@ -86,13 +86,13 @@ def choose_grid(mixture: Mixture, shape: tuple[int, ...] | None) -> Grid:
     if shape is not None:
         return _with_spare_cells(Grid(low, high, shape), mixture)
     if dimensions > 3:
-        return Grid(low, high, (max(int(_MOST_EXACT_NODES ** (1 / dimensions)), 8),) * dimensions)
+        return Grid(low, high, (max(int(_MAX_EXACT_NODES ** (1 / dimensions)), 8),) * dimensions)
 
     if not domain.is_bounded and _affordable((low, high), widths, _COMFORTABLE_NODES) < RESOLVED:
         low, high = _trimmed((low, high), mixture)
     resolution = min(GOOD, max(RESOLVED, _affordable((low, high), widths, _COMFORTABLE_NODES)))
-    lengths = np.maximum(np.ceil((high - low) / widths * resolution) + 1, _LEAST_AUTOMATIC_LENGTH[dimensions])
-    if lengths.prod() > 1.5 * _MOST_AUTOMATIC_NODES:  # Too coarse in any case, so it need not be huge.
+    lengths = np.maximum(np.ceil((high - low) / widths * resolution) + 1, _MIN_AUTOMATIC_LENGTH[dimensions])
+    if lengths.prod() > 1.5 * _MAX_AUTOMATIC_NODES:  # Too coarse in any case, so it need not be huge.
         lengths = np.minimum(lengths, int(_COMFORTABLE_NODES ** (1 / dimensions)))
     return _with_spare_cells(Grid(low, high, tuple(map(int, lengths))), mixture)
 
@@ -107,7 +107,7 @@ def _trimmed(box: Box, mixture: Mixture) -> Box:
     survey = mixture.source.survey
     inner = survey.without_strays
     has_many_strays = inner.weights.sum() < (1 - _TRIMMED_TAILS[-1]) * survey.weights.sum()
-    nodes = _COMFORTABLE_NODES if has_many_strays else _MOST_AUTOMATIC_NODES
+    nodes = _COMFORTABLE_NODES if has_many_strays else _MAX_AUTOMATIC_NODES
     trimmed = (_around(tuple(inner.quantiles([tail, 1 - tail])), mixture) for tail in _TRIMMED_TAILS)
     boxes = itertools.chain([box], trimmed)
     return next((ends for ends in boxes if _affordable(ends, mixture.widths, nodes) >= RESOLVED), box)
@@ -164,7 +164,7 @@ def grid_on(lattice: Lattice, mixture: Mixture) -> Grid | None:
     fineness = mixture.widths / step
     if fineness.min() < (RESOLVED if mixture.dimensions == 3 else _FAIR):
         return None
-    least = _LEAST_AUTOMATIC_LENGTH[mixture.dimensions]
+    least = _MIN_AUTOMATIC_LENGTH[mixture.dimensions]
     stride = np.maximum(np.minimum(fineness // GOOD, shape // least), 1)
     room = np.ceil(mixture.margins / step)
     intervals = np.ceil((shape - 1 + 2 * room) / stride)
@@ -208,12 +208,12 @@ def _subdivision(shape: tuple[int, ...], fineness: list[float], mixture: Mixture
     # Errors average out over many points.
     needed = GOOD if count < 20_000 else _FAIR if count < 100_000 else RESOLVED
     if mixture.kernel.is_gaussian:
-        spare = min(count + (1 << 13), _MOST_REFINED_NODES)
+        spare = min(count + (1 << 13), _MAX_REFINED_NODES)
     else:
-        spare = _MOST_REFINED_NODES if count < 10_000 else 1 << 15
+        spare = _MAX_REFINED_NODES if count < 10_000 else 1 << 15
     while True:
         parts = [1 if nodes < COARSEST else max(math.ceil(wanted / nodes - 1e-6), 1) for nodes in fineness]
-        budget = _MOST_REFINED_NODES if wanted <= needed else spare
+        budget = _MAX_REFINED_NODES if wanted <= needed else spare
         if max(parts) == 1 or math.prod(parts) * math.prod(shape) <= budget:
             return parts
         wanted = needed if needed < wanted < 1.5 * needed else wanted / 1.5
@@ -228,5 +228,5 @@ def aligned_lattice(box: Box, steps: Iterable[float], domain: Domain, anchors: n
         last = math.ceil((box[1][axis] - anchor) / step) + _MARGIN
         axes.append((anchor + first * step, step, last - first + 1))
     lattice = Lattice(*zip(*axes, strict=True))
-    check_size(lattice.shape, "with room for the kernel, a grid", 4 * MOST_NODES)
+    check_size(lattice.shape, "with room for the kernel, a grid", 4 * MAX_NODES)
     return lattice

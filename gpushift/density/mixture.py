@@ -11,24 +11,24 @@ import numpy as np
 
 from gpushift.backend.arrays import (
     cast,
-    detached,
-    moved_like,
+    detach,
+    move_like,
     namespace,
     needs_gradient,
     running_sum,
     to_host,
     widest_float,
 )
-from gpushift.backend.chunks import at_once, spans
+from gpushift.backend.chunks import chunk_size, iter_slices
 from gpushift.backend.libraries import Array
-from gpushift.density.bandwidth import Bandwidth
+from gpushift.core.bandwidth import Bandwidth
+from gpushift.core.kernels import Kernel
 from gpushift.density.domain import Domain
-from gpushift.density.kernels import Kernel
 from gpushift.density.source import Source
 from gpushift.ops import kernel_sum
 from gpushift.ops.kernel_sum.portable import log_sum_exp
 
-_MOST_IMAGES = 20_000
+_MAX_IMAGES = 20_000
 _AT_ONCE = 1 << 20
 _CDF_PAIRS = 1 << 15
 
@@ -54,7 +54,7 @@ class Mixture:
     def factor_range(self) -> tuple[float, float]:
         if self.factors is None:
             return 1.0, 1.0
-        xp, factors = namespace(self.factors), detached(self.factors)
+        xp, factors = namespace(self.factors), detach(self.factors)
         return float(xp.min(factors)), float(xp.max(factors))  # synchronize
 
     @cached_property
@@ -85,7 +85,7 @@ class Mixture:
         return float(np.prod(copies, where=[bool(name) for name in self.domain.boundaries]))
 
     def _images(self) -> list[tuple[tuple[float, float], ...]]:
-        if self.image_count > _MOST_IMAGES:
+        if self.image_count > _MAX_IMAGES:
             raise ValueError(
                 f"the kernel reaches {self.image_count:,.0f} copies of the data beyond the boundaries, "
                 "too many for an exact sum: use a narrower bandwidth or fewer boundaries"
@@ -98,21 +98,21 @@ class Mixture:
 
     def terms(self, like: Array) -> tuple[Array, Array]:
         """Each kernel's height, relative to the narrowest's, and its factor to the power −2."""
-        shares = moved_like(self._shares(*self.source.rows()), like)
+        shares = move_like(self._shares(*self.source.rows()), like)
         if self.factors is None:
             return shares, namespace(like).ones_like(shares)
-        factors = moved_like(self.factors, like)
+        factors = move_like(self.factors, like)
         return shares * (factors / self.factor_range[0]) ** -self.dimensions, factors**-2
 
     def centre(self, like: Array) -> Array:
         """A place among the points that no stray can move, from which offsets lose no digits."""
-        return moved_like(self.source.survey.quantiles([0.5])[0], like)
+        return move_like(self.source.survey.quantiles([0.5])[0], like)
 
     def images_of(self, points: Array) -> Iterator[Array]:
         """The points, and then each copy of them that the walls make."""
         yield points
         for image in self._images()[1:]:
-            signs, shifts = (moved_like(part, points) for part in np.array(image).T.copy())
+            signs, shifts = (move_like(part, points) for part in np.array(image).T.copy())
             yield points * signs + shifts
 
     def log(self, queries: Array, single: bool = False) -> Array:
@@ -122,7 +122,7 @@ class Mixture:
         `single` allows the errors of float32.
         """
         xp, centre, terms = namespace(queries), self.centre(queries), self.terms(queries)
-        points = self.bandwidth.whiten(moved_like(self.source.rows()[0], centre) - centre)
+        points = self.bandwidth.whiten(move_like(self.source.rows()[0], centre) - centre)
         total: Array = None
         for image in self.images_of(queries):
             white = self.bandwidth.whiten(image - centre)
@@ -132,7 +132,7 @@ class Mixture:
             )
             total = logs if total is None else log_sum_exp(xp.stack([total, logs], axis=1))
         volume = self._log_volume(self.factor_range[0])
-        return total - (moved_like(volume, queries) if needs_gradient(volume) else float(volume))
+        return total - (move_like(volume, queries) if needs_gradient(volume) else float(volume))
 
     def on_grid(self, axes: list[np.ndarray]) -> Array:
         """The exact density at the nodes that these coordinates span."""
@@ -142,10 +142,10 @@ class Mixture:
             step = partial(_sum_of_products, axes=axes, widths=self.bandwidth.root)
             return self.source.fold(step, operator.add, small=True) / self.source.total
         xp = namespace(like)
-        for part in spans(math.prod(shape), _AT_ONCE):
+        for part in iter_slices(math.prod(shape), _AT_ONCE):
             index = np.unravel_index(np.arange(part.start, part.stop), shape)
             queries = np.stack([axis[at] for axis, at in zip(axes, index, strict=True)], axis=1)
-            parts.append(xp.exp(self.log(moved_like(queries, like))))
+            parts.append(xp.exp(self.log(move_like(queries, like))))
         return xp.reshape(xp.concat(parts), shape)
 
     def _log_volume(self, factor: float) -> Array:
@@ -156,17 +156,17 @@ class Mixture:
     @property
     def log_point_height(self) -> float:
         """The log density that a typical point on its own makes."""
-        return -float(detached(self._log_volume(self.factor_range[1]))) - math.log(self.source.size)
+        return -float(detach(self._log_volume(self.factor_range[1]))) - math.log(self.source.size)
 
     def sample(self, count: int, rng: np.random.Generator) -> Array:
         points, weights = self.source.rows()
         xp = namespace(points)
         if weights is None:
-            picks = moved_like(rng.integers(points.shape[0], size=count), points)
+            picks = move_like(rng.integers(points.shape[0], size=count), points)
         else:
-            running = running_sum(detached(weights))
-            picks = xp.searchsorted(running, moved_like(1 - rng.random(count), points) * running[-1])
-        offsets = self.bandwidth.unwhiten(moved_like(self.kernel.draw(rng, count, self.dimensions), points))
+            running = running_sum(detach(weights))
+            picks = xp.searchsorted(running, move_like(1 - rng.random(count), points) * running[-1])
+        offsets = self.bandwidth.unwhiten(move_like(self.kernel.draw(rng, count, self.dimensions), points))
         if self.factors is not None:
             offsets = offsets * xp.take(self.factors, picks)[:, None]
         return self.domain.folded(xp.take(points, picks, axis=0) + offsets)
@@ -191,7 +191,7 @@ class Mixture:
         # Points before a query's window count in full, and only those within it need the kernel.
         first, stop = np.searchsorted(x, ends - self.reach[0]), np.searchsorted(x, ends + self.reach[0])
         result, counts = np.r_[0, shares.cumsum()][first], stop - first
-        for part in spans(len(ends), max(_CDF_PAIRS // max(counts.max(), 1), 1)):
+        for part in iter_slices(len(ends), max(_CDF_PAIRS // max(counts.max(), 1), 1)):
             query = np.repeat(np.arange(part.stop - part.start), counts[part])
             point = np.arange(len(query)) + np.repeat(stop[part] - counts[part].cumsum(), counts[part])
             masses = self.kernel.cdf((ends[part][query] - x[point]) / scales[point]) * shares[point]
@@ -211,9 +211,9 @@ class Mixture:
 def _sum_of_products(points: Array, weights: Array | None, axes: list[np.ndarray], widths: Array) -> Array:
     """Gaussians with no tilt on a grid, as a matrix product between the last axis and all the others."""
     xp, shape, total = namespace(points), tuple(map(len, axes)), 0
-    nodes, widths = [moved_like(axis, points) for axis in axes], moved_like(widths, points)
-    rows = max(at_once(_AT_ONCE, points) // (math.prod(shape[:-1]) + shape[-1]), 1)
-    for part in spans(points.shape[0], rows):
+    nodes, widths = [move_like(axis, points) for axis in axes], move_like(widths, points)
+    rows = max(chunk_size(_AT_ONCE, points) // (math.prod(shape[:-1]) + shape[-1]), 1)
+    for part in iter_slices(points.shape[0], rows):
         some = cast(points[part, :], widest_float(points))
         *others, last = (
             xp.exp(-0.5 * ((at[:, None] - some[:, axis]) / widths[axis]) ** 2)

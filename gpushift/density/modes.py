@@ -6,25 +6,25 @@ from collections.abc import Callable
 
 import numpy as np
 
-from gpushift.backend.arrays import detached, moved_like, namespace, to_host
+from gpushift.backend.arrays import detach, move_like, namespace, to_host
 from gpushift.density.grid import COARSEST, Grid
 from gpushift.density.mixture import Mixture
-from gpushift.ops.cloud import make_cloud
-from gpushift.ops.shift import climb
-from gpushift.ops.shift.portable import Rule, iterate, window_sums
+from gpushift.ops.mean_shift import climb
+from gpushift.ops.mean_shift.portable import Rule, iterate, window_sums
+from gpushift.ops.spatial_index import make_cloud
 
 LogDensity = Callable[[np.ndarray], np.ndarray]
 
 _RIPPLE = 1e-6  # Relative differences below this come from cutting the kernel's tails or from rounding.
 _BINNING_RIPPLE = 1e-3  # Evenly spaced points beat against the lattice.
-_LEAST_HEIGHT = 1e-7
+_MIN_HEIGHT = 1e-7
 _TAIL_HEIGHT = 0.1  # Below this share of the peak, a mode must stand out from the sampling noise,
-_LEAST_RISE = 2.0  # by this much in the root of the number of points under the kernel,
+_MIN_RISE = 2.0  # by this much in the root of the number of points under the kernel,
 _HANDFUL = 20  # unless the points are so few that each matters.
 PROBE = 1 / 16  # The finite differences' step, in widths of the kernel.
-_LEAST_RESOLUTION = 0.25
-_MOST_STEPS = 500
-_MOST_SEEDS = 512
+_MIN_RESOLUTION = 0.25
+_MAX_STEPS = 500
+_MAX_SEEDS = 512
 
 
 def find_modes(
@@ -36,16 +36,16 @@ def find_modes(
     is_binned: bool,
 ) -> np.ndarray:
     """Modes of shape (k, d), highest first. Without `values`, the seeds are rows of the data."""
-    least, count = max(min_height or 0.0, _LEAST_HEIGHT), mixture.source.count
+    least, count = max(min_height or 0.0, _MIN_HEIGHT), mixture.source.count
     wants_all = min_height is not None or count <= _HANDFUL
     if values is None:
         tops = _shifted(mixture)
-    elif grid.resolution(mixture) < _LEAST_RESOLUTION and count > _MOST_SEEDS:
+    elif grid.resolution(mixture) < _MIN_RESOLUTION and count > _MAX_SEEDS:
         return _grid_peaks(values, grid, mixture, least)  # Each cell holds many modes, so it stands for them.
     else:
         seeds = _grid_peaks(values, grid, mixture, least / 4)
         # A maximum may lie between nodes: on a coarse grid, on a shoulder, or among a kernel's kinks.
-        if count <= _MOST_SEEDS and (wants_all or grid.resolution(mixture) < COARSEST):
+        if count <= _MAX_SEEDS and (wants_all or grid.resolution(mixture) < COARSEST):
             seeds = np.r_[seeds, mixture.source.survey.rows]
         tops = _climbed(seeds, log, mixture)
     if not len(tops):
@@ -60,7 +60,7 @@ def find_modes(
         unit = mixture.log_point_height
         # The root of a count has a standard error of at most 1/2, whatever the count.
         rise = np.exp((heights - unit) / 2) - np.exp((passes - unit) / 2)
-        kept &= (rise > _LEAST_RISE) | (heights > heights[0] + np.log(_TAIL_HEIGHT))
+        kept &= (rise > _MIN_RISE) | (heights > heights[0] + np.log(_TAIL_HEIGHT))
     return tops[kept]
 
 
@@ -108,7 +108,7 @@ def _climbed(points: np.ndarray, log: LogDensity, mixture: Mixture) -> np.ndarra
         return near.reshape(len(centres), -1, dimensions), log(near).reshape(len(centres), -1)
 
     points, active = points.copy(), np.arange(len(points))
-    for _ in range(_MOST_STEPS):
+    for _ in range(_MAX_STEPS):
         if not active.size:
             return points
         heights = heights_near(points[active], stencil)[1]
@@ -123,24 +123,24 @@ def _climbed(points: np.ndarray, log: LogDensity, mixture: Mixture) -> np.ndarra
         rises = heights[best] > here + 1e-10
         points[active[rises]] = near[best][rises]
         active = active[rises]
-    warnings.warn(f"{active.size} modes did not converge in {_MOST_STEPS} steps", stacklevel=5)
+    warnings.warn(f"{active.size} modes did not converge in {_MAX_STEPS} steps", stacklevel=5)
     return points
 
 
 def _shifted(mixture: Mixture) -> np.ndarray:
     """Mean shift from rows spread through the data, with the slope of any kernel as its weight."""
     rows, kernel, bandwidth = mixture.source.survey.rows, mixture.kernel, mixture.bandwidth
-    seeds = moved_like(rows[:: -(-len(rows) // _MOST_SEEDS)].copy(), mixture.source.like)
+    seeds = move_like(rows[:: -(-len(rows) // _MAX_SEEDS)].copy(), mixture.source.like)
     xp, centre = namespace(seeds), mixture.centre(seeds)
-    shares, sharpness = map(detached, mixture.terms(seeds))
+    shares, sharpness = map(detach, mixture.terms(seeds))
     images = list(mixture.images_of(mixture.source.rows()[0]))
     cloud = make_cloud(
-        detached(bandwidth.whiten(xp.concat(images) - centre)),
+        detach(bandwidth.whiten(xp.concat(images) - centre)),
         xp.concat([shares * sharpness] * len(images)),
         scale=1.0,
         sharpness=None if mixture.factors is None else xp.concat([sharpness] * len(images)),
     )
-    seeds, rule = detached(bandwidth.whiten(seeds - centre)), Rule(kernel, 1.0, 1e-5, 4 * _MOST_STEPS)
+    seeds, rule = detach(bandwidth.whiten(seeds - centre)), Rule(kernel, 1.0, 1e-5, 4 * _MAX_STEPS)
     if kernel.shadow_of:
         climbed = climb(seeds, cloud, rule)
     else:

@@ -9,7 +9,7 @@ import numpy as np
 
 from gpushift.backend.arrays import (
     cast,
-    moved_like,
+    move_like,
     namespace,
     needs_gradient,
     to_host,
@@ -18,10 +18,10 @@ from gpushift.backend.arrays import (
     zeros,
 )
 from gpushift.backend.libraries import Array
+from gpushift.core.points import as_points
+from gpushift.core.values import as_array, as_integer, as_number
 from gpushift.density.grid import COARSE_ADVICE, COARSEST, TOO_COARSE
 from gpushift.density.surface import Surface
-from gpushift.inputs.points import as_points
-from gpushift.inputs.values import as_array, as_number, as_whole
 
 
 class Density:
@@ -57,7 +57,7 @@ class Density:
         self.kernel, self.method, self.ndim = self._mixture.kernel.name, surface.method, len(self._grid.shape)
 
     def _given_back(self, array: Array, narrow: bool = True) -> Array:
-        array = array if needs_gradient(array) else moved_like(array, self._like)
+        array = array if needs_gradient(array) else move_like(array, self._like)
         return cast(array, namespace(array).float32) if narrow and self._is_single else array
 
     @property
@@ -117,7 +117,7 @@ class Density:
             raise ValueError(f"points must have shape (..., {self.ndim}), like the data, not {shape}")
         table = namespace(given).reshape(given, (math.prod(shape), self.ndim))
         queries = as_points(table, dimensions=self.ndim)[0]
-        queries = queries if needs_gradient(queries) else moved_like(queries, self._mixture.source.like)
+        queries = queries if needs_gradient(queries) else move_like(queries, self._mixture.source.like)
         return cast(queries, widest_float(queries)), shape
 
     def modes(self, min_height: float | None = None) -> Array:
@@ -153,7 +153,7 @@ class Density:
     def marginal(self, axes: Any) -> "Density":
         """The density of the chosen axis or axes alone. Mass beyond the grid on the other axes is in it."""
         listed = list(axes) if np.ndim(axes) else [axes]
-        kept = [as_whole(axis, "axis", -self.ndim, self.ndim - 1) % self.ndim for axis in listed]
+        kept = [as_integer(axis, "axis", -self.ndim, self.ndim - 1) % self.ndim for axis in listed]
         if not kept or len(set(kept)) < len(kept):
             raise ValueError(f"axes must name at least one axis, and none twice, not {axes!r}")
         return Density(self._surface.marginal(kept), self._like, flat=len(kept) == 1)
@@ -171,7 +171,7 @@ class Density:
 
         `seed` is a number, a NumPy generator, or None for a fresh one.
         """
-        drawn = self._mixture.sample(as_whole(count, "count"), np.random.default_rng(seed))
+        drawn = self._mixture.sample(as_integer(count, "count"), np.random.default_rng(seed))
         return self._given_back(drawn[:, 0] if self._flat else drawn)
 
     def plot(self, ax: Any = None, *, labels: Any = None, probabilities: Any = (0.5, 0.95)) -> Any:

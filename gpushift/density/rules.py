@@ -9,15 +9,15 @@ import numpy as np
 from gpushift.backend.arrays import (
     cast,
     contiguous,
-    detached,
+    detach,
     namespace,
-    rows_at,
+    take_rows,
     to_host,
     widest_float,
 )
 from gpushift.backend.libraries import Array
 from gpushift.density.source import Source
-from gpushift.density.survey import LEAST_SIZE_FOR_QUARTILES, weighted_quantile
+from gpushift.density.survey import MIN_SIZE_FOR_QUARTILES, weighted_quantile
 from gpushift.ops.binning.portable import Lattice
 
 RULES = {"silverman": 0.9, "scott": 1.06}
@@ -27,7 +27,7 @@ _CELLS = 4096
 def rule_of_thumb(name: str, deviation: Array, interquartile: Array, size: Array, dimensions: int) -> Array:
     """R's bw.nrd0 and bw.nrd, at the rate that suits the dimension."""
     xp = namespace(deviation)
-    is_usable = (interquartile > 0) & (size > LEAST_SIZE_FOR_QUARTILES)
+    is_usable = (interquartile > 0) & (size > MIN_SIZE_FOR_QUARTILES)
     spread = xp.where(is_usable, xp.minimum(deviation, interquartile / 1.34), deviation)
     return RULES[name] * spread * size ** (-1 / (dimensions + 4))
 
@@ -50,8 +50,8 @@ def apply_rule(name: str, source: Source) -> np.ndarray:
 def _moments(points: Array, weights: Array | None, centre: np.ndarray) -> np.ndarray:
     xp, sums = namespace(points), []
     for axis, middle in enumerate(centre.tolist()):
-        offsets = cast(detached(points[:, axis]), widest_float(points)) - middle
-        pulls = offsets if weights is None else offsets * cast(detached(weights), offsets.dtype)
+        offsets = cast(detach(points[:, axis]), widest_float(points)) - middle
+        pulls = offsets if weights is None else offsets * cast(detach(weights), offsets.dtype)
         sums.append(xp.stack([xp.sum(pulls), xp.sum(pulls * offsets)]))
     return to_host(xp.stack(sums, axis=1))  # synchronize
 
@@ -80,7 +80,7 @@ def _quartiles(source: Source, axis: int) -> list[float]:
 
 
 def _clipped(points: Array, axis: int, low: float, high: float) -> Array:
-    column = cast(detached(points[:, axis : axis + 1]), widest_float(points))
+    column = cast(detach(points[:, axis : axis + 1]), widest_float(points))
     return namespace(points).clip(column, low, high)
 
 
@@ -89,12 +89,12 @@ def _bracketed(
 ) -> list[tuple[float, np.ndarray, np.ndarray]]:
     """For each bracket, the weight before it, and the values within it with their weights."""
     xp, wide, found = namespace(points), widest_float(points), []
-    values = contiguous(cast(detached(points[:, axis]), wide))
-    masses = None if weights is None else cast(detached(weights), wide)
+    values = contiguous(cast(detach(points[:, axis]), wide))
+    masses = None if weights is None else cast(detach(weights), wide)
     for low, high in brackets:
         is_before = values < low
         within = xp.nonzero((values <= high) & ~is_before)[0]  # synchronize
         before = xp.count_nonzero(is_before) if masses is None else xp.sum(masses * cast(is_before, wide))
-        kept = np.ones(within.shape[0]) if masses is None else to_host(rows_at(masses, within))
-        found.append((float(before), to_host(rows_at(values, within)), kept.astype(np.float64)))
+        kept = np.ones(within.shape[0]) if masses is None else to_host(take_rows(masses, within))
+        found.append((float(before), to_host(take_rows(values, within)), kept.astype(np.float64)))
     return found

@@ -5,27 +5,27 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from gpushift.backend.arrays import cast, moved_like, namespace, widest_float
+from gpushift.backend.arrays import cast, move_like, namespace, widest_float
 from gpushift.backend.dispatch import accepts_dask
 from gpushift.backend.libraries import Array
+from gpushift.core.kernels import as_kernel
+from gpushift.core.values import as_choice
 from gpushift.density import criteria
 from gpushift.density.criteria import Search, normal_reference
 from gpushift.density.curves import widened_for_curves
 from gpushift.density.domain import Domain, finite_or
 from gpushift.density.grid import aligned_lattice, bins_before_box
-from gpushift.density.kernels import as_kernel
 from gpushift.density.rules import RULES, apply_rule
 from gpushift.density.source import Bins, Box, Source, as_source
 from gpushift.density.spectrum import spectrum_of
-from gpushift.inputs.values import as_choice
 
 METHODS = ("auto", *RULES, "sj", "isj", "lscv", "plugin")
 
 # By dimension: the first lattice has this many nodes an axis, times n to the rate at which bandwidths shrink.
 _FIRST_LENGTH = {1: 256, 2: 48, 3: 10}
-_MOST_LENGTH = {1: 1 << 20, 2: 2048, 3: 160}
+_MAX_LENGTH = {1: 1 << 20, 2: 2048, 3: 160}
 _STEPS_WANTED = {1: 4.0, 2: 0.8, 3: 0.7}  # In a bandwidth, for the lattice to be fine enough.
-_MOST_DATA_DRIVEN_AXES = 32  # Beyond this, no sample is large enough to show fine detail.
+_MAX_DATA_DRIVEN_AXES = 32  # Beyond this, no sample is large enough to show fine detail.
 _SUSPECT_VOLUME = 0.03  # A kernel this much smaller than a normal sample's may be fitting a curve.
 _OVERSMOOTHED = 1.08  # No density's best bandwidth is more than this times a normal's (Terrell 1990).
 
@@ -67,7 +67,7 @@ def select_bandwidth(
     """
     source = as_source(points, weights)
     value = bandwidth_value(select(source, method, Domain.open(source.dimensions)).value, kernel)
-    return value if isinstance(value, float) or not hasattr(points, "device") else moved_like(value, points)
+    return value if isinstance(value, float) or not hasattr(points, "device") else move_like(value, points)
 
 
 def bandwidth_value(selected: np.ndarray, kernel: str) -> float | np.ndarray:
@@ -101,7 +101,7 @@ def select(source: Source, method: str, domain: Domain) -> Selection:
         return Selection(apply_rule(method, source))
     if not (source.survey.deviation > 0).all():  # So few points differ that the survey missed them.
         return Selection(apply_rule("silverman", source))
-    if source.dimensions > _MOST_DATA_DRIVEN_AXES:
+    if source.dimensions > _MAX_DATA_DRIVEN_AXES:
         widths = source.survey.spread * normal_reference(source.survey.size, source.dimensions)
         return Selection(np.diag(widths**2) if method == "plugin" else widths)
     if (ordinary := _without_atoms(source)) is not None:
@@ -166,7 +166,7 @@ def _correlation(source: Source) -> np.ndarray:
 def _first_lengths(source: Source) -> np.ndarray:
     dimensions = source.dimensions
     length = _FIRST_LENGTH[dimensions] * source.survey.size ** (1 / (dimensions + 4))
-    return np.full(dimensions, min(round(length), _MOST_LENGTH[dimensions]))
+    return np.full(dimensions, min(round(length), _MAX_LENGTH[dimensions]))
 
 
 def _room(source: Source) -> np.ndarray:
@@ -207,7 +207,7 @@ def _on_lattices(
             return Selection(found, bins if box is source.box else None)
         low, high = survey.without_strays.quantiles([0.005, 0.995])
         has_tails = is_coarse & (high > low) & (high - low < (box[1] - box[0]) / 2)
-        spare = np.prod(_MOST_LENGTH[dimensions] / lengths) ** (1 / is_coarse.sum())
+        spare = np.prod(_MAX_LENGTH[dimensions] / lengths) ** (1 / is_coarse.sum())
         if not has_tails.any() and spare < 1.2:
             return Selection(np.maximum(found, 1.5 * steps))  # No grid could show more.
         box = np.where(has_tails, low, box[0]), np.where(has_tails, high, box[1])
@@ -230,13 +230,13 @@ def _plugin(source: Source) -> np.ndarray:
     def sphere(points: Array) -> Array:
         wide = cast(points, widest_float(points))  # NumPy is slow to broadcast along short rows.
         offsets = [wide[:, axis] - middle for axis, middle in enumerate(centre.tolist())]
-        return namespace(points).stack(offsets, axis=1) @ moved_like(inverse, points)
+        return namespace(points).stack(offsets, axis=1) @ move_like(inverse, points)
 
     sphered = source.mapped(sphere, dimensions)
     sphered.survey = replace(sphered.survey, grain=0.0)
     if dimensions > 3:
         return root * select(sphered, "sj", open_space).value ** 2 @ root.T
-    lengths = np.minimum(2 * _first_lengths(sphered), _MOST_LENGTH[dimensions])
+    lengths = np.minimum(2 * _first_lengths(sphered), _MAX_LENGTH[dimensions])
     spectrum = spectrum_of(
         _binned(sphered, sphered.box, lengths, open_space), open_space, sphered.survey, _room(sphered)
     )

@@ -9,20 +9,20 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from gpushift.backend.arrays import cast, detached, moved_like, namespace, needs_gradient, rows_at, to_host
-from gpushift.backend.dispatch import path_for
+from gpushift.backend.arrays import cast, detach, move_like, namespace, needs_gradient, take_rows, to_host
+from gpushift.backend.dispatch import choose_path
 from gpushift.backend.libraries import Array
 from gpushift.backend.settings import worker_limit
-from gpushift.density.bandwidth import Bandwidth
+from gpushift.core.bandwidth import Bandwidth
 from gpushift.density.domain import Domain
-from gpushift.density.grid import COARSEST, GOOD, MOST_NODES, Grid, check_size, lattice_for
+from gpushift.density.grid import COARSEST, GOOD, MAX_NODES, Grid, check_size, lattice_for
 from gpushift.density.mixture import Mixture
 from gpushift.density.source import Bins, Source
 from gpushift.density.walls import window
-from gpushift.ops import band
+from gpushift.ops import banded
 from gpushift.ops.binning.portable import Lattice, cubic
 
-_RUNGS_AN_OCTAVE = 6
+_RUNGS_PER_OCTAVE = 6
 _BOX_PASSES = 4
 _FEW_ROWS = 4096
 _MIN_FLOAT32_NODES = 2**17  # Fewer take less time in float64 than the two casts.
@@ -49,17 +49,17 @@ def _ladder(mixture: Mixture) -> Iterator[Mixture]:
     """Mixtures of fixed bandwidths. Each point's weight is shared between the two nearest to its own."""
     points, weights = mixture.source.rows()
     xp = namespace(points)
-    heights = xp.log2(mixture.factors) * _RUNGS_AN_OCTAVE
-    below = cast(xp.floor(detached(heights)), xp.int16)
+    heights = xp.log2(mixture.factors) * _RUNGS_PER_OCTAVE
+    below = cast(xp.floor(detach(heights)), xp.int16)
     order = xp.argsort(below, stable=True)
-    points, heights, below = (rows_at(array, order) for array in (points, heights, below))
-    weights = xp.ones_like(heights) if weights is None else rows_at(weights, order)
+    points, heights, below = (take_rows(array, order) for array in (points, heights, below))
+    weights = xp.ones_like(heights) if weights is None else take_rows(weights, order)
     rungs = np.arange(int(below[0]) - 1, int(below[-1]) + 3, dtype=np.int16)  # synchronize
-    starts = to_host(xp.searchsorted(below, moved_like(rungs, below))).tolist()  # synchronize
+    starts = to_host(xp.searchsorted(below, move_like(rungs, below))).tolist()  # synchronize
     for rung, start, stop in zip(rungs[1:].tolist(), starts, starts[2:], strict=False):
         shares = (1 - xp.abs(heights[start:stop] - rung)) * weights[start:stop]
         if xp.any(shares > 0):  # synchronize
-            bandwidth = mixture.bandwidth.scaled(2 ** (rung / _RUNGS_AN_OCTAVE))
+            bandwidth = mixture.bandwidth.scaled(2 ** (rung / _RUNGS_PER_OCTAVE))
             yield replace(
                 mixture, source=Source(points[start:stop, :], shares), bandwidth=bandwidth, factors=None
             )
@@ -89,8 +89,8 @@ def smooth_checked(bins: Bins, mixture: Mixture, grid: Grid, method: str, total:
         return values
     xp, count = namespace(values), source.count
     # In points a node: the fullest node, against what the estimate's peak and chance would put there.
-    fullest = float(xp.max(detached(bins.counts)) / detached(total)) * count  # synchronize
-    expected = float(xp.max(detached(values))) * math.prod(bins.lattice.step) * count  # synchronize
+    fullest = float(xp.max(detach(bins.counts)) / detach(total)) * count  # synchronize
+    expected = float(xp.max(detach(values))) * math.prod(bins.lattice.step) * count  # synchronize
     is_lumpy = fullest > 1.2 * expected + 4 * math.sqrt(expected)
     if not (is_lumpy or (fullest > 1.1 * expected and source.survey.resolution.any())):
         return values
@@ -146,7 +146,7 @@ def _interpolated(values: Array, places: list[np.ndarray | None]) -> Array:
 
 def _banded(array: Array, axis: int, starts: np.ndarray, taps: Array) -> Array:
     tracked = needs_gradient(array) or needs_gradient(taps)
-    return (band.portable.apply_band if tracked else band.apply_band)(array, axis, starts, taps)
+    return (banded.portable if tracked else banded).apply_band(array, axis, starts, taps)
 
 
 def _axis_by_axis(
@@ -161,7 +161,7 @@ def _axis_by_axis(
     for axis, (nodes, _) in enumerate(targets):
         step = bins.lattice.step[axis]
         radius = math.ceil(mixture.reach[axis] / step)
-        offsets = moved_like(np.arange(-radius, radius + 1) * step, root)
+        offsets = move_like(np.arange(-radius, radius + 1) * step, root)
         taps = mixture.kernel.profile((offsets / root[axis]) ** 2)
         taps = taps * ((1.0 if axis else scale) / namespace(taps).sum(taps))
         start = nodes.start - radius
@@ -179,7 +179,7 @@ def _axis_by_axis(
 def _smooths_in_float32(bins: Bins, mixture: Mixture, scale: float) -> bool:
     """For float32 data on a GPU, since most run float64 at 1/32 to 1/64 of the rate."""
     counts, source = bins.counts, mixture.source
-    if path_for(counts) != "cuda" or needs_gradient(counts) or needs_gradient(mixture.bandwidth.root):
+    if choose_path(counts) != "cuda" or needs_gradient(counts) or needs_gradient(mixture.bandwidth.root):
         return False
     is_large = math.prod(counts.shape) >= _MIN_FLOAT32_NODES and max(counts.shape) < _MAX_FLOAT32_LENGTH
     total = float(source.total)
@@ -195,7 +195,7 @@ def _padded(
         for (nodes, _), radius in zip(targets, radii, strict=True)
     ]
     check_size(
-        tuple(stop - start for start, stop in spans), "with room for the kernel, a grid", 4 * MOST_NODES
+        tuple(stop - start for start, stop in spans), "with room for the kernel, a grid", 4 * MAX_NODES
     )
     values = bins.counts
     for axis, span in enumerate(spans):
@@ -233,7 +233,7 @@ def _by_fft(bins: Bins, mixture: Mixture, bandwidth: Bandwidth, targets: list[_T
     copies = {signs: _padded(bins, domain, targets, radii, signs) for signs in itertools.product(*choices)}
     values = next(iter(copies.values()))
     axes = [
-        moved_like(np.arange(-radius, radius + 1) * step, values)
+        move_like(np.arange(-radius, radius + 1) * step, values)
         for radius, step in zip(radii, steps, strict=True)
     ]
     squared = xp.sum(bandwidth.whiten(xp.stack(xp.meshgrid(*axes, indexing="ij"), axis=-1)) ** 2, axis=-1)
@@ -253,5 +253,5 @@ def _by_fft(bins: Bins, mixture: Mixture, bandwidth: Bandwidth, targets: list[_T
         mirrored = xp.flip(taps, axis=tuple(axis for axis, sign in enumerate(signs) if sign < 0))
         spectrum = spectrum + module.rfftn(copy, **options) * module.rfftn(mirrored, **options)
     values = _picked(module.irfftn(spectrum, **options), targets, [2 * radius for radius in radii])
-    noise = 16 * xp.finfo(values.dtype).eps * xp.max(detached(bins.counts))
+    noise = 16 * xp.finfo(values.dtype).eps * xp.max(detach(bins.counts))
     return xp.where(values > noise, values, xp.zeros_like(values))

@@ -14,20 +14,20 @@ import numpy as np
 
 from gpushift.backend.arrays import (
     cast,
-    detached,
+    detach,
     is_floating,
-    moved_like,
+    move_like,
     namespace,
     needs_gradient,
-    rows_at,
+    take_rows,
     widest_float,
     working_float,
 )
-from gpushift.backend.chunks import at_once, spans
+from gpushift.backend.chunks import chunk_size, iter_slices
 from gpushift.backend.libraries import Array
+from gpushift.core.points import as_table, check_values, weight_range
 from gpushift.density.domain import Domain
 from gpushift.density.survey import Survey, survey_of
-from gpushift.inputs.points import as_table, check_values, weight_range
 from gpushift.ops import binning
 from gpushift.ops.binning.portable import Lattice
 
@@ -36,7 +36,7 @@ Chunk = tuple[Array, Array | None]
 Box = tuple[np.ndarray, np.ndarray]
 
 _CACHED_NUMBERS, _MOVED_NUMBERS = 1 << 16, 1 << 19
-MOST_COPIED_NUMBERS = 1 << 18
+MAX_COPIED_NUMBERS = 1 << 18
 
 
 class Bins(NamedTuple):
@@ -90,8 +90,8 @@ class Source:
     ) -> Result:
         """Combine `step(points, weights)` over the chunks, small ones if the step makes temporaries."""
         count, columns = self.points.shape
-        few = max(at_once(_CACHED_NUMBERS if small else _MOVED_NUMBERS, self.points) // columns, 1)
-        parts = spans(count, few if small or self._moves else count)
+        few = max(chunk_size(_CACHED_NUMBERS if small else _MOVED_NUMBERS, self.points) // columns, 1)
+        parts = iter_slices(count, few if small or self._moves else count)
         return reduce(combine, (step(*self._chunk(part)) for part in parts))
 
     def _moved(self, points: Array) -> Array:
@@ -147,7 +147,7 @@ class Source:
     @property
     def is_large(self) -> bool:
         """Whether the data is too much to copy, or to read again, without need."""
-        return self.count * self.like.shape[1] > MOST_COPIED_NUMBERS
+        return self.count * self.like.shape[1] > MAX_COPIED_NUMBERS
 
     @property
     def is_single(self) -> bool:
@@ -199,7 +199,7 @@ class Source:
 
         def step(points: Array, weights: Array | None) -> Box:
             if has_zeros and weights is not None:
-                points = rows_at(detached(points), namespace(points).nonzero(weights)[0])  # synchronize
+                points = take_rows(detach(points), namespace(points).nonzero(weights)[0])  # synchronize
             if not points.shape[0]:
                 return np.full(len(low), np.inf), np.full(len(low), -np.inf)
             least, most = binning.extent(points, low.tolist(), high.tolist())
@@ -218,7 +218,7 @@ def as_source(points: Any, weights: Any, like: Array | None = None) -> Source:
     """Check the user's data. It moves to `like` if that is a tensor whose gradient must reach the result."""
     points, weights = as_table(points, weights)
     if needs_gradient(like) and not needs_gradient(points) and not needs_gradient(weights):
-        points, weights = moved_like(points, like), None if weights is None else moved_like(weights, like)
+        points, weights = move_like(points, like), None if weights is None else move_like(weights, like)
     if weights is None:
         return Source(points, None)
     weights = weights if is_floating(weights) else cast(weights, working_float(weights))

@@ -6,7 +6,7 @@ from functools import lru_cache, reduce
 
 import numpy as np
 
-from gpushift.backend.arrays import detached, to_host
+from gpushift.backend.arrays import detach, to_host
 from gpushift.backend.settings import worker_limit
 from gpushift.density.domain import Domain
 from gpushift.density.source import Bins
@@ -56,7 +56,7 @@ def spectrum_of(bins: Bins, domain: Domain, survey: Survey, room: np.ndarray) ->
     """`room` is the empty space that keeps one end of the data from wrapping round to the other."""
     from scipy import fft
 
-    counts, steps = detached(bins.counts), np.array(bins.lattice.step)
+    counts, steps = detach(bins.counts), np.array(bins.lattice.step)
     dimensions, lengths, mirrors = counts.ndim, [], 0
     gaps = np.minimum(room / steps, 3 * np.array(counts.shape))
     for axis, gap in enumerate(map(math.ceil, gaps)):

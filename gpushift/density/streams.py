@@ -6,8 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from gpushift.backend.arrays import moved_like, namespace, to_host, zeros
+from gpushift.backend.arrays import move_like, namespace, to_host, zeros
 from gpushift.backend.libraries import Array
+from gpushift.core.points import as_table, weight_range
 from gpushift.density.domain import as_domain
 from gpushift.density.estimate import estimate
 from gpushift.density.grid import Grid, aligned_lattice, as_shape
@@ -15,10 +16,9 @@ from gpushift.density.result import Density
 from gpushift.density.source import Source
 from gpushift.density.summary import Summary, strays_of
 from gpushift.density.survey import Survey
-from gpushift.inputs.points import as_table, weight_range
 
 _DEFAULT_LENGTH = {1: 4096, 2: 512, 3: 128}
-_MOST_EXACT_STRAYS = 1 << 16
+_MAX_EXACT_STRAYS = 1 << 16
 
 
 class DensityAccumulator:
@@ -85,7 +85,7 @@ class DensityAccumulator:
         if bins.missed:
             part._strays = source.fold(self._strays_in, self._joined, small=True)
         part._like = zeros((0,), table.dtype, table)
-        part._like = moved_like(part._like, points) if hasattr(points, "device") else part._like
+        part._like = move_like(part._like, points) if hasattr(points, "device") else part._like
         return self.merge(part)
 
     def merge(self, other: "DensityAccumulator") -> "DensityAccumulator":
@@ -106,8 +106,8 @@ class DensityAccumulator:
                 other._like,
             )
         elif other._survey is not None:  # Arrays are replaced and never changed, so they may be shared.
-            self._strays = self._joined(self._strays, moved_like(other._strays, self._strays))
-            self._counts = self._counts + moved_like(other._counts, self._counts)
+            self._strays = self._joined(self._strays, move_like(other._strays, self._strays))
+            self._counts = self._counts + move_like(other._counts, self._counts)
             self._survey = self._survey.merged(other._survey)
         self.count += other.count
         return self
@@ -123,9 +123,9 @@ class DensityAccumulator:
         if not more.shape[0]:
             return strays
         strays = namespace(strays).concat([strays, more])
-        if strays.shape[0] <= _MOST_EXACT_STRAYS + math.prod(self._grid.shape):
+        if strays.shape[0] <= _MAX_EXACT_STRAYS + math.prod(self._grid.shape):
             return strays
-        return moved_like(_pooled(to_host(strays), self._grid), strays)  # synchronize
+        return move_like(_pooled(to_host(strays), self._grid), strays)  # synchronize
 
     @property
     def counts(self) -> Array:
@@ -134,7 +134,7 @@ class DensityAccumulator:
         for axis, length in enumerate(self._grid.shape):
             first = round((self._grid.low[axis] - self._lattice.origin[axis]) / self._lattice.step[axis])
             counts = counts[(slice(None),) * axis + (slice(first, first + length), ...)]
-        return moved_like(counts * 1, self._like)
+        return move_like(counts * 1, self._like)
 
     def _require_data(self) -> tuple[Array, Survey]:
         if self._survey is None:
@@ -176,7 +176,7 @@ def _pooled(strays: np.ndarray, grid: Grid) -> np.ndarray:
         keys = np.c_[octaves, np.floor(positions / 2**octaves)]
         order = np.lexsort(keys.T)
         starts = np.flatnonzero(np.r_[True, np.diff(keys[order], axis=0).any(axis=1)])
-        if len(starts) <= (_MOST_EXACT_STRAYS + math.prod(grid.shape)) // 2:
+        if len(starts) <= (_MAX_EXACT_STRAYS + math.prod(grid.shape)) // 2:
             break
         octaves = octaves + 1
     sums = np.add.reduceat((np.c_[positions, np.ones(len(weights))] * weights[:, None])[order], starts)

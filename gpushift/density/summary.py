@@ -7,16 +7,16 @@ from functools import cached_property
 
 import numpy as np
 
-from gpushift.backend.arrays import cast, detached, namespace, needs_gradient, rows_at, widest_float, zeros
+from gpushift.backend.arrays import cast, detach, namespace, needs_gradient, take_rows, widest_float, zeros
 from gpushift.backend.libraries import Array
 from gpushift.density.grid import COARSEST, GOOD, RESOLVED, aligned_lattice
 from gpushift.density.mixture import Mixture
-from gpushift.density.source import MOST_COPIED_NUMBERS, Bins, Chunk, Source
+from gpushift.density.source import MAX_COPIED_NUMBERS, Bins, Chunk, Source
 from gpushift.density.survey import Survey
 from gpushift.ops import binning
 from gpushift.ops.binning.portable import Lattice
 
-_FINE_ON_A_LINE = 16.0
+_FINE_ON_PER_LINE = 16.0
 
 
 class Summary(Source):
@@ -32,7 +32,7 @@ class Summary(Source):
 
     @cached_property
     def _index(self) -> tuple[Array, ...]:
-        return namespace(self._counts).nonzero(detached(self._counts))  # synchronize
+        return namespace(self._counts).nonzero(detach(self._counts))  # synchronize
 
     @cached_property
     def points(self) -> Array:
@@ -87,8 +87,8 @@ def strays_of(points: Array, weights: Array | None, lattice: Lattice) -> Array:
     """The rows that have weight and miss the lattice, each with its weight in a last column."""
     xp, wide, misses = namespace(points), widest_float(points), ~binning.covers(points, lattice)
     index = xp.nonzero(misses if weights is None else misses & (weights > 0))[0]  # synchronize
-    rows = cast(rows_at(points, index), wide)
-    masses = xp.ones_like(rows[:, 0]) if weights is None else cast(rows_at(weights, index), wide)
+    rows = cast(take_rows(points, index), wide)
+    masses = xp.ones_like(rows[:, 0]) if weights is None else cast(take_rows(weights, index), wide)
     return xp.concat([rows, masses[:, None]], axis=1)
 
 
@@ -102,7 +102,7 @@ def snapshot(mixture: Mixture, bins: Bins | None) -> Source:
         return source.copied()
     nodes, numbers = math.prod(bins.lattice.shape), source.count * source.dimensions
     is_fine = min(mixture.widths / bins.lattice.step) >= 0.99 * _least_resolution(mixture)
-    if not is_fine or bins.missed * source.dimensions > max(nodes, MOST_COPIED_NUMBERS):
+    if not is_fine or bins.missed * source.dimensions > max(nodes, MAX_COPIED_NUMBERS):
         bins = _bins_of_all(mixture, numbers // 4)
     if bins is None or math.prod(bins.lattice.shape) > numbers:
         return source.copied()
@@ -118,7 +118,7 @@ def _least_resolution(mixture: Mixture) -> float:
     """At which a sum over nodes can stand for one over points. Kinks need more, above all on a line."""
     if mixture.kernel.is_gaussian:
         return COARSEST
-    return _FINE_ON_A_LINE if mixture.dimensions == 1 else RESOLVED
+    return _FINE_ON_PER_LINE if mixture.dimensions == 1 else RESOLVED
 
 
 def _bins_of_all(mixture: Mixture, most_nodes: int) -> Bins | None:

@@ -5,7 +5,7 @@ from functools import cached_property
 
 import numpy as np
 
-from gpushift.backend.arrays import detached, moved_like, namespace, needs_gradient, scatter, to_host
+from gpushift.backend.arrays import detach, move_like, namespace, needs_gradient, scatter, to_host
 from gpushift.backend.libraries import Array
 from gpushift.density.grid import COARSEST, RESOLVED, Grid, check_size, choose_grid
 from gpushift.density.mixture import Mixture
@@ -18,7 +18,7 @@ from gpushift.ops.kernel_sum.portable import safe_log
 _FEW_POINTS = 1024  # With no more than these, values at chosen points are always exact sums.
 _DRAWS = 1 << 14
 _QUICK_PAIRS = 1 << 26
-_LEAST_SHARE = 2e-4  # Of the least trusted value. Below it the grid holds only the cut ends of kernels.
+_MIN_SHARE = 2e-4  # Of the least trusted value. Below it the grid holds only the cut ends of kernels.
 
 
 class Surface:
@@ -56,7 +56,7 @@ class Surface:
         adds_up = self.method == "box" or (mixture.kernel.is_gaussian and self.resolution >= 1)
         values = self.values if adds_up else binned_density(mixture, grid, "fft", refine=False)
         for axis in reversed(range(mixture.dimensions)):
-            values = self._integrated(detached(values), axis)
+            values = self._integrated(detach(values), axis)
         return min(max(1 - float(values), 0.0), 1.0)  # synchronize
 
     def _integrated(self, values: Array, axis: int) -> Array:
@@ -65,7 +65,7 @@ class Surface:
         return (xp.sum(lines, axis=0) - (lines[0, ...] + lines[-1, ...]) / 2) * float(self.grid.step[axis])
 
     def _draws(self) -> Array:
-        return detached(self.mixture.sample(_DRAWS, np.random.default_rng(0)))
+        return detach(self.mixture.sample(_DRAWS, np.random.default_rng(0)))
 
     @property
     def _interpolates(self) -> bool:
@@ -98,7 +98,7 @@ class Surface:
         if "reflect" not in domain.boundaries:
             return logs
         walls = domain.walls_only
-        inside = (queries >= moved_like(walls.low, queries)) & (queries <= moved_like(walls.high, queries))
+        inside = (queries >= move_like(walls.low, queries)) & (queries <= move_like(walls.high, queries))
         return xp.where(xp.all(inside, axis=1), logs, xp.full_like(logs, -math.inf))
 
     @cached_property
@@ -106,8 +106,8 @@ class Surface:
         """What to interpolate, above 0 where trusted; the density at that 0; and whether it is in logs."""
         xp, values = namespace(self.values), self.values
         in_logs = math.isinf(self.mixture.kernel.support) and self.method != "box"
-        floor = max(float(xp.max(detached(values))), 1e-300) * (1e-5 if in_logs else 1e-2)  # synchronize
-        table = xp.log(xp.clip(values / floor, _LEAST_SHARE / 2, None)) if in_logs else values / floor - 1
+        floor = max(float(xp.max(detach(values))), 1e-300) * (1e-5 if in_logs else 1e-2)  # synchronize
+        table = xp.log(xp.clip(values / floor, _MIN_SHARE / 2, None)) if in_logs else values / floor - 1
         return table, floor, in_logs
 
     @cached_property
@@ -118,14 +118,14 @@ class Surface:
 
     def _interpolated(self, queries: Array) -> tuple[Array, Array]:
         (table, floor, in_logs), lattice = self._table, self._lattice
-        table = moved_like(table, queries)
+        table = move_like(table, queries)
         if needs_gradient(queries) or needs_gradient(table):
             found = gather(queries, table, lattice, cubic)
         else:
             found = binning.interpolate_cubic(queries, table, lattice)
         xp = namespace(found)
         if in_logs:
-            logs = xp.where(found > math.log(_LEAST_SHARE), found, xp.full_like(found, -math.inf))
+            logs = xp.where(found > math.log(_MIN_SHARE), found, xp.full_like(found, -math.inf))
         else:
             logs = safe_log(found + 1)
         return logs + math.log(floor), found > 0
@@ -134,7 +134,7 @@ class Surface:
         grid, mixture, walls = self.grid, self.mixture, self.mixture.domain.walls_only
 
         def log(points: np.ndarray) -> np.ndarray:
-            queries = moved_like(points, mixture.source.like)
+            queries = move_like(points, mixture.source.like)
             if not self._interpolates:
                 return to_host(self.log(queries)).astype(np.float64)  # synchronize
             # Exact sums would read all the data at every step, and the grid is enough to find a top.

@@ -7,8 +7,8 @@ from functools import cache, cached_property, lru_cache, partial
 
 import numpy as np
 
-from gpushift.backend.arrays import cast, detached, namespace, rows_at, to_host, widest_float
-from gpushift.backend.chunks import at_once, spans
+from gpushift.backend.arrays import cast, detach, namespace, take_rows, to_host, widest_float
+from gpushift.backend.chunks import chunk_size, iter_slices
 from gpushift.backend.libraries import Array
 
 _ROWS = 4096
@@ -16,7 +16,7 @@ _SCANNED_ROWS = 1 << 16
 # A value is a stray if it lies this many widths beyond the interval that leaves out this share at each end.
 _TAILS, _WIDTHS = (0.005, 0.02, 0.1), np.array([3.0, 10.0, 50.0])
 _IQR_OF_NORMAL = 1.349
-LEAST_SIZE_FOR_QUARTILES = 1.99  # With less than two points' worth of weight, both fall on the heaviest.
+MIN_SIZE_FOR_QUARTILES = 1.99  # With less than two points' worth of weight, both fall on the heaviest.
 
 
 @dataclass(frozen=True)
@@ -101,7 +101,7 @@ class Survey:
     def spread(self) -> np.ndarray:
         """The lesser of that and the interquartile range's estimate of it, where that is not 0."""
         low, high = self.quantiles([0.25, 0.75])
-        is_usable = (high > low) & (self.size > LEAST_SIZE_FOR_QUARTILES)
+        is_usable = (high > low) & (self.size > MIN_SIZE_FOR_QUARTILES)
         return np.where(is_usable, np.minimum(self.deviation, (high - low) / _IQR_OF_NORMAL), self.deviation)
 
     @cached_property
@@ -173,14 +173,14 @@ def survey_of(points: Array, weights: Array | None) -> Survey | None:
     picks = survey_picks(count)
 
     def taken(array: Array, index: np.ndarray) -> np.ndarray:
-        return to_host(rows_at(detached(array), index)).astype(np.float64, copy=False)  # synchronize
+        return to_host(take_rows(detach(array), index)).astype(np.float64, copy=False)  # synchronize
 
     if weights is None:
         return picked_survey(taken(points, picks), None, count, 1, count, math.sqrt(count))
-    weights = detached(weights)
+    weights = detach(weights)
     if not (most := float(xp.max(weights))):  # synchronize
         return None
-    parts = list(spans(count, at_once(_SCANNED_ROWS, weights)))
+    parts = list(iter_slices(count, chunk_size(_SCANNED_ROWS, weights)))
     unit, total, squares = 1.0 if 1e-12 < most < 1e12 else most, 0.0, 0.0
     for part in parts:
         some = cast(weights[part], widest_float(weights))

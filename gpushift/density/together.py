@@ -9,24 +9,24 @@ import numpy as np
 from gpushift.backend.arrays import (
     arange,
     cast,
-    detached,
-    moved_like,
+    detach,
+    move_like,
     namespace,
     running_sum,
     to_host,
 )
-from gpushift.backend.chunks import at_once, spans
+from gpushift.backend.chunks import chunk_size, iter_slices
 from gpushift.backend.libraries import Array
+from gpushift.core.kernels import KERNELS
 from gpushift.density.domain import as_domain
 from gpushift.density.grid import COARSE_ADVICE, COARSEST, RESOLVED, TOO_COARSE, check_size
-from gpushift.density.kernels import KERNELS
 from gpushift.density.rules import rule_of_thumb
 from gpushift.density.source import Box, bin_chunk
 from gpushift.density.survey import fences_from, weighted_quantile
 from gpushift.ops.binning.portable import Lattice
 
-_LEAST_LENGTH = {1: 256, 2: 48, 3: 24}
-_MOST_LENGTH = {1: 2048, 2: 256, 3: 96}
+_MIN_LENGTH = {1: 256, 2: 48, 3: 24}
+_MAX_LENGTH = {1: 2048, 2: 256, 3: 96}
 _NUMBERS_AT_ONCE = 1 << 19
 
 
@@ -40,9 +40,9 @@ def estimate_together(
     low, high = (np.tile(end, (count, 1)) for end in (domain.low, domain.high))
     is_bounded = np.isfinite(high - low).all()
     if isinstance(bandwidth, str) or not is_bounded:
-        order = xp.argsort(detached(columns), axis=2, stable=False)
-        ordered = xp.take_along_axis(detached(columns), order, axis=2)
-        masses = xp.take_along_axis(xp.broadcast_to(detached(shares)[:, None, :], order.shape), order, axis=2)
+        order = xp.argsort(detach(columns), axis=2, stable=False)
+        ordered = xp.take_along_axis(detach(columns), order, axis=2)
+        masses = xp.take_along_axis(xp.broadcast_to(detach(shares)[:, None, :], order.shape), order, axis=2)
         running = running_sum(masses)
     if isinstance(bandwidth, str):
         bandwidth = _by_rule(bandwidth, ordered, masses, running)
@@ -62,13 +62,13 @@ def estimate_together(
     least, most = _extent(columns, low - reach, high + reach)
     # Whole ratios to the grid keep the lattice still under small changes, as gradients assume.
     cells = steps * np.maximum(widths / steps // 4, 1) / np.ceil(3.5 * steps / widths)
-    cells *= np.maximum(np.ceil((most - least) / cells / (_MOST_LENGTH[dimensions] - 2)), 1)
+    cells *= np.maximum(np.ceil((most - least) / cells / (_MAX_LENGTH[dimensions] - 2)), 1)
     least = low + np.floor((least - low) / cells - 1e-9) * cells
     lengths = _lengths(most - least, cells)
     numbers = math.prod(map(max, lengths, shape)) + max(lengths) * max(shape) + sets.shape[1]
-    size = max(at_once(_NUMBERS_AT_ONCE, sets) // numbers, 1)
+    size = max(chunk_size(_NUMBERS_AT_ONCE, sets) // numbers, 1)
     parts = []
-    for part in spans(count, size):
+    for part in iter_slices(count, size):
         values = _binned(columns[part, ...], shares[part, :], least[part], cells[part], lengths)
         for axis, length in enumerate(shape):
             nodes = (low - least)[part, axis, None] + steps[part, axis, None] * np.arange(length)
@@ -80,7 +80,7 @@ def estimate_together(
 def _lengths(extents: np.ndarray, steps: np.ndarray) -> tuple[int, ...]:
     dimensions = extents.shape[1]
     lengths = np.clip(
-        np.ceil((extents / steps).max(axis=0)) + 1, _LEAST_LENGTH[dimensions], _MOST_LENGTH[dimensions]
+        np.ceil((extents / steps).max(axis=0)) + 1, _MIN_LENGTH[dimensions], _MAX_LENGTH[dimensions]
     )
     return tuple(map(int, lengths))
 
@@ -112,8 +112,8 @@ def _without_strays(ordered: Array, running: Array) -> Box:
 
 def _extent(columns: Array, low: np.ndarray, high: np.ndarray) -> Box:
     """Each set's least and greatest coordinates from `low` to `high`, or `low` if there are none."""
-    xp, columns = namespace(columns), detached(columns)
-    floor, ceiling = (moved_like(end[..., None], columns) for end in (low, high))
+    xp, columns = namespace(columns), detach(columns)
+    floor, ceiling = (move_like(end[..., None], columns) for end in (low, high))
     least = xp.min(xp.where(columns >= floor, columns, ceiling), axis=2)
     most = xp.max(xp.where(columns <= ceiling, columns, floor), axis=2)
     least, most = to_host(least), to_host(most)  # synchronize
@@ -125,7 +125,7 @@ def _binned(
 ) -> Array:
     """The sets' lattices lie end to end along the first axis, so that one pass bins them all."""
     xp, count = namespace(columns), columns.shape[0]
-    positions = (columns - moved_like(origins[..., None], columns)) / moved_like(cells[..., None], columns)
+    positions = (columns - move_like(origins[..., None], columns)) / move_like(cells[..., None], columns)
     first, shape = positions[:, 0, :], [length + 1 for length in lengths]
     places = first + cast(arange(count, columns)[:, None] * shape[0], first.dtype)
     places = xp.where((first >= 0) & (first < lengths[0]), places, xp.full_like(first, -1))
@@ -139,11 +139,11 @@ def _smoothed(values: Array, nodes: np.ndarray, cells: np.ndarray, widths: Array
     """Take each set's first axis from its lattice to its grid's `nodes`, and put that axis last."""
     xp, (count, length, *others) = namespace(values), values.shape
     # Binning has done a little of the smoothing. A kernel much narrower than a step would lose mass.
-    least = moved_like((0.6 * np.maximum(steps, cells)) ** 2, values)
-    variances = xp.maximum(widths**2 - moved_like(cells**2 / 6, values), least)[:, None, None]
+    least = move_like((0.6 * np.maximum(steps, cells)) ** 2, values)
+    variances = xp.maximum(widths**2 - move_like(cells**2 / 6, values), least)[:, None, None]
     offsets = (
-        moved_like(cells[:, None] * np.arange(length), values)[:, :, None]
-        - moved_like(nodes, values)[:, None, :]
+        move_like(cells[:, None] * np.arange(length), values)[:, :, None]
+        - move_like(nodes, values)[:, None, :]
     )
     matrices = KERNELS["gaussian"].profile(xp.clip(offsets**2 / variances, None, 400.0)) / xp.sqrt(
         2 * math.pi * variances

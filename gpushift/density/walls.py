@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from gpushift.backend.arrays import cast, moved_like, namespace, zeros
+from gpushift.backend.arrays import cast, move_like, namespace, zeros
 from gpushift.backend.libraries import Array
 from gpushift.density.domain import Domain
 from gpushift.ops.binning.portable import Lattice
@@ -56,9 +56,9 @@ def _summed(counts: Array, axis: int, sources: np.ndarray) -> Array:
     sources = np.where((sources >= 0) & (sources < length), sources, -1)
     is_odd, column = (sources >= 0).sum(axis=0) != 1, (-1,) + (1,) * (counts.ndim - 1 - axis)
     sums = sum(
-        xp.take(counts, moved_like(np.maximum(index, 0), counts), axis=axis)
-        * cast(moved_like((index >= 0).reshape(column), counts), counts.dtype)
+        xp.take(counts, move_like(np.maximum(index, 0), counts), axis=axis)
+        * cast(move_like((index >= 0).reshape(column), counts), counts.dtype)
         for index in sources[:, is_odd]
     )
     places = np.where(is_odd, length - 1 + is_odd.cumsum(), sources.max(axis=0))
-    return xp.take(xp.concat([counts, sums], axis=axis), moved_like(places, counts), axis=axis)
+    return xp.take(xp.concat([counts, sums], axis=axis), move_like(places, counts), axis=axis)

@@ -11,8 +11,8 @@ from dask.array.utils import meta_from_array
 
 from gpushift.backend.arrays import to_host
 from gpushift.backend.libraries import Array
-from gpushift.inputs.images import Layout, valid_values
-from gpushift.inputs.values import as_array
+from gpushift.core.images import Layout, valid_values
+from gpushift.core.values import as_array
 
 
 def namesake_of(public: Callable[..., Any]) -> Callable[[Callable[..., Any]], Callable[..., Any]]:

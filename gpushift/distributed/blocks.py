@@ -14,8 +14,8 @@ from dask.delayed import Delayed
 from dask.highlevelgraph import HighLevelGraph
 from dask.utils import funcname
 
-from gpushift.backend.blas import one_blas_thread
 from gpushift.backend.settings import Kernels, config, kernel_policy
+from gpushift.backend.threads import one_blas_thread
 
 Chunks = tuple[tuple[int, ...], ...]
 

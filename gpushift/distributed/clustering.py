@@ -11,7 +11,7 @@ import dask.array as da
 import numpy as np
 
 from gpushift import clustering
-from gpushift.backend.arrays import cast, moved_like, namespace, rows_at, working_float, zeros
+from gpushift.backend.arrays import cast, move_like, namespace, take_rows, working_float, zeros
 from gpushift.backend.libraries import Array
 from gpushift.clustering.fit import Model, fit
 from gpushift.clustering.groups import totals
@@ -20,10 +20,10 @@ from gpushift.clustering.modes import warn_if_unsettled
 from gpushift.clustering.result import Clustering, label
 from gpushift.clustering.settings import Settings
 from gpushift.clustering.table import computing
+from gpushift.core.images import ChannelAxis
 from gpushift.distributed.arguments import as_lazy, channels_last, lazy_mask, namesake_of, stand_in
 from gpushift.distributed.points import Chunk, Chunks
 from gpushift.distributed.tables import ChunkedTable, read_chunk
-from gpushift.inputs.images import ChannelAxis
 
 
 @namesake_of(clustering.mean_shift)
@@ -49,7 +49,7 @@ def _fitted(chunks: Chunks, bandwidth: Any, settings: Settings) -> Clustering:
         model = fit(source, source.space, bandwidth, settings)
         sizes, masses = chunks.fold(partial(_tally, model), _added)
         model, renamed = model.ranked(sizes, masses, settings.min_size)
-    sizes = rows_at(sizes, namespace(sizes).argsort(renamed))[len(sizes) - len(model.modes) :]
+    sizes = take_rows(sizes, namespace(sizes).argsort(renamed))[len(sizes) - len(model.modes) :]
     return LazyClustering.of(model, None, sizes, working_float(chunks.like), chunks.like)
 
 
@@ -128,7 +128,7 @@ def _for_each_row(
 ) -> da.Array:
     """A method's answers for all the rows. `blank` has the shape and type of one answer."""
     step = partial(_answer, replace(found, labels=None), method)
-    meta = moved_like(np.empty((0, *blank.shape), blank.dtype), chunks.like)
+    meta = move_like(np.empty((0, *blank.shape), blank.dtype), chunks.like)
     answers = chunks._replace(weights=None).map(
         step, chunks=(chunks.points.chunks[0], *zip(blank.shape)), meta=meta
     )

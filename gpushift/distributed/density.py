@@ -14,14 +14,15 @@ from gpushift import density
 from gpushift.backend.arrays import (
     cast,
     is_floating,
-    moved_like,
+    move_like,
     namespace,
-    rows_at,
+    take_rows,
     to_host,
     widest_float,
     working_float,
 )
 from gpushift.backend.libraries import Array
+from gpushift.core.points import as_table, check_values, weight_range
 from gpushift.density.domain import Domain
 from gpushift.density.estimate import estimate
 from gpushift.density.mixture import Mixture
@@ -31,7 +32,6 @@ from gpushift.density.source import Bins, Source
 from gpushift.density.survey import Survey, picked_survey, survey_of, survey_picks
 from gpushift.distributed.arguments import namesake_of
 from gpushift.distributed.points import Chunk, Chunks, split_rows
-from gpushift.inputs.points import as_table, check_values, weight_range
 from gpushift.ops.binning.portable import Lattice
 
 _FEW_ROWS = 2**14  # These are summed exactly, again and again, which is quicker in one place.
@@ -51,7 +51,7 @@ def kde(points: da.Array, bandwidth: Any, weights: Any, **options: Any) -> Densi
 def select_bandwidth(points: da.Array, method: str, weights: Any, kernel: str) -> Any:
     source = ChunkedSource(Chunks.of(points, weights))
     value = bandwidth_value(select(source, method, Domain.open(source.dimensions)).value, kernel)
-    return value if isinstance(value, float) else moved_like(value, source.like)
+    return value if isinstance(value, float) else move_like(value, source.like)
 
 
 class _Part(Source):
@@ -121,7 +121,7 @@ class ChunkedMixture(Mixture):
         each = [*zip(counts.tolist(), rng.integers(2**63, size=len(counts)).tolist(), strict=True)]
         parts = self.source.collect(partial(_sample_of, self._of_part), each)
         drawn = namespace(self.source.like).concat([part for part in parts if part is not None])
-        return rows_at(drawn, rng.permutation(count))
+        return take_rows(drawn, rng.permutation(count))
 
     @property
     def _of_part(self) -> Callable[[Source], Mixture]:
@@ -210,14 +210,16 @@ class ChunkedSource(Source):
 
 def _pick(is_weighted: bool, part: Source, picks: tuple[int, np.ndarray]) -> _Picked:
     (first, index), (points, weights) = picks, part._chunk(slice(None))
-    slots, rows = first + np.arange(len(index)), to_host(rows_at(points, index))  # synchronize
+    slots, rows = first + np.arange(len(index)), to_host(take_rows(points, index))  # synchronize
     survey = None
     if is_weighted:
         part.check()
         survey = survey_of(points, weights)
     if weights is None:
         return _Picked(slots, rows, np.ones(len(index)), 1.0, survey)
-    return _Picked(slots, rows, to_host(rows_at(weights, index)), float(weights.max()), survey)  # synchronize
+    return _Picked(
+        slots, rows, to_host(take_rows(weights, index)), float(weights.max()), survey
+    )  # synchronize
 
 
 def _both_picked(one: _Picked, other: _Picked) -> _Picked:

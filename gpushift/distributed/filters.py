@@ -10,15 +10,15 @@ import numpy as np
 from dask.array.utils import meta_from_array
 
 from gpushift import filters, segmentation
-from gpushift.backend.arrays import moved_like
+from gpushift.backend.arrays import move_like
 from gpushift.backend.libraries import Array
+from gpushift.core.images import Layout, image_layout
+from gpushift.core.values import per_axis
 from gpushift.distributed.arguments import as_lazy, lazy_mask, namesake_of
 from gpushift.distributed.blocks import Chunks, map_blocks
 from gpushift.distributed.tiles import Tile, Tiling
 from gpushift.filters.box import boxes_for_radius, boxes_for_sigma
 from gpushift.filters.ranks import window_sizes
-from gpushift.inputs.images import Layout, image_layout
-from gpushift.inputs.values import per_axis
 from gpushift.ops.box import reach
 from gpushift.segmentation.filtering import window_reach
 
@@ -106,5 +106,5 @@ def _shift_tile(layout: Layout, options: dict[str, Any], tile: Tile, block: Arra
     if not options["return_positions"]:
         return result[core]
     colors, positions = result
-    offset = moved_like(np.array(tile.origin, np.int32), positions)
+    offset = move_like(np.array(tile.origin, np.int32), positions)
     return colors[core], positions[(..., *tile.core, slice(None))] + offset

@@ -10,12 +10,12 @@ import numpy as np
 
 from gpushift.backend.arrays import namespace
 from gpushift.backend.libraries import Array
+from gpushift.core.points import as_table
+from gpushift.core.values import as_array, as_array_like, get_mask
 from gpushift.distributed.arguments import as_lazy, plain_meta, stand_in
 from gpushift.distributed.blocks import collect, fold, map_blocks
-from gpushift.inputs.points import as_table
-from gpushift.inputs.values import as_array, as_array_like, missing_in
 
-_MOST_GATHERED_NUMBERS = 2**27
+_MAX_GATHERED_NUMBERS = 2**27
 
 
 class Chunk(NamedTuple):
@@ -37,7 +37,7 @@ class Chunk(NamedTuple):
 
     def _any(self, weights: Array | None) -> bool:
         tests = [as_array(each, "weights") != 0 for each in (weights, self.mask) if each is not None]
-        for missing in map(missing_in, (self.points, weights)):
+        for missing in map(get_mask, (self.points, weights)):
             tests += [] if missing is None else [~missing.reshape(len(missing), -1).any(axis=1)]
         if not tests:
             return True
@@ -82,7 +82,7 @@ class Chunks(NamedTuple):
 
     def check_fits(self, rows: int, purpose: str) -> None:
         """Refuse to bring more rows together than one process can be expected to hold."""
-        if rows > (most := _MOST_GATHERED_NUMBERS // self.points.shape[1]):
+        if rows > (most := _MAX_GATHERED_NUMBERS // self.points.shape[1]):
             raise ValueError(
                 f"{purpose} needs all {rows:,} points in memory, and the limit for a Dask array is {most:,}: "
                 "pass a sample, or compute the array first if it fits"

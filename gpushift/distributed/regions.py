@@ -7,14 +7,14 @@ import dask
 import dask.array as da
 import numpy as np
 
-from gpushift.backend.arrays import cast, moved_like, namespace, to_host
+from gpushift.backend.arrays import cast, move_like, namespace, to_host
 from gpushift.backend.libraries import Array
+from gpushift.core.images import image_layout
+from gpushift.core.values import as_array, as_integer, per_axis
 from gpushift.distributed.arguments import channels_last, plain_meta
 from gpushift.distributed.blocks import collect, map_blocks
 from gpushift.distributed.scenes import Scene, layout_of, scenes_of
 from gpushift.distributed.tiles import Tile, Tiling
-from gpushift.inputs.images import image_layout
-from gpushift.inputs.values import as_array, as_whole, per_axis
 from gpushift.segmentation.display import line_width, outlined, painted
 from gpushift.segmentation.result import Segmentation
 from gpushift.segmentation.survey import Survey
@@ -41,7 +41,7 @@ class LazySegmentation(Segmentation):
         return self._layout.unstacked(da.stack(each)).rechunk(self._image.chunks)
 
     def overlay(self, color: Sequence[int] = (255, 255, 0)) -> da.Array:
-        ink = [as_whole(part, "color", 0, 255) for part in per_axis(color, "color", 3)]
+        ink = [as_integer(part, "color", 0, 255) for part in per_axis(color, "color", 3)]
         image, labels = channels_last(self._image, self._layout), self.labels[..., None]
         found = None if image.dtype == np.uint8 else Scene(image, labels >= 0).survey().compute()[0]
         axes, width = len(self._layout.spatial_axes), line_width(self._layout.spatial_shape)
@@ -116,7 +116,7 @@ def _joined(parts: list[Table], count: int) -> Table:
 
 def _paint_tile(means: np.ndarray, block: Array, labels: Array) -> Array:
     block = as_array(block, "image")
-    return painted(block, _compacted(labels)[1], moved_like(means, block), layout_of(block))
+    return painted(block, _compacted(labels)[1], move_like(means, block), layout_of(block))
 
 
 def _outline_tile(

@@ -8,12 +8,20 @@ import dask.array as da
 import numpy as np
 from dask.delayed import Delayed
 
-from gpushift.backend.arrays import cast, contiguous, moved_like, namespace, to_host, unwrapped, working_float
+from gpushift.backend.arrays import (
+    as_numpy_view,
+    cast,
+    contiguous,
+    move_like,
+    namespace,
+    to_host,
+    working_float,
+)
 from gpushift.backend.libraries import Array
+from gpushift.core.images import Layout
 from gpushift.distributed.arguments import channels_last, plain_meta
 from gpushift.distributed.blocks import fold, map_blocks
 from gpushift.distributed.tiles import Tile, Tiling
-from gpushift.inputs.images import Layout
 from gpushift.segmentation.planes import from_planes, present_pixels, read_image, to_planes
 from gpushift.segmentation.speckle import PASSES, Impulses, despeckled
 from gpushift.segmentation.survey import Survey, sample_pixels, survey
@@ -65,7 +73,7 @@ def scenes_of(image: da.Array, mask: da.Array | None, layout: Layout) -> list[Sc
 def tile_planes(block: Array, mask: Array | None) -> tuple[Array, Array | None]:
     """A scene's block as (channels, z, y, x), and where it is present, or None for everywhere."""
     array, layout, valid = read_image(block, mask, block.ndim - 1, -1)
-    planes = contiguous(to_planes(unwrapped(array), layout)[0, ...])
+    planes = contiguous(to_planes(as_numpy_view(array), layout)[0, ...])
     present = present_pixels(planes, None if valid is None else valid[0, ...])
     return planes, None if present is None or namespace(planes).all(present) else present  # synchronize
 
@@ -92,7 +100,7 @@ def _survey_tile(
     planes, present = tile_planes(
         *(part if part is None else part.reshape(-1, part.shape[-1]) for part in (block, mask))
     )
-    xp, slots, index = namespace(planes), picks[0], moved_like(picks[1], planes)
+    xp, slots, index = namespace(planes), picks[0], move_like(picks[1], planes)
     flat = xp.reshape(planes, (planes.shape[0], -1))
     pixels = flat.shape[1] if present is None else int(xp.count_nonzero(present))  # synchronize
     if not pixels:

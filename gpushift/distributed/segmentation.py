@@ -9,7 +9,7 @@ import dask.array as da
 import numpy as np
 
 from gpushift import segmentation
-from gpushift.backend.arrays import cast, moved_like, namespace
+from gpushift.backend.arrays import cast, move_like, namespace
 from gpushift.backend.libraries import Array
 from gpushift.distributed.arguments import lazy_mask, namesake_of, plain_meta
 from gpushift.distributed.blocks import collect, map_blocks
@@ -76,4 +76,4 @@ def _fragments(scene: Scene, plan: Plan) -> tuple[Tiling, list[da.Array]]:
 def _relabel(table: np.ndarray, fragments: Array) -> Array:
     xp = namespace(fragments)
     flat = cast(xp.reshape(fragments, (-1,)), xp.int32)
-    return xp.reshape(xp.take(moved_like(table.astype(np.int32), flat), flat), fragments.shape)
+    return xp.reshape(xp.take(move_like(table.astype(np.int32), flat), flat), fragments.shape)

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from gpushift.backend.arrays import cast, moved_like, namespace, rows_at, to_host, widest_float
+from gpushift.backend.arrays import cast, move_like, namespace, take_rows, to_host, widest_float
 from gpushift.backend.libraries import Array
 from gpushift.clustering.groups import weights_or_ones
 from gpushift.clustering.inputs import Given, read
@@ -99,8 +99,8 @@ def _sampled(space: Space, most: int, table: Table, picks: Any) -> tuple[Array, 
     """`picks` is all the rows, or some rows, or for weighted points some shares of the chunk's weight."""
     if isinstance(picks, slice):
         return table.sample(space, table.count)
-    rows, times = (moved_like(picks, table.points), None) if table.weights is None else table.drawn(picks)
-    return space.embed(rows_at(table.points, rows)), None if times is None else times / most
+    rows, times = (move_like(picks, table.points), None) if table.weights is None else table.drawn(picks)
+    return space.embed(take_rows(table.points, rows)), None if times is None else times / most
 
 
 def _concatenated(parts: list[tuple[Array, Array | None]]) -> tuple[Array, Array | None]:

@@ -6,10 +6,10 @@ from typing import NamedTuple
 
 import dask.array as da
 
+from gpushift.core.images import Layout
 from gpushift.distributed.blocks import Chunks
-from gpushift.inputs.images import Layout
 
-_LEAST_SIDE = 2  # In halos. Smaller chunks are joined, or nearly all the work would be on halos.
+_MIN_SIDE = 2  # In halos. Smaller chunks are joined, or nearly all the work would be on halos.
 
 
 class Tile(NamedTuple):
@@ -44,7 +44,7 @@ class Tiling(NamedTuple):
         chunks, depths = [_joined(sizes, 1, 1) for sizes in image.chunks], {}
         for place, axis in enumerate(layout.spatial_axes):
             depth = halo[place] if halo else 0
-            chunks[axis] = _joined(chunks[axis], max(_LEAST_SIDE * depth, 1), grid[place] if grid else 1)
+            chunks[axis] = _joined(chunks[axis], max(_MIN_SIDE * depth, 1), grid[place] if grid else 1)
             depths[axis] = depth if len(chunks[axis]) > 1 else 0
         if layout.channel_axis is not None:
             chunks[layout.channel_axis] = (layout.channels,)

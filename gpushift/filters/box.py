@@ -6,24 +6,24 @@ from typing import Any
 import numpy as np
 
 from gpushift.backend.arrays import (
+    as_numpy_view,
     cast,
     dtype_name,
-    moved_like,
+    move_like,
     namespace,
-    unwrapped,
 )
 from gpushift.backend.dispatch import accepts_dask
 from gpushift.backend.libraries import Array
+from gpushift.core.images import ChannelAxis, Layout, image_layout, valid_values
+from gpushift.core.values import as_array, as_choice, as_integer, as_number, cache_scalars, get_mask, per_axis
 from gpushift.filters.means import masked_mean, plain_mean
 from gpushift.filters.sweeps import Sweep
 from gpushift.filters.widths import METHODS, gaussian_boxes, plain_boxes
-from gpushift.inputs.images import ChannelAxis, Layout, image_layout, valid_values
-from gpushift.inputs.values import as_array, as_choice, as_number, as_whole, missing_in, per_axis, remembered
 from gpushift.ops.borders import MODES
 from gpushift.ops.box import Box
 
-LARGEST_WIDTH = 100_000_000
-MOST_PASSES = 1000
+MAX_WIDTH = 100_000_000
+MAX_PASSES = 1000
 
 _Plan = tuple[Layout, tuple[Sweep, ...], str]
 
@@ -125,19 +125,19 @@ def blur(
 
 def boxes_for_radius(layout: Layout, radius: Any, passes: int) -> list[tuple[Box, ...]]:
     """The boxes along each spatial axis."""
-    passes = as_whole(passes, "passes", 1, MOST_PASSES)
+    passes = as_integer(passes, "passes", 1, MAX_PASSES)
     radii = per_axis(radius, "radius", len(layout.spatial_axes))
-    return [plain_boxes(as_whole(each, "radius", 0, LARGEST_WIDTH), passes) for each in radii]
+    return [plain_boxes(as_integer(each, "radius", 0, MAX_WIDTH), passes) for each in radii]
 
 
 def boxes_for_sigma(layout: Layout, sigma: Any, passes: int, method: str) -> list[tuple[Box, ...]]:
     """The boxes along each spatial axis."""
-    passes, method = as_whole(passes, "passes", 1, MOST_PASSES), as_choice(method, "method", METHODS)
+    passes, method = as_integer(passes, "passes", 1, MAX_PASSES), as_choice(method, "method", METHODS)
     sigmas = per_axis(sigma, "sigma", len(layout.spatial_axes))
-    return [gaussian_boxes(as_number(each, "sigma", 0, LARGEST_WIDTH), passes, method) for each in sigmas]
+    return [gaussian_boxes(as_number(each, "sigma", 0, MAX_WIDTH), passes, method) for each in sigmas]
 
 
-@remembered
+@cache_scalars
 def _box_plan(
     radius: Any, passes: int, mode: str, ndim: int, channel_axis: ChannelAxis, *shape: int
 ) -> _Plan:
@@ -145,7 +145,7 @@ def _box_plan(
     return _plan(layout, boxes_for_radius(layout, radius, passes), mode)
 
 
-@remembered
+@cache_scalars
 def _gaussian_plan(
     sigma: Any, passes: int, method: str, mode: str, ndim: int, channel_axis: ChannelAxis, *shape: int
 ) -> _Plan:
@@ -162,8 +162,8 @@ def _plan(layout: Layout, boxes: list[tuple[Box, ...]], mode: str) -> _Plan:
 def _blurred(
     given: Any, array: Array, mask: Any, layout: Layout, sweeps: tuple[Sweep, ...], mode: str
 ) -> Array:
-    image = unwrapped(array)
-    missing = missing_in(given)
+    image = as_numpy_view(array)
+    missing = get_mask(given)
     # A small patch has no time to spare for the call.
     valid = None if mask is None and missing is None else valid_values(given, mask, layout, image)
     if not sweeps or 0 in layout.shape:
@@ -175,5 +175,5 @@ def _blurred(
         return np.ma.masked_array(result, missing.copy(), fill_value=given.fill_value)
     if image is array:
         return result
-    result = moved_like(result, array)
+    result = move_like(result, array)
     return cast(result, array.dtype) if dtype_name(array) == "bfloat16" else result  # NumPy lacks the type.

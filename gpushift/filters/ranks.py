@@ -7,25 +7,25 @@ from typing import Any
 import numpy as np
 
 from gpushift.backend.arrays import (
+    as_numpy_view,
     cast,
-    detached,
+    detach,
     dtype_name,
     empty,
     is_floating,
-    moved_like,
+    move_like,
     namespace,
-    unwrapped,
     widest_float,
 )
 from gpushift.backend.dispatch import accepts_dask
 from gpushift.backend.libraries import Array
-from gpushift.inputs.images import ChannelAxis, image_layout
-from gpushift.inputs.values import as_array, as_choice, as_whole, is_sequence, missing_in
+from gpushift.core.images import ChannelAxis, image_layout
+from gpushift.core.values import as_array, as_choice, as_integer, get_mask, is_sequence
 from gpushift.ops.borders import MODES
 from gpushift.ops.ranklets import rank_windows
 from gpushift.ops.ranklets.portable import comparable, void_windows
 
-LARGEST_SIZE = 512
+MAX_SIZE = 512
 
 
 @accepts_dask
@@ -79,11 +79,11 @@ def ranklets(
         raise ValueError(
             "ranklets are two-dimensional: pass channel_axis=None, not ndim=3, to filter each slice"
         )
-    values = unwrapped(detached(original))
+    values = as_numpy_view(detach(original))
     xp = namespace(values)
     leading = (len(sizes), 3) if is_sequence(size) else (3,)
     if 0 in layout.shape:
-        return moved_like(empty((*leading, *layout.shape), xp.float32, values), original)
+        return move_like(empty((*leading, *layout.shape), xp.float32, values), original)
 
     # Channels join the batch. Counted from the end, an axis is the same one in the image and the result.
     channels = None if layout.channel_axis is None else layout.channel_axis - values.ndim
@@ -94,17 +94,17 @@ def ranklets(
         return xp.reshape(array, (-1, *(1, *layout.spatial_shape)[-2:]))
 
     result = rank_windows(as_planes(values), sizes, mode)
-    if (masked := missing_in(image)) is not None:
+    if (masked := get_mask(image)) is not None:
         result = void_windows(result, as_planes(masked), sizes, mode)
     if channels is None:
-        return moved_like(xp.reshape(result, (*leading, *layout.shape)), original)
+        return move_like(xp.reshape(result, (*leading, *layout.shape)), original)
     result = xp.reshape(result, (*leading, layout.channels, *layout.pixel_shape))
-    return moved_like(xp.moveaxis(result, front, channels), original)
+    return move_like(xp.moveaxis(result, front, channels), original)
 
 
 def window_sizes(size: Any) -> tuple[int, ...]:
     """The checked sizes. A window reaches `size // 2` pixels back and one fewer forward."""
-    sizes = tuple(as_whole(one, "size", 2, LARGEST_SIZE) for one in (size if is_sequence(size) else [size]))
+    sizes = tuple(as_integer(one, "size", 2, MAX_SIZE) for one in (size if is_sequence(size) else [size]))
     if not sizes:
         raise ValueError("size must hold at least one window size")
     for one in sizes:
@@ -136,7 +136,7 @@ def ranklet(treatment: Array, control: Array) -> Array:
     """
     first, second = _as_sample(treatment, "treatment"), _as_sample(control, "control")
     like = second if isinstance(first, np.ndarray) else first
-    first, second = (unwrapped(moved_like(sample, like)) for sample in (first, second))
+    first, second = (as_numpy_view(move_like(sample, like)) for sample in (first, second))
     xp, real = namespace(first), widest_float(first)
     if first.dtype != second.dtype:
         fit_int64 = not any(is_floating(one) or dtype_name(one) == "uint64" for one in (first, second))
@@ -149,12 +149,12 @@ def ranklet(treatment: Array, control: Array) -> Array:
     if is_floating(first):
         void = xp.any(xp.isnan(first)) | xp.any(xp.isnan(second))
         result = xp.where(void, xp.full_like(result, math.nan), result)
-    return moved_like(result, like)[0]
+    return move_like(result, like)[0]
 
 
 def _as_sample(given: Any, name: str) -> Array:
-    sample = detached(as_array(given, name))
-    if (masked := missing_in(given)) is not None:
+    sample = detach(as_array(given, name))
+    if (masked := get_mask(given)) is not None:
         sample = sample[~masked]
     if 0 in sample.shape:
         raise ValueError(f"{name} has no values")

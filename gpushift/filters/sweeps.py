@@ -14,14 +14,14 @@ from gpushift.backend.arrays import (
     has_float64,
     memory_order,
     namespace,
-    reshaped,
+    reshape,
 )
 from gpushift.backend.libraries import Array
 from gpushift.ops.borders import SYMMETRIC_MODES
 from gpushift.ops.box import Arithmetic, Box, box_lines, reach, single_passes
-from gpushift.ops.stencil import LONGEST_REACH, Stencil, apply_stencil
+from gpushift.ops.stencil import MAX_REACH, Stencil, apply_stencil
 
-_WIDEST_FLOAT32_WINDOW = {"float": 1024, "int": 256}
+_MAX_FLOAT32_WINDOW = {"float": 1024, "int": 256}
 
 
 class Sweep(NamedTuple):
@@ -46,8 +46,8 @@ def run_sweeps(image: Array, sweeps: tuple[Sweep, ...], mode: str) -> Array:
             return xp.permute_dims(result, tuple(map(order.index, range(len(order)))))
     image = contiguous(image)
     for function, folded_shape, arguments in _steps(shape, sweeps, mode, dtype, has_float64(image)):
-        image = function(reshaped(image, folded_shape), *arguments)
-    return reshaped(image, shape)
+        image = function(reshape(image, folded_shape), *arguments)
+    return reshape(image, shape)
 
 
 @lru_cache(maxsize=256)
@@ -58,7 +58,7 @@ def _steps(
     width = max(2 * box.radius + 1 for sweep in sweeps for box in sweep.boxes)
     headroom, whole = width.bit_length(), "int" in dtype
     bits = int(dtype.lstrip("uintfloa"))
-    narrow = width < _WIDEST_FLOAT32_WINDOW["int" if whole else "float"] and bits <= (8 if whole else 32)
+    narrow = width < _MAX_FLOAT32_WINDOW["int" if whole else "float"] and bits <= (8 if whole else 32)
     work = "float64" if wide and not narrow else "float32"
     if whole:  # Fixed point, with as many fraction bits as keep a window's sum exact.
         scale = 2.0 ** max(8, (24 if work == "float32" else 53) - bits - headroom)
@@ -89,7 +89,7 @@ def _stencil_order(sweeps: tuple[Sweep, ...], mode: str) -> list[int] | None:
     """Each sweep's place in a stencil, if their boxes are so narrow that one set of taps is faster."""
     for _, boxes in sweeps:
         passes = len(single_passes(boxes))
-        if reach(boxes) > min(3 + passes, LONGEST_REACH) or (passes > 1 and mode not in SYMMETRIC_MODES):
+        if reach(boxes) > min(3 + passes, MAX_REACH) or (passes > 1 and mode not in SYMMETRIC_MODES):
             return None
     places = [axis - min(sweeps).axis for axis, _ in sweeps]
     return places if max(places) < 2 else None

@@ -7,11 +7,11 @@ from typing import Any
 
 import numpy as np
 
-from gpushift.inputs.images import ChannelAxis, Layout, image_layout
+from gpushift.core.images import ChannelAxis, Layout, image_layout
 from gpushift.io.files import FileError, PathLike
 
-MOST_PIXELS = 2**28
-MOST_VALUES = 2**31
+MAX_PIXELS = 2**28
+MAX_VALUES = 2**31
 
 
 @dataclass(frozen=True)
@@ -116,10 +116,10 @@ def array_layout(path: PathLike, array: Any, channel_axis: ChannelAxis) -> Layou
 
 def check_size(path: PathLike, pixel_shape: tuple[int, ...], bands: int) -> None:
     pixels = math.prod(pixel_shape)
-    if pixels > MOST_PIXELS:
-        raise FileError(path, f"has {pixels:,} pixels, and the limit is {MOST_PIXELS:,}")
-    if pixels * bands > MOST_VALUES:
-        raise FileError(path, f"has {pixels * bands:,} values in all bands, and the limit is {MOST_VALUES:,}")
+    if pixels > MAX_PIXELS:
+        raise FileError(path, f"has {pixels:,} pixels, and the limit is {MAX_PIXELS:,}")
+    if pixels * bands > MAX_VALUES:
+        raise FileError(path, f"has {pixels * bands:,} values in all bands, and the limit is {MAX_VALUES:,}")
 
 
 def upright(stack: np.ndarray, orientation: int) -> np.ndarray:

@@ -8,11 +8,11 @@ from typing import Any
 import numpy as np
 
 from gpushift.backend.arrays import to_host
-from gpushift.inputs.images import ChannelAxis
-from gpushift.inputs.values import as_array
+from gpushift.core.images import ChannelAxis
+from gpushift.core.values import as_array
 from gpushift.io.arrays import mapped_array
 from gpushift.io.files import NPY_SIGNATURE, FileError, PathLike, first_bytes, is_store, suffix_of
-from gpushift.io.image import MOST_PIXELS, Image, array_layout, check_size, from_stack
+from gpushift.io.image import MAX_PIXELS, Image, array_layout, check_size, from_stack
 from gpushift.io.outputs import staged_file
 
 WRITTEN_FORMATS = {
@@ -33,8 +33,8 @@ _GDAL_DRIVERS = {
     b"MM\0+": "GTiff",
     b"\0\0\0\x0cjP  ": "JP2OpenJPEG",
 }
-_LONGEST_SIDES = {"JPEG": 65_500, "WEBP": 16_383}
-_MOST_PIXELS_AT_ONCE = 2**26
+_MAX_SIDES = {"JPEG": 65_500, "WEBP": 16_383}
+_MAX_PIXELS_AT_ONCE = 2**26
 
 
 def read_image(path: PathLike, *, channel_axis: ChannelAxis = "auto") -> Image:
@@ -102,7 +102,7 @@ def open_image(path: PathLike, *, channel_axis: ChannelAxis = "auto", tiled: boo
         from gpushift.io.rasters import pixels_by_windows
 
         # Without Dask, a file is read whole for as long as it can be.
-        most = 0 if tiled else _MOST_PIXELS_AT_ONCE if find_spec("dask") else MOST_PIXELS
+        most = 0 if tiled else _MAX_PIXELS_AT_ONCE if find_spec("dask") else MAX_PIXELS
         if pixels_by_windows(path) > most:
             from gpushift.io.windows import read_by_windows
 
@@ -198,7 +198,7 @@ def format_loss(suffix: str, image: Image) -> str | None:
         f"{image.pixels.dtype} values": image.pixels.dtype.name not in depths,
         f"{bands} bands": bands not in (1, 3),
         f"{pages} pages": pages > 1,
-        f"{width} x {height} pixels": max(height, width) > _LONGEST_SIDES.get(kind, 2**31),
+        f"{width} x {height} pixels": max(height, width) > _MAX_SIDES.get(kind, 2**31),
         "transparent or missing pixels": kind == "JPEG" and (image.has_alpha or image.valid is not None),
     }
     return next((f"{suffix} cannot hold {what}: write a .tif" for what, lost in losses.items() if lost), None)

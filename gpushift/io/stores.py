@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 import zarr
 
+from gpushift.core.images import ChannelAxis
 from gpushift.distributed.storing import store
-from gpushift.inputs.images import ChannelAxis
 from gpushift.io.files import FileError, PathLike, blaming
 from gpushift.io.image import Image, array_layout
 from gpushift.io.tiled import TiledImage, check_tiled_size, read_tiles, tile_chunks

@@ -14,7 +14,7 @@ SEPARATORS = {"comma": ",", "semicolon": ";", "tab": "\t", "pipe": "|", "space":
 _ENCODINGS = ("utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "cp1252")
 _SAMPLE_LINES = 300
 _SAMPLE_CELLS = 20_000
-_LONGEST_LINE = 2**22
+_MAX_LINE = 2**22
 
 
 class Row(NamedTuple):
@@ -39,7 +39,7 @@ def read_sample(
         blaming(path, "cannot be read as text", LookupError, UnicodeError),
         open(path, encoding=encoding, errors="replace") as file,
     ):
-        lines = [file.readline(_LONGEST_LINE).replace("\0", "") for _ in range(_SAMPLE_LINES + (header or 0))]
+        lines = [file.readline(_MAX_LINE).replace("\0", "") for _ in range(_SAMPLE_LINES + (header or 0))]
     with blaming(path, "is not a table", csv.Error):
         separator = _checked(separator) if separator else _find_separator(lines, decimal)
         return Sample(encoding, separator, _split(lines, separator))

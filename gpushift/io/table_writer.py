@@ -9,7 +9,7 @@ import pyarrow as pa
 import pyarrow.csv
 
 from gpushift.backend.arrays import to_host
-from gpushift.inputs.values import as_array
+from gpushift.core.values import as_array
 from gpushift.io.files import PathLike, as_text
 from gpushift.io.outputs import staged_file
 

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from gpushift.inputs.values import as_choice, as_whole
+from gpushift.core.values import as_choice, as_integer
 from gpushift.io.arrays import mapped_array
 from gpushift.io.files import NPY_SIGNATURE, FileError, PathLike, first_bytes
 from gpushift.io.table_body import read_body
@@ -102,7 +102,7 @@ def read_table(
         chosen, values = _read_array(path, columns, weights)
     else:
         mark = decimal and _DECIMAL_MARKS[as_choice(decimal, "decimal", _DECIMAL_MARKS)]
-        header = header and as_whole(header, "header", 0, 100_000)
+        header = header and as_integer(header, "header", 0, 100_000)
         sample = read_sample(path, encoding=encoding, separator=separator, decimal=mark, header=header)
         wanted = [
             name for name in (*(columns or ()), weights) if isinstance(name, str) and not _is_place(name)

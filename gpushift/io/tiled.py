@@ -11,14 +11,14 @@ from typing import Any
 import dask.array as da
 import numpy as np
 
+from gpushift.core.images import Layout
 from gpushift.distributed.blocks import map_blocks
-from gpushift.inputs.images import Layout
 from gpushift.io.files import FileError, PathLike
 from gpushift.io.image import Image, check_size
 
-MOST_PIXELS = 2**38
+MAX_PIXELS = 2**38
 TILE_PIXELS = 2048**2
-_MOST_TILE_BYTES = 2**26
+_MAX_TILE_BYTES = 2**26
 
 
 class TiledImage(Image):
@@ -63,7 +63,7 @@ def _valid_in(
 def tile_chunks(layout: Layout, dtype: Any, stored: tuple[int, ...] | None = None) -> Any:
     """Tiles with every band, made of whole blocks of the shape that is `stored`."""
     wanted = tuple(-1 if axis == layout.channel_axis else "auto" for axis in range(len(layout.shape)))
-    limit = min(TILE_PIXELS * layout.channels * np.dtype(dtype).itemsize, _MOST_TILE_BYTES)
+    limit = min(TILE_PIXELS * layout.channels * np.dtype(dtype).itemsize, _MAX_TILE_BYTES)
     return da.core.normalize_chunks(wanted, layout.shape, limit, np.dtype(dtype), stored)
 
 
@@ -77,8 +77,8 @@ def read_tiles(read: Callable[[tuple[slice, ...]], np.ndarray], chunks: Any, dty
 
 
 def check_tiled_size(path: PathLike, layout: Layout, stored: tuple[int, ...]) -> None:
-    if (pixels := math.prod(layout.pixel_shape)) > MOST_PIXELS:
-        raise FileError(path, f"has {pixels:,} pixels, and the limit is {MOST_PIXELS:,}")
+    if (pixels := math.prod(layout.pixel_shape)) > MAX_PIXELS:
+        raise FileError(path, f"has {pixels:,} pixels, and the limit is {MAX_PIXELS:,}")
     block = layout._replace(shape=stored)
     check_size(f"one block of {path}", block.pixel_shape, block.channels)
 

@@ -15,7 +15,7 @@ import av.filter
 import numpy as np
 from av.video.reformatter import VideoReformatter
 
-from gpushift.inputs.values import as_positive, as_whole
+from gpushift.core.values import as_integer, as_positive
 from gpushift.io.files import IMAGE_SUFFIXES, FileError, PathLike, blaming, first_bytes
 from gpushift.io.image import check_size
 from gpushift.io.images import read_image
@@ -51,7 +51,7 @@ class Video(ABC):
 
     def frames(self, start: int = 0, stop: int | None = None) -> Iterator[Frame]:
         """The frames from number `start` up to, and without, `stop`."""
-        return self._frames(as_whole(start, "start"), stop and as_whole(stop, "stop"))
+        return self._frames(as_integer(start, "start"), stop and as_integer(stop, "stop"))
 
     @abstractmethod
     def _frames(self, start: int, stop: int | None) -> Iterator[Frame]: ...

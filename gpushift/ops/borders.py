@@ -26,7 +26,7 @@ def source_index(position: Array, length: int, mode: str) -> Array:
     return xp.minimum(phase, period - repeated - phase)
 
 
-def extended(array: Array, axis: int, start: int, stop: int, mode: str) -> Array:
+def extend_axis(array: Array, axis: int, start: int, stop: int, mode: str) -> Array:
     """Positions `start` to `stop` along an axis, which may lie beyond its ends. The constant is 0.
 
     The result may be a view.

@@ -4,23 +4,23 @@ from typing import Any
 
 import numpy as np
 
-from gpushift.backend.jit import bare_inline
+from gpushift.backend.jit import inline_no_alloc
 from gpushift.backend.simd import convert, rint, store
 
 
-@bare_inline
+@inline_no_alloc
 def first_aligned(buffer: np.ndarray) -> Any:
     """The first index on a cache line. Finding it in Python would double the cost of a small call."""
     return -np.intp(buffer.ctypes.data) % 64 // buffer.itemsize
 
 
-@bare_inline
+@inline_no_alloc
 def put(array: np.ndarray, index: int, vector: Any, rounds: bool) -> None:
     """Store floats as the array's type."""
     store(array, index, convert(rint(vector) if rounds else vector, array.dtype))
 
 
-@bare_inline
+@inline_no_alloc
 def source_at(position: int, length: int, ends: np.ndarray) -> int:
     """`source_index`, looked up in the table that `beyond_ends` gives."""
     if position < 0:

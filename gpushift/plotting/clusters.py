@@ -9,9 +9,9 @@ from matplotlib.cm import ScalarMappable
 from matplotlib.collections import LineCollection
 from matplotlib.colors import ListedColormap, Normalize
 
-_MOST_DRAWN = 30_000
-_LEAST_A_CLUSTER = 200
-_MOST_NUMBERED = 30
+_MAX_DRAWN = 30_000
+_MIN_PER_CLUSTER = 200
+_MAX_NUMBERED = 30
 _GREY = (0.75, 0.75, 0.75)
 # The strong colours first, and no grey, which is for unassigned points.
 _COLORS = np.array(colormaps["tab20"](np.r_[0:14:2, 16, 18, 1:14:2, 17, 19]))[:, :3]
@@ -54,7 +54,7 @@ def plot_clusters(
         clip_on=False,
         zorder=3,
     )
-    for number, center in enumerate(centers[:_MOST_NUMBERED]):
+    for number, center in enumerate(centers[:_MAX_NUMBERED]):
         ax.annotate(str(number), center, xytext=(6, 6), textcoords="offset points", fontweight="bold")
     _color_bar(ax, len(centers))
     ax.ticklabel_format(useOffset=False, scilimits=(-5, 10))
@@ -85,8 +85,8 @@ def _colors(labels: np.ndarray) -> np.ndarray:
 def _sample(labels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Rows to draw, among which small clusters still show, and how many points each stands for."""
     sizes = np.bincount(labels + 1)
-    least = min(_LEAST_A_CLUSTER, _MOST_DRAWN / len(sizes))
-    chances = np.clip(least / np.maximum(sizes, 1), _MOST_DRAWN / len(labels), 1).astype(np.float32)
+    least = min(_MIN_PER_CLUSTER, _MAX_DRAWN / len(sizes))
+    chances = np.clip(least / np.maximum(sizes, 1), _MAX_DRAWN / len(labels), 1).astype(np.float32)
     rows = np.flatnonzero(np.random.default_rng(0).random(len(labels), np.float32) < chances[labels + 1])
     return rows, 1 / chances[labels[rows] + 1]
 

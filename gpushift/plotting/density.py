@@ -15,7 +15,7 @@ except ModuleNotFoundError as error:
     ) from error
 
 _LINE, _MODE = "#08306b", "#d94801"
-_MOST_MODES = 30
+_MAX_MODES = 30
 _STYLES = ("-", "--", ":", "-.")
 
 
@@ -58,7 +58,7 @@ def draw(given: Any, picture: Picture, names: list[str], *, with_key: bool = Tru
 
 
 def _draw_curve(ax: Any, picture: Picture) -> None:
-    (x,), values, modes = picture.axes, picture.values, picture.modes[:_MOST_MODES, 0]
+    (x,), values, modes = picture.axes, picture.values, picture.modes[:_MAX_MODES, 0]
     for rank, index in enumerate(np.argsort(picture.levels)):
         shade = {"color": "#4292c6", "alpha": min(0.25 * (rank + 1), 1), "linewidth": 0}
         label = f"{100 * picture.probabilities[index]:g}% of the mass"
@@ -79,7 +79,7 @@ def _draw_map(ax: Any, picture: Picture) -> None:
         label = f"{100 * picture.probabilities[index]:g}% of the mass"
         ax.plot(*path.T, _STYLES[index % len(_STYLES)], color="black", linewidth=0.8, label=label)
     ax.plot(
-        *picture.modes[:_MOST_MODES].T, "o", color=_MODE, markeredgecolor="white", markersize=6, label="mode"
+        *picture.modes[:_MAX_MODES].T, "o", color=_MODE, markeredgecolor="white", markersize=6, label="mode"
     )
     ax.set_ylim(picture.view[1])
     ax.figure.colorbar(image, ax=ax, label="density")

@@ -8,14 +8,14 @@ from PIL import Image, ImageDraw, ImageFont
 
 _COLORS = ((255, 214, 0), (0, 229, 255), (255, 64, 160), (118, 255, 3), (255, 145, 0), (190, 140, 255))
 _LOST_COLOR = (190, 190, 190)
-_LONGEST_NAME = 40
+_MAX_NAME = 40
 
 
 class Annotator:
     """Draws on frames like `first`, which sets the contrast of deep video so that it does not flicker."""
 
     def __init__(self, first: np.ndarray, names: list[str]) -> None:
-        self._names = [" ".join(name.split())[:_LONGEST_NAME] for name in names]
+        self._names = [" ".join(name.split())[:_MAX_NAME] for name in names]
         self._line = max(2, round(max(first.shape[:2]) / 480))
         if first.dtype != np.uint8:
             sample = first[:: self._line, :: self._line].astype(np.float32)

@@ -9,10 +9,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gpushift.backend.arrays import cast, dtype_name, is_floating, moved_like, namespace, working_float, zeros
+from gpushift.backend.arrays import cast, dtype_name, is_floating, move_like, namespace, working_float, zeros
 from gpushift.backend.libraries import Array
-from gpushift.ops.joint_shift import LARGEST_CODE
 from gpushift.ops.lab import SHADES, lab_codes
+from gpushift.ops.mean_shift_filter import MAX_CODE
 from gpushift.segmentation.survey import Survey
 
 _SPREAD_CODES = 255  # What a band's bulk spans, unless it is noisy.
@@ -21,12 +21,12 @@ _NOISE_LEVELS = 35  # The same in levels. With more, noise alone would be cut in
 _NOISE_RADIUS = 1.5  # The least colour radius, in such differences.
 _GAP_CODES = 256  # What a wide empty range of values shrinks to.
 _TAIL_CODES = 512  # The room for rare values beyond the bulk.
-_MOST_GAPS = 7
-_MOST_TAIL = 3  # How much finer a step may get by leaving out the tails.
+_MAX_GAPS = 7
+_MAX_TAIL = 3  # How much finer a step may get by leaving out the tails.
 _QUANTILES = 256
 _MOSTLY_NOISE = 1.25  # Photos of grass or fur stay below this.
-_LEAST_UNIT = 1 / 8
-_MOST_CHROMA = 5  # A step in a or b marks an object's end more surely than one in lightness.
+_MIN_UNIT = 1 / 8
+_MAX_CHROMA = 5  # A step in a or b marks an object's end more surely than one in lightness.
 
 COLOR_RADIUS = 12  # In levels.
 COLOR_GAIN = 16  # Fixed point for `weighted_colors`.
@@ -49,7 +49,7 @@ class Coding(NamedTuple):
     bands: tuple[Band, ...] = ()  # For other data.
     unit: float = 1.0  # The distance in codes that matters as much as one level of a photo.
     radius: float = COLOR_RADIUS  # The filter's, in codes.
-    chroma: int = _MOST_CHROMA  # How much more a change of hue counts than one of brightness.
+    chroma: int = _MAX_CHROMA  # How much more a change of hue counts than one of brightness.
 
     @property
     def long_tailed(self) -> tuple[int, ...]:
@@ -68,7 +68,7 @@ def choose_coding(found: Survey, dtype: str, color_space: str, radius: float | N
 
 def _lab_coding(found: Survey, white: float, radius: float | None) -> Coding:
     """A dull, smooth photo has finer levels."""
-    unit = _LEAST_UNIT if found.pairs.size else 1.0
+    unit = _MIN_UNIT if found.pairs.size else 1.0
     for pairs in _lab_codes(found.few_pairs.swapaxes(0, 1), white).astype(float):
         if unit < 1:
             unit = min(1.0, max(unit, 2 * _measure(pairs, pairs.min(), pairs.max()).step))
@@ -80,10 +80,10 @@ def _band_coding(found: Survey, radius: float | None) -> Coding:
     if radius is not None:  # It is a distance in the image's units: one step, and no gaps.
         spans = [((band.ranges[0][0], band.ranges[-1][1]),) if band.ranges else () for band in bands]
         step = min(radius / COLOR_RADIUS, max(band.step for band in bands) or math.inf)
-        step = max([step] + [(high - low) / LARGEST_CODE for span in spans for low, high in span])
+        step = max([step] + [(high - low) / MAX_CODE for span in spans for low, high in span])
         bands = [band._replace(step=step, ranges=span) for band, span in zip(bands, spans, strict=True)]
     varying = [band for band in bands if band.ranges]
-    unit = max(_LEAST_UNIT, math.hypot(*(band.level / band.step for band in varying)))
+    unit = max(_MIN_UNIT, math.hypot(*(band.level / band.step for band in varying)))
     noise = _NOISE_RADIUS * math.hypot(*(band.noise / band.step for band in varying))
     radius = max(COLOR_RADIUS * unit, noise) if radius is None else radius / bands[0].step
     coding = Coding(None, tuple(bands), unit, radius, 1)
@@ -97,7 +97,7 @@ def _chroma(found: Survey, coding: Coding) -> int:
     """
     changes = np.diff(encode(found.few_pairs.swapaxes(0, 1), None, coding), axis=1)
     shared = changes.mean(axis=0)
-    return int(np.clip(np.abs(shared).mean() / (np.abs(changes - shared).mean() + 0.01), 1, _MOST_CHROMA))
+    return int(np.clip(np.abs(shared).mean() / (np.abs(changes - shared).mean() + 0.01), 1, _MAX_CHROMA))
 
 
 def weighted_colors(codes: Array, coding: Coding) -> Array:
@@ -163,14 +163,12 @@ def _measure(pairs: np.ndarray, low: float, high: float) -> Band:
     rest = np.cumsum(widths[order][::-1])[::-1]
     rounding = 1e-7 * min(rest[0], abs(levels[len(levels) // 2]))
     gaps = max(
-        k
-        for k in range(min(_MOST_GAPS + 1, len(rest)))
-        if k == 0 or widths[order[k - 1]] > rest[k] > rounding
+        k for k in range(min(_MAX_GAPS + 1, len(rest))) if k == 0 or widths[order[k - 1]] > rest[k] > rounding
     )
     # So would a long tail, such as that of clouds.
     kept = np.where(widths > widths[order[gaps]], 0, widths)
     middle = kept[len(kept) // 8 : len(kept) - len(kept) // 8].sum()
-    spread = np.clip(2 * middle, rest[gaps] / _MOST_TAIL, rest[gaps])
+    spread = np.clip(2 * middle, rest[gaps] / _MAX_TAIL, rest[gaps])
     step = max(spread / _SPREAD_CODES, noise / _NOISE_CODES)
     ends = [max(low, levels[0] - _TAIL_CODES * step)]
     for gap in sorted(order[:gaps]):
@@ -207,8 +205,8 @@ def _band_codes(plane: Array, band: Band) -> Array:
     # Rounded to the plane's type here, so that no library rounds them in a way of its own.
     ranges = np.array(band.ranges, dtype_name(plane)).tolist()
     plane = sum(xp.clip(plane, low, high) - low for low, high in ranges)
-    plane /= moved_like(np.array([band.step], dtype_name(plane)), plane)
-    return cast(xp.round(xp.clip(plane, 0, LARGEST_CODE)), xp.int16)
+    plane /= move_like(np.array([band.step], dtype_name(plane)), plane)
+    return cast(xp.round(xp.clip(plane, 0, MAX_CODE)), xp.int16)
 
 
 def _lab_codes(planes: Array, white: float) -> Array:

@@ -8,12 +8,12 @@ import math
 from collections.abc import Callable
 from typing import NamedTuple
 
-from gpushift.backend.arrays import cast, namespace, reshaped
-from gpushift.backend.chunks import at_once, spans
+from gpushift.backend.arrays import cast, namespace, reshape
+from gpushift.backend.chunks import chunk_size, iter_slices
 from gpushift.backend.libraries import Array
 from gpushift.ops.components import NO_LINK, Joining, link_ends
-from gpushift.ops.contrast import LARGEST_GRADIENT, gradient, link_weights, tent_sums
-from gpushift.ops.joint_shift import Window, joint_shift
+from gpushift.ops.contrast import MAX_GRADIENT, gradient, link_weights, tent_sums
+from gpushift.ops.mean_shift_filter import Window, joint_shift
 from gpushift.segmentation.coding import COLOR_GAIN, Coding, weighted_colors
 from gpushift.segmentation.honeycomb import Honeycomb
 from gpushift.segmentation.speckle import without_strays
@@ -99,7 +99,9 @@ def _gradients(codes: Array, present: Array | None, plan: Plan) -> tuple[Array, 
     for k in range(textured) if present is not None else ():  # A hole's rim is no texture.
         colors[k, ...] = xp.where(present, colors[k, ...], smoothed(colors[k, ...]))
     texture = gradient(colors[:textured, ...], plan.axes)
-    for some in spans(channels, max(1, at_once(_VALUES_AT_ONCE, codes) // math.prod(codes.shape[1:]))):
+    for some in iter_slices(
+        channels, max(1, chunk_size(_VALUES_AT_ONCE, codes) // math.prod(codes.shape[1:]))
+    ):
         colors[some, ...] = smoothed(colors[some, ...])
     return texture, gradient(colors, plan.axes)
 
@@ -112,13 +114,13 @@ def _smoother(present: Array | None, width: int, axes: int) -> Callable[[Array],
         for done in range(axes):
             # Between axes the means are `width` times too large, which keeps their fractions.
             divisor = width ** (2 - (done == 0) + (done == axes - 1))
-            lines = reshaped(planes, (-1, shape[-1 - done], math.prod(shape[len(shape) - done :])))
+            lines = reshape(planes, (-1, shape[-1 - done], math.prod(shape[len(shape) - done :])))
             planes = tent_sums(lines, width, divisor)
-        return reshaped(planes, shape)
+        return reshape(planes, shape)
 
     if present is None:
         return blurred
-    xp, one = namespace(present), LARGEST_GRADIENT
+    xp, one = namespace(present), MAX_GRADIENT
     weight = xp.clip(blurred(cast(present, xp.int32) * one), 1, None)
 
     def smoothed(planes: Array) -> Array:

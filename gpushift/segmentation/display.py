@@ -6,11 +6,11 @@ import numpy as np
 
 from gpushift.backend.arrays import cast, contiguous, dtype_name, is_floating, namespace, working_float
 from gpushift.backend.libraries import Array
-from gpushift.inputs.images import Layout
+from gpushift.core.images import Layout
 from gpushift.segmentation.planes import present_pixels
 from gpushift.segmentation.survey import Survey, survey
 
-_PIXELS_A_LINE_WIDTH = 800
+_PIXELS_PER_LINE_WIDTH = 800
 
 
 def _stretched_planes(image: Array, present: Array | None, found: Survey | None) -> list[Array]:
@@ -56,7 +56,7 @@ def _to_bytes(plane: Array, low: float, high: float) -> Array:
 
 def line_width(shape: tuple[int, ...]) -> int:
     """Borders thicken with the image, to survive being shrunk to a screen."""
-    return min(4, 1 + min(shape[-2:]) // _PIXELS_A_LINE_WIDTH)
+    return min(4, 1 + min(shape[-2:]) // _PIXELS_PER_LINE_WIDTH)
 
 
 def outlined(

@@ -7,25 +7,25 @@ from typing import Any
 import numpy as np
 
 from gpushift.backend.arrays import (
+    as_numpy_view,
     cast,
     contiguous,
     dtype_name,
     empty,
     is_floating,
-    moved_like,
+    move_like,
     namespace,
-    unwrapped,
 )
-from gpushift.backend.dispatch import accepts_dask, path_for
+from gpushift.backend.dispatch import accepts_dask, choose_path
 from gpushift.backend.libraries import Array
-from gpushift.inputs.images import ChannelAxis
-from gpushift.inputs.values import as_number, as_positive, as_whole, missing_in, per_axis
-from gpushift.ops.joint_shift import LARGEST_CODE, Window, joint_shift
+from gpushift.core.images import ChannelAxis
+from gpushift.core.values import as_integer, as_number, as_positive, get_mask, per_axis
+from gpushift.ops.mean_shift_filter import MAX_CODE, Window, joint_shift
 from gpushift.segmentation.planes import as_volume, from_planes, read_image, to_planes
 
-_MOST_RADIUS = 500
-_MOST_WINDOW_PIXELS = (2 * _MOST_RADIUS + 1) ** 2
-_MOST_COLOR_RADIUS = 1e150  # Its square is finite.
+_MAX_RADIUS = 500
+_MAX_WINDOW_PIXELS = (2 * _MAX_RADIUS + 1) ** 2
+_MAX_COLOR_RADIUS = 1e150  # Its square is finite.
 
 
 @accepts_dask
@@ -83,16 +83,18 @@ def mean_shift_filter(
     array([ 12,  12,  12, 202, 202, 202], dtype=uint8)
     """
     original, layout, valid = read_image(image, mask, ndim, channel_axis)
-    array, axes = unwrapped(original), len(layout.spatial_axes)
+    array, axes = as_numpy_view(original), len(layout.spatial_axes)
     xp, whole = namespace(array), not is_floating(array)
     squared = as_color_radius(color_radius) ** 2
     window = Window(
         reach=window_reach(spatial_radius, layout.spatial_shape),
         limit=float(round(squared)) if whole else squared,
-        max_iter=as_whole(max_iter, "max_iter", 1, 10_000),
+        max_iter=as_integer(max_iter, "max_iter", 1, 10_000),
         whole=whole,
         bytes_only=dtype_name(array) in ("uint8", "bool"),
-        origin=as_volume(tuple(as_whole(n, "origin", 0, 2**31) for n in per_axis(origin, "origin", axes)), 0),
+        origin=as_volume(
+            tuple(as_integer(n, "origin", 0, 2**31) for n in per_axis(origin, "origin", axes)), 0
+        ),
     )
     planes = to_planes(array, layout)
     if 0 in layout.shape:
@@ -100,37 +102,37 @@ def mean_shift_filter(
     else:
         small = window.bytes_only or _are_codes(array)
         colors, positions = joint_shift(planes, valid, window, return_positions, small)
-    filtered = cast(moved_like(from_planes(colors, layout), original), original.dtype)
-    if (missing := missing_in(image)) is not None:
+    filtered = cast(move_like(from_planes(colors, layout), original), original.dtype)
+    if (missing := get_mask(image)) is not None:
         filtered = np.ma.masked_array(filtered, missing.copy(), fill_value=image.fill_value)
     if not return_positions:
         return filtered
     positions = xp.reshape(xp.moveaxis(positions[:, 3 - axes :, ...], 1, -1), (*layout.pixel_shape, axes))
-    return filtered, moved_like(contiguous(positions), original)
+    return filtered, move_like(contiguous(positions), original)
 
 
 def as_color_radius(value: Any) -> float:
-    return as_positive(value, "color_radius", _MOST_COLOR_RADIUS)
+    return as_positive(value, "color_radius", _MAX_COLOR_RADIUS)
 
 
 def window_reach(spatial_radius: Any, shape: tuple[int, ...]) -> tuple[tuple[int, int], ...]:
     """`Window.reach`. The window's ends are rounded half to even, so a radius of 2.5 is 2 or 3 by turns."""
     given = per_axis(spatial_radius, "spatial_radius", len(shape))
-    radii = [as_number(radius, "spatial_radius", 0, _MOST_RADIUS) for radius in given]
+    radii = [as_number(radius, "spatial_radius", 0, _MAX_RADIUS) for radius in given]
     if max(radii) < 1:
         raise ValueError(f"spatial_radius must be at least 1 pixel, not {spatial_radius}")
     reach = [(min(round(r), n), min(round(r + 1) - 1, n)) for r, n in zip(radii, shape, strict=True)]
     pixels = math.prod(min(2 * min(pair) + 1, n) for pair, n in zip(reach, shape, strict=True))
-    if pixels > _MOST_WINDOW_PIXELS:
+    if pixels > _MAX_WINDOW_PIXELS:
         raise ValueError(
             f"spatial_radius={spatial_radius} gives a window of {pixels:,} pixels, "
-            f"and the limit is {_MOST_WINDOW_PIXELS:,}"
+            f"and the limit is {_MAX_WINDOW_PIXELS:,}"
         )
     return as_volume(tuple(reach), (0, 0))
 
 
 def _are_codes(array: Array) -> bool:
     """A camera's 12 or 14 bits take twice the lanes of floats. Only the CPU gains enough to look."""
-    if is_floating(array) or path_for(array) != "cpu":
+    if is_floating(array) or choose_path(array) != "cpu":
         return False
-    return bool(array.min() >= 0 and array.max() <= LARGEST_CODE)
+    return bool(array.min() >= 0 and array.max() <= MAX_CODE)

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gpushift.backend.arrays import cast, device, empty, namespace, reshaped, to_host
+from gpushift.backend.arrays import cast, device, empty, namespace, reshape, to_host
 from gpushift.backend.libraries import Array
 from gpushift.ops.components import component_roots
 from gpushift.ops.contrast import LINK_GAIN
@@ -26,12 +26,12 @@ class Graph(NamedTuple):
 def label_fragments(roots: Array, present: Array | None) -> tuple[Array, int]:
     """Number the components that `component_roots` found by their first pixels, with -1 where missing."""
     xp = namespace(roots)
-    flat = reshaped(roots, (-1,))
+    flat = reshape(roots, (-1,))
     first = flat == xp.arange(flat.shape[0], dtype=xp.int32, device=device(flat))
     if present is not None:
-        first = first & reshaped(present, (-1,))
+        first = first & reshape(present, (-1,))
     running = xp.cumulative_sum(cast(first, xp.int32), dtype=xp.int32)
-    labels = reshaped(xp.take(running, flat), tuple(roots.shape))
+    labels = reshape(xp.take(running, flat), tuple(roots.shape))
     labels -= 1
     return labels if present is None else xp.where(present, labels, -1), int(running[-1])  # synchronize
 

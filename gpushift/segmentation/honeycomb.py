@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gpushift.backend.arrays import moved_like, namespace
+from gpushift.backend.arrays import move_like, namespace
 from gpushift.backend.libraries import Array
 
 
@@ -39,7 +39,7 @@ class Honeycomb(NamedTuple):
             turns = (np.arange(start, start + length) + 0.5) / period - np.array([[0.25], [0.75]])
             sites = np.rint(turns)
             squares = ((turns - sites) * period) ** 2
-            lead = lead + moved_like((squares[1] - squares[0]).astype(np.float32).reshape(along), like)
-            odd = moved_like((sites % 2).astype(np.int8).reshape(2, *along), like)
+            lead = lead + move_like((squares[1] - squares[0]).astype(np.float32).reshape(along), like)
+            odd = move_like((sites % 2).astype(np.int8).reshape(2, *along), like)
             first, second = first ^ odd[0, ...], second ^ odd[1, ...]
         return namespace(like).where(lead > 0, first, second)

@@ -4,14 +4,14 @@ import math
 
 import numpy as np
 
-from gpushift.ops.merge import cpu_costs, cpu_graph
-from gpushift.ops.merge.cpu_costs import AREA, SIZE_EXPONENT
+from gpushift.ops.region_merge import cpu_costs, cpu_graph
+from gpushift.ops.region_merge.cpu_costs import AREA, SIZE_EXPONENT
 from gpushift.ops.region_sums import border_ends
 from gpushift.segmentation.fragments import Levels
 from gpushift.segmentation.planning import Request, growth
 
 _THRESHOLD = 23_000.0
-_SHARE_A_ROUND = 0.25
+_SHARE_PER_ROUND = 0.25
 
 
 def merge(graph: Levels, request: Request) -> tuple[np.ndarray, int]:
@@ -53,7 +53,7 @@ class _Forest:
         too_dear = cpu_costs.offer_at(threshold)
         while self.count > down_to:
             offers = cpu_costs.offers(self.traits, self.borders, self.scales, self.areas)
-            share = int(len(offers) * _SHARE_A_ROUND) + 1
+            share = int(len(offers) * _SHARE_PER_ROUND) + 1
             if below is not None:
                 offers = offers[
                     np.minimum(*(self.sums[ends, AREA] for ends in border_ends(self.borders[:, 0]))) < below

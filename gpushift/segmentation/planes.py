@@ -2,19 +2,19 @@
 
 from typing import Any
 
-from gpushift.backend.arrays import contiguous, detached, is_floating, namespace, reshaped, unwrapped
+from gpushift.backend.arrays import as_numpy_view, contiguous, detach, is_floating, namespace, reshape
 from gpushift.backend.libraries import Array
-from gpushift.inputs.images import ChannelAxis, Layout, image_layout, valid_values
-from gpushift.inputs.values import as_array
+from gpushift.core.images import ChannelAxis, Layout, image_layout, valid_values
+from gpushift.core.values import as_array
 
 
 def read_image(given: Any, mask: Any, ndim: int, channel_axis: ChannelAxis) -> tuple[Array, Layout, Array]:
     """The user's image as an array, its layout, and its unmasked pixels as (batch, z, y, x), or None."""
-    array = detached(as_array(given, "image"))
+    array = detach(as_array(given, "image"))
     layout = image_layout(array.shape, ndim, channel_axis)
     valid = valid_values(given, mask, layout, array)
     if valid is not None:
-        valid = unwrapped(valid)
+        valid = as_numpy_view(valid)
         xp = namespace(valid)
         valid = contiguous(xp.all(to_planes(xp.broadcast_to(valid, layout.shape), layout), axis=1))
     return array, layout, valid
@@ -28,7 +28,7 @@ def as_volume(per_axis: tuple[Any, ...], filler: Any) -> tuple[Any, ...]:
 def to_planes(image: Array, layout: Layout) -> Array:
     """A view where strides allow."""
     shape = (layout.batch_size, *as_volume(layout.spatial_shape, 1), layout.channels)
-    return namespace(image).permute_dims(reshaped(layout.stacked(image), shape), (0, 4, 1, 2, 3))
+    return namespace(image).permute_dims(reshape(layout.stacked(image), shape), (0, 4, 1, 2, 3))
 
 
 def from_planes(planes: Array, layout: Layout) -> Array:

@@ -3,17 +3,17 @@
 import math
 from typing import Any, NamedTuple
 
-from gpushift.inputs.images import Layout
-from gpushift.inputs.values import as_choice, as_positive, as_whole
+from gpushift.core.images import Layout
+from gpushift.core.values import as_choice, as_integer, as_positive
 from gpushift.ops.components import MAX_CELL_PIXELS, Joining
 from gpushift.ops.contrast import LINK_GAIN
-from gpushift.ops.joint_shift import LARGEST_CODE, Window
+from gpushift.ops.mean_shift_filter import MAX_CODE, Window
 from gpushift.segmentation.coding import choose_coding
 from gpushift.segmentation.cues import RELIEF_ONE, Plan
 from gpushift.segmentation.filtering import as_color_radius, window_reach
 from gpushift.segmentation.honeycomb import Honeycomb
 from gpushift.segmentation.planes import as_volume
-from gpushift.segmentation.speckle import LARGEST_SPECK
+from gpushift.segmentation.speckle import MAX_SPECK
 from gpushift.segmentation.survey import Survey
 
 _PHOTO_PIXELS = 481 * 321  # The size at which the defaults were chosen.
@@ -56,17 +56,17 @@ def check_request(
     shape, scale = layout.spatial_shape, as_positive(scale, "scale")
     pixels = math.prod(shape)
     if n_regions is not None:
-        n_regions = as_whole(n_regions, "n_regions", 1, pixels)
+        n_regions = as_integer(n_regions, "n_regions", 1, pixels)
         if scale != 1:
             raise ValueError("pass scale or n_regions, not both")
     size = (
-        _fragment_pixels(pixels, scale, n_regions) if _is_auto(min_size) else as_whole(min_size, "min_size")
+        _fragment_pixels(pixels, scale, n_regions) if _is_auto(min_size) else as_integer(min_size, "min_size")
     )
     return Request(
         scale,
         n_regions,
         size,
-        size <= LARGEST_SPECK and not _is_auto(min_size),
+        size <= MAX_SPECK and not _is_auto(min_size),
         window_reach(_SPATIAL_RADIUS[len(shape)] if _is_auto(spatial_radius) else spatial_radius, shape),
         None if _is_auto(color_radius) else as_color_radius(color_radius),
         as_choice(color_space, "color_space", ("auto", "rgb", "bands")),
@@ -93,7 +93,7 @@ def make_plan(request: Request, found: Survey, dtype: str, pixels: int) -> Plan:
     """`pixels` counts those that are not missing."""
     axes, count = len(request.shape), request.n_regions
     coding = choose_coding(found, dtype, request.color_space, request.color_radius)
-    limit = float(round(min(coding.radius, LARGEST_CODE) ** 2))
+    limit = float(round(min(coding.radius, MAX_CODE) ** 2))
     window = Window(request.reach, limit, 5, True, coding.white is not None, (0, 0, 0))
 
     size = min(request.min_size, _fragment_pixels(math.prod(request.shape), request.scale, count))

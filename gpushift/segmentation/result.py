@@ -7,19 +7,19 @@ from typing import Any
 import numpy as np
 
 from gpushift.backend.arrays import (
+    as_numpy_view,
     cast,
     contiguous,
-    moved_like,
+    move_like,
     namespace,
     scatter,
     to_host,
-    unwrapped,
     working_float,
     zeros,
 )
 from gpushift.backend.libraries import Array
-from gpushift.inputs.images import Layout
-from gpushift.inputs.values import as_whole, per_axis
+from gpushift.core.images import Layout
+from gpushift.core.values import as_integer, per_axis
 from gpushift.ops.region_sums import region_sums
 from gpushift.segmentation.display import line_width, outlined, painted
 from gpushift.segmentation.planes import to_planes
@@ -91,10 +91,10 @@ class Segmentation:
         >>> gs.segment([1, 3] * 10 + [90] * 10).mean_image()[18:22]
         array([ 2,  2, 90, 90])
         """
-        image, rows = unwrapped(self._image), self._rows()
+        image, rows = as_numpy_view(self._image), self._rows()
         sums = self._sums(rows)
         means = namespace(sums).matrix_transpose(sums[1:, :] / sums[:1, :])
-        return moved_like(painted(image, rows, means, self._layout), self._image)
+        return move_like(painted(image, rows, means, self._layout), self._image)
 
     def overlay(self, color: Sequence[int] = (255, 255, 0)) -> Array:
         """The image as 8-bit RGB, channels last, with the borders between regions drawn on it.
@@ -113,25 +113,25 @@ class Segmentation:
         >>> gs.segment([5.0] * 30 + [9.0] * 20).overlay()[28:31].tolist()
         [[0, 0, 0], [255, 255, 0], [255, 255, 255]]
         """
-        ink = [as_whole(part, "color", 0, 255) for part in per_axis(color, "color", 3)]
-        labels, layout = unwrapped(self.labels), self._layout
+        ink = [as_integer(part, "color", 0, 255) for part in per_axis(color, "color", 3)]
+        labels, layout = as_numpy_view(self.labels), self._layout
         xp = namespace(labels)
-        image = xp.reshape(layout.stacked(unwrapped(self._image)), (*layout.pixel_shape, layout.channels))
+        image = xp.reshape(layout.stacked(as_numpy_view(self._image)), (*layout.pixel_shape, layout.channels))
         drawn = outlined(image, labels, len(layout.spatial_axes), line_width(layout.spatial_shape), ink)
-        return moved_like(drawn, self._image)
+        return move_like(drawn, self._image)
 
     def _rows(self) -> Array:
         """Each pixel's row in the table, or -1, as (batch, pixels)."""
-        labels = unwrapped(self.labels)
+        labels = as_numpy_view(self.labels)
         xp = namespace(labels)
         labels = xp.reshape(labels, (len(self._counts), -1))
         if len(self._counts) == 1:
             return labels
-        before = moved_like((np.cumsum(self._counts) - self._counts).astype(np.int32)[:, None], labels)
+        before = move_like((np.cumsum(self._counts) - self._counts).astype(np.int32)[:, None], labels)
         return xp.where(labels >= 0, labels + before, -1)
 
     def _sums(self, rows: Array) -> Array:
-        image = unwrapped(self._image)
+        image = as_numpy_view(self._image)
         xp = namespace(image)
         planes = cast(xp.moveaxis(to_planes(image, self._layout), 1, 0), working_float(image))
         planes = xp.reshape(contiguous(planes), (planes.shape[0], 1, *rows.shape))

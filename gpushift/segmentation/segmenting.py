@@ -7,10 +7,10 @@ from typing import Literal
 
 import numpy as np
 
-from gpushift.backend.arrays import contiguous, dtype_name, moved_like, namespace, unwrapped
+from gpushift.backend.arrays import as_numpy_view, contiguous, dtype_name, move_like, namespace
 from gpushift.backend.dispatch import accepts_dask
 from gpushift.backend.libraries import Array
-from gpushift.inputs.images import ChannelAxis
+from gpushift.core.images import ChannelAxis
 from gpushift.segmentation.coding import encode
 from gpushift.segmentation.cues import Plan
 from gpushift.segmentation.fragments import Graph, find_fragments, in_levels
@@ -20,7 +20,7 @@ from gpushift.segmentation.result import Segmentation
 from gpushift.segmentation.speckle import despeckled, find_impulses
 from gpushift.segmentation.survey import survey
 
-_MOST_PIXELS = 2**31 - 1
+_MAX_PIXELS = 2**31 - 1
 
 
 @accepts_dask
@@ -87,15 +87,15 @@ def segment(
     """
     original, layout, valid = read_image(image, mask, ndim, channel_axis)
     request = check_request(layout, scale, n_regions, min_size, spatial_radius, color_radius, color_space)
-    if math.prod(request.shape) > _MOST_PIXELS:
-        raise ValueError(f"an image of shape {request.shape} has more than {_MOST_PIXELS:,} pixels")
-    array = unwrapped(original)
+    if math.prod(request.shape) > _MAX_PIXELS:
+        raise ValueError(f"an image of shape {request.shape} has more than {_MAX_PIXELS:,} pixels")
+    array = as_numpy_view(original)
     xp, planes = namespace(array), to_planes(array, layout)
     found = []
     for k in range(layout.batch_size):
         found.append(_segment_one(planes[k, ...], None if valid is None else valid[k, ...], request))
     each, counts, plans = zip(*found, strict=True)
-    labels = moved_like(
+    labels = move_like(
         xp.reshape(each[0] if len(each) == 1 else xp.stack(each), layout.pixel_shape), original
     )
     return Segmentation(labels, counts, chosen_parameters(request, plans[0]), original, layout)
@@ -134,4 +134,4 @@ def _segment_one(planes: Array, valid: Array | None, request: Request) -> tuple[
     planes = encode(planes, present, plan.coding)  # Which frees the copy.
     fragments, graph = find_fragments(planes, present, plan)
     table, count = merge_graph(graph, plan, request)
-    return xp.take(moved_like(table, fragments), xp.reshape(fragments, (-1,))), count, plan
+    return xp.take(move_like(table, fragments), xp.reshape(fragments, (-1,))), count, plan

@@ -9,15 +9,15 @@ from typing import NamedTuple
 import numpy as np
 
 from gpushift.backend.arrays import cast, device, empty, is_floating, namespace
-from gpushift.backend.chunks import at_once, spans
+from gpushift.backend.chunks import chunk_size, iter_slices
 from gpushift.backend.libraries import Array
-from gpushift.ops.joint_shift import LARGEST_CODE
+from gpushift.ops.mean_shift_filter import MAX_CODE
 from gpushift.segmentation.survey import Survey, comparable
 
 PASSES = 4  # Each reaches one pixel further.
-LARGEST_SPECK = 9  # In pixels.
+MAX_SPECK = 9  # In pixels.
 
-_LEAST_COUNT = 5  # In the sample. Fewer are no pattern.
+_MIN_COUNT = 5  # In the sample. Fewer are no pattern.
 _DENSE_SHARE = 0.03  # From here on, impulses fall in blocks of 2 × 2 by chance.
 _RANGE_SHARE = 0.2  # How much of its band's range lies between an impulse and its neighbours.
 _TYPICAL_STEPS = 6  # How many usual differences between pixels lie between it and their median.
@@ -37,11 +37,11 @@ def find_impulses(found: Survey) -> Impulses | None:
     # Clear of all eight neighbours, as no pixel of a thin line is.
     jump = np.maximum(own - reduce(np.maximum, around), reduce(np.minimum, around) - own)
     is_spike = jump > _RANGE_SHARE * (found.high - found.low)[:, None]
-    if np.count_nonzero(is_spike) < _LEAST_COUNT:  # This spares most images the median.
+    if np.count_nonzero(is_spike) < _MIN_COUNT:  # This spares most images the median.
         return None
     height = _TYPICAL_STEPS * np.median(np.abs(around[3] - around[4]), axis=1)
     is_spike &= jump > height[:, None] / 2
-    if np.count_nonzero(is_spike.any(axis=0)) < _LEAST_COUNT:
+    if np.count_nonzero(is_spike.any(axis=0)) < _MIN_COUNT:
         return None
     # The end of a line two pixels wide is a crowd of 4.
     crowd = 4 if is_spike.mean(axis=1).max() < _DENSE_SHARE else 5
@@ -53,7 +53,7 @@ def despeckled(planes: Array, present: Array | None, impulses: Impulses) -> Arra
     _, depth, height, width = shape = tuple(planes.shape)
     cleaned = empty(shape, comparable(planes[:, :0, ...]).dtype, planes)
     bands = impulses.bands if is_floating(cleaned) else impulses.bands.clip(0, 255).astype(int)
-    for rows in spans(height, max(8 * PASSES, at_once(_VALUES_AT_ONCE, planes) // (depth * width))):
+    for rows in iter_slices(height, max(8 * PASSES, chunk_size(_VALUES_AT_ONCE, planes) // (depth * width))):
         top, bottom = max(rows.start - PASSES, 0), min(rows.stop + PASSES, height)
         flags = None if present is None else present[:, top:bottom, :]
         for k, (*extremes, jump) in enumerate(bands.tolist()):
@@ -71,7 +71,7 @@ def without_strays(codes: Array, present: Array | None, bands: tuple[int, ...]) 
     """
     cleaned = namespace(codes).asarray(codes, copy=True)
     for k in bands:
-        cleaned[k, ...] = _replaced(codes[k, ...], present, [0, LARGEST_CODE], _STRAY_CODES, 3)
+        cleaned[k, ...] = _replaced(codes[k, ...], present, [0, MAX_CODE], _STRAY_CODES, 3)
     return cleaned
 
 

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gpushift.backend.arrays import cast, dtype_name, moved_like, namespace, to_host, working_float
+from gpushift.backend.arrays import cast, dtype_name, move_like, namespace, to_host, working_float
 from gpushift.backend.libraries import Array
 from gpushift.ops.borders import source_index
 
@@ -47,7 +47,7 @@ def comparable(plane: Array) -> Array:
 def survey(planes: Array, present: Array | None) -> Survey:
     """Sample (channels, ...) planes of which some pixel is present, and find their extremes."""
     xp, channels, shape = namespace(planes), planes.shape[0], tuple(planes.shape[1:])
-    values, pixels = xp.reshape(planes, (channels, -1)), moved_like(sample_pixels(shape), planes)
+    values, pixels = xp.reshape(planes, (channels, -1)), move_like(sample_pixels(shape), planes)
     present = None if present is None else xp.reshape(present, (-1,))
     stand_in = None if present is None else xp.argmax(cast(present, xp.uint8), keepdims=True)
     samples, extremes = [], []

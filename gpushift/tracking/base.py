@@ -6,15 +6,23 @@ from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
-from gpushift.backend.arrays import cast, dtype_name, moved_like, namespace, to_host, unwrapped, zeros
+from gpushift.backend.arrays import (
+    as_numpy_view,
+    cast,
+    dtype_name,
+    move_like,
+    namespace,
+    to_host,
+    upload_like,
+    zeros,
+)
 from gpushift.backend.devices import to_device
 from gpushift.backend.libraries import Array
-from gpushift.backend.upload import uploaded_like
-from gpushift.inputs.images import ChannelAxis
-from gpushift.inputs.values import as_array
+from gpushift.core.images import ChannelAxis
+from gpushift.core.values import as_array
 from gpushift.ops.track.recipe import PIXEL_TYPES
 from gpushift.tracking.dawn import Dawn, is_featureless, is_one_picture
-from gpushift.tracking.inputs import MOST_TARGETS, as_boxes, as_image, as_pixels, rows_of
+from gpushift.tracking.inputs import MAX_TARGETS, as_boxes, as_image, as_pixels, rows_of
 from gpushift.tracking.levels import glimpse, levels
 
 
@@ -57,7 +65,7 @@ class BaseTracker(ABC):
         frame = as_array(frame, "frame")
         sample = zeros((1,), namespace(frame).float32, frame)
         self._results_like = sample if device is None else to_device(sample, device)
-        self._state_like = unwrapped(self._results_like)
+        self._state_like = as_numpy_view(self._results_like)
         self._channel_axis = channel_axis
         self._shape, self._kind = tuple(as_pixels(frame, channel_axis).shape), _kind(dtype_name(frame))
         self._dawns: dict[int, Dawn] = {}  # By id.
@@ -81,7 +89,7 @@ class BaseTracker(ABC):
         found = namespace(pixels).asarray(self._ids_on_device, copy=True), boxes, scores, lost
         if self._results_like is self._state_like:
             return Tracks(*found)
-        return Tracks(*[moved_like(array, self._results_like) for array in found])
+        return Tracks(*[move_like(array, self._results_like) for array in found])
 
     def add(self, frame: Any, boxes: Any) -> Array:
         """Start to follow these boxes of `frame`, and return their ids."""
@@ -90,7 +98,7 @@ class BaseTracker(ABC):
         self._state = self._joined(self._started(self._pixels(frame), ids, boxes))
         self._next_id += len(ids)
         self._set_ids(np.concatenate([self._ids, ids]))
-        return moved_like(ids, self._results_like)
+        return move_like(ids, self._results_like)
 
     def remove(self, ids: Any) -> None:
         """Stop following these targets. The others keep their ids."""
@@ -120,15 +128,13 @@ class BaseTracker(ABC):
 
     def _checked(self, boxes: Any, besides: int) -> np.ndarray:
         boxes = as_boxes(boxes, *self._shape[:2])
-        if len(boxes) + besides > MOST_TARGETS:
-            raise ValueError(
-                f"a tracker holds at most {MOST_TARGETS:,} targets, not {len(boxes) + besides:,}"
-            )
+        if len(boxes) + besides > MAX_TARGETS:
+            raise ValueError(f"a tracker holds at most {MAX_TARGETS:,} targets, not {len(boxes) + besides:,}")
         return boxes
 
     def _centres_and_sizes(self, boxes: np.ndarray) -> list[Array]:
         pairs = boxes[:, :2] + boxes[:, 2:] / 2, np.maximum(boxes[:, 2:], 1)
-        return [moved_like(pair.astype(np.float32), self._state_like) for pair in pairs]
+        return [move_like(pair.astype(np.float32), self._state_like) for pair in pairs]
 
     def _started(self, pixels: Array, ids: np.ndarray, boxes: np.ndarray) -> Any:
         centres, sizes = self._centres_and_sizes(boxes)
@@ -177,10 +183,10 @@ class BaseTracker(ABC):
                 boxes[row], scores[row], lost[row] = dawn.box, 0, True
             else:
                 dawn.follow(boxes[row])
-        return [moved_like(array, self._state_like) for array in (boxes, scores, lost)]
+        return [move_like(array, self._state_like) for array in (boxes, scores, lost)]
 
     def _pixels(self, frame: Any) -> Array:
-        frame = uploaded_like(as_image(frame, "frame"), self._state_like)
+        frame = upload_like(as_image(frame, "frame"), self._state_like)
         pixels, dtype = as_pixels(frame, self._channel_axis), dtype_name(frame)
         if pixels.shape != self._shape or _kind(dtype) != self._kind:
             raise ValueError(
@@ -190,14 +196,14 @@ class BaseTracker(ABC):
         return pixels if dtype in PIXEL_TYPES else cast(pixels, namespace(pixels).float32)
 
     def _set_ids(self, ids: np.ndarray) -> None:
-        self._ids, self._ids_on_device = ids, moved_like(ids, self._state_like)
+        self._ids, self._ids_on_device = ids, move_like(ids, self._state_like)
 
     def _joined(self, added: Any) -> Any:
         xp = namespace(self._state_like)
         return added._make(xp.concat(pair) for pair in zip(self._state, added, strict=True))
 
     def _picked(self, state: Any, rows: np.ndarray) -> Any:
-        xp, index = namespace(self._state_like), moved_like(rows, self._state_like)
+        xp, index = namespace(self._state_like), move_like(rows, self._state_like)
         return state._make(xp.take(array, index, axis=0) for array in state)
 
 

@@ -5,9 +5,10 @@ from abc import abstractmethod
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
-from gpushift.backend.arrays import cast, moved_like, namespace
-from gpushift.backend.chunks import at_once, spans
+from gpushift.backend.arrays import cast, move_like, namespace
+from gpushift.backend.chunks import chunk_size, iter_slices
 from gpushift.backend.libraries import Array
+from gpushift.ops.cam_shift.geometry import ellipse
 from gpushift.ops.track.portable_patches import (
     colour_bins,
     histograms,
@@ -17,13 +18,12 @@ from gpushift.ops.track.portable_patches import (
     offsets,
     sample,
 )
-from gpushift.ops.windows.geometry import ellipse
 from gpushift.tracking.base import BaseTracker
 
 _TARGETS_AT_ONCE = 32
 _SAMPLES_PER_BOX = 20
 _SIDE = 48
-_MOST_STEPS = 20
+_MAX_STEPS = 20
 _SETTLED = 0.005  # In boxes.
 _LOST_BELOW = 0.35
 _GROWTH = 1.2  # CamShift's window, in boxes: it must see a little more than the target, to grow.
@@ -72,7 +72,7 @@ class _Patch:
         """Mean shift: move each box to the centroid of its weights until it settles."""
         xp, shifts = self.xp, self.unmoved
         moving = xp.ones_like(shifts[:, :1])
-        for _ in range(_MOST_STEPS):
+        for _ in range(_MAX_STEPS):
             weights = weights_at(shifts)
             steps = xp.stack([self.mean(along, weights) for along in self.places(shifts)], axis=1) * moving
             shifts = shifts + steps
@@ -84,7 +84,7 @@ class _Patch:
 
 def _patches(pixels: Array, *by_target: Array) -> Iterator[tuple[slice, _Patch]]:
     """A batch of targets at a time, which bounds the memory."""
-    for rows in spans(by_target[0].shape[0], at_once(_TARGETS_AT_ONCE, pixels)):
+    for rows in iter_slices(by_target[0].shape[0], chunk_size(_TARGETS_AT_ONCE, pixels)):
         yield rows, _Patch(pixels, *(array[rows, ...] for array in by_target))
 
 
@@ -179,7 +179,7 @@ class CamShiftTracker(_ColourTracker):
     def oriented_boxes(self) -> Array:
         """(n, 5): the centre, the short side, the long side and the angle, as in `cam_shift`."""
         boxes = namespace(self._state_like).concat([self._state.centres, self._state.shapes], axis=1)
-        return moved_like(boxes, self._results_like)
+        return move_like(boxes, self._results_like)
 
     def _model(self, patch: _Patch) -> Array:
         own = histograms(patch.bins, patch.epanechnikov(patch.unmoved))

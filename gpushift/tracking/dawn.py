@@ -9,15 +9,15 @@ import numpy as np
 _DARK_BYTES = 24  # Bytes that span less are nearly black. Other types have no known scale.
 # The factor by which the range must grow, and the frames without growth after which the watch ends.
 _IN_THE_DARK, _IN_THE_LIGHT = (1.5, 90), (1.02, 15)
-_LEAST_CORRELATION = 0.5
-_PARTS, _LEAST_STRUCTURE = 4, 0.05  # Along a side, and the share of the variance that lies between them.
+_MIN_CORRELATION = 0.5
+_PARTS, _MIN_STRUCTURE = 4, 0.05  # Along a side, and the share of the variance that lies between them.
 
 
 def is_one_picture(before: np.ndarray, after: np.ndarray) -> bool:
     """Whether samples of two frames are alike. Those of a sensor's noise are not."""
     with np.errstate(all="ignore"):
         before, after = (np.ravel(frame - frame.mean(axis=(0, 1))) for frame in (before, after))
-        return bool(before @ after > _LEAST_CORRELATION * np.linalg.norm(before) * np.linalg.norm(after))
+        return bool(before @ after > _MIN_CORRELATION * np.linalg.norm(before) * np.linalg.norm(after))
 
 
 def is_featureless(patch: np.ndarray) -> bool:
@@ -26,7 +26,7 @@ def is_featureless(patch: np.ndarray) -> bool:
     rows, columns = patch.shape[0] // down, patch.shape[1] // across
     parts = patch[: rows * down, : columns * across].reshape(rows, down, columns, across, -1)
     between, overall = parts.mean(axis=(1, 3)).var(axis=(0, 1)).sum(), parts.var(axis=(0, 1, 2, 3)).sum()
-    return bool(between <= overall * max(_LEAST_STRUCTURE, min(3 / (down * across), 0.9)))
+    return bool(between <= overall * max(_MIN_STRUCTURE, min(3 / (down * across), 0.9)))
 
 
 @dataclass

@@ -5,17 +5,17 @@ from typing import Any
 
 import numpy as np
 
-from gpushift.backend.arrays import detached, namespace, to_host, unwrapped
+from gpushift.backend.arrays import as_numpy_view, detach, namespace, to_host
 from gpushift.backend.libraries import Array
-from gpushift.inputs.images import ChannelAxis, image_layout
-from gpushift.inputs.values import as_array
+from gpushift.core.images import ChannelAxis, image_layout
+from gpushift.core.values import as_array
 
-MOST_TARGETS = 20_000
-_LARGEST_BOX = 16  # In frames' widths or heights.
+MAX_TARGETS = 20_000
+_MAX_BOX = 16  # In frames' widths or heights.
 
 
 def as_image(image: Any, name: str) -> Array:
-    return unwrapped(detached(as_array(image, name)))
+    return as_numpy_view(detach(as_array(image, name)))
 
 
 def as_pixels(frame: Array, channel_axis: ChannelAxis) -> Array:
@@ -47,14 +47,14 @@ def as_boxes(boxes: Any, height: int, width: int) -> np.ndarray:
         rows = rows.reshape(-1, 4)
     if rows.ndim != 2 or rows.shape[1] != 4:
         raise ValueError(f"boxes must have shape (n, 4), as x, y, width, height, not {rows.shape}")
-    most_wide, most_tall = _LARGEST_BOX * width, _LARGEST_BOX * height
+    most_wide, most_tall = _MAX_BOX * width, _MAX_BOX * height
     for row, (x, y, wide, tall) in enumerate(rows.tolist()):  # For a few boxes, ten times as fast as arrays.
         if not (0 < wide <= most_wide and 0 < tall <= most_tall and -wide < x < width and -tall < y < height):
             frame = f"the {width}x{height} frame"
             faults = {
                 "is not finite": not np.isfinite(rows[row]).all(),
                 "has no area: give x, y, width, height": min(wide, tall) <= 0,
-                f"is over {_LARGEST_BOX} times {frame}": wide > most_wide or tall > most_tall,
+                f"is over {_MAX_BOX} times {frame}": wide > most_wide or tall > most_tall,
             }
             fault = next(filter(faults.get, faults), f"lies outside {frame}")
             raise ValueError(f"box {row}, ({x:g}, {y:g}, {wide:g}, {tall:g}), {fault}")

@@ -9,7 +9,7 @@ from gpushift.backend.arrays import (
     arange,
     cast,
     dtype_name,
-    moved_like,
+    move_like,
     namespace,
     scatter,
     to_host,
@@ -17,13 +17,13 @@ from gpushift.backend.arrays import (
     zeros,
 )
 from gpushift.backend.libraries import Array
-from gpushift.inputs.images import ChannelAxis, Layout, image_layout, valid_values
-from gpushift.inputs.values import as_array, as_whole
+from gpushift.core.images import ChannelAxis, Layout, image_layout, valid_values
+from gpushift.core.values import as_array, as_integer
 from gpushift.ops import back_project as ops
 from gpushift.tracking.inputs import as_image
 from gpushift.tracking.levels import MISSING, extremes
 
-MOST_BINS = 1 << 24
+MAX_BINS = 1 << 24
 
 
 def back_project(
@@ -68,18 +68,18 @@ def back_project(
     original = as_array(image, "image")
     array = as_image(original, "image")
     xp, layout = namespace(array), image_layout(array.shape, 2, channel_axis)
-    example = moved_like(as_image(sample, "sample"), array)
+    example = move_like(as_image(sample, "sample"), array)
     channels, axis = layout.channels, layout.channel_axis
     if axis is not None and example.ndim < 3:
         raise ValueError(f"sample has shape {tuple(example.shape)}, but the image has {channels} channels")
     example_layout = image_layout(example.shape, 2, None if axis is None else axis - array.ndim)
     if example_layout.channels != channels or (axis is None and example.ndim > array.ndim):
         raise ValueError(f"sample has shape {tuple(example.shape)}, but the image has {channels} channels")
-    bins = as_whole(bins, "bins", 1)
-    if bins**channels > MOST_BINS:
-        raise ValueError(f"{bins} bins along {channels} channels make more than {MOST_BINS:,}: use fewer")
+    bins = as_integer(bins, "bins", 1)
+    if bins**channels > MAX_BINS:
+        raise ValueError(f"{bins} bins along {channels} channels make more than {MAX_BINS:,}: use fewer")
     if 0 in array.shape:
-        return moved_like(zeros(layout.pixel_shape, xp.float32, array), original)
+        return move_like(zeros(layout.pixel_shape, xp.float32, array), original)
     pixels = _as_rows(array, layout)
     low, high = _bounds(pixels, bounds)
     axes, entries = (low, _scale(low, high, bins), bins), bins**channels + 1
@@ -94,7 +94,7 @@ def back_project(
     if not (most := xp.max(table)):  # synchronize
         raise ValueError("no pixel of sample lies within the bounds and the mask: has it the image's range?")
     found = ops.back_project(pixels, *axes, table / most)
-    return moved_like(xp.reshape(found, layout.pixel_shape), original)
+    return move_like(xp.reshape(found, layout.pixel_shape), original)
 
 
 def _as_rows(image: Array, layout: Layout) -> Array:
@@ -124,5 +124,5 @@ def _bounds(pixels: Array, bounds: Any) -> tuple[Array, Array]:
         raise ValueError(
             f"bounds must be a finite (low, high), or one for each of {channels} channels: {bounds!r}"
         )
-    sides = cast(moved_like(np.full((channels, 2), pairs).T.copy(), pixels), real)
+    sides = cast(move_like(np.full((channels, 2), pairs).T.copy(), pixels), real)
     return sides[0, :], sides[1, :]

@@ -2,7 +2,7 @@
 
 from functools import cached_property
 
-from gpushift.backend.arrays import moved_like, namespace, zeros
+from gpushift.backend.arrays import move_like, namespace, zeros
 from gpushift.backend.libraries import Array
 from gpushift.ops import track
 from gpushift.ops.track import recipe
@@ -45,7 +45,7 @@ class Tracker(BaseTracker):
 
     @cached_property
     def _tables(self) -> Array:
-        return moved_like(recipe.host_tables(self._tuning), self._state_like)
+        return move_like(recipe.host_tables(self._tuning), self._state_like)
 
     def _start(self, pixels: Array, centres: Array, sizes: Array, low: Array, gain: Array) -> recipe.State:
         xp, count = namespace(pixels), centres.shape[0]

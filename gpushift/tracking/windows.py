@@ -2,10 +2,20 @@
 
 from typing import Any, NamedTuple
 
-from gpushift.backend.arrays import cast, detached, dtype_name, moved_like, to_host, unwrapped, working_float
+from gpushift.backend.arrays import (
+    as_numpy_view,
+    cast,
+    detach,
+    dtype_name,
+    move_like,
+    to_host,
+    working_float,
+    zeros,
+)
 from gpushift.backend.libraries import Array
-from gpushift.inputs.values import as_array, as_number, as_whole
-from gpushift.ops import windows as ops
+from gpushift.core.values import as_array, as_integer, as_number
+from gpushift.ops import cam_shift as ops
+from gpushift.storage.state import State, reduce_to_state
 from gpushift.tracking.inputs import as_boxes
 
 _READ_IN_PLACE = ("uint8", "uint16", "float32", "float64")
@@ -25,6 +35,16 @@ class CamShiftResult(NamedTuple):
 
     boxes: Array
     oriented: Array
+
+    def _to_state(self) -> tuple[State, Array]:
+        return self._asdict(), zeros((0,), None, self.boxes)
+
+    @classmethod
+    def _from_state(cls, state: State, like: Array) -> "CamShiftResult":
+        return cls(**{name: move_like(array, like) for name, array in state.items()})
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return reduce_to_state(self)
 
 
 def shift_boxes(probability: Array, boxes: Any, *, max_iter: int = 100, tolerance: float = 1.0) -> Array:
@@ -76,13 +96,13 @@ def cam_shift(
     weights = _as_map(original)
     windows, size = to_host(_climbed(weights, boxes, max_iter, tolerance)), _size(weights)  # synchronize
     areas = ops.widen(windows, size)
-    sums = to_host(ops.moments(weights, moved_like(areas, weights)))  # synchronize
+    sums = to_host(ops.moments(weights, move_like(areas, weights)))  # synchronize
     oriented = ops.refit(windows, areas, sums, size)
     return CamShiftResult(_like_boxes(windows, boxes, original), _like_boxes(oriented, boxes, original))
 
 
 def _like_boxes(rows: Array, boxes: Array, like: Array) -> Array:
-    return moved_like(rows[0, :] if tuple(boxes.shape) == (4,) else rows, like)
+    return move_like(rows[0, :] if tuple(boxes.shape) == (4,) else rows, like)
 
 
 def _size(weights: Array) -> tuple[int, int]:
@@ -90,14 +110,14 @@ def _size(weights: Array) -> tuple[int, int]:
 
 
 def _as_map(probability: Array) -> Array:
-    weights = unwrapped(detached(probability))
+    weights = as_numpy_view(detach(probability))
     if weights.ndim != 2 or 0 in weights.shape:
         raise ValueError(f"probability must be a 2-D map, not an array of shape {tuple(weights.shape)}")
     return weights if dtype_name(weights) in _READ_IN_PLACE else cast(weights, working_float(weights))
 
 
 def _climbed(weights: Array, boxes: Array, max_iter: int, tolerance: float) -> Array:
-    most_steps = as_whole(max_iter, "max_iter", 1, 100_000)
+    most_steps = as_integer(max_iter, "max_iter", 1, 100_000)
     least_square = max(round(as_number(tolerance, "tolerance", 0, 1e9) ** 2), 1)
     windows = ops.cut(as_boxes(boxes, *weights.shape), _size(weights))
-    return ops.climb(weights, moved_like(windows, weights), most_steps, least_square)
+    return ops.climb(weights, move_like(windows, weights), most_steps, least_square)

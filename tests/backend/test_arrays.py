@@ -1,8 +1,8 @@
 import numpy as np
 import pytest
 
-from gpushift.backend.arrays import dtype_name, moved_like, scatter
-from gpushift.ops.borders import MODES, extended
+from gpushift.backend.arrays import dtype_name, move_like, scatter
+from gpushift.ops.borders import MODES, extend_axis
 
 
 @pytest.mark.parametrize("reduction", ["add", "minimum", "maximum"])
@@ -17,7 +17,7 @@ def test_scatter(backend, rng, reduction, tail):
 
 def test_moved_like_takes_reversed_and_read_only_arrays(backend):
     host = np.broadcast_to(np.arange(4, dtype="i2")[::-1], (2, 4))
-    moved = moved_like(host, backend.sample)
+    moved = move_like(host, backend.sample)
     assert dtype_name(moved) == "int16"
     np.testing.assert_array_equal(backend.host(moved), host)
 
@@ -27,5 +27,5 @@ def test_moved_like_takes_reversed_and_read_only_arrays(backend):
 def test_borders_match_numpy_pad(backend, mode, length):
     values = np.arange(1.0, 2 * length + 1).reshape(length, 2)
     numpy_mode = {"reflect": "symmetric", "mirror": "reflect", "nearest": "edge"}.get(mode, mode)
-    result = extended(backend.array(values), 0, -11, length + 7, mode)
+    result = extend_axis(backend.array(values), 0, -11, length + 7, mode)
     np.testing.assert_array_equal(backend.host(result), np.pad(values, [(11, 7), (0, 0)], numpy_mode))

@@ -11,7 +11,7 @@ import gpushift as gs
 from gpushift.backend import launcher
 from gpushift.backend.arrays import namespace, to_host, widen
 from gpushift.backend.libraries import library
-from gpushift.ops.shift import portable as shift
+from gpushift.ops.mean_shift import portable as shift
 from tests.backends import CUDA, on
 from tests.emulator import memory
 from tests.emulator.driver import Driver
@@ -117,7 +117,7 @@ def test_a_matrix_bandwidth_keeps_its_digits_under_autocast(backend):
 def test_cupys_tf32_is_noticed(backend, monkeypatch):
     for setting in "01":
         monkeypatch.setenv("CUPY_TF32", setting)
-        assert library(backend.sample).coarsens_products(backend.sample) == (setting == "1")
+        assert library(backend.sample).has_low_precision_matmul(backend.sample) == (setting == "1")
 
 
 @on(CUDA[1])

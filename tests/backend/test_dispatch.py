@@ -33,7 +33,7 @@ def test_the_array_chooses_the_path(backend):
         if backend.name in backends.PORTABLE
         else "cpu"
     )
-    assert dispatch.path_for(backend.sample) == expected
+    assert dispatch.choose_path(backend.sample) == expected
 
 
 @on("strict")

@@ -87,12 +87,12 @@ def test_coarse_matrix_products_are_noticed(backend):
     import torch
 
     tensor = backend.sample
-    assert not library(tensor).coarsens_products(tensor)
+    assert not library(tensor).has_low_precision_matmul(tensor)
     with torch.autocast(tensor.device.type):
-        assert library(tensor).coarsens_products(tensor)
+        assert library(tensor).has_low_precision_matmul(tensor)
     torch.set_float32_matmul_precision("high")
     try:
-        assert library(tensor).coarsens_products(tensor)
+        assert library(tensor).has_low_precision_matmul(tensor)
     finally:
         torch.set_float32_matmul_precision("highest")
 

@@ -8,7 +8,17 @@ from pathlib import Path
 import gpushift as gs
 from bench.calls import CALLS
 
-NO_WORK = {"config", "info", "to_device", "Tracks", "CamShiftResult", "DensityBatch", "ModeTree"}
+NO_WORK = {
+    "save",
+    "load",
+    "config",
+    "info",
+    "to_device",
+    "Tracks",
+    "CamShiftResult",
+    "DensityBatch",
+    "ModeTree",
+}
 
 
 def test_every_public_call_is_counted():

@@ -29,7 +29,7 @@ def both_ways(gpushift, monkeypatch):
 
     def run(line):
         whole = gpushift(f"{line} -o whole --json").results[0]
-        monkeypatch.setattr("gpushift.io.images._MOST_PIXELS_AT_ONCE", 0)
+        monkeypatch.setattr("gpushift.io.images._MAX_PIXELS_AT_ONCE", 0)
         tiled = gpushift(f"{line} -o tiled --json").results[0]
         assert tiled["read"].pop("tiles") > 3
         assert (tiled["read"], tiled["parameters"], tiled["warnings"]) == (
@@ -152,7 +152,7 @@ def test_bad_stores(gpushift):
 
 
 def test_a_tiff_that_is_cut_short(gpushift, monkeypatch):
-    monkeypatch.setattr("gpushift.io.images._MOST_PIXELS_AT_ONCE", 0)
+    monkeypatch.setattr("gpushift.io.images._MAX_PIXELS_AT_ONCE", 0)
     save_scene("plain")
     Path("scene.tif").write_bytes(Path("scene.tif").read_bytes()[:150_000])
     assert gpushift("blur scene.tif", 1).refused("scene.tif", "cut short")

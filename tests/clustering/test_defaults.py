@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import gpushift as gs
-from gpushift.density.kernels import SHIFT_KERNELS
+from gpushift.core.kernels import SHIFT_KERNELS
 from tests.clustering.oracles import agreement, blobs, corners
 
 

@@ -4,7 +4,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import gpushift as gs
-from gpushift.density.kernels import SHIFT_KERNELS
+from gpushift.core.kernels import SHIFT_KERNELS
 from tests.backends import ONE_PER_PATH, TORCH, on
 from tests.clustering import oracles
 from tests.clustering.oracles import agreement, blobs, corners

@@ -10,9 +10,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import gpushift as gs
-from gpushift.backend.blas import one_blas_thread
 from gpushift.backend.libraries import Torch
-from gpushift.density.kernels import SHIFT_KERNELS
+from gpushift.backend.threads import one_blas_thread
+from gpushift.core.kernels import SHIFT_KERNELS
 from tests import backends
 from tests.backends import CUDA, ONE_PER_PATH, on
 from tests.clustering import oracles

@@ -2,8 +2,8 @@ import numpy as np
 import pytest
 
 import gpushift as gs
-from gpushift.ops.cloud import make_cloud
 from gpushift.ops.neighbors import nearest
+from gpushift.ops.spatial_index import make_cloud
 from tests.backends import ONE_PER_PATH, TORCH, on
 from tests.clustering.oracles import agreement, blobs, corners
 

@@ -3,12 +3,12 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from gpushift.density.kernels import KERNELS, SHIFT_KERNELS
+from gpushift.core.kernels import KERNELS, SHIFT_KERNELS
 from gpushift.ops.cells import cell_keys, distinct
-from gpushift.ops.cloud import make_cloud, spatial_order
+from gpushift.ops.mean_shift import climb, window_sums
+from gpushift.ops.mean_shift.rule import Rule
 from gpushift.ops.neighbors import nearest, radius_holding, thin
-from gpushift.ops.shift import climb, window_sums
-from gpushift.ops.shift.rule import Rule
+from gpushift.ops.spatial_index import make_cloud, spatial_order
 from tests import backends
 from tests.backends import CUDA, ONE_PER_PATH, on
 from tests.clustering import oracles

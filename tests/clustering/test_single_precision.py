@@ -6,13 +6,13 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 
-from gpushift.density.kernels import KERNELS, SHIFT_KERNELS
-from gpushift.ops.cloud import cuda as trees
-from gpushift.ops.cloud import make_cloud
+from gpushift.core.kernels import KERNELS, SHIFT_KERNELS
+from gpushift.ops.mean_shift import climb, window_sums
+from gpushift.ops.mean_shift import cuda as shift
+from gpushift.ops.mean_shift.rule import Rule
 from gpushift.ops.neighbors import cuda as neighbors
-from gpushift.ops.shift import climb, window_sums
-from gpushift.ops.shift import cuda as shift
-from gpushift.ops.shift.rule import Rule
+from gpushift.ops.spatial_index import cuda as trees
+from gpushift.ops.spatial_index import make_cloud
 from tests import backends
 from tests.backends import CUDA, ON_GPU, on
 from tests.clustering import oracles

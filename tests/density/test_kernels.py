@@ -2,8 +2,8 @@ import numpy as np
 import pytest
 from scipy import integrate, special
 
-from gpushift.density.bandwidth import as_bandwidth
-from gpushift.density.kernels import KERNELS, SHIFT_KERNELS
+from gpushift.core.bandwidth import as_bandwidth
+from gpushift.core.kernels import KERNELS, SHIFT_KERNELS
 
 
 @pytest.mark.parametrize("name", KERNELS)

@@ -7,8 +7,8 @@ from hypothesis import strategies as st
 from scipy import interpolate, special
 
 import gpushift as gs
-from gpushift.density.kernels import KERNELS
-from gpushift.ops.band import apply_band
+from gpushift.core.kernels import KERNELS
+from gpushift.ops.banded import apply_band
 from gpushift.ops.binning import bin_linear, bin_quadratic, covers, extent, interpolate_cubic
 from gpushift.ops.binning.portable import Lattice
 from gpushift.ops.kernel_sum import log_kernel_sum

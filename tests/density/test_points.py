@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from gpushift.inputs.points import as_points, as_table
+from gpushift.core.points import as_points, as_table
 
 
 @pytest.mark.parametrize("bad", [np.nan, np.inf])

@@ -5,8 +5,8 @@ import pytest
 from numpy.testing import assert_allclose
 
 import gpushift as gs
+from gpushift.core.kernels import KERNELS
 from gpushift.density import smoothing
-from gpushift.density.kernels import KERNELS
 from gpushift.ops import binning
 from gpushift.ops.binning import cuda as cuda_binning
 from gpushift.ops.binning.portable import Lattice

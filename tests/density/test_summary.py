@@ -16,7 +16,7 @@ from tests.density.oracle import assert_near_peak
 @pytest.fixture
 def small_is_large(monkeypatch):
     for module in source, summary:
-        monkeypatch.setattr(module, "MOST_COPIED_NUMBERS", 500)
+        monkeypatch.setattr(module, "MAX_COPIED_NUMBERS", 500)
 
 
 def exact_log(queries, points, width):

@@ -42,7 +42,7 @@ def test_the_clusters(points, options):
 
 def test_points_that_do_not_fit_are_never_gathered(points, monkeypatch):
     monkeypatch.setattr("gpushift.distributed.tables._NUMBERS_THAT_FIT", 0)
-    monkeypatch.setattr("gpushift.distributed.points._MOST_GATHERED_NUMBERS", 2 * 20_000)
+    monkeypatch.setattr("gpushift.distributed.points._MAX_GATHERED_NUMBERS", 2 * 20_000)
     lazy = da.from_array(points + 1.7e9, CHUNKS)
     found = gs.mean_shift(lazy, 3.0)
     assert found.sizes.tolist() == [15_000, 10_000, 5_000]

@@ -83,7 +83,7 @@ def test_few_points_unknown_chunks_and_adaptive_kernels(points):
 
 
 def test_the_result_reads_the_chunks_for_exact_values(points, rng, monkeypatch):
-    monkeypatch.setattr("gpushift.distributed.points._MOST_GATHERED_NUMBERS", 100)
+    monkeypatch.setattr("gpushift.distributed.points._MAX_GATHERED_NUMBERS", 100)
     weights = rng.random(COUNT) * (points[:, 0] > -0.5)
     found, expected = (gs.kde(p, 0.4, weights=weights) for p in (da.from_array(points, CHUNKS), points))
     assert_allclose(found.log([[0, 0], [40, -9]]), expected.log([[0, 0], [40, -9]]))

@@ -12,7 +12,7 @@ from scipy import ndimage
 
 import gpushift as gs
 from gpushift.backend.arrays import namespace
-from gpushift.inputs.images import image_layout
+from gpushift.core.images import image_layout
 from gpushift.ops.components import component_roots
 from gpushift.segmentation import coding, cues, fragments, planning
 from gpushift.segmentation.survey import survey

@@ -10,7 +10,7 @@ from scipy import ndimage
 from skimage import color
 
 from gpushift.ops.components import NO_LINK, Joining, component_roots
-from gpushift.ops.contrast import LARGEST_GRADIENT, LINK_GAIN, gradient, link_weights, tent_sums
+from gpushift.ops.contrast import LINK_GAIN, MAX_GRADIENT, gradient, link_weights, tent_sums
 from gpushift.ops.lab import SHADES, lab_codes
 from gpushift.ops.region_sums import border_sums, region_sums
 from tests import backends
@@ -59,9 +59,7 @@ def test_contrast(name, grid, top, gain):
     with backends.use(name) as backend:
         assert_array_equal(backend.host(link_weights(backend.array(planes, "int16"), axes)), weights)
         lengths = backend.host(gradient(backend.array(gain * planes, "int32"), axes))
-    assert_array_equal(
-        lengths, np.vectorize(math.isqrt)((sides**2).sum(axis=(0, -1))).clip(0, LARGEST_GRADIENT)
-    )
+    assert_array_equal(lengths, np.vectorize(math.isqrt)((sides**2).sum(axis=(0, -1))).clip(0, MAX_GRADIENT))
 
 
 @PATHS
@@ -70,7 +68,7 @@ def test_contrast(name, grid, top, gain):
 )
 def test_tent_sums(name, outer, length, inner, width):
     rng = np.random.default_rng(length)
-    lines = rng.choice([-1, 1]) * (LARGEST_GRADIENT - rng.integers(9999, size=(outer, length, inner)))
+    lines = rng.choice([-1, 1]) * (MAX_GRADIENT - rng.integers(9999, size=(outer, length, inner)))
     wanted = lines.astype(float)
     for _ in range(2):
         wanted = ndimage.uniform_filter1d(wanted, width, axis=1, mode="reflect")

@@ -2,7 +2,7 @@ from typing import Any
 
 import numpy as np
 
-from gpushift.backend.jit import jit, read_only
+from gpushift.backend.jit import as_read_only, jit
 from gpushift.backend.threads import parallel
 
 _BLOCK = 1024  # Pixels whose entries are worked out together, which vectorises, before they are looked up.
@@ -13,7 +13,7 @@ def back_project(
 ) -> np.ndarray:
     out = np.empty(len(pixels), np.float32)
     planar = not pixels.flags.c_contiguous and pixels.flags.f_contiguous
-    values = read_only(pixels.T if planar else pixels).reshape(-1)
+    values = as_read_only(pixels.T if planar else pixels).reshape(-1)
     # A tuple's length, and whether an argument is None, are compiled in: LLVM knows the step between pixels.
     axes, plane = tuple(zip(low, scale, strict=True)), len(pixels) if planar else None
     parallel(

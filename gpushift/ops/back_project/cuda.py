@@ -1,7 +1,7 @@
 import numpy as np
 
 from gpushift.backend.arrays import contiguous, empty
-from gpushift.backend.launcher import Module, blocks_for, c_type
+from gpushift.backend.launcher import Module, c_type, ceil_div
 from gpushift.backend.libraries import Array
 
 _THREADS = 256
@@ -14,6 +14,6 @@ def back_project(pixels: Array, low: Array, scale: Array, bins: int, table: Arra
     sizes = np.int64(count), np.int32(channels)
     arguments = contiguous(pixels), *sizes, low, scale, np.int32(bins), table, out
     _MODULE.kernel("back_project", c_type(pixels), c_type(low))(
-        blocks_for(count, _THREADS), _THREADS, *arguments
+        ceil_div(count, _THREADS), _THREADS, *arguments
     )
     return out

@@ -1,8 +1,7 @@
 import numpy as np
 
-from gpushift.backend.arrays import arange, cast, dtype_name, empty, namespace
-from gpushift.backend.chunks import at_once, spans
-from gpushift.backend.gather import gather
+from gpushift.backend.arrays import arange, cast, dtype_name, empty, gather, namespace
+from gpushift.backend.chunks import chunk_size, iter_slices
 from gpushift.backend.libraries import Array
 
 _PIXELS_AT_ONCE = 1 << 17
@@ -24,7 +23,7 @@ def back_project(pixels: Array, low: Array, scale: Array, bins: int, table: Arra
 
     is_bytes, out = dtype_name(pixels) == "uint8", empty((count,), xp.float32, pixels)
     by_byte = [offsets(arange(256, pixels), channel) for channel in range(channels) if is_bytes]
-    for rows in spans(count, at_once(_PIXELS_AT_ONCE, pixels)):
+    for rows in iter_slices(count, chunk_size(_PIXELS_AT_ONCE, pixels)):
         index: Array = 1
         for channel in range(channels):
             values = pixels[rows, channel]

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from gpushift.backend import simd
-from gpushift.backend.jit import inline, jit, read_only
+from gpushift.backend.jit import as_read_only, inline, jit
 from gpushift.backend.threads import parallel
 from gpushift.ops.binning.portable import Lattice
 
@@ -23,7 +23,7 @@ def _blocks(array: np.ndarray, start: int, stop: int, dtype: Any, direct: bool) 
         part = array[first : min(first + rows, stop)]
         if part.ndim == 2 and not part.flags.c_contiguous:  # NumPy is slow to copy along short rows.
             part = np.stack(list(part.T), axis=1)
-        yield read_only(part.astype(dtype, copy=False)).reshape(-1)
+        yield as_read_only(part.astype(dtype, copy=False)).reshape(-1)
 
 
 def _readable(points: np.ndarray) -> tuple[Any, bool]:
@@ -193,7 +193,7 @@ def covers(points: np.ndarray, lattice: Lattice) -> Any:
 
 
 def interpolate_cubic(points: np.ndarray, values: np.ndarray, lattice: Lattice) -> Any:
-    flat = read_only(values.astype(np.float64, copy=False)).reshape(-1)
+    flat = as_read_only(values.astype(np.float64, copy=False)).reshape(-1)
     return _for_each_row(_interpolate, points, lattice, np.empty(len(points)), 3**values.ndim, flat)
 
 

@@ -10,7 +10,7 @@ import numpy as np
 from gpushift.backend.arrays import (
     cast,
     contiguous,
-    detached,
+    detach,
     empty,
     namespace,
     to_host,
@@ -18,7 +18,7 @@ from gpushift.backend.arrays import (
     zeros,
 )
 from gpushift.backend.declarations import Struct
-from gpushift.backend.launcher import Module, blocks_for, c_type, limits
+from gpushift.backend.launcher import Module, c_type, ceil_div, limits
 from gpushift.backend.libraries import Array
 from gpushift.ops.binning.portable import Lattice
 
@@ -60,7 +60,7 @@ def _bin(width: int, points: Array, weights: Array | None, lattice: Lattice) -> 
     is_narrow = all(array is None or working_float(array) == xp.float32 for array in (points, weights))
     single = is_narrow and fits_single and count >= _MIN_SINGLE_POINTS
     if weights is not None:
-        weights = contiguous(cast(detached(weights), xp.float32 if single else xp.float64))
+        weights = contiguous(cast(detach(weights), xp.float32 if single else xp.float64))
     bins = zeros((nodes + 1,), xp.float64, points)  # The last counts the misses.
     types, lanes = (
         ("float", "FloatPair") if single else ("double", "double"),
@@ -111,7 +111,7 @@ def extent(points: Array, low: list[float], high: list[float]) -> Any:
 
 
 def _as_floats(points: Array) -> Array:
-    return contiguous(cast(detached(points), working_float(points)))
+    return contiguous(cast(detach(points), working_float(points)))
 
 
 def _pad(per_axis: Sequence[float]) -> list[float]:
@@ -120,4 +120,4 @@ def _pad(per_axis: Sequence[float]) -> list[float]:
 
 def _count_blocks(points: Array, per_thread: int) -> int:
     most = _BLOCKS_PER_MULTIPROCESSOR * limits(points).multiprocessors
-    return min(blocks_for(points.shape[0], _THREADS * per_thread), most)
+    return min(ceil_div(points.shape[0], _THREADS * per_thread), most)

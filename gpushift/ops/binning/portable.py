@@ -11,15 +11,15 @@ import numpy as np
 
 from gpushift.backend.arrays import (
     cast,
-    detached,
-    moved_like,
+    detach,
+    move_like,
     namespace,
     scatter,
     to_host,
     widest_float,
     zeros,
 )
-from gpushift.backend.chunks import at_once, spans
+from gpushift.backend.chunks import chunk_size, iter_slices
 from gpushift.backend.libraries import Array
 
 _ROWS = 1 << 18
@@ -39,7 +39,7 @@ Stencil = Callable[[Array, int], tuple[Array, list[Array]]]
 
 def _first_node(position: Array, last: int) -> Array:
     xp = namespace(position)
-    return xp.clip(xp.floor(detached(position)), 0.0, float(last))
+    return xp.clip(xp.floor(detach(position)), 0.0, float(last))
 
 
 def linear(position: Array, length: int) -> tuple[Array, list[Array]]:
@@ -97,7 +97,7 @@ def _corners(
 
 
 def _chunks(points: Array) -> Iterator[slice]:
-    return spans(points.shape[0], at_once(_ROWS, points))
+    return iter_slices(points.shape[0], chunk_size(_ROWS, points))
 
 
 def spread(points: Array, weights: Array | None, lattice: Lattice, stencil: Stencil) -> tuple[Array, int]:
@@ -146,10 +146,10 @@ def extent(points: Array, low: list[float], high: list[float]) -> tuple[list[flo
     If there is none, the least is above the greatest.
     """
     xp, wide = namespace(points), widest_float(points)
-    floor, ceiling, far = (moved_like(np.array(value, float), points) for value in (low, high, math.inf))
+    floor, ceiling, far = (move_like(np.array(value, float), points) for value in (low, high, math.inf))
     least, most = [], []
     for rows in _chunks(points):
-        part = cast(detached(points[rows, :]), wide)
+        part = cast(detach(points[rows, :]), wide)
         within = (part >= floor) & (part <= ceiling)
         least.append(xp.min(xp.where(within, part, far), axis=0))
         most.append(xp.max(xp.where(within, part, -far), axis=0))

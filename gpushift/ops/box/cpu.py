@@ -5,7 +5,7 @@ from functools import lru_cache
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
-from gpushift.backend.jit import inline, jit, part, read_only
+from gpushift.backend.jit import as_read_only, inline, jit, part
 from gpushift.backend.simd import load, multiply_add, rint, splat, store
 from gpushift.backend.threads import parallel
 from gpushift.ops.borders import beyond_ends
@@ -32,7 +32,7 @@ def _in_strips(
     outer, length, inner = lines.shape
     reusable = overwrite and lines.dtype == arithmetic.result and lines.flags.c_contiguous
     out = lines if reusable else np.empty(lines.shape, arithmetic.result)
-    source = read_only(lines)
+    source = as_read_only(lines)
     radii, weights, borders, room = _tables(boxes, length, mode, arithmetic)
     rounds = out.dtype.kind != "f"
     if inner < LANES:

@@ -6,7 +6,7 @@ import numpy as np
 
 from gpushift.backend.arrays import contiguous, empty, namespace
 from gpushift.backend.declarations import C_TYPES, Struct
-from gpushift.backend.launcher import WARP, Launch, Module, blocks_for, c_type, limits
+from gpushift.backend.launcher import WARP, Launch, Module, c_type, ceil_div, limits
 from gpushift.backend.libraries import Array
 from gpushift.ops.borders import BORDER_ENUM, MODES
 from gpushift.ops.box.portable import Arithmetic, Box, reach
@@ -70,24 +70,24 @@ def _plan(
             return None
         lanes = (lanes + 1) // 2
     wanted = max(_USUAL_THREADS // lanes * chunk, _HALOS_PER_TILE * halo)
-    tiles = blocks_for(length, min(wanted, longest_tile(lanes)) - halo)
-    kept = blocks_for(length, tiles)
-    chunks = blocks_for(kept + halo, chunk)
+    tiles = ceil_div(length, min(wanted, longest_tile(lanes)) - halo)
+    kept = ceil_div(length, tiles)
+    chunks = ceil_div(kept + halo, chunk)
     # Where lines are short, a block takes more of them.
     lines_per_block = min(_USUAL_THREADS // chunks, WARP)
     lanes = max(lanes, min(inner, lines_per_block // _LANES * _LANES))
     planes = max(1, min(outer, lines_per_block // lanes))
-    strips = blocks_for(inner, lanes)
+    strips = ceil_div(inner, lanes)
     # Lines start in banks spread evenly, so that a warp's accesses do not collide.
     pitch = chunks * (chunk + 2) + chunk
-    pitch += (blocks_for(WARP, lanes) - pitch) % WARP
+    pitch += (ceil_div(WARP, lanes) - pitch) % WARP
 
     module, params = _declare(arithmetic.work, _MAX_THREADS[itemsize, chunk])
     variant = chunk, boxes[0].edge_weight > 0, arithmetic.whole, inner < _LANES
     first, second = (*boxes, Box(0, 0, 0, 0))[:2]
     return Launch(
         module.kernel("box_lines", element, C_TYPES[arithmetic.result], *variant),
-        strips * tiles * blocks_for(outer, planes),
+        strips * tiles * ceil_div(outer, planes),
         (lanes, chunks, planes),
         lanes * planes * pitch * itemsize,
         params(

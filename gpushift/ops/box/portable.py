@@ -1,9 +1,9 @@
 from typing import NamedTuple
 
 from gpushift.backend.arrays import cast, namespace
-from gpushift.backend.chunks import spans
+from gpushift.backend.chunks import iter_slices
 from gpushift.backend.libraries import Array
-from gpushift.ops.borders import SYMMETRIC_MODES, extended
+from gpushift.ops.borders import SYMMETRIC_MODES, extend_axis
 
 _VALUES_AT_ONCE = 1 << 20
 
@@ -54,7 +54,7 @@ def box_lines(
     count = lines.shape[axis]
     step = max(1, _VALUES_AT_ONCE * count // (outer * length * inner))
     parts = []
-    for span in spans(count, step):
+    for span in iter_slices(count, step):
         part = lines[span, ...] if axis == 0 else lines[..., span]
         part = cast(part, getattr(xp, arithmetic.work)) * arithmetic.scale_in
         once = mode in SYMMETRIC_MODES and reach(boxes) < length
@@ -72,9 +72,12 @@ def box_lines(
 def _padded(lines: Array, margin: int, mode: str) -> Array:
     length = lines.shape[1]
     if mode in ("reflect", "mirror"):
-        return extended(lines, 1, -margin, length + margin, mode)
+        return extend_axis(lines, 1, -margin, length + margin, mode)
     # An index is slow, so it serves only the ends.
-    before, after = extended(lines, 1, -margin, 0, mode), extended(lines, 1, length, length + margin, mode)
+    before, after = (
+        extend_axis(lines, 1, -margin, 0, mode),
+        extend_axis(lines, 1, length, length + margin, mode),
+    )
     return namespace(lines).concat([before, lines, after], axis=1)
 
 

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from gpushift.backend.jit import bare_inline, part
+from gpushift.backend.jit import inline_no_alloc, part
 from gpushift.backend.simd import convert, load, prefetch, rint, shuffle_type, shuffler, store
 from gpushift.ops.cpu_buffers import put
 
@@ -19,20 +19,20 @@ _low_halves = shuffler([0, 1, 2, 3, 8, 9, 10, 11])
 _high_halves = shuffler([4, 5, 6, 7, 12, 13, 14, 15])
 
 
-@bare_inline
+@inline_no_alloc
 def _loaded(buffer: np.ndarray, index: int, scale: float, rounds: bool, image: np.ndarray) -> Any:
     vector = load(buffer, index, 8) * scale
     return convert(rint(vector) if rounds else vector, shuffle_type(image.dtype))
 
 
-@bare_inline
+@inline_no_alloc
 def _quarter(a: Any, b: Any, c: Any, d: Any) -> tuple[Any, ...]:
     """Four vectors, transposed within each half."""
     a, b, c, d = _low_singles(a, b), _high_singles(a, b), _low_singles(c, d), _high_singles(c, d)
     return _low_pairs(a, c), _high_pairs(a, c), _low_pairs(b, d), _high_pairs(b, d)
 
 
-@bare_inline
+@inline_no_alloc
 def _four_rows(image: np.ndarray, index: int, stride: int) -> tuple[Any, ...]:
     kind = shuffle_type(image.dtype)
     return _quarter(
@@ -43,7 +43,7 @@ def _four_rows(image: np.ndarray, index: int, stride: int) -> tuple[Any, ...]:
     )
 
 
-@bare_inline
+@inline_no_alloc
 def _four_positions(
     buffer: np.ndarray, place: int, scale: float, rounds: bool, image: np.ndarray
 ) -> tuple[Any, ...]:

@@ -4,16 +4,16 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from gpushift.backend.jit import bare_inline, jit, read_only
+from gpushift.backend.jit import as_read_only, inline_no_alloc, jit
 from gpushift.ops.cells.portable import LAST_EVEN_CELL, key_steps, neighbor_steps
 
 _GOLDEN = np.uint64(0x9E3779B97F4A7C15)
-_NONE = read_only(np.empty(0))
+_NONE = as_read_only(np.empty(0))
 
 
 def cell_keys(points: np.ndarray, side: float) -> np.ndarray:
     keys = np.empty(len(points), np.int64)
-    _cell_keys(read_only(points), float(side), key_steps(points.shape[1]), keys)
+    _cell_keys(as_read_only(points), float(side), key_steps(points.shape[1]), keys)
     return keys
 
 
@@ -31,7 +31,7 @@ def _cell_keys(points: np.ndarray, side: float, steps: np.ndarray, keys: np.ndar
 
 def distinct(keys: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     firsts, groups = np.empty((2, len(keys)), np.int64)
-    count = _distinct(read_only(keys), _table_for(len(keys)), firsts, groups)
+    count = _distinct(as_read_only(keys), _table_for(len(keys)), firsts, groups)
     return firsts[:count].copy(), groups
 
 
@@ -40,7 +40,7 @@ def _table_for(count: int) -> np.ndarray:
     return np.zeros(2 << count.bit_length(), np.uint32)
 
 
-@bare_inline
+@inline_no_alloc
 def _slot(key: Any, table: np.ndarray, keys: np.ndarray, firsts: np.ndarray) -> Any:
     """Where the key's group is, or else the empty slot for it."""
     bits, mask = np.uint64(key), np.uint64(len(table) - 1)
@@ -67,7 +67,7 @@ def bin_sums(points: np.ndarray, weights: np.ndarray | None, side: float) -> tup
     keys = cell_keys(points, side)
     firsts, groups = distinct(keys)
     sums = np.zeros((len(firsts), points.shape[1] + 1))
-    _add_rows(read_only(points), _NONE if weights is None else read_only(weights), groups, sums)
+    _add_rows(as_read_only(points), _NONE if weights is None else as_read_only(weights), groups, sums)
     return keys[firsts], sums, groups
 
 
@@ -136,13 +136,13 @@ def _blur(
     return count, step, moving
 
 
-@bare_inline
+@inline_no_alloc
 def _clear(values: np.ndarray) -> None:
     for place in range(len(values)):
         values[place] = 0
 
 
-@bare_inline
+@inline_no_alloc
 def _sum_around(cells: _Cells, key: int, offsets: np.ndarray) -> None:
     table, keys, firsts, _, sums, around = cells
     _clear(around)

@@ -5,10 +5,10 @@ from functools import cache
 
 import numpy as np
 
-from gpushift.backend.arrays import arange, cast, moved_like, namespace, scatter, zeros
-from gpushift.backend.chunks import at_once, spans
+from gpushift.backend.arrays import arange, cast, move_like, namespace, scatter, zeros
+from gpushift.backend.chunks import chunk_size, iter_slices
 from gpushift.backend.libraries import Array
-from gpushift.ops.cloud.portable import squared_norms
+from gpushift.ops.spatial_index.portable import squared_norms
 
 # Past this cell floats skip whole numbers, so cells are numbered by logarithm, to fit in 64 bits.
 LAST_EVEN_CELL = 2.0**52
@@ -37,7 +37,7 @@ def cell_keys(points: Array, side: float) -> Array:
     cells = xp.round(divided(points, side))
     far = 2.0**50 * (xp.log2(xp.clip(xp.abs(cells), 1.0, float(xp.finfo(cells.dtype).max))) - 48)
     cells = cast(xp.where(xp.abs(cells) > LAST_EVEN_CELL, xp.sign(cells) * far, cells), xp.int64)
-    return xp.sum(cells * moved_like(key_steps(points.shape[1]), points), axis=1)
+    return xp.sum(cells * move_like(key_steps(points.shape[1]), points), axis=1)
 
 
 def distinct(keys: Array) -> tuple[Array, Array]:
@@ -69,7 +69,7 @@ def blur_cells(
     Returns the last cells' centroids, each point's cell, the steps taken, and how many cells still moved.
     """
     xp, labels, steps = namespace(points), arange(points.shape[0], points), 0
-    offsets = moved_like(neighbor_steps(points.shape[1]), points)
+    offsets = move_like(neighbor_steps(points.shape[1]), points)
     while True:
         keys, sums, groups = bin_sums(points, weights, side)
         around, labels, steps = _neighborhood_sums(keys, sums, offsets), xp.take(groups, labels), steps + 1
@@ -83,7 +83,7 @@ def _neighborhood_sums(keys: Array, sums: Array, offsets: Array) -> Array:
     """For each of these distinct cells, the total of the `sums` of those at its key plus each offset."""
     xp, order, parts = namespace(keys), namespace(keys).argsort(keys), []
     ordered, sums = xp.take(keys, order), xp.take(sums, order, axis=0)
-    for span in spans(keys.shape[0], at_once(1 << 18, keys) // offsets.shape[0]):
+    for span in iter_slices(keys.shape[0], chunk_size(1 << 18, keys) // offsets.shape[0]):
         wanted = xp.reshape(keys[span, None] + offsets, (-1,))
         at = xp.searchsorted(ordered, wanted) % keys.shape[0]
         found = xp.take(sums, at, axis=0) * cast(xp.take(ordered, at) == wanted, sums.dtype)[:, None]

@@ -7,7 +7,7 @@ import math
 
 import numpy as np
 
-from gpushift.backend.jit import bare_inline, jit, read_only
+from gpushift.backend.jit import as_read_only, inline_no_alloc, jit
 from gpushift.backend.threads import parallel
 from gpushift.ops.components.portable import NO_LINK, Joining
 from gpushift.ops.cpu_scalars import smaller
@@ -19,7 +19,7 @@ _OPEN, _CHOSEN, _BEST = range(3)  # Rows of the links. The last has each compone
 
 def component_roots(weights: np.ndarray, rule: Joining) -> np.ndarray:
     axes, *shape = weights.shape
-    roots, flat = np.empty(shape, np.int32), read_only(weights).reshape(-1)
+    roots, flat = np.empty(shape, np.int32), as_read_only(weights).reshape(-1)
     before, grid = rule.cells_over(tuple(shape))
     corners = np.indices(grid).reshape(3, -1).T * rule.cell - before
     lows = np.maximum(corners, 0)
@@ -35,7 +35,7 @@ def component_roots(weights: np.ndarray, rule: Joining) -> np.ndarray:
     return roots
 
 
-@bare_inline
+@inline_no_alloc
 def _find(nodes, node):  # type: ignore[no-untyped-def]
     while nodes[_PARENT, node] != node:
         nodes[_PARENT, node] = nodes[_PARENT, nodes[_PARENT, node]]
@@ -80,7 +80,7 @@ def _label_cells(weights, cells, numbers, nodes, links, roots):  # type: ignore[
             roots[nodes[_PIXEL, node]] = nodes[_PIXEL, root]
 
 
-@bare_inline
+@inline_no_alloc
 def _absorb(nodes, links, alive, open_links, chosen, least_size, rounds):  # type: ignore[no-untyped-def]
     """Join the chosen links. A round then drops the nodes and links inside components, and chooses anew."""
     while True:

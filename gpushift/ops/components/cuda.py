@@ -7,7 +7,7 @@ import numpy as np
 
 from gpushift.backend.arrays import contiguous, empty, namespace
 from gpushift.backend.declarations import Struct
-from gpushift.backend.launcher import WARP, Module, blocks_for
+from gpushift.backend.launcher import WARP, Module, ceil_div
 from gpushift.backend.libraries import Array
 from gpushift.ops.components.portable import MAX_CELL_PIXELS, NO_LINK, Joining
 
@@ -41,6 +41,6 @@ def component_roots(weights: Array, rule: Joining) -> Array:
         rounds=rule.rounds,
     )
     roots = empty(shape, namespace(weights).int32, weights)
-    threads = WARP * blocks_for(math.prod(map(min, shape, rule.cell)), WARP * _PIXELS_PER_THREAD)
+    threads = WARP * ceil_div(math.prod(map(min, shape, rule.cell)), WARP * _PIXELS_PER_THREAD)
     _MODULE.kernel("label_cells")(math.prod(grid), threads, contiguous(weights), roots, params)
     return roots

@@ -2,9 +2,9 @@
 
 from gpushift.backend.dispatch import op
 from gpushift.ops.contrast import portable
-from gpushift.ops.contrast.portable import LARGEST_GRADIENT, LINK_GAIN
+from gpushift.ops.contrast.portable import LINK_GAIN, MAX_GRADIENT
 
-__all__ = ["LARGEST_GRADIENT", "LINK_GAIN", "gradient", "link_weights", "tent_sums"]
+__all__ = ["LINK_GAIN", "MAX_GRADIENT", "gradient", "link_weights", "tent_sums"]
 
 gradient = op(portable.gradient)
 link_weights = op(portable.link_weights)

@@ -6,11 +6,11 @@ from functools import lru_cache, partial
 import numpy as np
 
 from gpushift.backend import simd
-from gpushift.backend.jit import jit, read_only
+from gpushift.backend.jit import as_read_only, jit
 from gpushift.backend.threads import parallel
 from gpushift.ops.borders import source_index
 from gpushift.ops.components import NO_LINK
-from gpushift.ops.contrast.portable import LARGEST_GRADIENT, LINK_GAIN
+from gpushift.ops.contrast.portable import LINK_GAIN, MAX_GRADIENT
 
 _LANES = 16
 
@@ -25,11 +25,11 @@ def link_weights(planes: np.ndarray, axes: int) -> np.ndarray:
 
 
 def gradient(planes: np.ndarray, axes: int) -> np.ndarray:
-    return _distances(planes, (3 - axes, 3, 1, 1, LARGEST_GRADIENT))
+    return _distances(planes, (3 - axes, 3, 1, 1, MAX_GRADIENT))
 
 
 def _distances(planes: np.ndarray, rule: tuple[int, ...]) -> np.ndarray:
-    values, (_, depth, height, width) = read_only(planes).reshape(-1), planes.shape
+    values, (_, depth, height, width) = as_read_only(planes).reshape(-1), planes.shape
     out = np.empty((depth, height, width), np.int32)
 
     def measure(start: int, stop: int) -> None:
@@ -79,7 +79,7 @@ def tent_sums(lines: np.ndarray, width: int, divisor: int) -> np.ndarray:
     else:
         return NotImplemented
     sizes = (values[0].size, rows, count, width, 1 / divisor)
-    add = partial(_sum_rows, read_only(values).reshape(-1), starts, sizes, sums.reshape(-1))
+    add = partial(_sum_rows, as_read_only(values).reshape(-1), starts, sizes, sums.reshape(-1))
     parallel(add, outer * rows, lines.size * width / 16)
     return sums
 

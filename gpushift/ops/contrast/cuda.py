@@ -5,12 +5,12 @@ import math
 import numpy as np
 
 from gpushift.backend.arrays import contiguous, empty, namespace
-from gpushift.backend.launcher import Module, blocks_for
+from gpushift.backend.launcher import Module, ceil_div
 from gpushift.backend.libraries import Array
 from gpushift.ops.borders import BORDER_ENUM
 from gpushift.ops.components import NO_LINK
 from gpushift.ops.components.cuda import VOLUME_SHAPE, describe_volume
-from gpushift.ops.contrast.portable import LARGEST_GRADIENT, LINK_GAIN
+from gpushift.ops.contrast.portable import LINK_GAIN, MAX_GRADIENT
 
 _THREADS = 256
 _MODULE = Module(
@@ -19,7 +19,7 @@ _MODULE = Module(
     VOLUME_SHAPE,
     NO_LINK=NO_LINK,
     LINK_GAIN=LINK_GAIN,
-    LARGEST_GRADIENT=LARGEST_GRADIENT,
+    MAX_GRADIENT=MAX_GRADIENT,
 )
 
 
@@ -36,12 +36,12 @@ def gradient(planes: Array, axes: int) -> Array:
 def _by_pixels(name: str, planes: Array, axes: int, out: Array) -> Array:
     channels, *shape = planes.shape
     sizes = np.int32(channels), np.int32(axes), describe_volume(shape)
-    _MODULE.kernel(name)(blocks_for(math.prod(shape), _THREADS), _THREADS, contiguous(planes), out, *sizes)
+    _MODULE.kernel(name)(ceil_div(math.prod(shape), _THREADS), _THREADS, contiguous(planes), out, *sizes)
     return out
 
 
 def tent_sums(lines: Array, width: int, divisor: int) -> Array:
     sums, count = empty(tuple(lines.shape), lines.dtype, lines), math.prod(lines.shape)
     sizes = map(np.int32, (count, *lines.shape[1:], divisor))
-    _MODULE.kernel("tent_sums", width)(blocks_for(count, _THREADS), _THREADS, contiguous(lines), sums, *sizes)
+    _MODULE.kernel("tent_sums", width)(ceil_div(count, _THREADS), _THREADS, contiguous(lines), sums, *sizes)
     return sums

@@ -5,11 +5,11 @@
 
 from gpushift.backend.arrays import arange, cast, namespace, widest_float, zeros
 from gpushift.backend.libraries import Array
-from gpushift.ops.borders import extended
+from gpushift.ops.borders import extend_axis
 from gpushift.ops.components import NO_LINK
 
 LINK_GAIN = 4  # A link's weight counts quarters.
-LARGEST_GRADIENT = 2**18  # Far past any real edge, and small enough to be smoothed in int32.
+MAX_GRADIENT = 2**18  # Far past any real edge, and small enough to be smoothed in int32.
 
 
 def link_weights(planes: Array, axes: int) -> Array:
@@ -31,13 +31,11 @@ def link_weights(planes: Array, axes: int) -> Array:
 def gradient(planes: Array, axes: int) -> Array:
     """The length of the differences between each pixel's opposite neighbours, rounded down.
 
-    `planes` and the result, (z, y, x), are int32, and the result stops at LARGEST_GRADIENT. A pixel stands
+    `planes` and the result, (z, y, x), are int32, and the result stops at MAX_GRADIENT. A pixel stands
     in for a neighbour that is outside.
     """
     sides = ((_neighbors(planes, axis, -1), _neighbors(planes, axis, 1)) for axis in range(-axes, 0))
-    return namespace(planes).clip(
-        _root(sum(_squared_distance(*pair) for pair in sides)), None, LARGEST_GRADIENT
-    )
+    return namespace(planes).clip(_root(sum(_squared_distance(*pair) for pair in sides)), None, MAX_GRADIENT)
 
 
 def tent_sums(lines: Array, width: int, divisor: int) -> Array:
@@ -46,7 +44,7 @@ def tent_sums(lines: Array, width: int, divisor: int) -> Array:
     The ends are reflected. The sums must fit int32, and are divided by an odd `divisor` and rounded.
     """
     xp = namespace(lines)
-    sums = cast(extended(lines, 1, -width - 1, lines.shape[1] + width - 1, "reflect"), xp.int64)
+    sums = cast(extend_axis(lines, 1, -width - 1, lines.shape[1] + width - 1, "reflect"), xp.int64)
     for _ in range(2):
         sums = xp.cumulative_sum(sums, axis=1)
         sums = sums[:, width:, :] - sums[:, :-width, :]
@@ -54,7 +52,7 @@ def tent_sums(lines: Array, width: int, divisor: int) -> Array:
 
 
 def _neighbors(array: Array, axis: int, step: int) -> Array:
-    return extended(array, axis % array.ndim, step, array.shape[axis] + step, "nearest")
+    return extend_axis(array, axis % array.ndim, step, array.shape[axis] + step, "nearest")
 
 
 def _squared_distance(first: Array, second: Array) -> Array:

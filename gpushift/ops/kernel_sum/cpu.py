@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from gpushift.backend import simd
-from gpushift.backend.jit import inline, jit, read_only
+from gpushift.backend.jit import as_read_only, inline, jit
 from gpushift.backend.threads import parallel
 from gpushift.ops.kernel_sum.portable import NATIVE, Profile
 
@@ -44,7 +44,7 @@ def log_kernel_sum(
     tiles[-1, -1, tile - spare :] = 0
     low, high = tiles[:, :-1].min(axis=2).T.copy(), tiles[:, :-2].max(axis=2).T.copy()
     arguments = (
-        read_only(queries),
+        as_read_only(queries),
         tiles,
         low,
         high,

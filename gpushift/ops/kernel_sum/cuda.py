@@ -6,7 +6,7 @@ import numpy as np
 
 from gpushift.backend.arrays import contiguous, empty, namespace
 from gpushift.backend.declarations import declare_enum
-from gpushift.backend.launcher import WARP, Module, blocks_for
+from gpushift.backend.launcher import WARP, Module, ceil_div
 from gpushift.backend.libraries import Array
 from gpushift.ops.kernel_sum.portable import NATIVE, Profile
 
@@ -23,12 +23,12 @@ def log_kernel_sum(
     if profile.name not in NATIVE or axes > _MAX_AXES:
         return NotImplemented
     queries, points, weights, sharpness = map(contiguous, (queries, points.T, weights, sharpness))
-    out, blocks = empty((rows,), queries.dtype, queries), blocks_for(rows, _THREADS // WARP)
+    out, blocks = empty((rows,), queries.dtype, queries), ceil_div(rows, _THREADS // WARP)
     sizes, number = (np.int64(rows), np.int64(count)), np.int32(NATIVE.index(profile.name))
     if single and rows * count >= _MIN_SINGLE_PAIRS:
         split = empty((axes + 1, count, 2), namespace(points).float32, points)
         arguments = points, weights, sharpness, np.int64(count), np.int32(axes), split
-        _MODULE.kernel("split_points")(blocks_for(count, _THREADS), _THREADS, *arguments)
+        _MODULE.kernel("split_points")(ceil_div(count, _THREADS), _THREADS, *arguments)
         kernel = _MODULE.kernel("log_kernel_sum_single", axes)
         kernel(blocks, _THREADS, queries, points, split, sharpness, *sizes, number, out)
     else:

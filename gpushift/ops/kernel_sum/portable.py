@@ -1,8 +1,8 @@
 import math
 from typing import Protocol
 
-from gpushift.backend.arrays import detached, namespace
-from gpushift.backend.chunks import at_once, spans
+from gpushift.backend.arrays import detach, namespace
+from gpushift.backend.chunks import chunk_size, iter_slices
 from gpushift.backend.libraries import Array
 
 # The profiles that the twins know. Those after "exponential" are compact.
@@ -18,7 +18,7 @@ NATIVE = (
 )
 
 _PAIRS = 1 << 19
-_MOST_LOOPED_AXES = 8
+_MAX_LOOPED_AXES = 8
 
 
 class Profile(Protocol):
@@ -38,10 +38,10 @@ def log_kernel_sum(
     """
     xp, count = namespace(queries), points.shape[0]
     columns = min(count, _PAIRS // 16)
-    rows, log_weights, results = at_once(_PAIRS, queries) // columns, safe_log(weights), []
-    for block in spans(queries.shape[0], rows):
+    rows, log_weights, results = chunk_size(_PAIRS, queries) // columns, safe_log(weights), []
+    for block in iter_slices(queries.shape[0], rows):
         parts = []
-        for some in spans(count, columns):
+        for some in iter_slices(count, columns):
             squared = squared_distances(queries[block, :], points[some, :]) * sharpness[some]
             parts.append(log_sum_exp(profile.log_profile(squared) + log_weights[some]))
         results.append(log_sum_exp(xp.stack(parts, axis=1)))
@@ -50,7 +50,7 @@ def log_kernel_sum(
 
 def squared_distances(queries: Array, points: Array) -> Array:
     xp, dimensions = namespace(queries), queries.shape[1]
-    if dimensions <= _MOST_LOOPED_AXES:
+    if dimensions <= _MAX_LOOPED_AXES:
         return sum((queries[:, axis, None] - points[:, axis]) ** 2 for axis in range(dimensions))
     lengths = xp.sum(queries**2, axis=1)[:, None] + xp.sum(points**2, axis=1)
     return xp.clip(lengths - 2 * (queries @ points.T), 0.0, None)
@@ -66,6 +66,6 @@ def safe_log(values: Array) -> Array:
 def log_sum_exp(terms: Array) -> Array:
     """log Σ exp along the last axis."""
     xp = namespace(terms)
-    top = xp.max(detached(terms), axis=-1)
+    top = xp.max(detach(terms), axis=-1)
     top = xp.where(xp.isfinite(top), top, xp.zeros_like(top))
     return top + safe_log(xp.sum(xp.exp(terms - top[..., None]), axis=-1))

@@ -5,7 +5,7 @@ from functools import partial
 import numpy as np
 
 from gpushift.backend import simd
-from gpushift.backend.jit import bare_inline, jit, read_only
+from gpushift.backend.jit import as_read_only, inline_no_alloc, jit
 from gpushift.backend.threads import parallel
 from gpushift.ops.lab.portable import lab_recipe
 
@@ -17,11 +17,11 @@ def lab_codes(shades: np.ndarray) -> np.ndarray:
     columns = np.zeros((2, 4, 4), np.int32)
     columns[..., :3] = matrices.swapaxes(1, 2)
     steps = zip(tables, columns, shifts, strict=True)
-    parallel(partial(_convert, read_only(shades), *steps, codes), shades.shape[1], shades.size)
+    parallel(partial(_convert, as_read_only(shades), *steps, codes), shades.shape[1], shades.size)
     return codes
 
 
-@bare_inline
+@inline_no_alloc
 def _step(first, second, third, step):  # type: ignore[no-untyped-def]
     table, columns, shift = step
     color = simd.load(columns, 0, 4) * table[first] + simd.load(columns, 4, 4) * table[second]

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gpushift.backend.arrays import cast, moved_like, namespace
+from gpushift.backend.arrays import cast, move_like, namespace
 from gpushift.backend.libraries import Array
 
 SHADES = 255 * 16  # Of sRGB, so that 8-bit values fall on whole shades.
@@ -41,7 +41,7 @@ def lab_codes(shades: Array) -> Array:
     xp = namespace(shades)
     rows = xp.unstack(cast(shades, xp.int32))
     for table, matrix, shift in zip(*lab_recipe(), strict=True):
-        table = moved_like(table, shades)
+        table = move_like(table, shades)
         first, second, third = (xp.take(table, row) for row in rows)
         rows = [(first * a + second * b + third * c + d) >> shift for a, b, c, d in matrix.tolist()]
     return cast(xp.stack(rows), xp.int16) // 10

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from gpushift.backend.jit import jit, read_only
+from gpushift.backend.jit import as_read_only, jit
 from gpushift.backend.threads import parallel
 from gpushift.ops.masking.portable import TIE_STEPS, float_limits
 
@@ -39,7 +39,7 @@ def _suits(image: np.ndarray, mask: np.ndarray) -> bool:
 
 
 def _rows(array: np.ndarray, mask: np.ndarray) -> np.ndarray:
-    return read_only(array).reshape(-1, mask.size)
+    return as_read_only(array).reshape(-1, mask.size)
 
 
 @jit

@@ -6,12 +6,13 @@ from typing import Any
 import numpy as np
 
 from gpushift.backend import simd
-from gpushift.backend.jit import bare_inline, jit, read_only
+from gpushift.backend.jit import as_read_only, inline_no_alloc, jit
 from gpushift.backend.threads import parallel
-from gpushift.ops.cloud import make_cloud
-from gpushift.ops.cloud.cpu import MOST_AXES, blocks, by_products, spatial_order, walkable
-from gpushift.ops.cloud.portable import FAN, Cloud, Tree
-from gpushift.ops.cloud.walk import (
+from gpushift.ops.neighbors import portable
+from gpushift.ops.spatial_index import make_cloud
+from gpushift.ops.spatial_index.cpu import MAX_AXES, blocks, by_products, spatial_order, walkable
+from gpushift.ops.spatial_index.portable import FAN, Cloud, Tree
+from gpushift.ops.spatial_index.walk import (
     STACK,
     first_lane,
     lanes_of,
@@ -23,14 +24,13 @@ from gpushift.ops.cloud.walk import (
     push_children,
     row,
 )
-from gpushift.ops.neighbors import portable
 
 
 def nearest(queries: np.ndarray, cloud: Cloud) -> tuple[np.ndarray, ...]:
     if cloud.tree is None:
         parts = by_products(lambda part: portable.nearest(part, cloud), queries, cloud)
         return tuple(map(np.concatenate, zip(*parts, strict=True)))
-    tree, queries = walkable(cloud.tree), read_only(queries)
+    tree, queries = walkable(cloud.tree), as_read_only(queries)
     indices, distances = np.zeros(len(queries), np.int64), np.empty(len(queries))
 
     def task(start: int, stop: int) -> None:
@@ -88,7 +88,7 @@ def radius_holding(queries: np.ndarray, cloud: Cloud, weight: float) -> Any:
             by_products(lambda part: portable.radius_holding(part, cloud, weight), queries, cloud)
         )
     tree, order = walkable(cloud.tree), spatial_order(queries)
-    ordered, radii = read_only(queries[order]), np.empty(len(queries))
+    ordered, radii = as_read_only(queries[order]), np.empty(len(queries))
 
     def task(start: int, stop: int) -> None:
         (shell,) = blocks((len(tree.leaves), 2))
@@ -124,7 +124,7 @@ def _radii(
         radii[query] = max(_select(shell, filled, weight - within, low, high), 0.0)
 
 
-@bare_inline
+@inline_no_alloc
 def _gather_shell(
     tree: Tree,
     queries: np.ndarray,
@@ -159,7 +159,7 @@ def _gather_shell(
     return simd.total(within), filled
 
 
-@bare_inline
+@inline_no_alloc
 def _select(shell: np.ndarray, filled: int, weight: float, low: float, high: float) -> float:
     """Narrow [low, high] to the least distance that holds `weight`. Each end snaps to a real distance."""
     pivot, below, above, turn = high if low == -np.inf else (low + high) / 2, 0.0, np.inf, 0
@@ -187,12 +187,14 @@ def _select(shell: np.ndarray, filled: int, weight: float, low: float, high: flo
 
 
 def thin(points: np.ndarray, radius: float, curvature: int) -> Any:
-    if points.shape[1] > MOST_AXES:
+    if points.shape[1] > MAX_AXES:
         return NotImplemented
     count = len(points)
     tree = make_cloud(points, scale=radius, curvature=curvature, queries=count).tree
     kept, owners, stack = np.empty(count, np.int64), np.full(count, -1), np.empty(STACK, np.int64)
-    size = _thin(tree, read_only(points), curvature, float(radius) ** 2, kept, owners, np.empty(count), stack)
+    size = _thin(
+        tree, as_read_only(points), curvature, float(radius) ** 2, kept, owners, np.empty(count), stack
+    )
     return kept[:size], owners
 
 

@@ -5,12 +5,12 @@ from typing import Any
 
 import numpy as np
 
-from gpushift.backend.arrays import contiguous, empty, moved_like, namespace, to_host
-from gpushift.backend.launcher import WARP, blocks_for
+from gpushift.backend.arrays import contiguous, empty, move_like, namespace, to_host
+from gpushift.backend.launcher import WARP, ceil_div
 from gpushift.backend.libraries import Array
-from gpushift.ops.cloud.cuda import BLOCK, WarpQueries, single_tree, tree_arguments, tree_module
-from gpushift.ops.cloud.portable import Cloud
-from gpushift.ops.shift.cuda import WINDOW_DECLARATIONS
+from gpushift.ops.mean_shift.cuda import WINDOW_DECLARATIONS
+from gpushift.ops.spatial_index.cuda import BLOCK, WarpQueries, single_tree, tree_arguments, tree_module
+from gpushift.ops.spatial_index.portable import Cloud
 
 _MAX_SCANNED_POINTS = 256  # For more, a warp's walk of the tree costs less than a thread's scan.
 _MIN_SELECTED_POINTS = 2_000  # For fewer, sorting the distances is quicker.
@@ -29,10 +29,10 @@ def nearest(queries: Array, cloud: Cloud) -> Any:
     arguments = contiguous(queries), np.int64(count), *tree_arguments(cloud), cloud.tree.order
     if points <= _MAX_SCANNED_POINTS:
         _NEAREST.kernel("nearest_of_few", axes)(
-            blocks_for(count, BLOCK), BLOCK, *arguments, np.int32(points), *out
+            ceil_div(count, BLOCK), BLOCK, *arguments, np.int32(points), *out
         )
     else:
-        _NEAREST.kernel("nearest", axes)(blocks_for(count, BLOCK // WARP), BLOCK, *arguments, *out)
+        _NEAREST.kernel("nearest", axes)(ceil_div(count, BLOCK // WARP), BLOCK, *arguments, *out)
     return out
 
 
@@ -64,7 +64,7 @@ def thin(points: Array, radius: float, curvature: int) -> Any:
     """Each survivor depends on those before it, so in low dimensions one CPU thread is quickest."""
     from gpushift.ops.neighbors import cpu
 
-    if points.shape[1] > cpu.MOST_AXES:
+    if points.shape[1] > cpu.MAX_AXES:
         return NotImplemented
     found = cpu.thin(to_host(points), radius, curvature)  # synchronize
-    return tuple(moved_like(part, points) for part in found)
+    return tuple(move_like(part, points) for part in found)

@@ -4,21 +4,29 @@ import math
 
 import numpy as np
 
-from gpushift.backend.arrays import arange, cast, moved_like, namespace, running_sum, scatter, to_host
-from gpushift.backend.chunks import spans
+from gpushift.backend.arrays import (
+    arange,
+    cast,
+    kth_smallest,
+    move_like,
+    namespace,
+    running_sum,
+    scatter,
+    to_host,
+)
+from gpushift.backend.chunks import iter_slices
 from gpushift.backend.libraries import Array
-from gpushift.backend.selection import ranked_in_rows
-from gpushift.ops.cloud import make_cloud
-from gpushift.ops.cloud.portable import Cloud, distance_tiles, tile_shape
+from gpushift.ops.spatial_index import make_cloud
+from gpushift.ops.spatial_index.portable import Cloud, distance_tiles, tile_shape
 
-_CANDIDATES_A_ROUND = 512
+_CANDIDATES_PER_ROUND = 512
 
 
 def nearest(queries: Array, cloud: Cloud) -> tuple[Array, Array]:
     """Each query's nearest point, the first if several tie, and its squared distance without sharpness."""
     xp, (rows, columns) = namespace(queries), tile_shape(queries, cloud)
     indices, distances = [], []
-    for part in spans(queries.shape[0], rows):
+    for part in iter_slices(queries.shape[0], rows):
         for span, squared in distance_tiles(queries[part, :], cloud, columns):
             index = xp.argmin(squared, axis=1)
             distance = xp.take_along_axis(squared, index[:, None], axis=1)[:, 0]
@@ -41,10 +49,10 @@ def radius_holding(queries: Array, cloud: Cloud, weight: float) -> Array:
     """
     xp, (rows, count) = namespace(queries), tile_shape(queries, cloud, whole_rows=True)
     radii = []
-    for part in spans(queries.shape[0], rows):
+    for part in iter_slices(queries.shape[0], rows):
         ((_, squared),) = distance_tiles(queries[part, :], cloud, count)
         if cloud.weights is None:
-            radii.append(ranked_in_rows(squared, max(math.ceil(weight) - 1, 0)))
+            radii.append(kth_smallest(squared, max(math.ceil(weight) - 1, 0)))
             continue
         order = xp.argsort(squared, axis=1, stable=False)
         weights = xp.reshape(xp.take(cloud.weights, xp.reshape(order, (-1,))), order.shape)
@@ -67,14 +75,14 @@ def thin(points: Array, radius: float, curvature: int) -> tuple[Array, Array]:
     xp, kept = namespace(points), []
     everyone = remaining = arange(points.shape[0], points)
     while count := remaining.shape[0]:
-        size = min(count, _CANDIDATES_A_ROUND)
+        size = min(count, _CANDIDATES_PER_ROUND)
         candidates = cloud_of(remaining[:size])
         ((_, squared),) = distance_tiles(candidates.points, candidates, size)
         apart, alive = to_host(squared > radius**2), np.ones(size, bool)  # synchronize
         for candidate in range(size):
             if alive[candidate]:
                 alive[candidate + 1 :] &= apart[candidate, candidate + 1 :]
-        kept.append(xp.take(remaining, moved_like(np.flatnonzero(alive), points)))
+        kept.append(xp.take(remaining, move_like(np.flatnonzero(alive), points)))
         if size == count:
             break
         gaps = nearest(xp.take(points, remaining[size:], axis=0), cloud_of(kept[-1]))[1]

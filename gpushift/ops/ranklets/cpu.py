@@ -6,8 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from gpushift.backend import simd
-from gpushift.backend.jit import jit, read_only
-from gpushift.backend.scratch import aligned
+from gpushift.backend.jit import as_read_only, empty_aligned, jit
 from gpushift.backend.threads import parallel
 from gpushift.ops.borders import beyond_ends
 from gpushift.ops.cpu_buffers import source_at
@@ -21,17 +20,17 @@ from gpushift.ops.ranklets.portable import void_windows
 # Each has its rough cost a pixel and the (rows, columns) of its best tile. An instance is one thread's.
 _METHODS: tuple[Any, ...] = (Pairs, PairsOfRanks, Histograms, Sweep)
 _WORTH_A_COPY = 1.5
-_MOST_UNROLLED = 3  # Each size that is unrolled compiles for a second, to run a quarter faster.
+_MAX_UNROLLED = 3  # Each size that is unrolled compiles for a second, to run a quarter faster.
 
 
 def rank_windows(planes: np.ndarray, sizes: tuple[int, ...], mode: str) -> np.ndarray:
     is_turned = _is_better_turned(planes, max(sizes))
-    planes = read_only(planes.mT if is_turned else planes)
+    planes = as_read_only(planes.mT if is_turned else planes)
     out, saw_nan = np.empty((len(sizes), 3, *planes.shape), np.float32), False
     for index, size in enumerate(sizes):
         flat = out[index].reshape(3, -1)
         parts = (flat[1], flat[0], flat[2]) if is_turned else (flat[0], flat[1], flat[2])
-        saw_nan |= _rank_tiles(planes, size // 2, mode, parts, index < _MOST_UNROLLED)
+        saw_nan |= _rank_tiles(planes, size // 2, mode, parts, index < _MAX_UNROLLED)
     out = void_windows(out, np.isnan(planes), sizes, mode) if saw_nan else out
     return out.mT if is_turned else out
 
@@ -82,7 +81,7 @@ def _rank_tiles(planes: np.ndarray, half: int, mode: str, out: tuple[np.ndarray,
     def rank_rows(start: int, stop: int) -> bool:
         """Rows are numbered down the first strip, then down the next."""
         most = min(tile_height, stop - start) + extra_rows
-        keys, targets = aligned(most * stride + 2 * margin, bits.dtype), np.empty(most, np.int64)
+        keys, targets = empty_aligned(most * stride + 2 * margin, bits.dtype), np.empty(most, np.int64)
         rank, saw_nan = method(half, stride), False
         if unrolls and isinstance(rank, Pairs):
             rank.unroll()

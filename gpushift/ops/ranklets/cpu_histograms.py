@@ -11,8 +11,7 @@ from typing import Any
 import numpy as np
 
 from gpushift.backend import simd
-from gpushift.backend.jit import inline, jit
-from gpushift.backend.scratch import aligned
+from gpushift.backend.jit import empty_aligned, inline, jit
 
 LEVELS, LANES, PAIRS = 256, 16, 8
 TOP, BOTTOM, SCORES, COLUMN = range(0, 4 * LEVELS, LEVELS)  # Where a column's parts start, and its length.
@@ -27,8 +26,8 @@ class Histograms:
         self.half, self.stride = half, stride
         count, product = ("i2", "i4") if 4 * half**2 < 2**15 else ("i4", "i8")
         self.signs = np.sign(np.arange(-LEVELS, LEVELS)).astype(count)
-        self.counts = aligned((stride + 1) * COLUMN, count)
-        self.window = aligned(4 * LEVELS, count)
+        self.counts = empty_aligned((stride + 1) * COLUMN, count)
+        self.window = empty_aligned(4 * LEVELS, count)
         self.sums = np.zeros(1, product)
 
     @staticmethod

@@ -9,8 +9,7 @@ from typing import Any
 import numpy as np
 
 from gpushift.backend import simd
-from gpushift.backend.jit import inline, jit
-from gpushift.backend.scratch import aligned
+from gpushift.backend.jit import empty_aligned, inline, jit
 from gpushift.ops.ranklets.cpu_fields import BESIDE, FALLING, FIELDS, RISING, UNDER, holding, write_row
 
 LANES = 32
@@ -22,9 +21,9 @@ class Pairs:
     def __init__(self, half: int, stride: int) -> None:
         self.half, self.stride = half, stride
         self.unrolled: tuple[int, ...] = ()
-        self.running = aligned((4 * half + 2) * stride, holding(half))
+        self.running = empty_aligned((4 * half + 2) * stride, holding(half))
         self.running[:stride] = 0
-        self.ring = aligned(((2 * half + 2) * FIELDS + 1) * stride, holding(half**4))
+        self.ring = empty_aligned(((2 * half + 2) * FIELDS + 1) * stride, holding(half**4))
         # These two only tell the kernel a type.
         self.segment = np.empty(0, holding(half**2))
         self.sums = np.empty(0, np.promote_types(holding(4 * half**4), np.int32))

@@ -4,14 +4,13 @@ from typing import Any
 
 import numpy as np
 
-from gpushift.backend.jit import inline, jit
-from gpushift.backend.scratch import aligned
+from gpushift.backend.jit import empty_aligned, inline, jit
 from gpushift.ops.ranklets.cpu_fields import padded_length
 from gpushift.ops.ranklets.cpu_pairs import Pairs
 
 _PLACES = 1 << 16
 _HIGH_BITS = 46
-_LEAST_NORMAL = 1 << 52  # The bits of that double.
+_MIN_NORMAL = 1 << 52  # The bits of that double.
 _WIDEST = 448
 
 
@@ -25,7 +24,7 @@ class PairsOfRanks(Pairs):
         return _PLACES // padded_length(_WIDEST + 2 * half - 1) - 2 * half + 1, _WIDEST
 
     def __call__(self, keys: Any, origin: int, targets: Any, left: int, width: int, out: Any) -> None:
-        halo, ranks = 2 * self.half - 1, aligned(len(keys), np.int16)
+        halo, ranks = 2 * self.half - 1, empty_aligned(len(keys), np.int16)
         keys, tags = keys[origin:], np.empty((len(targets) + halo) * (width + halo), np.int64)
         _tag(keys, width + halo, self.stride, tags)
         tags.view(np.float64).sort()  # NumPy sorts doubles fastest, and far faster than by argsort.
@@ -51,7 +50,7 @@ def _tag(keys: Any, width: int, stride: int, tags: Any) -> None:
         for x in range(width):
             place = y * stride + x
             high = np.int64(np.uint64(keys[np.uint64(place)] - least) >> shift)
-            tags[np.uint64(y * width + x)] = _LEAST_NORMAL + high * _PLACES + place
+            tags[np.uint64(y * width + x)] = _MIN_NORMAL + high * _PLACES + place
 
 
 @jit

@@ -10,8 +10,7 @@ from typing import Any
 import numpy as np
 
 from gpushift.backend import simd
-from gpushift.backend.jit import inline, jit
-from gpushift.backend.scratch import aligned
+from gpushift.backend.jit import empty_aligned, inline, jit
 from gpushift.ops.ranklets.cpu_fields import (
     BESIDE,
     FALLING,
@@ -60,9 +59,9 @@ class Sweep:
         last_of_tie = np.append(ranked[1:] != ranked[:-1], True)
 
         rows = np.arange(-size, height + half + 1)
-        counts = aligned(len(rows) * self.wide, self.within.dtype)
+        counts = empty_aligned(len(rows) * self.wide, self.within.dtype)
         counts.reshape(len(rows), -1)[:] = -half * np.clip(rows + half, 0, half)[:, None]
-        changes = aligned(len(rows) * FIELDS * self.wide, self.sums.dtype)
+        changes = empty_aligned(len(rows) * FIELDS * self.wide, self.sums.dtype)
         changes.fill(0)
         _sweep(order, last_of_tie, width + size - 1, half, self.wide, self.runs, self.within, counts, changes)
         _add_up(changes, half, self.wide, self.sums, targets, left, width, out)

@@ -6,19 +6,19 @@ import numpy as np
 
 from gpushift.backend.arrays import cast, contiguous, dtype_name, empty, is_floating, namespace, zeros
 from gpushift.backend.declarations import Struct
-from gpushift.backend.launcher import WARP, Kernel, Module, blocks_for, c_type, limits
+from gpushift.backend.launcher import WARP, Kernel, Module, c_type, ceil_div, limits
 from gpushift.backend.libraries import Array
 from gpushift.ops.borders import BORDER_ENUM, MODES
 
 _THREADS = 128
-_LARGEST_HALF_IN_REGISTERS, _ROWS_IN_REGISTERS = 8, 8
-_LARGEST_HALF_IN_BYTES = 127
-_COLUMN_BYTES, _MOST_WARPS = 512, 16
+_MAX_HALF_IN_REGISTERS, _ROWS_IN_REGISTERS = 8, 8
+_MAX_HALF_IN_BYTES = 127
+_COLUMN_BYTES, _MAX_WARPS = 512, 16
 _PADDED_PIXELS_AT_ONCE = 1 << 24
 _CAST_TO = {"bool": "uint8", "float16": "float32", "bfloat16": "float32"}
 _PLANES = Struct("PlanesShape", count="i4", height="i4", width="i4", mode="i4")
 _PAIRS, _HISTOGRAMS, _VOID = (
-    Module(f"ranklets_{method}.cu", BORDER_ENUM, _PLANES, MAX_WARPS=_MOST_WARPS)
+    Module(f"ranklets_{method}.cu", BORDER_ENUM, _PLANES, MAX_WARPS=_MAX_WARPS)
     for method in ("pairs", "histograms", "void")
 )
 
@@ -31,9 +31,9 @@ def rank_windows(planes: Array, sizes: tuple[int, ...], mode: str) -> Array:
     out = empty((len(sizes), 3, *planes.shape), xp.float32, planes)
     for index, size in enumerate(sizes):
         half = size // 2
-        if half <= _LARGEST_HALF_IN_REGISTERS:
+        if half <= _MAX_HALF_IN_REGISTERS:
             _in_registers(planes, half, mode, out[index])
-        elif planes.itemsize == 1 and half <= _LARGEST_HALF_IN_BYTES and _most_columns(planes) >= size + 16:
+        elif planes.itemsize == 1 and half <= _MAX_HALF_IN_BYTES and _most_columns(planes) >= size + 16:
             _from_histograms(planes, half, mode, out[index])
         else:
             _from_changes(planes, half, mode, out[index])
@@ -48,7 +48,7 @@ def _described(planes: Array, mode: str) -> np.ndarray:
 
 
 def _launch(kernel: Kernel, threads: int, *args: Array) -> None:
-    kernel(blocks_for(threads, _THREADS), _THREADS, *args)
+    kernel(ceil_div(threads, _THREADS), _THREADS, *args)
 
 
 def _void_windows(planes: Array, half: int, mode: str, out: Array) -> None:
@@ -61,13 +61,13 @@ def _void_windows(planes: Array, half: int, mode: str, out: Array) -> None:
 def _in_registers(planes: Array, half: int, mode: str, out: Array) -> None:
     count, height, width = planes.shape
     rows = _ROWS_IN_REGISTERS // (2 if planes.itemsize == 8 and half > 4 else 1)  # Or registers would spill.
-    warps = count * blocks_for(height, rows) * blocks_for(width, WARP + 1 - 2 * half)
+    warps = count * ceil_div(height, rows) * ceil_div(width, WARP + 1 - 2 * half)
     kernel = _PAIRS.kernel("ranklets_in_registers", c_type(planes), half, rows)
     _launch(kernel, warps * WARP, planes, out, _described(planes, mode))
 
 
 def _most_columns(planes: Array) -> int:
-    return min(limits(planes).shared_bytes // _COLUMN_BYTES, _MOST_WARPS * WARP)
+    return min(limits(planes).shared_bytes // _COLUMN_BYTES, _MAX_WARPS * WARP)
 
 
 def _from_histograms(planes: Array, half: int, mode: str, out: Array) -> None:
@@ -76,7 +76,7 @@ def _from_histograms(planes: Array, half: int, mode: str, out: Array) -> None:
     numbers = map(np.int32, (half, 128 * (dtype_name(planes) == "int8"), height, width))
     _HISTOGRAMS.kernel("ranklets_from_histograms")(
         tiles,
-        min(_MOST_WARPS, blocks_for(width + halo, WARP // 2)) * WARP,
+        min(_MAX_WARPS, ceil_div(width + halo, WARP // 2)) * WARP,
         *(planes, out, _described(planes, mode), *numbers),
         shared=(width + halo) * _COLUMN_BYTES,
     )
@@ -89,13 +89,13 @@ def _choose_tiles(shape: tuple[int, ...], half: int, columns: int, multiprocesso
     A block fills a multiprocessor. Take the bands that finish soonest, in whole waves of blocks.
     """
     count, height, width = shape
-    strips = blocks_for(width, columns - (2 * half - 1))
+    strips = ceil_div(width, columns - (2 * half - 1))
     bands = min(
         (min(height, max(1, waves * multiprocessors // (count * strips))) for waves in (1, 2, 4, 8)),
-        key=lambda n: blocks_for(n * count * strips, multiprocessors) * (blocks_for(height, n) + half / 4),
+        key=lambda n: ceil_div(n * count * strips, multiprocessors) * (ceil_div(height, n) + half / 4),
     )
-    tile_height, tile_width = blocks_for(height, bands), blocks_for(width, strips)
-    return count * blocks_for(width, tile_width) * blocks_for(height, tile_height), tile_height, tile_width
+    tile_height, tile_width = ceil_div(height, bands), ceil_div(width, strips)
+    return count * ceil_div(width, tile_width) * ceil_div(height, tile_height), tile_height, tile_width
 
 
 def _from_changes(planes: Array, half: int, mode: str, out: Array) -> None:

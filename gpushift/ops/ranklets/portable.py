@@ -10,9 +10,9 @@ over the 4h⁴ pairs. Each PQ is a sum over pairs of rows, so each sign is taken
 import math
 
 from gpushift.backend.arrays import cast, dtype_name, is_floating, namespace
-from gpushift.backend.chunks import spans
+from gpushift.backend.chunks import iter_slices
 from gpushift.backend.libraries import Array
-from gpushift.ops.borders import extended
+from gpushift.ops.borders import extend_axis
 
 _TILE_SIDE = 512
 _ELEMENTS_AT_ONCE = 1 << 20
@@ -48,7 +48,7 @@ def comparable(values: Array) -> Array:
 def _any_in_window(flags: Array, size: int, mode: str) -> Array:
     xp = namespace(flags)
     for _ in range(2):
-        flags = extended(flags, 1, -size // 2, flags.shape[1] + size // 2 - 1, mode)
+        flags = extend_axis(flags, 1, -size // 2, flags.shape[1] + size // 2 - 1, mode)
         covered = 1
         while step := min(covered, size - covered):
             flags = flags[:, step:, :] | flags[:, :-step, :]
@@ -64,14 +64,14 @@ def _rank_tiles(planes: Array, half: int, mode: str) -> Array:
     together = max(1, side**2 // ((height + 2 * half) * (width + 2 * half)))
 
     def band(group: Array, top: int) -> Array:
-        rows = extended(group, 1, top - half, min(top + side, height) + 3 * half - 2, mode)
+        rows = extend_axis(group, 1, top - half, min(top + side, height) + 3 * half - 2, mode)
         tiles = (
-            extended(rows, 2, left - 3 * half + 1, min(left + side, width) + 3 * half - 2, mode)
+            extend_axis(rows, 2, left - 3 * half + 1, min(left + side, width) + 3 * half - 2, mode)
             for left in range(0, width, side)
         )
         return xp.concat([_rank_tile(comparable(tile), half) for tile in tiles], axis=3)
 
-    groups = (planes[some, ...] for some in spans(count, together))
+    groups = (planes[some, ...] for some in iter_slices(count, together))
     return xp.concat(
         [xp.concat([band(group, top) for top in range(0, height, side)], axis=2) for group in groups], axis=1
     )

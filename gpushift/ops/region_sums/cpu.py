@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from gpushift.backend.jit import jit, read_only
+from gpushift.backend.jit import as_read_only, jit
 from gpushift.backend.threads import parallel
 from gpushift.ops.components import NO_LINK
 
@@ -12,7 +12,7 @@ _STRETCH = 512  # Pixels whose crossings are listed before they are hashed, to s
 
 def region_sums(labels: np.ndarray, planes: np.ndarray, count: int) -> np.ndarray:
     sums = np.zeros((1 + len(planes), count + 1))
-    flat, values = read_only(labels).reshape(-1), read_only(planes).reshape(len(planes), -1)
+    flat, values = as_read_only(labels).reshape(-1), as_read_only(planes).reshape(len(planes), -1)
     parallel(lambda *rows: _sum_planes(flat, values, sums, *rows), len(sums), 2 * planes.size)
     return sums[:, 1:]
 
@@ -31,7 +31,7 @@ def _sum_planes(labels, planes, sums, start, stop):  # type: ignore[no-untyped-d
 
 
 def border_sums(labels: np.ndarray, relief: np.ndarray, weights: np.ndarray, count: int) -> np.ndarray:
-    flat = [read_only(array).reshape(-1) for array in (labels, relief, weights)]
+    flat = [as_read_only(array).reshape(-1) for array in (labels, relief, weights)]
     strides = (labels[0].size, labels.shape[2], 1)
 
     def gather(start: int, stop: int) -> np.ndarray:

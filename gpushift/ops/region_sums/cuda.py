@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from gpushift.backend.arrays import contiguous, is_floating, namespace, zeros
-from gpushift.backend.launcher import Module, blocks_for, c_type
+from gpushift.backend.launcher import Module, c_type, ceil_div
 from gpushift.backend.libraries import Array
 from gpushift.ops.components import NO_LINK
 from gpushift.ops.components.cuda import VOLUME_SHAPE, describe_volume
@@ -19,7 +19,7 @@ def region_sums(labels: Array, planes: Array, count: int) -> Array:
     pixels, rows = math.prod(labels.shape), 1 + planes.shape[0]
     xp, is_real = namespace(labels), is_floating(planes)
     sums = zeros((rows, count), xp.float64 if is_real else xp.int64, labels)
-    grid = (blocks_for(pixels, _THREADS * _STRETCH), rows if count else 0)
+    grid = (ceil_div(pixels, _THREADS * _STRETCH), rows if count else 0)
     add = _MODULE.kernel("sum_regions", c_type(planes), "double" if is_real else "u64")
     add(grid, _THREADS, contiguous(labels), contiguous(planes), sums, np.int64(pixels), np.int64(count))
     return sums
@@ -28,7 +28,7 @@ def region_sums(labels: Array, planes: Array, count: int) -> Array:
 def border_sums(labels: Array, relief: Array, weights: Array, count: int) -> Array:
     arrays = [contiguous(array) for array in (labels, relief, weights)]
     sizes = (np.int32(weights.shape[0]), describe_volume(labels.shape))
-    grid = blocks_for(math.prod(labels.shape), _THREADS)
+    grid = ceil_div(math.prod(labels.shape), _THREADS)
     rows = 2 ** (6 * count + 64).bit_length()  # A flat image has under three borders a region.
     while True:
         table = zeros((rows + 1, 4), namespace(labels).int64, labels)

@@ -2,8 +2,8 @@
 
 from gpushift.backend.dispatch import op
 from gpushift.ops.stencil import portable
-from gpushift.ops.stencil.portable import LONGEST_REACH, Stencil
+from gpushift.ops.stencil.portable import MAX_REACH, Stencil
 
-__all__ = ["LONGEST_REACH", "Stencil", "apply_stencil"]
+__all__ = ["MAX_REACH", "Stencil", "apply_stencil"]
 
 apply_stencil = op(portable.apply_stencil)

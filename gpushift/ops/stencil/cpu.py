@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from gpushift.backend.jit import bare_inline, jit, read_only
+from gpushift.backend.jit import as_read_only, inline_no_alloc, jit
 from gpushift.backend.simd import convert, load, prefetch, splat, store
 from gpushift.backend.threads import parallel
 from gpushift.ops.borders import beyond_ends
@@ -15,12 +15,12 @@ from gpushift.ops.stencil.portable import Stencil
 _LANES = 64  # Enough independent sums to hide the latency of an add.
 _ROW_BYTES = 2048
 _TILE_BYTES = 1 << 18
-_MOST_CHANNELS = 32  # With more, a tile takes some of each pixel's.
+_MAX_CHANNELS = 32  # With more, a tile takes some of each pixel's.
 _ROWS_AHEAD = 2
 
 
 def apply_stencil(planes: np.ndarray, stencil: Stencil) -> np.ndarray:
-    source, out = read_only(planes), np.empty(planes.shape, stencil.result)
+    source, out = as_read_only(planes), np.empty(planes.shape, stencil.result)
     tiles, room, cost, tables = _plan(planes.shape, stencil)
 
     def run(first: int, last: int) -> None:
@@ -34,7 +34,7 @@ def apply_stencil(planes: np.ndarray, stencil: Stencil) -> np.ndarray:
 def _plan(shape: tuple[int, ...], stencil: Stencil) -> tuple[int, int, float, tuple[Any, ...]]:
     outer, height, width, inner = shape
     above, beside, itemsize = len(stencil.down) - 1, len(stencil.across) - 1, np.dtype(stencil.work).itemsize
-    channels = min(inner, _MOST_CHANNELS)
+    channels = min(inner, _MAX_CHANNELS)
     columns = _even_share(width, max(_ROW_BYTES // (itemsize * channels), 8 * beside))
     pitch = -(-(columns + 2 * beside) * channels // 8) * 8
     rows = _even_share(height, max(_TILE_BYTES // (itemsize * pitch), 4 * above, 1))
@@ -103,7 +103,7 @@ def _tiles(
                     _copy(buffer, place, out, index, run * depth, taps[1], rounds > 0, out, index)
 
 
-@bare_inline
+@inline_no_alloc
 def _copy(
     source: np.ndarray,
     index: int,
@@ -127,7 +127,7 @@ def _copy(
         put(target, place + k, convert(load(source, index + k, 16), like) * scale, rounds)
 
 
-@bare_inline
+@inline_no_alloc
 def _weigh(
     buffer: np.ndarray,
     start: int,

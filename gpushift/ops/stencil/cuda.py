@@ -6,10 +6,10 @@ import numpy as np
 
 from gpushift.backend.arrays import contiguous, empty, namespace
 from gpushift.backend.declarations import C_TYPES, Struct
-from gpushift.backend.launcher import Launch, Module, blocks_for, c_type
+from gpushift.backend.launcher import Launch, Module, c_type, ceil_div
 from gpushift.backend.libraries import Array
 from gpushift.ops.borders import BORDER_ENUM, MODES
-from gpushift.ops.stencil.portable import LONGEST_REACH, Stencil
+from gpushift.ops.stencil.portable import MAX_REACH, Stencil
 
 _THREADS = 256
 _ROWS = 16  # That a thread holds. More would leave fewer blocks on a multiprocessor.
@@ -29,7 +29,7 @@ def apply_stencil(planes: Array, stencil: Stencil) -> Array:
 @cache
 def _declare(work: str) -> tuple[Module, Struct]:
     sizes = dict.fromkeys(("height", "width", "inner", "slices", "strips", "bands", "mode"), "i4")
-    taps = f"({LONGEST_REACH + 1},){work}"
+    taps = f"({MAX_REACH + 1},){work}"
     params = Struct("StencilParams", **sizes, scale_in=work, scale_out=work, down=taps, across=taps)
     return Module("stencil.cu", BORDER_ENUM, params, THREADS=_THREADS), params
 
@@ -41,16 +41,14 @@ def _plan(shape: tuple[int, ...], element: str, stencil: Stencil) -> Launch | No
         return None
     above, beside = len(stencil.down) - 1, len(stencil.across) - 1
     channels, rows = min(inner, _MAX_CHANNELS), _ROWS if height > 1 else 1
-    strips = blocks_for(width, _THREADS // channels - 2 * beside)
-    slices, bands = blocks_for(inner, channels), blocks_for(height, rows)
-    down, across = (
-        np.pad(taps, (0, LONGEST_REACH + 1 - len(taps))) for taps in (stencil.down, stencil.across)
-    )
+    strips = ceil_div(width, _THREADS // channels - 2 * beside)
+    slices, bands = ceil_div(inner, channels), ceil_div(height, rows)
+    down, across = (np.pad(taps, (0, MAX_REACH + 1 - len(taps))) for taps in (stencil.down, stencil.across))
     module, params = _declare(stencil.work)
     return Launch(
         module.kernel("apply_stencil", element, C_TYPES[stencil.result], above, beside, channels, rows),
         outer * slices * strips * bands,
-        (channels, blocks_for(width, strips) + 2 * beside),
+        (channels, ceil_div(width, strips) + 2 * beside),
         0,
         params(
             height=height,

@@ -1,15 +1,15 @@
 from typing import NamedTuple
 
 from gpushift.backend.arrays import cast, namespace
-from gpushift.backend.chunks import at_once, spans
+from gpushift.backend.chunks import chunk_size, iter_slices
 from gpushift.backend.libraries import Array
-from gpushift.ops.borders import extended
+from gpushift.ops.borders import extend_axis
 
-LONGEST_REACH = 8
+MAX_REACH = 8
 
 
 class Stencil(NamedTuple):
-    down: tuple[float, ...]  # Taps from the centre outward, at most LONGEST_REACH beyond it.
+    down: tuple[float, ...]  # Taps from the centre outward, at most MAX_REACH beyond it.
     across: tuple[float, ...]
     mode: str
     work: str  # "float32" or "float64"
@@ -24,19 +24,19 @@ def apply_stencil(planes: Array, stencil: Stencil) -> Array:
     """
     xp = namespace(planes)
     outer, height, width, inner = planes.shape
-    rows = max(at_once(1 << 18, planes) // (width * inner), 8 * len(stencil.down))
+    rows = max(chunk_size(1 << 18, planes) // (width * inner), 8 * len(stencil.down))
     groups = []
-    for group in spans(outer, max(1, rows // height)):
-        bands = [_band(planes[group, ...], band, stencil) for band in spans(height, rows)]
+    for group in iter_slices(outer, max(1, rows // height)):
+        bands = [_band(planes[group, ...], band, stencil) for band in iter_slices(height, rows)]
         groups.append(xp.concat(bands, axis=1) if len(bands) > 1 else bands[0])
     return xp.concat(groups) if len(groups) > 1 else groups[0]
 
 
 def _band(planes: Array, rows: slice, stencil: Stencil) -> Array:
     xp, above, beside = namespace(planes), len(stencil.down) - 1, len(stencil.across) - 1
-    values = extended(planes, 1, rows.start - above, rows.stop + above, stencil.mode)
+    values = extend_axis(planes, 1, rows.start - above, rows.stop + above, stencil.mode)
     values = _weighted(cast(values, getattr(xp, stencil.work)) * stencil.scale, 1, stencil.down)
-    values = extended(values, 2, -beside, values.shape[2] + beside, stencil.mode)
+    values = extend_axis(values, 2, -beside, values.shape[2] + beside, stencil.mode)
     values = _weighted(values, 2, stencil.across) / stencil.scale
     return cast(xp.round(values) if "int" in stencil.result else values, getattr(xp, stencil.result))
 

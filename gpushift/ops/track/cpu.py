@@ -3,7 +3,7 @@
 import numpy as np
 
 from gpushift.backend import simd
-from gpushift.backend.jit import bare_inline, jit
+from gpushift.backend.jit import inline_no_alloc, jit
 from gpushift.backend.threads import parallel
 from gpushift.ops.cpu_scalars import larger, smaller
 from gpushift.ops.track.cpu_learning import fit, resize, survey
@@ -11,10 +11,10 @@ from gpushift.ops.track.cpu_looking import heading_of, look, match, share_colour
 from gpushift.ops.track.cpu_pairs import Pair, pair, read, write
 from gpushift.ops.track.cpu_patches import FRAME, MAP, SCRATCH, WEIGHTS, Target, at, frame_size
 from gpushift.ops.track.cpu_search import search
-from gpushift.ops.track.recipe import MODEL, MOST_UNSURE, MOTION, PIXEL_TYPES, TABLES, State, Tuning, packed
+from gpushift.ops.track.recipe import MAX_UNSURE, MODEL, MOTION, PIXEL_TYPES, TABLES, State, Tuning, packed
 from gpushift.ops.track.records import record_type
 
-_NANOSECONDS_A_TARGET = 150_000
+_NANOSECONDS_PER_TARGET = 150_000
 _TYPE_CODES = {np.dtype(name): code for code, name in enumerate(PIXEL_TYPES)}
 _MOTION, _MODEL, _TABLES = map(record_type, (MOTION, MODEL, TABLES))
 
@@ -43,7 +43,7 @@ def _run(
     def task(first: int, stop: int) -> None:
         _each_target(*records, np.empty(1, SCRATCH), before, *results, starting, first, stop)
 
-    parallel(task, count, count * _NANOSECONDS_A_TARGET, pieces_per_worker=4)
+    parallel(task, count, count * _NANOSECONDS_PER_TARGET, pieces_per_worker=4)
     return results
 
 
@@ -76,7 +76,7 @@ def _each_target(
         simd.store(boxes, 4 * row + 2, size)
 
 
-@bare_inline
+@inline_no_alloc
 def _start(target: Target) -> None:
     model, tuning = target.model, target.tuning
     survey(target, pair(1, 1), 1.0)
@@ -89,7 +89,7 @@ def _start(target: Target) -> None:
     target.motion.usual = larger(tuning.first_usual * match(target, MAP // 2), tuning.least_usual)
 
 
-@bare_inline
+@inline_no_alloc
 def _advance(target: Target, before: np.ndarray, row: int) -> float:
     """Gives the score."""
     motion, model, tuning = target.motion, target.model, target.tuning
@@ -108,11 +108,11 @@ def _advance(target: Target, before: np.ndarray, row: int) -> float:
             model.filter[at(i)] += pull * (model.first_filter[at(i)] - model.filter[at(i)])
         survey(target, pair(tuning.target_rate, tuning.surroundings_rate), tuning.thumbnail_rate)
     motion.standing = score if found else -1.0
-    motion.unsure = 0 if sure else np.int64(motion.unsure) % MOST_UNSURE + 1
+    motion.unsure = 0 if sure else np.int64(motion.unsure) % MAX_UNSURE + 1
     return score
 
 
-@bare_inline
+@inline_no_alloc
 def _move(target: Target, place: Pair, found: bool) -> None:
     motion, tuning, heading = target.motion, target.tuning, heading_of(target.motion)
     size, velocity, surprise = read(motion.size), read(motion.velocity), place - heading

@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from gpushift.backend import simd
-from gpushift.backend.jit import bare_fused
+from gpushift.backend.jit import fused_no_alloc
 from gpushift.ops.track.cpu_looking import MIDDLE, channel_means, describe_box, respond, span, vertex
 from gpushift.ops.track.cpu_pairs import Pair, floats, pair, read, write
 from gpushift.ops.track.cpu_patches import MAP, PLANE, WEIGHTS, Target, at, back_correlate, frame_size, sample
@@ -29,7 +29,7 @@ from gpushift.ops.track.recipe import (
 )
 
 
-@bare_fused
+@fused_no_alloc
 def resize(target: Target) -> None:
     motion, tuning, old = target.motion, target.tuning, read(target.motion.size)
     weights, cells, tried = target.model.filter[:], target.work.small[:], target.work.fused
@@ -51,7 +51,7 @@ def resize(target: Target) -> None:
     write(motion.size, simd.minimum(simd.maximum(new, least), most))
 
 
-@bare_fused
+@fused_no_alloc
 def fit(target: Target, shift: Pair, rate: float) -> None:
     """Move the filter towards a response that peaks at `shift` and is 0 elsewhere."""
     work, tuning = target.work, target.tuning
@@ -80,7 +80,7 @@ def fit(target: Target, shift: Pair, rate: float) -> None:
         response[at(i)] += length * change[at(i)]
 
 
-@bare_fused
+@fused_no_alloc
 def survey(target: Target, colour_rates: Pair, thumbnail_rate: float) -> None:
     """Blend what is in and around the box into the two histograms and the thumbnail."""
     work, model, votes, middle = target.work, target.model, target.work.votes, frame_size(target) / 2

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from gpushift.backend import simd
-from gpushift.backend.jit import bare_fused, bare_inline
+from gpushift.backend.jit import fused_no_alloc, inline_no_alloc
 from gpushift.ops.cpu_scalars import larger
 from gpushift.ops.track.cpu_pairs import Pair, floats, pair, read, wholes
 from gpushift.ops.track.cpu_patches import Target, at, correlate, describe, sample
@@ -15,19 +15,19 @@ from gpushift.ops.track.recipe import BINS, CELL, CHANNELS, FILTER, GRID, SHIFTS
 MIDDLE = SHIFTS // 2
 
 
-@bare_inline
+@inline_no_alloc
 def heading_of(motion: Any) -> Pair:
     return read(motion.place) + read(motion.velocity)
 
 
-@bare_inline
+@inline_no_alloc
 def vertex(before: Pair, middle: float, after: Pair, damping: float) -> Pair:
     """Where two parabolas, each through three values, peak: from -1 to 1."""
     curvature = simd.maximum(2 * middle - before - after, 0) + damping
     return simd.minimum(simd.maximum((after - before) / (2 * curvature), -1), 1)
 
 
-@bare_inline
+@inline_no_alloc
 def span(offset: Pair, reach: Pair, pitch: Pair, shape: Pair) -> tuple[tuple[int, int], tuple[int, int]]:
     """The first and the stopping column and row of a map within `reach` of `offset` from its middle."""
     middle = offset / pitch + (shape - 1) / 2
@@ -35,13 +35,13 @@ def span(offset: Pair, reach: Pair, pitch: Pair, shape: Pair) -> tuple[tuple[int
     return wholes(simd.maximum(first, 0)), wholes(simd.minimum(last + 1, shape))
 
 
-@bare_inline
+@inline_no_alloc
 def match(target: Target, peak: int) -> float:
     work, weight = target.work, target.tuning.filter_weight
     return larger(work.response[peak], 0.0) ** weight * work.blurred[peak] ** (1 - weight)
 
 
-@bare_inline
+@inline_no_alloc
 def channel_means(cells: np.ndarray) -> Any:
     total = simd.splat(np.float32(0), CHANNELS)
     for i in range(0, len(cells), CHANNELS):
@@ -49,7 +49,7 @@ def channel_means(cells: np.ndarray) -> Any:
     return total * (CHANNELS / len(cells))
 
 
-@bare_fused
+@fused_no_alloc
 def share_colours(target: Target) -> None:
     colours, rare = target.model.colours, np.float32(target.tuning.rare_colour)
     for i in range(BINS):
@@ -57,7 +57,7 @@ def share_colours(target: Target) -> None:
         target.work.shares[at(i)] = own / (own + colours[at(2 * i + 1)] + rare)
 
 
-@bare_fused
+@fused_no_alloc
 def describe_box(target: Target, centre: Pair, size: Pair, count: int, cells: np.ndarray) -> Pair:
     """Describe `count` x `count` cells, of which the filter's share covers the box. Gives a cell's size."""
     (width, height), side = floats(size), count * CELL + 2
@@ -67,7 +67,7 @@ def describe_box(target: Target, centre: Pair, size: Pair, count: int, cells: np
     return pitch
 
 
-@bare_fused
+@fused_no_alloc
 def look(target: Target, centre: Pair) -> Pair:
     """Fill in the filter's `response` and the `blurred` back-projection. Gives a cell's size."""
     work, window, cells = target.work, target.tables.window, target.work.cells[:]
@@ -87,6 +87,6 @@ def look(target: Target, centre: Pair) -> Pair:
     return pitch
 
 
-@bare_inline
+@inline_no_alloc
 def respond(cells: np.ndarray, kernel: np.ndarray, out: np.ndarray) -> None:
     correlate(cells, kernel, out, np.int64(FILTER), np.int64(CHANNELS), pair(SHIFTS, SHIFTS))

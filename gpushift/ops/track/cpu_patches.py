@@ -8,7 +8,7 @@ from numba.core import cgutils
 from numba.extending import intrinsic
 
 from gpushift.backend import simd
-from gpushift.backend.jit import bare_fused, bare_inline
+from gpushift.backend.jit import fused_no_alloc, inline_no_alloc
 from gpushift.ops.cpu_scalars import larger, smaller
 from gpushift.ops.track.cpu_pairs import Pair, pair, wholes
 from gpushift.ops.track.recipe import (
@@ -115,12 +115,12 @@ def _colour_at(typer: Any, address: Any) -> Any:
     return colour(address), emit
 
 
-@bare_inline
+@inline_no_alloc
 def frame_size(target: Target) -> Pair:
     return pair(target.frame.width, target.frame.height)
 
 
-@bare_inline
+@inline_no_alloc
 def _place_taps(target: Target, centre: Pair, pitch: Pair, shape: Pair) -> None:
     work, strides = target.work, pair(target.frame.column_bytes, target.frame.row_bytes)
     gap, last = simd.maximum(simd.floor(pitch / 2 + 0.5), 1), frame_size(target) - 1
@@ -134,7 +134,7 @@ def _place_taps(target: Target, centre: Pair, pitch: Pair, shape: Pair) -> None:
             simd.store(work.taps, 4 * i + 2 * tap, simd.convert(offsets, np.int64))
 
 
-@bare_inline
+@inline_no_alloc
 def _blend_rows(target: Target, columns: int, rows: int) -> None:
     frame, taps, blends, planes = target.frame, target.work.taps, target.work.blends, target.work.planes
     pixel_type = frame.pixel_type
@@ -164,7 +164,7 @@ def _blend_rows(target: Target, columns: int, rows: int) -> None:
             upper, lower, start = upper + frame.channel_bytes, lower + frame.channel_bytes, start + PLANE
 
 
-@bare_fused
+@fused_no_alloc
 def sample(target: Target, centre: Pair, pitch: Pair, shape: Pair) -> None:
     """Fill `planes` and `bins` with a patch of `shape` columns and rows."""
     columns, rows = wholes(shape)
@@ -185,7 +185,7 @@ def sample(target: Target, centre: Pair, pitch: Pair, shape: Pair) -> None:
         simd.store(target.work.bins, i, index)
 
 
-@bare_fused
+@fused_no_alloc
 def describe(target: Target, count: int, cells: np.ndarray) -> None:
     """Turn the sampled patch into `count` x `count` cells, and their `likeness`."""
     work, tuning, side = target.work, target.tuning, count * CELL + 2
@@ -228,7 +228,7 @@ def describe(target: Target, count: int, cells: np.ndarray) -> None:
             simd.store(cells, start, simd.load(cells, start, DIRECTIONS) / contrast)
 
 
-@bare_fused
+@fused_no_alloc
 def correlate(
     image: np.ndarray, kernel: np.ndarray, out: np.ndarray, size: int, depth: int, shape: Pair
 ) -> None:
@@ -256,13 +256,13 @@ def correlate(
         out[at(i3)], out[at(i4)], out[at(i5)] = simd.total(s3), simd.total(s4), simd.total(s5)
 
 
-@bare_inline
+@inline_no_alloc
 def _corner(index: int, columns: int, stride: int, depth: int) -> Any:
     row = np.int64(np.uint32(index) // np.uint32(columns))  # Narrow division is the faster.
     return row * stride + (index - row * columns) * depth
 
 
-@bare_fused
+@fused_no_alloc
 def back_correlate(work: Any) -> None:
     """The adjoint of correlating the cells with a filter, from `fused` into `small`."""
     for row in range(FILTER):

@@ -3,7 +3,7 @@
 import numpy as np
 
 from gpushift.backend import simd
-from gpushift.backend.jit import bare_fused, bare_inline
+from gpushift.backend.jit import fused_no_alloc, inline_no_alloc
 from gpushift.ops.cpu_scalars import larger, smaller
 from gpushift.ops.track.cpu_looking import heading_of, look, match, share_colours, span, vertex
 from gpushift.ops.track.cpu_pairs import Pair, floats, pair, read, wholes, write
@@ -23,7 +23,7 @@ from gpushift.ops.track.recipe import (
 _TILE = SIDE - THUMBNAIL + 1
 
 
-@bare_inline
+@inline_no_alloc
 def search(target: Target, before: np.ndarray, row: int) -> tuple[Pair, Pair, float, bool, bool]:
     """The target's place, its shift in the last look, its score, and whether it is found, and surely.
 
@@ -58,19 +58,19 @@ def search(target: Target, before: np.ndarray, row: int) -> tuple[Pair, Pair, fl
     return place, shift, score, found, sure
 
 
-@bare_inline
+@inline_no_alloc
 def _largest(values: Pair) -> float:
     x, y = floats(simd.absolute(values))
     return larger(x, y)
 
 
-@bare_inline
+@inline_no_alloc
 def _from_middle(index: int, shape: Pair) -> Pair:
     columns, _ = wholes(shape)
     return pair(index % columns, index // columns) - (shape - 1) / 2
 
 
-@bare_fused
+@fused_no_alloc
 def _locate(target: Target, before: np.ndarray, row: int, centre: Pair, pitch: Pair) -> tuple[Pair, float]:
     """The best peak's shift in cells, and its score."""
     work, fused, ranks, shape = target.work, target.work.fused, target.work.ranks, pair(SHIFTS, SHIFTS)
@@ -93,7 +93,7 @@ def _locate(target: Target, before: np.ndarray, row: int, centre: Pair, pitch: P
     return shift, match(target, peak) / target.motion.usual
 
 
-@bare_fused
+@fused_no_alloc
 def _best_unclaimed(
     target: Target, before: np.ndarray, row: int, centre: Pair, pitch: Pair, shape: Pair
 ) -> tuple[int, float]:
@@ -127,7 +127,7 @@ def _best_unclaimed(
     return best, highest
 
 
-@bare_inline
+@inline_no_alloc
 def _scan_area(target: Target, attempt: int, pitch: Pair) -> tuple[Pair, Pair]:
     """The centre and the size of the area to scan."""
     motion, tables, tuning = target.motion, target.tables, target.tuning
@@ -142,7 +142,7 @@ def _scan_area(target: Target, attempt: int, pitch: Pair) -> tuple[Pair, Pair]:
     return (pair(part % columns, part // columns % rows) + 0.5) * extent, extent
 
 
-@bare_inline
+@inline_no_alloc
 def _scan_kernel(target: Target) -> float:
     """Fill `small` with the weights that rank a scan's places. Gives the thumbnail's variance."""
     kernel, variance = target.work.small, target.tuning.least_variance
@@ -156,7 +156,7 @@ def _scan_kernel(target: Target) -> float:
     return variance
 
 
-@bare_fused
+@fused_no_alloc
 def _scan(target: Target, before: np.ndarray, row: int, attempt: int) -> Pair:
     """The place in this attempt's area that looks most like the thumbnail, and has most of its colours."""
     work, pitch = target.work, read(target.motion.size) * SCAN_PITCH

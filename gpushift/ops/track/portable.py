@@ -4,12 +4,12 @@ from collections.abc import Iterator
 from typing import Any
 
 from gpushift.backend.arrays import cast, namespace
-from gpushift.backend.chunks import spans
+from gpushift.backend.chunks import iter_slices
 from gpushift.backend.libraries import Array
 from gpushift.ops.track.portable_learning import descent, resized, survey
 from gpushift.ops.track.portable_looking import Batch
 from gpushift.ops.track.portable_search import search
-from gpushift.ops.track.recipe import MOST_UNSURE, MOTION, SHIFTS, TABLES, State, Tuning
+from gpushift.ops.track.recipe import MAX_UNSURE, MOTION, SHIFTS, TABLES, State, Tuning
 from gpushift.ops.track.records import fields
 
 _TARGETS_AT_ONCE = 32
@@ -34,7 +34,7 @@ def advance(pixels: Array, state: State, tables: Array, tuning: Tuning) -> tuple
 def _batches(pixels: Array, state: State, tables: Array, tuning: Tuning) -> Iterator[Batch]:
     if count := state.motion.shape[0]:
         named = fields(tables, TABLES)
-        for rows in spans(count, _TARGETS_AT_ONCE):
+        for rows in iter_slices(count, _TARGETS_AT_ONCE):
             yield Batch(pixels, state, named, tuning, rows)
 
 
@@ -59,7 +59,7 @@ def _advance(batch: Batch, before: Any) -> Array:
     rate = xp.where(sure, tuning.usual_rate, cast(found, xp.float32) * tuning.unsure_rate)
     motion.usual[...] = xp.clip(motion.usual * (1 + rate * (best.score - 1)), tuning.least_usual, None)
     motion.standing[...] = xp.where(found, best.score, -1.0)
-    motion.unsure[...] = xp.where(sure, 0.0, motion.unsure % MOST_UNSURE + 1)
+    motion.unsure[...] = xp.where(sure, 0.0, motion.unsure % MAX_UNSURE + 1)
     clear = motion.crossing == 0
     motion.size[...] = xp.where((found & clear)[:, None], resized(batch), motion.size)
     learning = cast(sure & clear, xp.float32)

@@ -7,8 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from gpushift.backend.arrays import arange, cast, device, namespace, scatter, zeros
-from gpushift.backend.gather import gather
+from gpushift.backend.arrays import arange, cast, device, gather, namespace, scatter, zeros
 from gpushift.backend.libraries import Array
 from gpushift.ops.track.recipe import BINS, CELL, EDGE_CUTOFF, EDGE_GAIN, LEVELS, STAGGER, TINY, Tuning
 

@@ -5,8 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from gpushift.backend.arrays import arange, cast, to_host
-from gpushift.backend.gather import gather
+from gpushift.backend.arrays import arange, cast, gather, to_host
 from gpushift.backend.libraries import Array
 from gpushift.ops.track.portable_looking import Batch, vertex
 from gpushift.ops.track.portable_patches import correlate, offsets, spectra

@@ -48,12 +48,12 @@ THUMBNAIL_MARGIN = (SURVEY - THUMBNAIL * POOL) // 2
 SCAN_PITCH = POOL / SURVEY_PER_BOX  # A thumbnail's pixel.
 SCAN_ROUNDING = 1.3  # Added to a scan's length in pitches, so that whole and half lengths round safely.
 SAME, SMALLER, LARGER, TALLER, WIDER, TRIALS = range(6)  # The boxes that resizing tries, and their number.
-# A frame's attempts to find a target: where it was heading, NEAR there, in each of PARTS_A_FRAME parts of the
-# frame, and RESIZED to each of the OTHER_SIZES in turn.
-NEAR, PARTS_A_FRAME = 1, 4
-RESIZED = NEAR + PARTS_A_FRAME + 1
+# A frame's attempts to find a target: where it was heading, NEAR there, in each of PARTS_PER_FRAME parts of
+# the frame, and RESIZED to each of the OTHER_SIZES in turn.
+NEAR, PARTS_PER_FRAME = 1, 4
+RESIZED = NEAR + PARTS_PER_FRAME + 1
 OTHER_SIZES = 4
-MOST_UNSURE = 1 << 20  # The count of frames starts again here, while float32 still holds it exactly.
+MAX_UNSURE = 1 << 20  # The count of frames starts again here, while float32 still holds it exactly.
 TINY = 1e-12  # Keeps divisors above 0, and fading bins out of the slow denormal range.
 
 MOTION: Layout = {
@@ -185,7 +185,7 @@ def host_tables(tuning: Tuning) -> np.ndarray:
     attempts = [
         (tuning.keep_score, 0, 0, 0),
         (tuning.jump_score, 0, 0, 0),
-        *((tuning.jump_score, tuning.frame_parts, part, PARTS_A_FRAME) for part in range(PARTS_A_FRAME)),
+        *((tuning.jump_score, tuning.frame_parts, part, PARTS_PER_FRAME) for part in range(PARTS_PER_FRAME)),
         (tuning.confirm_score, tuning.resized_parts, 0, 1 / OTHER_SIZES),
     ]
     tables = {

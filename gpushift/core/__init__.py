@@ -1,0 +1,1 @@
+"""What several features share: the rules for users' arguments, kernels and bandwidths."""

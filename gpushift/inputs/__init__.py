@@ -1,1 +1,0 @@
-"""The rules for users' arguments that several features share."""

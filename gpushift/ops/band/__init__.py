@@ -1,6 +1,0 @@
-"""A banded matrix applied along one axis: convolution, striding and resampling are all of this form."""
-
-from gpushift.backend.dispatch import op
-from gpushift.ops.band import portable
-
-apply_band = op(portable.apply_band)

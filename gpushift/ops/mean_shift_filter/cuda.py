@@ -1,0 +1,78 @@
+"""Launches kernels/mean_shift_filter.cu, which reads and writes the caller's type and layout."""
+
+from functools import lru_cache
+
+import numpy as np
+
+from gpushift.backend.arrays import cast, contiguous, dtype_name, empty, is_floating, namespace
+from gpushift.backend.declarations import C_TYPES, Struct
+from gpushift.backend.launcher import WARP, Module, c_type, ceil_div
+from gpushift.backend.libraries import Array, library
+from gpushift.ops.mean_shift_filter.portable import MISSING_CODE, Window, working_type
+
+_PATCH = (32, 8)
+_PITCH_SHIFT = 0
+_MAX_PACKED_LIMIT = 254**2 - 1  # A missing pixel's fourth byte is 254 from a present one's.
+_PARAMS = Struct(
+    "FilterParams",
+    limit="f8",
+    origin="3i8",
+    lines="i8",
+    shape="3i4",
+    reach="(3, 2)i4",
+    **dict.fromkeys(("max_iter", "whole", "channels", "interleaved", "pitch"), "i4"),
+)
+_MODULE = Module("mean_shift_filter.cu", _PARAMS, MISSING_CODE=MISSING_CODE)
+
+
+def joint_shift(
+    planes: Array, present: Array | None, window: Window, with_positions: bool, small: bool
+) -> tuple[Array, Array | None]:
+    xp, (batch, channels, *shape) = namespace(planes), planes.shape
+    if dtype_name(planes) not in C_TYPES:  # Half precision.
+        colors, positions = joint_shift(cast(planes, xp.float32), present, window, with_positions, small)
+        return cast(colors, planes.dtype), positions
+    interleaved = library(planes).strides(planes) is not None
+    image = contiguous(xp.permute_dims(planes, (0, 2, 3, 4, 1))) if interleaved else planes
+    present = None if present is None else contiguous(present)
+    out = empty(tuple(image.shape), image.dtype, image)
+    positions = empty((batch, 3, *shape), xp.int32, image) if with_positions else None
+    params, pitch = _describe(tuple(planes.shape), window, interleaved)
+    lines = batch * shape[0] * shape[1]
+    grid, padded_grid = (ceil_div(n, _PATCH[0]) * ceil_div(lines, _PATCH[1]) for n in (shape[2], pitch))
+
+    if window.bytes_only and channels <= 3 and window.limit <= _MAX_PACKED_LIMIT:
+        words, (even, odd) = empty((lines + 1, pitch), xp.int32, image), window.reach[2]
+        _MODULE.kernel("pack_bytes", c_type(image))(padded_grid, _PATCH, image, present, words, params)
+        shift = _MODULE.kernel("shift_bytes", c_type(image), min(even, odd), even != odd)
+        shift(grid, _PATCH, image, words, out, positions, params)
+    else:
+        work, dtype = image, working_type(planes, window, small)
+        if interleaved or present is not None or dtype != image.dtype:
+            work = empty(tuple(planes.shape), dtype, image)
+            pack = _MODULE.kernel("pack_planes", c_type(image), c_type(work))
+            pack(grid, _PATCH, image, present, work, params)
+        sums = c_type(work) if is_floating(work) else "int"
+        shift = _MODULE.kernel("shift_planes", c_type(image), c_type(work), sums, channels)
+        shift(grid, _PATCH, image, present, work, out, positions, params)
+    return xp.permute_dims(out, (0, 4, 1, 2, 3)) if interleaved else out, positions
+
+
+@lru_cache(maxsize=64)
+def _describe(planes_shape: tuple[int, ...], window: Window, interleaved: bool) -> tuple[np.ndarray, int]:
+    """The kernels' parameters, and the words in a packed row with its margin."""
+    batch, channels, *shape = planes_shape
+    pitch = ceil_div(shape[2] + max(window.reach[2]), WARP) * WARP + _PITCH_SHIFT
+    params = _PARAMS(
+        limit=window.limit,
+        origin=window.origin,
+        lines=batch * shape[0] * shape[1],
+        shape=shape,
+        reach=window.reach,
+        max_iter=window.max_iter,
+        whole=window.whole,
+        channels=channels,
+        interleaved=interleaved,
+        pitch=pitch,
+    )
+    return params, pitch

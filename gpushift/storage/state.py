@@ -1,0 +1,87 @@
+"""The versioned state of a public object, which both `save` and pickling store.
+
+A state is a dict of arrays, numbers, text, None, and lists and dicts of those. It names no class or
+module, so code can move freely. A change to a released state raises VERSION, and adds its
+migration to `restore`.
+"""
+
+import sys
+from collections.abc import Callable
+from typing import Any, Self
+
+import numpy as np
+
+from gpushift.backend.arrays import to_host
+from gpushift.backend.libraries import Array
+
+VERSION = 1
+State = dict[str, Any]
+
+
+class Stored:
+    """A public class that can be saved and pickled. A NamedTuple defines the same three methods by itself."""
+
+    def _to_state(self) -> tuple[State, Array]:
+        """The state, whose arrays may be anywhere, and an array of the library and device of the results."""
+        raise NotImplementedError
+
+    @classmethod
+    def _from_state(cls, state: State, like: Array) -> Self:
+        """From a state of NumPy arrays that it may keep, an object that gives its results where `like` is."""
+        raise NotImplementedError
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return reduce_to_state(self)
+
+
+def map_arrays(convert: Callable[[Array, str], Any], value: Any, path: str = "state") -> Any:
+    """A state with `convert(array, path)` for each array, lists for tuples, and plain Python numbers."""
+    if isinstance(value, dict):
+        return {key: map_arrays(convert, item, f"{path}/{key}") for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [map_arrays(convert, item, f"{path}/{index}") for index, item in enumerate(value)]
+    if isinstance(value, np.generic):
+        return value.item()
+    if hasattr(value, "device"):
+        return convert(value, path)
+    if value is None or isinstance(value, bool | int | float | str):
+        return value
+    raise TypeError(f"cannot store {path}: it is a {type(value).__name__}")
+
+
+def public_class(name: str) -> Any:
+    """The class of this name that can be stored, or None."""
+    found = getattr(sys.modules["gpushift"], name, None)
+    return found if isinstance(found, type) and hasattr(found, "_from_state") else None
+
+
+def public_name(value: object) -> str:
+    for base in type(value).__mro__:
+        if base.__module__.startswith("gpushift.") and public_class(base.__name__) is base:
+            return base.__name__
+    found = type(value).__name__
+    raise TypeError(f"only a result, accumulator, estimator or tracker can be saved, not a {found}")
+
+
+def reduce_to_state(value: Any) -> tuple[Any, ...]:
+    """`__reduce__`. The pickle keeps the library and the device, and a user's subclass with its attributes."""
+    name, (state, like) = public_name(value), value._to_state()
+    state = map_arrays(lambda array, _: to_host(array), state)  # synchronize
+    if type(value) is public_class(name):
+        return restore, (name, VERSION, state, like)
+    rebuilt = getattr(restore(name, VERSION, state, like, type(value)), "__dict__", {})
+    own = {key: item for key, item in getattr(value, "__dict__", {}).items() if key not in rebuilt}
+    return restore, (name, VERSION, state, like, type(value)), own or None
+
+
+def restore(name: str, version: int, state: State, like: Array, subclass: Any = None) -> Any:
+    """The object of the public class `name`, from a state of any version so far."""
+    if version > VERSION:
+        raise ValueError(f"this {name} has format version {version}, and needs a newer release of gpushift")
+    if (kind := subclass or public_class(name)) is None:
+        raise ValueError(f"gpushift stores no {name!r}")
+    # `copy.copy` comes here too, and the copy must not share what the object updates in place.
+    return kind._from_state(map_arrays(lambda array, _: np.array(array), state), like)
+
+
+restore.__module__ = "gpushift.storage"  # The one name that stored pickles hold.
