@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
@@ -10,6 +10,7 @@ from gpushift.backend.arrays import (
     as_numpy_view,
     cast,
     contiguous,
+    dtype_name,
     move_like,
     namespace,
     scatter,
@@ -18,15 +19,16 @@ from gpushift.backend.arrays import (
     zeros,
 )
 from gpushift.backend.libraries import Array
-from gpushift.core.images import Layout
+from gpushift.core.images import Layout, image_layout
 from gpushift.core.values import as_integer, per_axis
 from gpushift.ops.region_sums import region_sums
 from gpushift.segmentation.display import line_width, outlined, painted
 from gpushift.segmentation.planes import to_planes
+from gpushift.storage.state import State, Stored
 
 
-class Segmentation:
-    """The regions of an image. The methods read the image that was segmented, which is not copied.
+class Segmentation(Stored):
+    """The regions of an image. It keeps its own copy of the image, which its methods read.
 
     Attributes
     ----------
@@ -94,7 +96,7 @@ class Segmentation:
         image, rows = as_numpy_view(self._image), self._rows()
         sums = self._sums(rows)
         means = namespace(sums).matrix_transpose(sums[1:, :] / sums[:1, :])
-        return move_like(painted(image, rows, means, self._layout), self._image)
+        return cast(move_like(painted(image, rows, means, self._layout), self._image), self._image.dtype)
 
     def overlay(self, color: Sequence[int] = (255, 255, 0)) -> Array:
         """The image as 8-bit RGB, channels last, with the borders between regions drawn on it.
@@ -119,6 +121,30 @@ class Segmentation:
         image = xp.reshape(layout.stacked(as_numpy_view(self._image)), (*layout.pixel_shape, layout.channels))
         drawn = outlined(image, labels, len(layout.spatial_axes), line_width(layout.spatial_shape), ink)
         return move_like(drawn, self._image)
+
+    def _to_state(self) -> tuple[State, Array]:
+        state = {
+            "labels": self.labels,
+            "counts": self._counts,
+            "parameters": self.parameters,
+            "image": self._image,
+            "dtype": dtype_name(self._image),  # NumPy holds bfloat16 as float32.
+            "ndim": len(self._layout.spatial_axes),
+            "channel_axis": self._layout.channel_axis,
+        }
+        return state, zeros((0,), None, self.labels)
+
+    @classmethod
+    def _from_state(cls, state: State, like: Array) -> Self:
+        labels, image = move_like(state["labels"], like), move_like(state["image"], like)
+        if state["dtype"] == "bfloat16":
+            image = cast(image, getattr(namespace(like), "bfloat16", image.dtype))
+        parameters = {
+            name: tuple(value) if isinstance(value, list) else value
+            for name, value in state["parameters"].items()
+        }
+        layout = image_layout(image.shape, state["ndim"], state["channel_axis"])
+        return cls(labels, state["counts"].tolist(), parameters, image, layout)
 
     def _rows(self) -> Array:
         """Each pixel's row in the table, or -1, as (batch, pixels)."""

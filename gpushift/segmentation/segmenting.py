@@ -98,7 +98,8 @@ def segment(
     labels = move_like(
         xp.reshape(each[0] if len(each) == 1 else xp.stack(each), layout.pixel_shape), original
     )
-    return Segmentation(labels, counts, chosen_parameters(request, plans[0]), original, layout)
+    own = namespace(original).asarray(original, copy=True)  # The caller may reuse the buffer.
+    return Segmentation(labels, counts, chosen_parameters(request, plans[0]), own, layout)
 
 
 def merge_graph(graph: Graph, plan: Plan, request: Request) -> tuple[np.ndarray, int]:

@@ -13,10 +13,10 @@ from typing import Any, BinaryIO
 import numpy as np
 
 from gpushift.storage.state import State
-from gpushift.storage.version0 import clustering, density, tracking
+from gpushift.storage.version0 import clustering, density, segmentation, tracking
 from gpushift.storage.version0.record import Record
 
-_FEATURES = clustering, density, tracking
+_FEATURES = clustering, density, segmentation, tracking
 # By a public class's module and name, the function from its record to its state.
 _CONVERTERS: dict[str, Callable[[Record], State]] = {
     name: convert for feature in _FEATURES for name, convert in feature.CONVERTERS.items()
