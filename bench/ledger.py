@@ -75,7 +75,7 @@ def _with_results_of_cpu(on_card, on_cpu, portable, launches, owned):
             return result
         owned[0] = len(launches) - before
         args = _to_host(args)
-        with gs.config(workers=1 if on_card.__name__ == "border_sums" else None):  # Threads split borders.
+        with gs.config(workers=1 if on_card.__name__ == "sum_borders" else None):  # Threads split borders.
             values = on_cpu(*args)
             values = portable(*args) if values is NotImplemented else values
         return _fill(result, values)

@@ -55,7 +55,7 @@ def _entry(name, thing):
 def _op_rows(folder):
     package, groups = import_module(f"gpushift.ops.{folder.name}"), {}
     for name, thing in list(vars(package).items()):
-        if hasattr(thing, "__wrapped__"):
+        if inspect.isfunction(thing) and hasattr(thing, "__wrapped__"):  # A cached function is no op.
             twins = (import_module(f"{package.__name__}.{path}") for path in ("cpu", "cuda"))
             found = (getattr(twin, thing.__name__, thing.__wrapped__) for twin in twins)
             marks = " | ".join("" if function is thing.__wrapped__ else "✓" for function in found)

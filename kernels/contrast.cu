@@ -1,4 +1,4 @@
-// Distances between neighbouring pixels, and smoothing. A thread takes one pixel.
+// Distances between neighboring pixels, and smoothing. A thread takes one pixel.
 #include "borders.cuh"
 #include "voxels.cuh"
 
@@ -12,13 +12,13 @@ __device__ i64 squared_distance(const T* planes, int channels, i64 plane, int fi
     return squares;
 }
 
-// The root rounded down, or `most`, which is at most 2^20. Float32 is then within 1 of it.
-__device__ int integer_root(i64 squares, int most) {
-    const int root = fminf(sqrtf(float(u32(squares >> 32)) * 0x1p32f + float(u32(squares))) + 0.5f, most);
+// The root rounded down, or `max_distance`, which is at most 2^20. Float32 is then within 1 of it.
+__device__ int integer_root(i64 squares, int max_distance) {
+    const int root = fminf(sqrtf(float(u32(squares >> 32)) * 0x1p32f + float(u32(squares))) + 0.5f, max_distance);
     return root - (i64(root) * root > squares);
 }
 
-__global__ void link_weights(const short* planes, short* weights, int channels, int axes, Shape shape) {
+__global__ void measure_links(const short* planes, short* weights, int channels, int axes, Shape shape) {
     if (global_thread() >= shape.pixels()) return;
     const int pixel = global_thread();
     for (int axis = 0; axis < axes; axis++) {
@@ -32,7 +32,7 @@ __global__ void link_weights(const short* planes, short* weights, int channels, 
     }
 }
 
-__global__ void gradient(const int* planes, int* lengths, int channels, int axes, Shape shape) {
+__global__ void measure_gradient(const int* planes, int* lengths, int channels, int axes, Shape shape) {
     if (global_thread() >= shape.pixels()) return;
     const int pixel = global_thread();
     i64 squares = 0;
@@ -45,7 +45,7 @@ __global__ void gradient(const int* planes, int* lengths, int channels, int axes
 }
 
 template <int WIDTH>
-__global__ void tent_sums(const int* __restrict__ lines, int* sums, int count, int length, int inner, int divisor) {
+__global__ void convolve_tent(const int* __restrict__ lines, int* sums, int count, int length, int inner, int divisor) {
     if (global_thread() >= count) return;
     const int pixel = global_thread(), place = u32(pixel) / inner % length;
     int total = 0;

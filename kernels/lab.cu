@@ -1,10 +1,10 @@
 // From sRGB to 8-bit Lab, by two steps of a table and a matrix. A thread takes one pixel.
 #include "common.cuh"
 
-__global__ void lab_codes(const short* shades, const int* linear, const int* root, short* codes, Steps steps, i64 pixels) {
+__global__ void convert_to_lab(const short* rgb, const int* linear, const int* root, short* lab, LabMatrices steps, i64 pixels) {
     const i64 pixel = global_thread();
     if (pixel >= pixels) return;
-    int color[3] = {shades[pixel], shades[pixels + pixel], shades[2 * pixels + pixel]};
+    int color[3] = {rgb[pixel], rgb[pixels + pixel], rgb[2 * pixels + pixel]};
 #pragma unroll
     for (int step = 0; step < 2; step++) {
         const int* table = step ? root : linear;
@@ -16,5 +16,5 @@ __global__ void lab_codes(const short* shades, const int* linear, const int* roo
         }
     }
 #pragma unroll
-    for (int k = 0; k < 3; k++) codes[k * pixels + pixel] = color[k] / 10;
+    for (int k = 0; k < 3; k++) lab[k * pixels + pixel] = color[k] / LAB_GAIN;
 }

@@ -1,9 +1,9 @@
-// Sums over regions and along their borders, by atomics. Sums of whole numbers are exact, so their order
+// Sums over regions and along their borders, by atomics. Sums of integers are exact, so their order
 // does not matter.
 #include "common.cuh"
 #include "voxels.cuh"
 
-constexpr int MAX_PROBES = 128;
+constexpr int MAX_PROBES = 128;  // Past this the table counts as full, and the host makes a larger one.
 
 // A thread takes a stretch of one plane, and adds once for each run of a label. Row 0 is the area.
 // Integers are summed as unsigned, which wraps to the signed sum.
@@ -19,10 +19,10 @@ __global__ void sum_regions(const int* labels, const T* planes, Sum* sums, i64 p
     }
 }
 
-// A thread adds one pixel's links to a zeroed hash table of (key, links, relief, weight), with a power of
+// A thread adds one pixel's links to a zeroed hash table of (key, length, strength, weight), with a power of
 // two of rows. A key in the row after those says that the table was too small.
 __global__ void hash_borders(
-    const int* labels, const int* relief, const short* weights, u64* table, u64 rows, int axes, Shape shape
+    const int* labels, const int* edge_strength, const short* weights, u64* table, u64 rows, int axes, Shape shape
 ) {
     if (global_thread() >= shape.pixels()) return;
     const int pixel = global_thread();
@@ -32,6 +32,7 @@ __global__ void hash_borders(
         const int next = pixel + shape.stride(axis);
         const int low = min(labels[pixel], labels[next]), high = max(labels[pixel], labels[next]);
         if (low == high || low < 0) continue;
+        // Fibonacci hashing, with linear probing.
         const u64 key = u64(low) << 32 | high, home = (u64(low) * 0x9E3779B1u + high) * 0x9E3779B97F4A7C15ull >> 32;
         u64* row = table + 4 * rows;
         for (int probe = 0; probe < MAX_PROBES; probe++) {
@@ -42,8 +43,8 @@ __global__ void hash_borders(
             break;
         }
         if (row == table + 4 * rows) atomicMax(row, key);
-        atomicAdd(row + 1, 1ull);
-        atomicAdd(row + 2, u64(relief[pixel] + relief[next]));
-        atomicAdd(row + 3, u64(weight));
+        atomicAdd(row + LENGTH, 1ull);
+        atomicAdd(row + STRENGTH, u64(edge_strength[pixel] + edge_strength[next]));
+        atomicAdd(row + WEIGHT, u64(weight));
     }
 }

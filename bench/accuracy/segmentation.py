@@ -27,18 +27,20 @@ SUPERPIXELS = {  # SLIC gives fewer than it is asked for.
 }
 
 
-def overlaps(labels: np.ndarray, truth: np.ndarray) -> np.ndarray:
+def measure_overlaps(labels: np.ndarray, truth: np.ndarray) -> np.ndarray:
     """The share of the pixels that each region has in common with each true one."""
     shape = (int(labels.max()) + 1, int(truth.max()) + 1)
     pairs = np.ravel_multi_index((labels.ravel(), truth.ravel()), shape)
     return np.bincount(pairs, minlength=shape[0] * shape[1]).reshape(shape) / labels.size
 
 
-def judge_superpixels(labels: np.ndarray, truths: list[np.ndarray]) -> dict[str, float]:
+def score_superpixels(labels: np.ndarray, truths: list[np.ndarray]) -> dict[str, float]:
     """The achievable accuracy is the share of pixels that lie in their superpixel's main true region."""
     areas = np.bincount(labels.ravel())
     return {
-        "achievable_accuracy": np.mean([overlaps(labels, truth).max(axis=1).sum() for truth in truths]),
+        "achievable_accuracy": np.mean(
+            [measure_overlaps(labels, truth).max(axis=1).sum() for truth in truths]
+        ),
         "variation_of_area": areas.std() / areas.mean(),
         "regions": len(areas),
     }
@@ -46,18 +48,18 @@ def judge_superpixels(labels: np.ndarray, truths: list[np.ndarray]) -> dict[str,
 
 def compare(labels: np.ndarray, truth: np.ndarray) -> tuple[float, float, float]:
     """The covering of the truth, the Rand index, and the variation of information in bits."""
-    joint = overlaps(labels, truth)
+    joint = measure_overlaps(labels, truth)
     ours, theirs = joint.sum(axis=1), joint.sum(axis=0)
     overlap = joint / np.maximum(ours[:, None] + theirs - joint, 1e-12)
 
-    def entropy(shares: np.ndarray) -> float:
-        return -np.sum(shares[shares > 0] * np.log2(shares[shares > 0]))
+    def entropy(fractions: np.ndarray) -> float:
+        return -np.sum(fractions[fractions > 0] * np.log2(fractions[fractions > 0]))
 
     rand = 1 - ours @ ours - theirs @ theirs + 2 * np.sum(joint**2)
     return overlap.max(axis=0) @ theirs, rand, 2 * entropy(joint) - entropy(ours) - entropy(theirs)
 
 
-def summary(photos: list[tuple[int, np.ndarray]]) -> dict[str, float]:
+def summarize(photos: list[tuple[int, np.ndarray]]) -> dict[str, float]:
     """Covering pools all the segmentations. The other two are means over photos."""
     _, rand, variation = np.mean([scores.mean(axis=0) for _, scores in photos], axis=0)
     return {
@@ -84,10 +86,12 @@ def main() -> None:
             labels = method(photo)
             scored[name].append((labels.max() + 1, np.array([compare(labels, truth) for truth in truths])))
         for name, method in SUPERPIXELS.items():
-            judged[name].append(judge_superpixels(method(photo), truths))
+            judged[name].append(score_superpixels(method(photo), truths))
     # The defaults were chosen on the even places, in the order of the files' names.
     halves = {"all": slice(None), "tuning half": slice(0, None, 2), "other half": slice(1, None, 2)}
-    figures = {name: {half: summary(scored[name][part]) for half, part in halves.items()} for name in METHODS}
+    figures = {
+        name: {half: summarize(scored[name][part]) for half, part in halves.items()} for name in METHODS
+    }
     for name, by_half in figures.items():
         for half, scores in by_half.items():
             print(f"{name}, {half}:", ", ".join(f"{key} {value}" for key, value in scores.items()))

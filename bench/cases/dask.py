@@ -48,10 +48,12 @@ def cases(setting):
     for name, call, lazy in jobs:
         size = "×".join(f"{length:,}" for length in lazy.shape)
         peers = {"in memory": partial(call, lazy.compute())}
-        yield Case(f"{name}, {size} in {lazy.npartitions} chunks", partial(_finished, call, lazy), peers, 0.7)
+        yield Case(
+            f"{name}, {size} in {lazy.npartitions} chunks", partial(_run_to_chunks, call, lazy), peers, 0.7
+        )
 
 
-def _finished(call, lazy):
+def _run_to_chunks(call, lazy):
     import dask
 
     with dask.config.set(num_workers=gs.info()["workers"]):

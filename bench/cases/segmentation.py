@@ -92,7 +92,7 @@ def _torch_segment(host, device, min_size=20):
         [torch.cat([grid[:, k : width - 1 + k].ravel(), grid[k : height - 1 + k].ravel()]) for k in (0, 1)]
     )
 
-    def joined(labels, pairs):
+    def unite(labels, pairs):
         while (pairs := pairs[:, labels[pairs[0]] != labels[pairs[1]]]).numel():
             low, high = labels[pairs].aminmax(dim=0)
             labels = labels.scatter_reduce(0, high, low, "amin")
@@ -102,7 +102,7 @@ def _torch_segment(host, device, min_size=20):
 
     def run():
         colors = filtered()
-        labels = joined(pixels, links[:, (colors[links[0]] - colors[links[1]]).norm(dim=1) < 2])
+        labels = unite(pixels, links[:, (colors[links[0]] - colors[links[1]]).norm(dim=1) < 2])
         while True:
             areas, pairs = (
                 labels.bincount(minlength=len(pixels)),
@@ -113,8 +113,8 @@ def _torch_segment(host, device, min_size=20):
                 return labels.unique(return_inverse=True)[1].reshape(height, width)
             means = torch.zeros_like(colors).index_add_(0, labels, colors) / areas[:, None]
             apart = (means[pairs[0]] - means[pairs[1]]).norm(dim=1)
-            least = torch.full_like(colors[:, 0], torch.inf).scatter_reduce(0, pairs[0], apart, "amin")
-            labels = joined(labels, pairs[:, apart == least[pairs[0]]])
+            nearest = torch.full_like(colors[:, 0], torch.inf).scatter_reduce(0, pairs[0], apart, "amin")
+            labels = unite(labels, pairs[:, apart == nearest[pairs[0]]])
 
     return run
 

@@ -15,12 +15,12 @@ from gpushift.backend.libraries import Array
 from gpushift.core.images import Layout, image_layout
 from gpushift.core.values import per_axis
 from gpushift.distributed.arguments import as_lazy, lazy_mask, namesake_of
-from gpushift.distributed.blocks import Chunks, map_blocks
+from gpushift.distributed.graph import Chunks, map_blocks
 from gpushift.distributed.tiles import Tile, Tiling
 from gpushift.filters.box import boxes_for_radius, boxes_for_sigma
 from gpushift.filters.ranks import window_sizes
 from gpushift.ops.box import reach
-from gpushift.segmentation.filtering import window_reach
+from gpushift.segmentation.filtering import parse_spatial_radius
 
 
 @namesake_of(filters.box_blur)
@@ -49,7 +49,7 @@ def mean_shift_filter(image: da.Array, mask: Any, **options: Any) -> Any:
     image, layout = read_image(image, options)
     meta = segmentation.mean_shift_filter(meta_from_array(image), **options)
     # Each step moves a pixel by at most the radius, and the last one reads that much further.
-    radii = window_reach(options["spatial_radius"], layout.spatial_shape)[-len(layout.spatial_axes) :]
+    radii = parse_spatial_radius(options["spatial_radius"], layout.spatial_shape)[-len(layout.spatial_axes) :]
     tiling = Tiling.of(image, layout, [int(options["max_iter"]) * max(pair) for pair in radii])
     blocks = tiling.blocks(image), tiling.blocks(lazy_mask(mask, image, layout))
     shifted = partial(map_blocks, partial(_shift_tile, layout, options), *blocks, each=tiling.tiles)

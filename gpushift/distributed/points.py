@@ -13,7 +13,7 @@ from gpushift.backend.libraries import Array
 from gpushift.core.points import as_table
 from gpushift.core.values import as_array, as_array_like, get_mask
 from gpushift.distributed.arguments import as_lazy, plain_meta, stand_in
-from gpushift.distributed.blocks import collect, fold, map_blocks
+from gpushift.distributed.graph import collect, fold, map_blocks
 
 _MAX_GATHERED_NUMBERS = 2**27
 

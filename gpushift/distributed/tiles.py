@@ -7,13 +7,13 @@ from typing import NamedTuple
 import dask.array as da
 
 from gpushift.core.images import Layout
-from gpushift.distributed.blocks import Chunks
+from gpushift.distributed.graph import Chunks
 
-_MIN_SIDE = 2  # In halos. Smaller chunks are joined, or nearly all the work would be on halos.
+_MIN_HALOS_PER_TILE = 2  # Narrower chunks are joined, or nearly all the work would be on halos.
 
 
 class Tile(NamedTuple):
-    """For each spatial axis."""
+    """Where a block lies. Each field has an item for each spatial axis."""
 
     origin: tuple[int, ...]  # Where the block starts in the image, halo included.
     core: tuple[slice, ...]  # The block without its halo.
@@ -25,10 +25,12 @@ class Tile(NamedTuple):
 
 
 class Tiling(NamedTuple):
+    """How an image is cut: `chunks` are the tiles' cores, and a halo is added on each inner side."""
+
     layout: Layout
     chunks: Chunks
     halo: dict[int, int]  # For each spatial axis.
-    wraps: bool
+    wraps: bool  # Whether the image's own edges get a periodic halo too.
 
     @classmethod
     def of(
@@ -40,11 +42,13 @@ class Tiling(NamedTuple):
         wraps: bool = False,
         grid: Sequence[int] | None = None,
     ) -> "Tiling":
-        """Tiles as near to the image's chunks as can be, with every channel, that end on the `grid`."""
-        chunks, depths = [_joined(sizes, 1, 1) for sizes in image.chunks], {}
+        """Tiles near to the image's chunks, with every channel, whose seams are at multiples of `grid`."""
+        chunks, depths = [_join_chunks(sizes, 1, 1) for sizes in image.chunks], {}
         for place, axis in enumerate(layout.spatial_axes):
             depth = halo[place] if halo else 0
-            chunks[axis] = _joined(chunks[axis], max(_MIN_SIDE * depth, 1), grid[place] if grid else 1)
+            chunks[axis] = _join_chunks(
+                chunks[axis], max(_MIN_HALOS_PER_TILE * depth, 1), grid[place] if grid else 1
+            )
             depths[axis] = depth if len(chunks[axis]) > 1 else 0
         if layout.channel_axis is not None:
             chunks[layout.channel_axis] = (layout.channels,)
@@ -84,11 +88,11 @@ class Tiling(NamedTuple):
         ]
 
 
-def _joined(sizes: tuple[int, ...], least: int, step: int) -> tuple[int, ...]:
-    """Chunks of at least `least`, whose inner edges are multiples of `step`."""
+def _join_chunks(sizes: tuple[int, ...], min_size: int, step: int) -> tuple[int, ...]:
+    """Chunks of at min_size `min_size`, whose inner edges are multiples of `step`."""
     length, edges = sum(sizes), [0]
     for edge in itertools.accumulate(sizes[:-1]):
         edge = round(edge / step) * step
-        if edges[-1] + least <= edge <= length - least:
+        if edges[-1] + min_size <= edge <= length - min_size:
             edges.append(edge)
     return tuple(stop - start for start, stop in itertools.pairwise([*edges, length]))

@@ -9,7 +9,7 @@ import numpy as np
 import zarr
 
 from gpushift.core.images import ChannelAxis
-from gpushift.distributed.storing import store
+from gpushift.distributed.graph import store
 from gpushift.io.files import FileError, PathLike, blaming
 from gpushift.io.image import Image, array_layout
 from gpushift.io.tiled import TiledImage, check_tiled_size, read_tiles, tile_chunks

@@ -12,7 +12,7 @@ import dask.array as da
 import numpy as np
 
 from gpushift.core.images import Layout
-from gpushift.distributed.blocks import map_blocks
+from gpushift.distributed.graph import map_blocks
 from gpushift.io.files import FileError, PathLike
 from gpushift.io.image import Image, check_size
 

@@ -13,7 +13,7 @@ from rasterio.errors import NotGeoreferencedWarning
 from rasterio.windows import Window
 
 from gpushift.core.images import image_layout
-from gpushift.distributed.storing import store
+from gpushift.distributed.graph import store
 from gpushift.io.files import FileError, PathLike
 from gpushift.io.image import Image, from_stack
 from gpushift.io.rasters import (

@@ -1,14 +1,28 @@
-"""Images as the segmentation ops take them: (batch, channels, z, y, x)."""
+"""Images as the segmentation ops take them: planes of (batch, channels, z, y, x)."""
 
-from typing import Any
+from typing import TypeVar
 
-from gpushift.backend.arrays import as_numpy_view, contiguous, detach, is_floating, namespace, reshape
+from gpushift.backend.arrays import (
+    as_numpy_view,
+    cast,
+    contiguous,
+    detach,
+    dtype_name,
+    is_floating,
+    namespace,
+    reshape,
+    working_float,
+)
 from gpushift.backend.libraries import Array
 from gpushift.core.images import ChannelAxis, Layout, image_layout, valid_values
 from gpushift.core.values import as_array
 
+_Value = TypeVar("_Value")
 
-def read_image(given: Any, mask: Any, ndim: int, channel_axis: ChannelAxis) -> tuple[Array, Layout, Array]:
+
+def parse_image(
+    given: Array, mask: Array | None, ndim: int, channel_axis: ChannelAxis
+) -> tuple[Array, Layout, Array | None]:
     """The user's image as an array, its layout, and its unmasked pixels as (batch, z, y, x), or None."""
     array = detach(as_array(given, "image"))
     layout = image_layout(array.shape, ndim, channel_axis)
@@ -20,14 +34,14 @@ def read_image(given: Any, mask: Any, ndim: int, channel_axis: ChannelAxis) -> t
     return array, layout, valid
 
 
-def as_volume(per_axis: tuple[Any, ...], filler: Any) -> tuple[Any, ...]:
+def pad_to_zyx(per_axis: tuple[_Value, ...], filler: _Value) -> tuple[_Value, ...]:
     """Values for the spatial axes, as values for z, y and x."""
     return (filler,) * (3 - len(per_axis)) + per_axis
 
 
 def to_planes(image: Array, layout: Layout) -> Array:
     """A view where strides allow."""
-    shape = (layout.batch_size, *as_volume(layout.spatial_shape, 1), layout.channels)
+    shape = (layout.batch_size, *pad_to_zyx(layout.spatial_shape, 1), layout.channels)
     return namespace(image).permute_dims(reshape(layout.stacked(image), shape), (0, 4, 1, 2, 3))
 
 
@@ -36,9 +50,14 @@ def from_planes(planes: Array, layout: Layout) -> Array:
     return contiguous(layout.unstacked(stack))
 
 
-def present_pixels(planes: Array, valid: Array | None) -> Array | None:
-    """Where (channels, ...) planes are unmasked and finite, or None if their type says everywhere."""
+def find_present(planes: Array, valid: Array | None) -> Array | None:
+    """Where (channels, ...) planes are unmasked and finite. None for integers without a mask."""
     xp = namespace(planes)
     for plane in xp.unstack(planes) if is_floating(planes) else ():
         valid = xp.isfinite(plane) if valid is None else valid & xp.isfinite(plane)
     return None if valid is None else contiguous(valid)
+
+
+def as_comparable(plane: Array) -> Array:
+    """As uint8 or floats, since torch cannot compare wider unsigned integers."""
+    return plane if dtype_name(plane) == "uint8" else cast(plane, working_float(plane))

@@ -64,7 +64,7 @@ def public_name(value: object) -> str:
 
 
 def reduce_to_state(value: Any) -> tuple[Any, ...]:
-    """`__reduce__`. The pickle keeps the library and the device, and a user's subclass with its attributes."""
+    """`__reduce__`. The pickle keeps the library, the device, and a subclass with its own attributes."""
     name, (state, like) = public_name(value), value._to_state()
     state = map_arrays(lambda array, _: to_host(array), state)  # synchronize
     if type(value) is public_class(name):

@@ -47,6 +47,8 @@ def test_segment(backend, chunked):
     assert_array_equal(backend.host(found.labels.compute()), expected.labels)
     assert_array_equal(backend.host(found.overlay().compute()), expected.overlay())
     assert_array_equal(backend.host(found.mean_image().compute()), expected.mean_image())
+    stored = gs.Segmentation._from_state(*found._to_state())
+    assert_array_equal(backend.host(stored.mean_image()), expected.mean_image())
 
 
 def test_density(backend, chunked, rng):

@@ -11,7 +11,7 @@ from scipy import ndimage
 
 import gpushift as gs
 from gpushift.backend.settings import kernel_policy, worker_limit
-from gpushift.distributed.blocks import collect, map_blocks
+from gpushift.distributed.graph import collect, map_blocks
 from gpushift.ops.borders import MODES
 from tests.distributed.helpers import task_count, unreadable
 from tests.segmentation.scenes import photo

@@ -1,13 +1,16 @@
 """`segment` on Dask arrays gives the in-memory labels."""
 
+import copy
+import pickle
+
 import dask.array as da
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import gpushift as gs
-from tests.distributed.helpers import task_count
-from tests.segmentation.scenes import assert_well_formed, disc, photo, salted
+from tests.distributed.helpers import counted, task_count
+from tests.segmentation.scenes import assert_same, assert_well_formed, disc, photo, read_all, salted
 
 
 def segmented(image, chunks, mask=None, **options):
@@ -93,3 +96,44 @@ def test_the_table_and_the_pictures(kind):
         assert_allclose(table[name], column, rtol=1e-12, strict=True)
     assert_array_equal(lazy.overlay((1, 2, 3)).compute(), expected.overlay((1, 2, 3)), strict=True)
     assert_allclose(lazy.mean_image().compute(), expected.mean_image(), rtol=1e-6, strict=True)
+
+
+def test_the_warning_names_the_callers_line():
+    with pytest.warns(UserWarning, match="min_size=1000") as caught:
+        gs.segment(da.from_array(photo()), n_regions=9, min_size=1000)
+    assert caught[0].filename == __file__
+
+
+def test_the_caller_may_assign_to_the_array_afterwards():
+    image = da.from_array(photo(), 30)
+    lazy = gs.segment(image)
+    image[:] = 0
+    assert_allclose(lazy.table()["mean_0"], gs.segment(photo()).table()["mean_0"])
+
+
+@pytest.mark.parametrize("kind", ["photo", "masked batch"])
+def test_it_is_stored_as_a_result_in_memory(kind, tmp_path):
+    image = photo(140, 150)
+    if kind == "masked batch":
+        image = np.ma.masked_less([image, image[::-1], 0 * image], 9).transpose(0, 3, 1, 2).astype(">u2")
+    lazy, expected = segmented(image, 64)
+    gs.save(lazy, tmp_path / "regions.npz")
+    data = pickle.dumps(lazy)
+    assert data.count(b"gpushift") == 1
+    for again in gs.load(tmp_path / "regions.npz"), pickle.loads(data):
+        assert type(again) is gs.Segmentation
+        assert_same(read_all(again), read_all(expected))
+
+
+def test_neither_a_copy_nor_a_refusal_to_store_reads_the_image(tmp_path, monkeypatch):
+    image, reads = counted(da.from_array(photo(), 30))
+    lazy = gs.segment(image)
+    reads.clear()
+    monkeypatch.setattr("gpushift.distributed.segmentation.result._MAX_STORED_BYTES", 40 * 70 * 7 - 1)
+    with pytest.raises(ValueError, match=r"19,600 bytes.*to_zarr"):
+        gs.save(lazy, tmp_path / "regions.npz")
+    copies = copy.copy(lazy), copy.deepcopy(lazy)
+    assert reads == list(tmp_path.iterdir()) == []
+    for again in copies:
+        assert isinstance(again.labels, da.Array)
+        assert_same(read_all(again), read_all(lazy))

@@ -1,7 +1,14 @@
-"""Small images whose regions are known, and checks on labels."""
+"""Small images whose regions are known, and checks on results."""
 
 import numpy as np
+from numpy.testing import assert_array_equal
 from skimage import data, measure
+
+from gpushift.core.images import image_layout
+from gpushift.segmentation.options import parse_options
+from gpushift.segmentation.params import choose_params
+from gpushift.segmentation.quantize import quantize
+from gpushift.segmentation.stats import measure_image
 
 
 def photo(rows=40, columns=70):
@@ -13,6 +20,17 @@ def disc(rows=120, columns=150):
     return (y - 0.45 * rows) ** 2 + (x - 0.5 * columns) ** 2 < (0.3 * rows) ** 2
 
 
+def prepare(image, present=None, n_regions=None):
+    """A (y, x, channels) image quantized, with its options and parameters, as `segment` would have them."""
+    planes, pixels = (
+        np.moveaxis(image, -1, 0)[:, None],
+        image[..., 0].size if present is None else present.sum(),
+    )
+    options = parse_options(image_layout(image.shape, 2, -1), 1, n_regions, "auto", "auto", "auto", "auto")
+    params = choose_params(options, measure_image(planes, present), image.dtype.name, int(pixels))
+    return quantize(planes, present, params.quantizer), options, params
+
+
 def assert_well_formed(labels, count, min_size=1):
     areas = np.bincount(labels[labels >= 0], minlength=count)
     assert labels.dtype == np.int32
@@ -22,13 +40,30 @@ def assert_well_formed(labels, count, min_size=1):
     assert measure.label(labels, background=-1, connectivity=1).max() == count
 
 
-def assert_finds(result, truth, share=0.995):
+def assert_finds(result, truth, fraction=0.995):
     assert result.count == truth.max() + 1
-    assert np.mean(result.labels == truth) >= share
+    assert np.mean(result.labels == truth) >= fraction
 
 
-def salted(image, share, rng, values=(0, 255), *, by_channel=False):
+def salted(image, fraction, rng, values=(0, 255), *, by_channel=False):
     """With salt-and-pepper noise."""
     image, luck = image.copy(), rng.random(image.shape if by_channel else image.shape[:2])
-    image[luck < share / 2], image[luck > 1 - share / 2] = values
+    image[luck < fraction / 2], image[luck > 1 - fraction / 2] = values
     return image
+
+
+def read_all(result, host=np.asarray):
+    """Every attribute, and what every method gives."""
+    arrays = {"mean_image": result.mean_image(), "overlay": result.overlay()}
+    return (
+        {"labels": host(result.labels), "count": result.count}
+        | {name: host(array) for name, array in arrays.items()}
+        | {f"table/{name}": column for name, column in result.table().items()}
+        | {f"parameters/{name}": value for name, value in result.parameters.items()}
+    )
+
+
+def assert_same(found, wanted):
+    assert list(found) == list(wanted)
+    for name in wanted:
+        assert_array_equal(found[name], wanted[name], err_msg=name, strict=True)

@@ -12,14 +12,12 @@ from scipy import ndimage
 
 import gpushift as gs
 from gpushift.backend.arrays import namespace
-from gpushift.core.images import image_layout
-from gpushift.ops.components import component_roots
-from gpushift.segmentation import coding, cues, fragments, planning
-from gpushift.segmentation.survey import survey
+from gpushift.segmentation.features import compute_halo
+from gpushift.segmentation.region_graph import find_fragments
 from tests import backends
 from tests.backends import CUDA, ONE_PER_PATH, on
 from tests.emulator.memory import Traffic
-from tests.segmentation.scenes import assert_well_formed, photo, salted
+from tests.segmentation.scenes import assert_well_formed, photo, prepare, salted
 
 
 def test_every_backend_gives_the_same(backend):
@@ -88,22 +86,16 @@ def test_the_card_is_waited_for_a_few_times(backend):
 
 
 def test_a_tile_with_its_halo_gives_the_fragments_of_the_whole():
-    image = photo(70, 260)
-    planes, present = np.moveaxis(image, -1, 0)[:, None], np.ones((1, 70, 260), bool)
+    image, present = photo(70, 260), np.ones((1, 70, 260), bool)
     present[..., :5] = False
-    request = planning.check_request(image_layout(image.shape), 1, None, "auto", "auto", "auto", "auto")
-    plan = planning.make_plan(request, survey(planes, present), "uint8", int(present.sum()))
-    codes = coding.encode(planes, present, plan.coding)
-    labels, graph = fragments.find_fragments(codes, present, plan)
+    quantized, _, params = prepare(image, present)
+    whole = find_fragments(quantized, present, params, (0, 0, 0), present)
 
-    halo = plan.halo[2]
-    origin = (0, 0, 128 - halo)
-    found = cues.pixel_cues(codes[..., 128 - halo : 192 + halo], None, plan, origin)
-    tile, count = fragments.label_fragments(
-        component_roots(found.weights, plan.joining._replace(origin=origin)), None
+    halo = compute_halo(params)[2]
+    tile = find_fragments(quantized[..., 128 - halo : 192 + halo], None, params, (0, 0, 128 - halo), None)
+    (own, found), (same, wanted) = (
+        np.unique(labels, return_inverse=True)
+        for labels in (tile.labels[..., halo:-halo], whole.labels[..., 128:192])
     )
-    inner, whole = np.unique(tile[..., halo:-halo]), np.unique(labels[..., 128:192])
-    assert_array_equal(
-        np.searchsorted(inner, tile[..., halo:-halo]), np.searchsorted(whole, labels[..., 128:192])
-    )
-    assert_array_equal(fragments.fragment_graph(tile, count, found).sums[:, inner], graph.sums[:, whole])
+    assert_array_equal(found, wanted)
+    assert_array_equal(tile.graph.sums[:, own], whole.graph.sums[:, same])

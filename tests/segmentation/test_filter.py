@@ -55,7 +55,7 @@ def test_equals_opencv_on_long_rows_and_wide_windows(shape, spatial, color):
     st.sampled_from([1, 20, 45, 103, 254]),
     st.integers(0, 99),
 )
-def test_bytes_codes_and_floats_agree(shape, spatial, color, seed):
+def test_bytes_int16_and_floats_agree(shape, spatial, color, seed):
     rng = np.random.default_rng(seed)
     # Rare values at the window's limit make the largest sums.
     images = (

@@ -9,10 +9,10 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy import ndimage
 from skimage import color
 
-from gpushift.ops.components import NO_LINK, Joining, component_roots
-from gpushift.ops.contrast import LINK_GAIN, MAX_GRADIENT, gradient, link_weights, tent_sums
-from gpushift.ops.lab import SHADES, lab_codes
-from gpushift.ops.region_sums import border_sums, region_sums
+from gpushift.ops.components import NO_LINK, LabelingParams, label_components
+from gpushift.ops.contrast import LINK_GAIN, MAX_GRADIENT, convolve_tent, measure_gradient, measure_links
+from gpushift.ops.lab import SRGB_WHITE, convert_to_lab
+from gpushift.ops.region_sums import sum_borders, sum_regions
 from tests import backends
 from tests.segmentation import oracles
 
@@ -39,10 +39,10 @@ def random_weights(rng, shape, axes, top):
 def test_components(name, grid, size, side):
     rng, shape, axes = grid
     weights = random_weights(rng, shape, axes, 12)
-    rule = Joining(1, size, (side,) * 3, 3, tuple(rng.integers(9, size=3).tolist()))
+    params = LabelingParams(1, size, (side,) * 3, 3, tuple(rng.integers(9, size=3).tolist()))
     with backends.use(name) as backend:
-        found = backend.host(component_roots(backend.array(weights), rule))
-    assert_array_equal(found, oracles.component_roots(weights, rule, NO_LINK))
+        found = backend.host(label_components(backend.array(weights), params))
+    assert_array_equal(found, oracles.label_components(weights, params, NO_LINK))
 
 
 @PATHS
@@ -57,8 +57,8 @@ def test_contrast(name, grid, top, gain):
         sides[at[0], *p] += gain * step
         sides[at[0], *q] += gain * step
     with backends.use(name) as backend:
-        assert_array_equal(backend.host(link_weights(backend.array(planes, "int16"), axes)), weights)
-        lengths = backend.host(gradient(backend.array(gain * planes, "int32"), axes))
+        assert_array_equal(backend.host(measure_links(backend.array(planes, "int16"), axes)), weights)
+        lengths = backend.host(measure_gradient(backend.array(gain * planes, "int32"), axes))
     assert_array_equal(lengths, np.vectorize(math.isqrt)((sides**2).sum(axis=(0, -1))).clip(0, MAX_GRADIENT))
 
 
@@ -66,7 +66,7 @@ def test_contrast(name, grid, top, gain):
 @given(
     st.sampled_from([1, 3, 17]), st.integers(1, 40), st.sampled_from([1, 2, 16, 21]), st.sampled_from([5, 19])
 )
-def test_tent_sums(name, outer, length, inner, width):
+def test_convolve_tent(name, outer, length, inner, width):
     rng = np.random.default_rng(length)
     lines = rng.choice([-1, 1]) * (MAX_GRADIENT - rng.integers(9999, size=(outer, length, inner)))
     wanted = lines.astype(float)
@@ -74,34 +74,39 @@ def test_tent_sums(name, outer, length, inner, width):
         wanted = ndimage.uniform_filter1d(wanted, width, axis=1, mode="reflect")
     with backends.use(name) as backend:
         assert_array_equal(
-            backend.host(tent_sums(backend.array(lines, "int32"), width, width)), np.rint(wanted * width)
+            backend.host(convolve_tent(backend.array(lines, "int32"), width, width)), np.rint(wanted * width)
         )
 
 
 @PATHS
-def test_lab_codes_match_scikit_image(name, rng):
-    corners = np.indices((2, 2, 2)).reshape(3, -1) * SHADES
-    greys = np.tile(np.arange(0, SHADES, 16), (3, 1))
-    shades = np.hstack([greys, corners, rng.integers(SHADES, size=(3, 999))])
+def test_lab_matches_scikit_image(name, rng):
+    corners = np.indices((2, 2, 2)).reshape(3, -1) * SRGB_WHITE
+    grays = np.tile(np.arange(0, SRGB_WHITE, 16), (3, 1))
+    rgb = np.hstack([grays, corners, rng.integers(SRGB_WHITE, size=(3, 999))])
     with backends.use(name) as backend:
-        found = backend.host(lab_codes(backend.array(shades, "int16"))).T
-    assert_allclose(found, color.rgb2lab(shades.T / SHADES) * [2.55, 1, 1] + [0, 128, 128], atol=0.6)
-    assert (found[: greys.shape[1], 1:] == 128).all()
+        found = backend.host(convert_to_lab(backend.array(rgb, "int16"))).T
+    assert_allclose(found, color.rgb2lab(rgb.T / SRGB_WHITE) * [2.55, 1, 1] + [0, 128, 128], atol=0.6)
+    assert (found[: grays.shape[1], 1:] == 128).all()
 
 
 def check_sums(name, rng, shape, axes, count):
-    labels, relief = rng.integers(-1, count, shape, np.int32), rng.integers(2**20, size=shape, dtype=np.int32)
+    labels, edge_strength = (
+        rng.integers(-1, count, shape, np.int32),
+        rng.integers(2**20, size=shape, dtype=np.int32),
+    )
     weights = random_weights(rng, shape, axes, 999)
     wanted, found = (defaultdict(lambda: np.zeros(3, int)) for _ in range(2))
     for p, q, at in oracles.links(shape, axes):
         low, high = sorted((int(labels[p]), int(labels[q])))
         if 0 <= low < high and weights[at] != NO_LINK:
-            wanted[low * 2**32 + high] += (1, relief[p] + relief[q], weights[at])
+            wanted[low * 2**32 + high] += (1, edge_strength[p] + edge_strength[q], weights[at])
     with backends.use(name) as backend:
-        sums = backend.host(region_sums(backend.array(labels), backend.array(relief[None]), count))
-        for row in backend.host(border_sums(*map(backend.array, (labels, relief, weights)), count)):
+        sums = backend.host(sum_regions(backend.array(labels), backend.array(edge_strength[None]), count))
+        for row in backend.host(sum_borders(*map(backend.array, (labels, edge_strength, weights)), count)):
             found[row[0]] += row[1:]
-    assert_array_equal(sums.T, [((labels == k).sum(), relief[labels == k].sum()) for k in range(count)])
+    assert_array_equal(
+        sums.T, [((labels == k).sum(), edge_strength[labels == k].sum()) for k in range(count)]
+    )
     np.testing.assert_equal(found, wanted)
 
 

@@ -101,7 +101,7 @@ def test_a_small_min_size_keeps_a_speck():
     assert gs.segment(image, min_size=10).count == 1
 
 
-def test_a_colour_radius_is_in_the_images_units(rng):
+def test_a_color_radius_is_in_the_images_units(rng):
     image = rng.normal(30_000, 5, (120, 150)) + 40 * disc()
     found = gs.segment(image, color_radius=3, spatial_radius=4.5, min_size=30)
     assert_finds(found, disc())
@@ -114,6 +114,6 @@ def test_a_colour_radius_is_in_the_images_units(rng):
 
 
 @pytest.mark.parametrize("radius", [0.01, 1000])
-def test_a_colour_radius_leaves_the_scale_alone(rng, radius):
+def test_a_color_radius_leaves_the_scale_alone(rng, radius):
     image = rng.normal(100, 1, (120, 150)) + 9 * disc()
     assert_finds(gs.segment(image, color_radius=radius), disc(), 0.9)

@@ -7,7 +7,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from skimage import measure
 
 import gpushift as gs
-from gpushift.segmentation.display import outlined
+from gpushift.segmentation.display import draw_borders
 from tests.segmentation.scenes import photo
 
 
@@ -35,7 +35,7 @@ def test_the_overlay_draws_just_the_borders():
 def test_the_overlay_fills_the_range_despite_wild_values(rng, channels):
     image = rng.uniform(30_000, 30_100, (50, 50, channels)).astype(np.float32)
     image[0, :3] = np.array([np.nan, 3e38, -3e38])[:, None]
-    shown = outlined(image, np.zeros((50, 50), np.int32), 2, 1, (0, 255, 0))
+    shown = draw_borders(image, np.zeros((50, 50), np.int32), 2, 1, (0, 255, 0))
     assert shown.dtype == np.uint8
     assert shown[0, :3].tolist() == [[0] * 3, [255] * 3, [0] * 3]
     assert_allclose(shown[1:, :, 0], (image[1:, :, 0] - 30_000) * 2.55, atol=4)

@@ -7,8 +7,8 @@ from scipy import ndimage
 from skimage import data
 
 import gpushift as gs
-from gpushift.segmentation.speckle import find_impulses
-from gpushift.segmentation.survey import survey
+from gpushift.segmentation.despeckle import detect_impulses
+from gpushift.segmentation.stats import measure_image
 from tests.segmentation.scenes import assert_finds, disc, salted
 
 
@@ -78,17 +78,17 @@ def test_a_hot_pixel_does_not_hide_a_faint_edge(rng):
     assert_finds(gs.segment(image), disc())
 
 
-@pytest.mark.parametrize("share", [0.001, 0.003, 0.01, 0.05, 0.2])
+@pytest.mark.parametrize("fraction", [0.001, 0.003, 0.01, 0.05, 0.2])
 @pytest.mark.parametrize("kind", ["grey", "colour", "faint"])
-def test_salt_and_pepper_make_no_regions(rng, kind, share):
+def test_salt_and_pepper_make_no_regions(rng, kind, fraction):
     truth, noise = disc(300, 300), rng.normal(0, 4, (300, 300))
     if kind == "colour":
         image = np.uint8([[90, 120, 90], [120, 100, 80]])[truth * 1] + noise[..., None]
-        image = salted(image.astype(np.uint8), share, rng, by_channel=True)
+        image = salted(image.astype(np.uint8), fraction, rng, by_channel=True)
     elif kind == "grey":
-        image = salted((80 + 80 * truth + noise).astype(np.uint8), share, rng)
+        image = salted((80 + 80 * truth + noise).astype(np.uint8), fraction, rng)
     else:
-        image = salted((9000 + 30 * truth + noise).astype(np.uint16), share, rng, (0, 65535))
+        image = salted((9000 + 30 * truth + noise).astype(np.uint16), fraction, rng, (0, 65535))
     assert_finds(gs.segment(image), truth, 0.99)
 
 
@@ -107,12 +107,12 @@ def test_lines_one_pixel_wide_are_not_taken_for_impulses(rng, slant):
     y, x = np.indices((150, 150))
     lines = (x + slant * y) % 40 == 20
     image = 1000.0 * lines + rng.normal(0, 1, lines.shape)
-    assert find_impulses(survey(image[None], None)) is None
-    assert find_impulses(survey(200.0 * (lines & (y % 2 == 0))[None], None)) is not None
+    assert detect_impulses(measure_image(image[None], None)) is None
+    assert detect_impulses(measure_image(200.0 * (lines & (y % 2 == 0))[None], None)) is not None
     assert gs.segment(image).count >= 5
 
 
-def test_clean_shapes_are_exact_across_the_walls_of_cells():
+def test_clean_shapes_are_exact_across_the_boundaries_of_cells():
     truth = np.zeros((140, 140), int)
     truth[20:65, 63:129], truth[100:130, 30:65] = 1, 2
     assert_finds(gs.segment(np.uint8([[100] * 3, [130] * 3, [200, 30, 30]])[truth]), truth, 1)
@@ -125,7 +125,7 @@ def test_the_blur_of_an_edge_is_no_region(rng, sigma, noise):
     assert_finds(gs.segment(image), disc(), 1 - 0.025 * sigma)
 
 
-def test_no_wall_of_a_cell_divides_a_flat_background():
+def test_no_boundary_of_a_cell_divides_a_flat_background():
     image = np.zeros((100, 128, 3), np.uint8)
     image[4:48, 50:80], image[52:96, 50:80] = (255, 0, 0), (0, 0, 255)
     image[10:90:3, 20:44, 0] = 255

@@ -6,12 +6,11 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from numpy.testing import assert_array_equal
 
 import gpushift as gs
 from gpushift.backend.arrays import to_host
 from tests.backends import CUDA, on
-from tests.segmentation.scenes import photo
+from tests.segmentation.scenes import assert_same, photo, read_all
 
 DATA = Path(__file__).with_name("data")
 IMAGE = photo(20, 30)
@@ -24,23 +23,6 @@ LAYOUTS = {
     "signal": (IMAGE[0, :, 0].tolist(), {}),
     "nothing present": (IMAGE * np.nan, {}),
 }
-
-
-def read_all(result, host=np.asarray):
-    """Every attribute, and what every method gives."""
-    arrays = {"mean_image": result.mean_image(), "overlay": result.overlay()}
-    return (
-        {"labels": host(result.labels), "count": result.count}
-        | {name: host(array) for name, array in arrays.items()}
-        | {f"table/{name}": column for name, column in result.table().items()}
-        | {f"parameters/{name}": value for name, value in result.parameters.items()}
-    )
-
-
-def assert_same(found, wanted):
-    assert list(found) == list(wanted)
-    for name in wanted:
-        assert_array_equal(found[name], wanted[name], err_msg=name, strict=True)
 
 
 @pytest.fixture

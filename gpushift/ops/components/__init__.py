@@ -2,8 +2,8 @@
 
 from gpushift.backend.dispatch import op
 from gpushift.ops.components import portable
-from gpushift.ops.components.portable import MAX_CELL_PIXELS, NO_LINK, Joining, link_ends
+from gpushift.ops.components.portable import MAX_CELL_PIXELS, NO_LINK, LabelingParams, slice_links
 
-__all__ = ["MAX_CELL_PIXELS", "NO_LINK", "Joining", "component_roots", "link_ends"]
+__all__ = ["MAX_CELL_PIXELS", "NO_LINK", "LabelingParams", "label_components", "slice_links"]
 
-component_roots = op(portable.component_roots)
+label_components = op(portable.label_components)

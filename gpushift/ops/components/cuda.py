@@ -1,46 +1,37 @@
 """Launches kernels/components.cu."""
 
 import math
-from collections.abc import Sequence
-
-import numpy as np
 
 from gpushift.backend.arrays import contiguous, empty, namespace
 from gpushift.backend.declarations import Struct
 from gpushift.backend.launcher import WARP, Module, ceil_div
 from gpushift.backend.libraries import Array
-from gpushift.ops.components.portable import MAX_CELL_PIXELS, NO_LINK, Joining
+from gpushift.ops.components.portable import MAX_CELL_PIXELS, NO_LINK, LabelingParams
 
 _PIXELS_PER_THREAD = 8
-_JOINING = Struct(
-    "Joining",
+_PARAMS = Struct(
+    "LabelingParams",
     **dict.fromkeys(("shape", "cell", "before", "grid"), "3i4"),
-    **dict.fromkeys(("axes", "tolerance", "size", "wall_margin", "rounds"), "i4"),
+    **dict.fromkeys(("axes", "tolerance", "min_size", "boundary_margin", "rounds"), "i4"),
 )
-_MODULE = Module("components.cu", _JOINING, NO_LINK=NO_LINK, MAX_CELL_PIXELS=MAX_CELL_PIXELS)
-
-VOLUME_SHAPE = Struct("VolumeShape", depth="i4", height="i4", width="i4")  # For kernels/voxels.cuh.
+_MODULE = Module("components.cu", _PARAMS, NO_LINK=NO_LINK, MAX_CELL_PIXELS=MAX_CELL_PIXELS)
 
 
-def describe_volume(shape: Sequence[int]) -> np.ndarray:
-    return VOLUME_SHAPE(depth=shape[0], height=shape[1], width=shape[2])
-
-
-def component_roots(weights: Array, rule: Joining) -> Array:
+def label_components(weights: Array, params: LabelingParams) -> Array:
     axes, shape = weights.shape[0], tuple(weights.shape[1:])
-    before, grid = rule.cells_over(shape)
-    params = _JOINING(
+    before, grid = params.locate_cells(shape)
+    packed = _PARAMS(
         shape=shape,
-        cell=rule.cell,
+        cell=params.cell,
         before=before,
         grid=grid,
         axes=axes,
-        tolerance=rule.tolerance,
-        size=rule.size,
-        wall_margin=rule.wall_margin,
-        rounds=rule.rounds,
+        tolerance=params.tolerance,
+        min_size=params.min_size,
+        boundary_margin=params.boundary_margin,
+        rounds=params.rounds,
     )
     roots = empty(shape, namespace(weights).int32, weights)
-    threads = WARP * ceil_div(math.prod(map(min, shape, rule.cell)), WARP * _PIXELS_PER_THREAD)
-    _MODULE.kernel("label_cells")(math.prod(grid), threads, contiguous(weights), roots, params)
+    threads = WARP * ceil_div(math.prod(map(min, shape, params.cell)), WARP * _PIXELS_PER_THREAD)
+    _MODULE.kernel("label_cells")(math.prod(grid), threads, contiguous(weights), roots, packed)
     return roots

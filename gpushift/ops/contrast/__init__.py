@@ -1,11 +1,11 @@
-"""Distances between neighbouring pixels, and smoothing, in whole numbers so that every device agrees."""
+"""Distances between neighboring pixels, and smoothing, in integers so that every device agrees."""
 
 from gpushift.backend.dispatch import op
 from gpushift.ops.contrast import portable
 from gpushift.ops.contrast.portable import LINK_GAIN, MAX_GRADIENT
 
-__all__ = ["LINK_GAIN", "MAX_GRADIENT", "gradient", "link_weights", "tent_sums"]
+__all__ = ["LINK_GAIN", "MAX_GRADIENT", "convolve_tent", "measure_gradient", "measure_links"]
 
-gradient = op(portable.gradient)
-link_weights = op(portable.link_weights)
-tent_sums = op(portable.tent_sums)
+convolve_tent = op(portable.convolve_tent)
+measure_gradient = op(portable.measure_gradient)
+measure_links = op(portable.measure_links)

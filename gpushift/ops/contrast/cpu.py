@@ -1,7 +1,8 @@
-"""Neighbour distances and smoothing on the CPU."""
+"""Neighbor distances and smoothing on the CPU."""
 
 import math
 from functools import lru_cache, partial
+from typing import NamedTuple
 
 import numpy as np
 
@@ -15,38 +16,57 @@ from gpushift.ops.contrast.portable import LINK_GAIN, MAX_GRADIENT
 _LANES = 16
 
 
-def link_weights(planes: np.ndarray, axes: int) -> np.ndarray:
+class _Difference(NamedTuple):
+    """The distance is sqrt(gain × Σ (I[p + 1] - I[p - back])²), over channels and a range of axes."""
+
+    first_axis: int
+    end_axis: int
+    back: int
+    gain: int
+    max_distance: int
+
+
+def measure_links(planes: np.ndarray, axes: int) -> np.ndarray:
     weights = np.empty((axes, *planes.shape[1:]), np.int16)
     planes = planes.astype(np.int32)  # Costs less than compiling the kernel again.
     for axis, links in enumerate(weights, 3 - axes):
-        links[...] = _distances(planes, (axis, axis + 1, 0, LINK_GAIN**2, NO_LINK - 1))
+        links[...] = _measure_distances(planes, _Difference(axis, axis + 1, 0, LINK_GAIN**2, NO_LINK - 1))
         links.swapaxes(0, axis)[-1] = NO_LINK
     return weights
 
 
-def gradient(planes: np.ndarray, axes: int) -> np.ndarray:
-    return _distances(planes, (3 - axes, 3, 1, 1, MAX_GRADIENT))
+def measure_gradient(planes: np.ndarray, axes: int) -> np.ndarray:
+    return _measure_distances(planes, _Difference(3 - axes, 3, 1, 1, MAX_GRADIENT))
 
 
-def _distances(planes: np.ndarray, rule: tuple[int, ...]) -> np.ndarray:
+def _measure_distances(planes: np.ndarray, difference: _Difference) -> np.ndarray:
     values, (_, depth, height, width) = as_read_only(planes).reshape(-1), planes.shape
-    out = np.empty((depth, height, width), np.int32)
+    out, scalars = np.empty((depth, height, width), np.int32), tuple(difference)
 
     def measure(start: int, stop: int) -> None:
-        _measure_rows(values, planes.shape, rule, out.reshape(-1), np.zeros(width), start, stop)
+        _measure_rows(values, planes.shape, scalars, out.reshape(-1), np.zeros(width), start, stop)
 
     parallel(measure, depth * height, planes.size)
     return out
 
 
 @jit(_nrt=False)
-def _measure_rows(values, shape, rule, out, squares, start, stop):  # type: ignore[no-untyped-def]
-    """From the neighbour that lies `back` pixels before, to the next, over a range of axes."""
-    (channels, depth, height, width), (first_axis, end_axis, back, gain, most) = shape, rule
+def _measure_rows(
+    values: np.ndarray,
+    shape: tuple[int, ...],
+    scalars: tuple[int, ...],
+    out: np.ndarray,
+    squares: np.ndarray,
+    start: int,
+    stop: int,
+) -> None:
+    """`scalars` holds a `_Difference`, and `squares` is a row of zeros."""
+    (channels, depth, height, width), (first_axis, end_axis, back, gain, max_distance) = shape, scalars
     for row in range(start, stop):
         for axis in range(first_axis, end_axis):
             place, length = (row // height, depth) if axis == 0 else (row % height, height)
-            stride, ends = height * width if axis == 0 else width, axis // 2  # A row's ends go apart.
+            # Along x, `ends` is 1: a row's first and last pixels lack a neighbor, and are taken apart.
+            stride, ends = height * width if axis == 0 else width, axis // 2
             before = back if ends else stride * back * (place > 0)
             after = 1 if ends else stride * (place < length - 1)
             for channel in range(channels):
@@ -61,38 +81,45 @@ def _measure_rows(values, shape, rule, out, squares, start, stop):  # type: igno
                     squares[x] += change * change
         for x in range(width):
             distance = math.sqrt(squares[x] * gain + 0.5)
-            out[np.uintp(row * width + x)] = np.int32(distance if distance < most else most)
+            out[np.uintp(row * width + x)] = np.int32(distance if distance < max_distance else max_distance)
             squares[x] = 0
 
 
-def tent_sums(lines: np.ndarray, width: int, divisor: int) -> np.ndarray:
+def convolve_tent(lines: np.ndarray, width: int, divisor: int) -> np.ndarray:
     (outer, length, inner), margin = lines.shape, width - 1
-    sources, sums = _reflections(length, margin), np.empty(lines.shape, np.int32)
-    if inner >= _LANES:  # A vector lies across lines, and the table takes it to each row of the window.
+    sources, sums = _reflect_indices(length, margin), np.empty(lines.shape, np.int32)
+    if inner >= _LANES:  # Vectors run along `inner`, and `starts` has the offset of each reflected row.
         values, starts, rows, count = lines, sources * inner, length, inner
-    elif length * inner >= _LANES:  # A vector lies along a line, which needs its margins.
+    elif length * inner >= _LANES:  # Vectors run along the line, which is padded.
         values = np.hstack([lines[:, sources[:margin]], lines, lines[:, sources[-margin:]]])
         starts, rows, count = np.arange(2 * margin + 1) * inner, 1, length * inner
-    elif outer >= _LANES:  # Short lines are laid side by side.
-        across = tent_sums(lines.swapaxes(0, 1).reshape(1, length, -1), width, divisor)
+    elif outer >= _LANES:  # Short lines are transposed, so that vectors run along `outer`.
+        across = convolve_tent(lines.swapaxes(0, 1).reshape(1, length, -1), width, divisor)
         return across.reshape(length, outer, inner).swapaxes(0, 1).copy()
     else:
         return NotImplemented
     sizes = (values[0].size, rows, count, width, 1 / divisor)
     add = partial(_sum_rows, as_read_only(values).reshape(-1), starts, sizes, sums.reshape(-1))
-    parallel(add, outer * rows, lines.size * width / 16)
+    parallel(add, outer * rows, lines.size * width / _LANES)
     return sums
 
 
 @lru_cache(maxsize=8)
-def _reflections(length: int, margin: int) -> np.ndarray:
+def _reflect_indices(length: int, margin: int) -> np.ndarray:
     return source_index(np.arange(-margin, length + margin), length, "reflect")
 
 
 @jit(_nrt=False)
-def _sum_rows(values, starts, sizes, sums, start, stop):  # type: ignore[no-untyped-def]
-    """A tent is the sum of ever wider boxes."""
-    block, rows, count, width, share = sizes
+def _sum_rows(
+    values: np.ndarray,
+    starts: np.ndarray,
+    sizes: tuple[int, int, int, int, float],
+    sums: np.ndarray,
+    start: int,
+    stop: int,
+) -> None:
+    """The tent is the sum of the centered boxes of widths 1, 3, ..., 2 × `width` - 1."""
+    block, rows, count, width, reciprocal = sizes
     for row in range(start, stop):
         middle = row % rows + width - 1
         for place in range(0, count, _LANES):
@@ -103,5 +130,5 @@ def _sum_rows(values, starts, sizes, sums, start, stop):  # type: ignore[no-unty
                 box += simd.load(values, at + starts[np.uintp(middle - k)], _LANES)
                 box += simd.load(values, at + starts[np.uintp(middle + k)], _LANES)
                 total += box
-            rounded = simd.rint(simd.convert(total, np.float64) * share)
+            rounded = simd.rint(simd.convert(total, np.float64) * reciprocal)
             simd.store(sums, row * count + x, simd.convert(rounded, np.int32))

@@ -9,8 +9,8 @@ from gpushift.backend.launcher import Module, ceil_div
 from gpushift.backend.libraries import Array
 from gpushift.ops.borders import BORDER_ENUM
 from gpushift.ops.components import NO_LINK
-from gpushift.ops.components.cuda import VOLUME_SHAPE, describe_volume
 from gpushift.ops.contrast.portable import LINK_GAIN, MAX_GRADIENT
+from gpushift.ops.voxels import VOLUME_SHAPE, describe_volume
 
 _THREADS = 256
 _MODULE = Module(
@@ -23,25 +23,26 @@ _MODULE = Module(
 )
 
 
-def link_weights(planes: Array, axes: int) -> Array:
+def measure_links(planes: Array, axes: int) -> Array:
     weights = empty((axes, *planes.shape[1:]), namespace(planes).int16, planes)
-    return _by_pixels("link_weights", planes, axes, weights)
+    return _launch_per_pixel("measure_links", planes, axes, weights)
 
 
-def gradient(planes: Array, axes: int) -> Array:
+def measure_gradient(planes: Array, axes: int) -> Array:
     lengths = empty(tuple(planes.shape[1:]), namespace(planes).int32, planes)
-    return _by_pixels("gradient", planes, axes, lengths)
+    return _launch_per_pixel("measure_gradient", planes, axes, lengths)
 
 
-def _by_pixels(name: str, planes: Array, axes: int, out: Array) -> Array:
+def _launch_per_pixel(name: str, planes: Array, axes: int, out: Array) -> Array:
     channels, *shape = planes.shape
     sizes = np.int32(channels), np.int32(axes), describe_volume(shape)
     _MODULE.kernel(name)(ceil_div(math.prod(shape), _THREADS), _THREADS, contiguous(planes), out, *sizes)
     return out
 
 
-def tent_sums(lines: Array, width: int, divisor: int) -> Array:
+def convolve_tent(lines: Array, width: int, divisor: int) -> Array:
     sums, count = empty(tuple(lines.shape), lines.dtype, lines), math.prod(lines.shape)
     sizes = map(np.int32, (count, *lines.shape[1:], divisor))
-    _MODULE.kernel("tent_sums", width)(ceil_div(count, _THREADS), _THREADS, contiguous(lines), sums, *sizes)
+    convolve = _MODULE.kernel("convolve_tent", width)
+    convolve(ceil_div(count, _THREADS), _THREADS, contiguous(lines), sums, *sizes)
     return sums

@@ -1,4 +1,4 @@
-"""The contracts of the neighbour distances and of the smoothing, in array code.
+"""The contracts of the neighbor distances and of the smoothing, in array code.
 
 `planes` is contiguous (channels, z, y, x), of which the last `axes` axes count.
 """
@@ -8,40 +8,42 @@ from gpushift.backend.libraries import Array
 from gpushift.ops.borders import extend_axis
 from gpushift.ops.components import NO_LINK
 
-LINK_GAIN = 4  # A link's weight counts quarters.
+LINK_GAIN = 4  # A link's weight is its distance times this, which keeps two bits of fraction.
 MAX_GRADIENT = 2**18  # Far past any real edge, and small enough to be smoothed in int32.
 
 
-def link_weights(planes: Array, axes: int) -> Array:
-    """The distance from each pixel of int16 planes to the next along each axis, as int16 (axes, z, y, x).
+def measure_links(planes: Array, axes: int) -> Array:
+    """The weight of the link from each pixel of int16 planes to the next, as int16 (axes, z, y, x).
 
-    It is rounded down, and is NO_LINK just where the next pixel is outside.
+    It is LINK_GAIN times their Euclidean distance, rounded down, or NO_LINK if the next pixel is outside.
     """
     xp = namespace(planes)
     weights = []
     for axis in range(-axes, 0):
-        squares = _squared_distance(planes, _neighbors(planes, axis, 1))
-        weight = xp.clip(_root(squares * LINK_GAIN**2), None, NO_LINK - 1)
+        squares = _sum_squared_differences(planes, _shift_axis(planes, axis, 1))
+        weight = xp.clip(_floor_sqrt(squares * LINK_GAIN**2), None, NO_LINK - 1)
         length = planes.shape[axis]
         linked = xp.reshape(arange(length, planes) < length - 1, (-1,) + (1,) * (-1 - axis))
         weights.append(cast(xp.where(linked, weight, NO_LINK), xp.int16))
     return xp.stack(weights)
 
 
-def gradient(planes: Array, axes: int) -> Array:
-    """The length of the differences between each pixel's opposite neighbours, rounded down.
+def measure_gradient(planes: Array, axes: int) -> Array:
+    """The norm of the central differences I[p + 1] - I[p - 1] over channels and axes, rounded down.
 
     `planes` and the result, (z, y, x), are int32, and the result stops at MAX_GRADIENT. A pixel stands
-    in for a neighbour that is outside.
+    in for a neighbor that is outside.
     """
-    sides = ((_neighbors(planes, axis, -1), _neighbors(planes, axis, 1)) for axis in range(-axes, 0))
-    return namespace(planes).clip(_root(sum(_squared_distance(*pair) for pair in sides)), None, MAX_GRADIENT)
+    sides = ((_shift_axis(planes, axis, -1), _shift_axis(planes, axis, 1)) for axis in range(-axes, 0))
+    squares = sum(_sum_squared_differences(*pair) for pair in sides)
+    return namespace(planes).clip(_floor_sqrt(squares), None, MAX_GRADIENT)
 
 
-def tent_sums(lines: Array, width: int, divisor: int) -> Array:
-    """Sum a box of odd `width`, twice, along the middle axis of int32 (outer, length, inner).
+def convolve_tent(lines: Array, width: int, divisor: int) -> Array:
+    """Convolve the middle axis of int32 (outer, length, inner) with the tent `width` - |offset|.
 
-    The ends are reflected. The sums must fit int32, and are divided by an odd `divisor` and rounded.
+    That is a box of odd `width`, applied twice. The ends are reflected. The sums must fit int32, and are
+    divided by an odd `divisor` and rounded.
     """
     xp = namespace(lines)
     sums = cast(extend_axis(lines, 1, -width - 1, lines.shape[1] + width - 1, "reflect"), xp.int64)
@@ -51,11 +53,11 @@ def tent_sums(lines: Array, width: int, divisor: int) -> Array:
     return cast((sums + divisor // 2) // divisor, xp.int32)
 
 
-def _neighbors(array: Array, axis: int, step: int) -> Array:
+def _shift_axis(array: Array, axis: int, step: int) -> Array:
     return extend_axis(array, axis % array.ndim, step, array.shape[axis] + step, "nearest")
 
 
-def _squared_distance(first: Array, second: Array) -> Array:
+def _sum_squared_differences(first: Array, second: Array) -> Array:
     xp = namespace(first)
     squares = zeros(tuple(first.shape[1:]), xp.int64, first)
     for channel in range(first.shape[0]):
@@ -64,7 +66,7 @@ def _squared_distance(first: Array, second: Array) -> Array:
     return squares
 
 
-def _root(squares: Array) -> Array:
-    # The half keeps perfect squares clear of a library's last-digit error.
+def _floor_sqrt(squares: Array) -> Array:
+    # Adding 0.5 keeps the root of a perfect square from being rounded to just below its integer.
     xp = namespace(squares)
     return cast(xp.sqrt(cast(squares, widest_float(squares)) + 0.5), xp.int32)

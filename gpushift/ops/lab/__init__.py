@@ -1,9 +1,9 @@
-"""From sRGB to 8-bit CIELAB, in whole numbers so that every device agrees."""
+"""From sRGB to 8-bit CIELAB, in integers so that every device agrees."""
 
 from gpushift.backend.dispatch import op
 from gpushift.ops.lab import portable
-from gpushift.ops.lab.portable import SHADES, lab_recipe
+from gpushift.ops.lab.portable import SRGB_WHITE
 
-__all__ = ["SHADES", "lab_codes", "lab_recipe"]
+__all__ = ["SRGB_WHITE", "convert_to_lab"]
 
-lab_codes = op(portable.lab_codes)
+convert_to_lab = op(portable.convert_to_lab)

@@ -7,22 +7,24 @@ import numpy as np
 from gpushift.backend import simd
 from gpushift.backend.jit import as_read_only, inline_no_alloc, jit
 from gpushift.backend.threads import parallel
-from gpushift.ops.lab.portable import lab_recipe
+from gpushift.ops.lab.portable import LAB_GAIN, build_lab_steps
 
-_TEN = np.uint32(10)  # Unsigned division is a multiplication.
+_Step = tuple[np.ndarray, np.ndarray, int]  # The table, the matrix's columns as vectors of 4, and the shift.
+
+_GAIN = np.uint32(LAB_GAIN)  # Unsigned division compiles to a multiplication.
 
 
-def lab_codes(shades: np.ndarray) -> np.ndarray:
-    codes, (tables, matrices, shifts) = np.empty(shades.shape, np.int16), lab_recipe()
+def convert_to_lab(rgb: np.ndarray) -> np.ndarray:
+    lab, (tables, matrices, shifts) = np.empty(rgb.shape, np.int16), build_lab_steps()
     columns = np.zeros((2, 4, 4), np.int32)
     columns[..., :3] = matrices.swapaxes(1, 2)
     steps = zip(tables, columns, shifts, strict=True)
-    parallel(partial(_convert, as_read_only(shades), *steps, codes), shades.shape[1], shades.size)
-    return codes
+    parallel(partial(_convert, as_read_only(rgb), *steps, lab), rgb.shape[1], rgb.size)
+    return lab
 
 
 @inline_no_alloc
-def _step(first, second, third, step):  # type: ignore[no-untyped-def]
+def _apply_step(first: np.uint32, second: np.uint32, third: np.uint32, step: _Step) -> tuple[np.uint32, ...]:
     table, columns, shift = step
     color = simd.load(columns, 0, 4) * table[first] + simd.load(columns, 4, 4) * table[second]
     color = color + simd.load(columns, 8, 4) * table[third] + simd.load(columns, 12, 4) >> shift
@@ -30,8 +32,8 @@ def _step(first, second, third, step):  # type: ignore[no-untyped-def]
 
 
 @jit(_nrt=False)
-def _convert(shades, to_xyz, to_lab, codes, start, stop):  # type: ignore[no-untyped-def]
+def _convert(rgb: np.ndarray, to_xyz: _Step, to_lab: _Step, lab: np.ndarray, start: int, stop: int) -> None:
     for k in range(np.uintp(start), np.uintp(stop)):
-        x, y, z = _step(np.uint32(shades[0, k]), np.uint32(shades[1, k]), np.uint32(shades[2, k]), to_xyz)
-        lightness, a, b = _step(x, y, z, to_lab)
-        codes[0, k], codes[1, k], codes[2, k] = lightness // _TEN, a // _TEN, b // _TEN
+        x, y, z = _apply_step(np.uint32(rgb[0, k]), np.uint32(rgb[1, k]), np.uint32(rgb[2, k]), to_xyz)
+        lightness, a, b = _apply_step(x, y, z, to_lab)
+        lab[0, k], lab[1, k], lab[2, k] = lightness // _GAIN, a // _GAIN, b // _GAIN

@@ -1,9 +1,9 @@
-"""Mean shift of every pixel, in position and colour together."""
+"""Mean shift of every pixel, in position and color together."""
 
 from gpushift.backend.dispatch import op
 from gpushift.ops.mean_shift_filter import portable
-from gpushift.ops.mean_shift_filter.portable import MAX_CODE, Window
+from gpushift.ops.mean_shift_filter.portable import MAX_INT16_VALUE, FilterWindow
 
-__all__ = ["MAX_CODE", "Window", "joint_shift"]
+__all__ = ["MAX_INT16_VALUE", "FilterWindow", "shift_pixels"]
 
-joint_shift = op(portable.joint_shift)
+shift_pixels = op(portable.shift_pixels)

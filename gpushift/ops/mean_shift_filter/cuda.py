@@ -8,29 +8,31 @@ from gpushift.backend.arrays import cast, contiguous, dtype_name, empty, is_floa
 from gpushift.backend.declarations import C_TYPES, Struct
 from gpushift.backend.launcher import WARP, Module, c_type, ceil_div
 from gpushift.backend.libraries import Array, library
-from gpushift.ops.mean_shift_filter.portable import MISSING_CODE, Window, working_type
+from gpushift.ops.mean_shift_filter.portable import MISSING_INT16, FilterWindow, choose_working_type
 
 _PATCH = (32, 8)
 _PITCH_SHIFT = 0
-_MAX_PACKED_LIMIT = 254**2 - 1  # A missing pixel's fourth byte is 254 from a present one's.
+_MAX_PACKED_SQ_DISTANCE = 254**2 - 1  # A missing pixel's fourth byte is 254 from a present one's.
 _PARAMS = Struct(
     "FilterParams",
-    limit="f8",
+    max_sq_distance="f8",
     origin="3i8",
     lines="i8",
     shape="3i4",
-    reach="(3, 2)i4",
-    **dict.fromkeys(("max_iter", "whole", "channels", "interleaved", "pitch"), "i4"),
+    radii="(3, 2)i4",
+    **dict.fromkeys(("max_iter", "is_integer", "channels", "interleaved", "pitch"), "i4"),
 )
-_MODULE = Module("mean_shift_filter.cu", _PARAMS, MISSING_CODE=MISSING_CODE)
+_MODULE = Module("mean_shift_filter.cu", _PARAMS, MISSING_INT16=MISSING_INT16)
 
 
-def joint_shift(
-    planes: Array, present: Array | None, window: Window, with_positions: bool, small: bool
+def shift_pixels(
+    planes: Array, present: Array | None, window: FilterWindow, with_positions: bool, fits_int16: bool
 ) -> tuple[Array, Array | None]:
     xp, (batch, channels, *shape) = namespace(planes), planes.shape
     if dtype_name(planes) not in C_TYPES:  # Half precision.
-        colors, positions = joint_shift(cast(planes, xp.float32), present, window, with_positions, small)
+        colors, positions = shift_pixels(
+            cast(planes, xp.float32), present, window, with_positions, fits_int16
+        )
         return cast(colors, planes.dtype), positions
     interleaved = library(planes).strides(planes) is not None
     image = contiguous(xp.permute_dims(planes, (0, 2, 3, 4, 1))) if interleaved else planes
@@ -41,13 +43,13 @@ def joint_shift(
     lines = batch * shape[0] * shape[1]
     grid, padded_grid = (ceil_div(n, _PATCH[0]) * ceil_div(lines, _PATCH[1]) for n in (shape[2], pitch))
 
-    if window.bytes_only and channels <= 3 and window.limit <= _MAX_PACKED_LIMIT:
-        words, (even, odd) = empty((lines + 1, pitch), xp.int32, image), window.reach[2]
+    if window.is_8bit and channels <= 3 and window.max_sq_distance <= _MAX_PACKED_SQ_DISTANCE:
+        words, (even, odd) = empty((lines + 1, pitch), xp.int32, image), window.radii[2]
         _MODULE.kernel("pack_bytes", c_type(image))(padded_grid, _PATCH, image, present, words, params)
         shift = _MODULE.kernel("shift_bytes", c_type(image), min(even, odd), even != odd)
         shift(grid, _PATCH, image, words, out, positions, params)
     else:
-        work, dtype = image, working_type(planes, window, small)
+        work, dtype = image, choose_working_type(planes, window, fits_int16)
         if interleaved or present is not None or dtype != image.dtype:
             work = empty(tuple(planes.shape), dtype, image)
             pack = _MODULE.kernel("pack_planes", c_type(image), c_type(work))
@@ -59,18 +61,20 @@ def joint_shift(
 
 
 @lru_cache(maxsize=64)
-def _describe(planes_shape: tuple[int, ...], window: Window, interleaved: bool) -> tuple[np.ndarray, int]:
+def _describe(
+    planes_shape: tuple[int, ...], window: FilterWindow, interleaved: bool
+) -> tuple[np.ndarray, int]:
     """The kernels' parameters, and the words in a packed row with its margin."""
     batch, channels, *shape = planes_shape
-    pitch = ceil_div(shape[2] + max(window.reach[2]), WARP) * WARP + _PITCH_SHIFT
+    pitch = ceil_div(shape[2] + max(window.radii[2]), WARP) * WARP + _PITCH_SHIFT
     params = _PARAMS(
-        limit=window.limit,
+        max_sq_distance=window.max_sq_distance,
         origin=window.origin,
         lines=batch * shape[0] * shape[1],
         shape=shape,
-        reach=window.reach,
+        radii=window.radii,
         max_iter=window.max_iter,
-        whole=window.whole,
+        is_integer=window.is_integer,
         channels=channels,
         interleaved=interleaved,
         pitch=pitch,

@@ -1,33 +1,42 @@
-"""Uniting regions, and tidying the borders that are left."""
+"""The union of regions, and the contraction of the borders that are left."""
 
 import numpy as np
 
 from gpushift.backend import simd
 from gpushift.backend.jit import jit
-from gpushift.ops.region_merge.cpu_costs import AREA, PERIMETER
+from gpushift.ops.region_merge.portable import AREA, PERIMETER
+from gpushift.ops.region_sums import KEY, LENGTH
 
-_MUCH_LARGER = 8
+_MIN_ABSORBING_RATIO = 8  # Of areas. Merging so small a neighbor hardly changes a region's other costs.
 
 
 @jit(_nrt=False)
-def unite(sums, parent, borders, offers, most, grown):  # type: ignore[no-untyped-def]
-    """Remove up to `most` of the borders on offer, mark the regions that grew, and return how many went.
+def unite(
+    sums: np.ndarray,
+    parent: np.ndarray,
+    borders: np.ndarray,
+    cost_keys: np.ndarray,
+    max_merges: int,
+    has_grown: np.ndarray,
+) -> int:
+    """Merge across the keys' borders in order, mark the regions that grew, and return the number of merges.
 
-    A merge makes its regions' other costs stale, so those borders wait for the next round. The larger
-    region alone has hardly changed, and may go on to take neighbours that are much smaller.
+    A merge makes its regions' other costs stale, so those borders wait for the next round. A region that
+    has grown may only go on to absorb much smaller neighbors.
     """
     merges = 0
-    for offer in offers:
-        ends = borders[np.uint32(offer), 0]
-        small, large = np.uint32(ends >> 32), np.uint32(ends)
+    for cost_key in cost_keys:
+        key = borders[np.uint32(cost_key), KEY]
+        small, large = np.uint32(key >> 32), np.uint32(key)
         if sums[small, AREA] > sums[large, AREA]:
             small, large = large, small
-        is_stale = grown[small] | grown[large] & (sums[large, AREA] < _MUCH_LARGER * sums[small, AREA])
-        if is_stale | (parent[small] != small) | (parent[large] != large) | (merges == most):
+        is_comparable = sums[large, AREA] < _MIN_ABSORBING_RATIO * sums[small, AREA]
+        is_stale = has_grown[small] | has_grown[large] & is_comparable
+        if is_stale | (parent[small] != small) | (parent[large] != large) | (merges == max_merges):
             continue
         for column in range(sums.shape[1]):
             sums[large, column] += sums[small, column]
-        parent[small], grown[large] = large, True
+        parent[small], has_grown[large] = large, True
         merges += 1
     return merges
 
@@ -43,39 +52,49 @@ def contract(borders: np.ndarray, parent: np.ndarray, sums: np.ndarray, out: np.
 
 
 @jit(_nrt=False)
-def _contract(borders, parent, sums, starts, order, out):  # type: ignore[no-untyped-def]
-    """A counting sort. Choices are made by arithmetic: a branch guessed wrong costs more than a border."""
+def _contract(
+    borders: np.ndarray,
+    parent: np.ndarray,
+    sums: np.ndarray,
+    starts: np.ndarray,
+    order: np.ndarray,
+    out: np.ndarray,
+) -> int:
+    """Conditions are written as arithmetic, since a mispredicted branch costs more than a border."""
+    # A counting sort by the lower region. Borders inside a region go to an extra, last bucket.
     for border in range(len(borders)):
-        first, second = parent[np.uint32(borders[border, 0] >> 32)], parent[np.uint32(borders[border, 0])]
+        key = borders[border, KEY]
+        first, second = parent[np.uint32(key >> 32)], parent[np.uint32(key)]
         swap = (first ^ second) * (first > second)
-        low = np.uint32((first ^ swap) + (len(parent) - first) * (first == second))  # Insiders sort last.
-        borders[border, 0] = np.int64(low) << 32 | np.int64(second ^ swap)
+        low = np.uint32((first ^ swap) + (len(parent) - first) * (first == second))
+        borders[border, KEY] = np.int64(low) << 32 | np.int64(second ^ swap)
         starts[low] += 1
-    outside = total = 0
+    n_outer = total = 0
     for region in range(len(starts)):
-        outside = total
+        n_outer = total
         total += starts[region]
-        starts[region] = outside
+        starts[region] = n_outer
     for border in range(len(borders)):
-        low = np.uint32(borders[border, 0] >> 32)
+        low = np.uint32(borders[border, KEY] >> 32)
         order[starts[low]] = border
         starts[low] += 1
-    for turn in range(outside, len(borders)):
-        border = order[np.uintp(turn)]
-        sums[np.uint32(borders[border, 0]), PERIMETER] -= 2 * borders[border, 1]
+    for k in range(n_outer, len(borders)):
+        border = order[np.uintp(k)]
+        sums[np.uint32(borders[border, KEY]), PERIMETER] -= 2 * borders[border, LENGTH]
 
-    latest = starts  # From here on, 1 more than the last row of `out` that ends at each region.
+    # A border repeats a row of `out` if its higher region has had one since its bucket began.
+    latest = starts  # Reused: for each higher region, 1 more than its last row.
     for region in range(len(latest)):
         latest[region] = 0
-    kept = first_of_low = last_low = 0
-    for turn in range(outside):
-        border = order[turn]
-        ends = borders[border, 0]
-        first_of_low += (kept - first_of_low) * (ends >> 32 != last_low)
-        last_low, seen = ends >> 32, np.int64(latest[np.uint32(ends)])
-        is_seen = (first_of_low - seen) >> 63  # All ones or all zeros.
-        row = kept + (seen - 1 - kept & is_seen)
-        simd.store(out, 4 * row, simd.load(borders, 4 * border, 4) + (simd.load(out, 4 * row, 4) & is_seen))
-        out[np.uintp(row), 0], latest[np.uint32(ends)] = ends, row + 1
-        kept += 1 + is_seen
+    kept = bucket_start = last_low = 0
+    for k in range(n_outer):
+        border = order[k]
+        key = borders[border, KEY]
+        bucket_start += (kept - bucket_start) * (key >> 32 != last_low)
+        last_low, seen = key >> 32, np.int64(latest[np.uint32(key)])
+        repeats = (bucket_start - seen) >> 63  # All ones or all zeros.
+        row = kept + (seen - 1 - kept & repeats)
+        simd.store(out, 4 * row, simd.load(borders, 4 * border, 4) + (simd.load(out, 4 * row, 4) & repeats))
+        out[np.uintp(row), KEY], latest[np.uint32(key)] = key, row + 1
+        kept += 1 + repeats
     return kept

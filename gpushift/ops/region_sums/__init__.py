@@ -2,9 +2,9 @@
 
 from gpushift.backend.dispatch import op
 from gpushift.ops.region_sums import portable
-from gpushift.ops.region_sums.portable import border_ends, border_key
+from gpushift.ops.region_sums.portable import KEY, LENGTH, STRENGTH, WEIGHT, pack_keys, unpack_keys
 
-__all__ = ["border_ends", "border_key", "border_sums", "region_sums"]
+__all__ = ["KEY", "LENGTH", "STRENGTH", "WEIGHT", "pack_keys", "sum_borders", "sum_regions", "unpack_keys"]
 
-border_sums = op(portable.border_sums)
-region_sums = op(portable.region_sums)
+sum_borders = op(portable.sum_borders)
+sum_regions = op(portable.sum_regions)

@@ -5,75 +5,84 @@ import numpy as np
 from gpushift.backend.jit import as_read_only, jit
 from gpushift.backend.threads import parallel
 from gpushift.ops.components import NO_LINK
+from gpushift.ops.region_sums.portable import KEY, LENGTH, STRENGTH, WEIGHT, size_hash_table
 
-_SCRAMBLE = np.uint64(0x9E3779B97F4A7C15)  # 2⁶⁴ over the golden ratio
-_STRETCH = 512  # Pixels whose crossings are listed before they are hashed, to spare guessed branches.
+_GOLDEN_32, _GOLDEN_64 = 0x9E3779B1, np.uint64(0x9E3779B97F4A7C15)  # Fibonacci hashing: about 2ⁿ / φ.
+_BATCH = 512  # Pixels whose border links are listed before they are hashed, to avoid mispredicted branches.
+_STREAMS = 4  # Neighbors mostly share a label, and adds to one address wait for each other.
+_STREAM_OFFSET = 41  # Keeps the streams from falling in the same cache sets.
 
 
-def region_sums(labels: np.ndarray, planes: np.ndarray, count: int) -> np.ndarray:
+def sum_regions(labels: np.ndarray, planes: np.ndarray, count: int) -> np.ndarray:
     sums = np.zeros((1 + len(planes), count + 1))
     flat, values = as_read_only(labels).reshape(-1), as_read_only(planes).reshape(len(planes), -1)
-    parallel(lambda *rows: _sum_planes(flat, values, sums, *rows), len(sums), 2 * planes.size)
+    parallel(lambda *rows: _sum_planes(flat, values, sums, *rows), len(sums), nanoseconds=2 * planes.size)
     return sums[:, 1:]
 
 
 @jit(_nrt=False)
-def _sum_planes(labels, planes, sums, start, stop):  # type: ignore[no-untyped-def]
-    # Neighbours mostly share a label, and adding to one place is slow: alternate between distant pixels.
-    part = len(labels) // 4 + 41  # Not a multiple of the cache's stride, as a quarter often is.
+def _sum_planes(labels: np.ndarray, planes: np.ndarray, sums: np.ndarray, start: int, stop: int) -> None:
+    """Fill these rows of `sums`, reading several distant parts of the image by turns."""
+    part = len(labels) // _STREAMS + _STREAM_OFFSET
     for row in range(start, stop):
         plane = np.uintp(row - (row > 0))
         for first in range(part):
-            for turn in range(4):
-                pixel = np.uintp(first + turn * part)
+            for stream in range(_STREAMS):
+                pixel = np.uintp(first + stream * part)
                 if pixel < len(labels):
                     sums[np.uintp(row), np.uintp(labels[pixel] + 1)] += planes[plane, pixel] if row else 1
 
 
-def border_sums(labels: np.ndarray, relief: np.ndarray, weights: np.ndarray, count: int) -> np.ndarray:
-    flat = [as_read_only(array).reshape(-1) for array in (labels, relief, weights)]
+def sum_borders(labels: np.ndarray, edge_strength: np.ndarray, weights: np.ndarray, count: int) -> np.ndarray:
+    flat = [as_read_only(array).reshape(-1) for array in (labels, edge_strength, weights)]
     strides = (labels[0].size, labels.shape[2], 1)
 
-    def gather(start: int, stop: int) -> np.ndarray:
-        bits, crossings = (
-            (6 * count * (stop - start) // labels.size + 64).bit_length(),
-            np.empty(_STRETCH, np.uintp),
-        )
-        while not _hash_borders(
-            *flat, strides, table := np.zeros((2**bits, 4), np.int64), crossings, start, stop
-        ):
-            bits += 1
-        return table.compress(table[:, 0] > 0, axis=0)
+    def sum_range(start: int, stop: int) -> np.ndarray:
+        rows, crossings = size_hash_table(count * (stop - start) // labels.size), np.empty(_BATCH, np.uintp)
+        while True:
+            table = np.zeros((rows, 4), np.int64)
+            if _hash_borders(*flat, strides, table, crossings, start, stop):
+                return table.compress(table[:, KEY] > 0, axis=0)
+            rows *= 2
 
-    return np.concatenate(parallel(gather, labels.size, 4 * labels.size))
+    return np.concatenate(parallel(sum_range, labels.size, nanoseconds=4 * labels.size))
 
 
 @jit(_nrt=False)
-def _hash_borders(labels, relief, weights, strides, table, crossings, start, stop):  # type: ignore[no-untyped-def]
-    """False if the table grew too full."""
+def _hash_borders(
+    labels: np.ndarray,
+    edge_strength: np.ndarray,
+    weights: np.ndarray,
+    strides: tuple[int, int, int],
+    table: np.ndarray,
+    crossings: np.ndarray,
+    start: int,
+    stop: int,
+) -> bool:
+    """Add these pixels' links to a table with linear probing. False if it grew over three quarters full."""
     room, last, axes = len(table) * 3 // 4, np.uint64(len(table) - 1), len(weights) // len(labels)
-    for first in range(start, stop, _STRETCH):
+    for first in range(start, stop, _BATCH):
         for axis in range(axes):
             stride, plane, found = strides[3 - axes + axis], axis * len(labels), 0
-            for pixel in range(first, min(first + _STRETCH, stop, len(labels) - stride)):
+            for pixel in range(first, min(first + _BATCH, stop, len(labels) - stride)):
                 crossings[np.uintp(found)] = pixel
                 found += labels[np.uintp(pixel)] != labels[np.uintp(pixel + stride)]
-            for turn in range(found):
-                near = crossings[turn]
+            for k in range(found):
+                near = crossings[k]
                 far, weight = near + np.uintp(stride), weights[near + np.uintp(plane)]
                 own, other = np.int64(labels[near]), np.int64(labels[far])
                 low = own if own < other else other
                 if (low < 0) | (weight == NO_LINK):
                     continue
                 key = low << 32 | own + other - low
-                slot = np.uint64(key + low * 0x9E3779B1) * _SCRAMBLE >> np.uint64(32) & last
-                while (table[slot, 0] != key) & (table[slot, 0] != 0):
+                slot = np.uint64(key + low * _GOLDEN_32) * _GOLDEN_64 >> np.uint64(32) & last
+                while (table[slot, KEY] != key) & (table[slot, KEY] != 0):
                     slot = slot + np.uint64(1) & last
-                room -= table[slot, 0] == 0
+                room -= table[slot, KEY] == 0
                 if room < 0:
                     return False
-                table[slot, 0] = key
-                table[slot, 1] += 1
-                table[slot, 2] += relief[near] + relief[far]
-                table[slot, 3] += weight
+                table[slot, KEY] = key
+                table[slot, LENGTH] += 1
+                table[slot, STRENGTH] += edge_strength[near] + edge_strength[far]
+                table[slot, WEIGHT] += weight
     return True

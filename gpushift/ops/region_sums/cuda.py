@@ -8,14 +8,23 @@ from gpushift.backend.arrays import contiguous, is_floating, namespace, zeros
 from gpushift.backend.launcher import Module, c_type, ceil_div
 from gpushift.backend.libraries import Array
 from gpushift.ops.components import NO_LINK
-from gpushift.ops.components.cuda import VOLUME_SHAPE, describe_volume
+from gpushift.ops.region_sums.portable import KEY, LENGTH, STRENGTH, WEIGHT, size_hash_table
+from gpushift.ops.voxels import VOLUME_SHAPE, describe_volume
 
 _THREADS = 256
 _STRETCH = 16  # Pixels that a thread adds up.
-_MODULE = Module("region_sums.cu", VOLUME_SHAPE, NO_LINK=NO_LINK, STRETCH=_STRETCH)
+_MODULE = Module(
+    "region_sums.cu",
+    VOLUME_SHAPE,
+    LENGTH=LENGTH,
+    STRENGTH=STRENGTH,
+    WEIGHT=WEIGHT,
+    NO_LINK=NO_LINK,
+    STRETCH=_STRETCH,
+)
 
 
-def region_sums(labels: Array, planes: Array, count: int) -> Array:
+def sum_regions(labels: Array, planes: Array, count: int) -> Array:
     pixels, rows = math.prod(labels.shape), 1 + planes.shape[0]
     xp, is_real = namespace(labels), is_floating(planes)
     sums = zeros((rows, count), xp.float64 if is_real else xp.int64, labels)
@@ -25,14 +34,14 @@ def region_sums(labels: Array, planes: Array, count: int) -> Array:
     return sums
 
 
-def border_sums(labels: Array, relief: Array, weights: Array, count: int) -> Array:
-    arrays = [contiguous(array) for array in (labels, relief, weights)]
+def sum_borders(labels: Array, edge_strength: Array, weights: Array, count: int) -> Array:
+    arrays = [contiguous(array) for array in (labels, edge_strength, weights)]
     sizes = (np.int32(weights.shape[0]), describe_volume(labels.shape))
     grid = ceil_div(math.prod(labels.shape), _THREADS)
-    rows = 2 ** (6 * count + 64).bit_length()  # A flat image has under three borders a region.
+    rows = size_hash_table(count)
     while True:
         table = zeros((rows + 1, 4), namespace(labels).int64, labels)
         _MODULE.kernel("hash_borders")(grid, _THREADS, *arrays, table, np.int64(rows), *sizes)
-        if not table[rows, 0]:  # synchronize
-            return table[table[:, 0] > 0]  # synchronize
+        if not table[rows, KEY]:  # synchronize
+            return table[table[:, KEY] > 0]  # synchronize
         rows *= 4

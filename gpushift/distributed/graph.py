@@ -1,6 +1,7 @@
-"""Pure functions of blocks as Dask tasks, each on one thread."""
+"""Building and running task graphs: pure functions of blocks, each on one thread, and their results."""
 
 import itertools
+import threading
 import uuid
 from collections.abc import Callable, Sequence
 from functools import partial
@@ -8,7 +9,8 @@ from typing import Any
 
 import dask.array as da
 import numpy as np
-from dask.base import tokenize
+from dask import multiprocessing
+from dask.base import get_scheduler, tokenize
 from dask.core import flatten
 from dask.delayed import Delayed
 from dask.highlevelgraph import HighLevelGraph
@@ -18,6 +20,7 @@ from gpushift.backend.settings import Kernels, config, kernel_policy
 from gpushift.backend.threads import one_blas_thread
 
 Chunks = tuple[tuple[int, ...], ...]
+Write = Callable[[tuple[slice, ...], np.ndarray], None]
 
 _FAN_IN = 4  # Partial results can be whole grids, so few should wait for each other.
 
@@ -70,3 +73,32 @@ def fold(parts: da.Array, combine: Callable[[list[Any]], Any], fan_in: int = _FA
 def collect(parts: da.Array) -> Delayed:
     """The blocks as a list."""
     return fold(parts, list, parts.npartitions)
+
+
+class _StoreTarget:
+    """Lets `da.store` call a function."""
+
+    def __init__(self, write: Write) -> None:
+        self.write = write
+
+    def __setitem__(self, index: Any, block: np.ndarray) -> None:
+        self.write(index, block)
+
+
+def store(array: da.Array, write: Write) -> None:
+    """Call `write(index, block)` in this process for each block as it is done, one at a time."""
+    scheduler = get_scheduler(collections=[array])
+    client: Any = getattr(scheduler, "__self__", None)
+    if not hasattr(client, "gather"):
+        here = "threads" if scheduler is multiprocessing.get else scheduler  # `write` must run here.
+        da.store(array, _StoreTarget(write), lock=threading.Lock(), scheduler=here)
+        return
+    from distributed import as_completed
+
+    futures = client.compute(array.to_delayed().ravel().tolist())
+    indices = dict(
+        zip((future.key for future in futures), da.core.slices_from_chunks(array.chunks), strict=True)
+    )
+    for future in as_completed(futures, loop=client.loop):
+        write(indices[future.key], future.result())
+        future.release()

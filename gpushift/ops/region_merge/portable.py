@@ -1,0 +1,113 @@
+"""The cost of merging two adjacent regions, in plain NumPy. This is the model that `segment` follows.
+
+    cost = contrast × edge × size × confidence² × balance / sqrt(heterogeneity × enclosure)
+
+Colors, steps and textures are in levels of an 8-bit photo. An edge strength is a gradient over the mean
+gradient around it. The constants were chosen on training photos of BSDS500, and on synthetic images.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from gpushift.ops.region_sums import KEY, LENGTH, STRENGTH, WEIGHT, unpack_keys
+
+# Columns of the regions' sums, which add up in a merge. There is one for each channel from COLOR on.
+# COLOR_SQUARES sums area × |mean color|² over the region's fragments.
+AREA, PERIMETER, COLOR_SQUARES, EDGE_STRENGTH, TEXTURE, COLOR = range(6)
+
+# Contrast: the distance between descriptors (TEXTURE_GAIN × log(texture + TEXTURE_FLOOR), mean color).
+TEXTURE_GAIN = 60  # Twice the texture counts as 42 levels of color.
+TEXTURE_FLOOR = 1.3  # Below this, textures are noise and their ratio means little.
+CONTRAST_FLOOR = 5  # An edge between regions of equal means still has a cost.
+CRISP_TEXTURES = 8  # A step of more than this many textures is crisp, as that of a shape on a gradient,
+CRISP_GAIN = 4  # and the excess times this stands in for a contrast that is lower.
+
+# Edge: (strength + STRENGTH_FLOOR)³ × (step + STEP_FLOOR).
+STRENGTH_FLOOR = 0.1  # Borders with no edge are still ranked by the other factors.
+STEP_FLOOR = 2  # The filter can flatten the step of a real but soft edge.
+STEP_FLOOR_GAIN = 4  # The floor is at most this many steps, so a cell's boundary in a flat area is free,
+MIN_STEP_FLOOR = 0.001  # but for this much, which keeps such borders in order of size.
+
+SIZE_EXPONENT = 3 / 8  # Of Ward's A₁A₂ / (A₁ + A₂). The kernel takes this power by three square roots.
+HETEROGENEITY_FLOOR = 2  # Added to the deviation of color, which is 0 within a single fragment.
+
+# A transition zone is the blur or the gradient between two objects. It has one of three forms.
+MAX_STRIP_AREA_PER_PERIMETER = 1.25  # A strip is under 2.5 pixels wide.
+MIN_RIM_ELONGATION = 30  # A rim has more perimeter² / area than this, where a square has 16,
+MIN_RIM_STRENGTH = 1.6  # and lies on an edge.
+MIN_RAMP_VARIANCE = 0.01  # Over texture² × area. A square of steady gradient has 1/12, and noise none.
+
+# Confidence that the side of a transition zone is a border: it must be steeper than the zone's inside.
+STRENGTH_MARGIN = 0.15  # It is 1 where the border's edge strength exceeds the zone's by this fraction,
+MIN_STEP_PER_TEXTURE = 1.5  # or rises from 0 to 1 as the step goes from this many textures to one more.
+MIN_CONFIDENCE = 0.02  # The sides of zones keep their order, far below other borders.
+EPSILON = 1e-6  # Avoids 0 / 0.
+
+
+class MergeCostParams(NamedTuple):
+    strength_scale: float  # From a border's integer sums to edge strength,
+    weight_scale: float  # and to levels.
+    min_area: float  # Below this Ward size the cost falls in proportion.
+    max_area: float  # A merge that gives this area costs double, and a larger one far more.
+
+
+def tabulate_regions(
+    area: np.ndarray, edge_strength: np.ndarray, texture: np.ndarray, colors: np.ndarray, borders: np.ndarray
+) -> np.ndarray:
+    """The (regions, COLOR + channels) sums, from each fragment's and from the rows of `sum_borders`."""
+    lengths = borders[:, LENGTH].astype(float)
+    perimeter = sum(np.bincount(ends, lengths, len(area)) for ends in unpack_keys(borders[:, KEY].copy()))
+    squares = sum(channel * channel for channel in colors) / area
+    return np.array([area, perimeter, squares, edge_strength, texture, *colors]).T.copy()
+
+
+def compute_costs(sums: np.ndarray, borders: np.ndarray, params: MergeCostParams) -> np.ndarray:
+    """The cost of removing each border."""
+    pair = sums[np.stack(unpack_keys(borders[:, KEY]))]  # (2, borders, columns)
+    area, perimeter, length = pair[..., AREA], pair[..., PERIMETER], borders[:, LENGTH]
+    texture, color = pair[..., TEXTURE] / area, pair[..., COLOR:] / area[..., None]
+    variance = pair[..., COLOR_SQUARES] / area - np.sum(color**2, axis=-1)  # Of the fragments' mean colors.
+    strength = borders[:, STRENGTH] * params.strength_scale / length
+    step = borders[:, WEIGHT] * params.weight_scale / length
+
+    descriptor = np.dstack([TEXTURE_GAIN * np.log(texture + TEXTURE_FLOOR), color])
+    distance = np.linalg.norm(descriptor[0] - descriptor[1], axis=-1)
+    crispness = CRISP_GAIN * (step - CRISP_TEXTURES * texture.max(axis=0))
+    contrast = np.maximum(distance + CONTRAST_FLOOR, crispness)
+
+    step_floor = np.minimum(STEP_FLOOR_GAIN * step + MIN_STEP_FLOOR, STEP_FLOOR)
+    edge = (strength + STRENGTH_FLOOR) ** 3 * (step + step_floor)
+
+    merged_area = area.sum(axis=0)
+    ward = area.prod(axis=0) / merged_area
+    size = ward**SIZE_EXPONENT * np.minimum(ward / params.min_area, 1)
+    balance = 1 + (merged_area / params.max_area) ** 4
+
+    heterogeneity = np.sum(area * np.sqrt(np.abs(variance)), axis=0) / merged_area + HETEROGENEITY_FLOOR
+    enclosure = length / perimeter.min(axis=0)
+    confidence = _compute_confidence(pair, variance, strength, step)
+    return contrast * edge * size * confidence**2 * balance / np.sqrt(heterogeneity * enclosure)
+
+
+def _compute_confidence(
+    pair: np.ndarray, variance: np.ndarray, strength: np.ndarray, step: np.ndarray
+) -> np.ndarray:
+    """1 unless a region is a transition zone. If both are, the one of greater edge strength counts."""
+    area, perimeter = pair[..., AREA], pair[..., PERIMETER]
+    inner_strength, texture = pair[..., EDGE_STRENGTH] / area, pair[..., TEXTURE] / area
+    is_strip = area < MAX_STRIP_AREA_PER_PERIMETER * perimeter
+    is_rim = (perimeter**2 > MIN_RIM_ELONGATION * area) & (inner_strength > MIN_RIM_STRENGTH)
+    is_ramp = variance > MIN_RAMP_VARIANCE * texture**2 * area
+    zone_strength = np.where(is_strip | is_rim | is_ramp, inner_strength, 0)
+    with np.errstate(divide="ignore"):
+        by_strength = ((strength + EPSILON) / zone_strength - 1) / STRENGTH_MARGIN
+        # A strip has no inside in which to measure texture.
+        by_step = np.where(is_strip, 0, (step + EPSILON) / texture - MIN_STEP_PER_TEXTURE)
+    first, second = np.clip(np.maximum(by_strength, by_step), MIN_CONFIDENCE, 1)
+    return np.where(zone_strength[0] > zone_strength[1], first, second)
+
+
+def make_cost_key(cost: float) -> int:
+    """A cost key has the bits of a float32 cost above a border's row, and sorts by cost. This is row 0's."""
+    return int(np.float32(min(cost, float(np.finfo(np.float32).max))).view(np.int32)) << 32

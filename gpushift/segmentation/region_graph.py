@@ -1,0 +1,77 @@
+"""The oversegmentation into small connected fragments, and its region adjacency graph.
+
+No fragment crosses the boundary of a cell, so a tile made of whole cells has the whole image's fragments.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from gpushift.backend.arrays import cast, device, empty, namespace, reshape, to_host
+from gpushift.backend.libraries import Array
+from gpushift.ops.components import label_components
+from gpushift.ops.region_sums import KEY, sum_borders, sum_regions
+from gpushift.segmentation.features import PixelFeatures, compute_features
+from gpushift.segmentation.params import SegmentParams
+
+
+class RegionGraph(NamedTuple):
+    """Fragments in the order of their first pixels, and their borders, on the host.
+
+    All sums are integers, so they do not depend on how the image was divided among threads or tiles.
+    """
+
+    sums: np.ndarray  # (3 + channels, fragments): area, edge strength, texture, quantized colors
+    borders: np.ndarray  # As `sum_borders` gives them, but sorted, so that ties fall alike on every device.
+
+
+class Fragments(NamedTuple):
+    """The oversegmentation of a block, on its device."""
+
+    features: PixelFeatures
+    roots: Array  # int32 (z, y, x): the flat index of the first pixel of each pixel's fragment
+    labels: Array  # int32 (z, y, x): fragments from 0 in that order, and -1 for pixels that are left out
+    graph: RegionGraph
+
+
+def find_fragments(
+    quantized: Array,
+    present: Array | None,
+    params: SegmentParams,
+    origin: tuple[int, ...],
+    kept: Array | None,
+) -> Fragments:
+    """For a block at `origin`. Only `kept` pixels are labeled: those that are present, and not in a halo."""
+    features = compute_features(quantized, present, params, origin)
+    roots = label_components(features.weights, params.labeling._replace(origin=origin))
+    labels, count = _number_roots(roots, kept)
+    return Fragments(features, roots, labels, _build_graph(labels, count, features))
+
+
+def sort_borders(borders: Array) -> Array:
+    xp = namespace(borders)
+    return xp.take(borders, xp.argsort(borders[:, KEY], stable=False), axis=0)
+
+
+def _number_roots(roots: Array, kept: Array | None) -> tuple[Array, int]:
+    xp = namespace(roots)
+    flat = reshape(roots, (-1,))
+    is_root = flat == xp.arange(flat.shape[0], dtype=xp.int32, device=device(flat))
+    if kept is not None:
+        is_root = is_root & reshape(kept, (-1,))
+    running = xp.cumulative_sum(cast(is_root, xp.int32), dtype=xp.int32)
+    labels = reshape(xp.take(running, flat), tuple(roots.shape))
+    labels -= 1
+    return labels if kept is None else xp.where(kept, labels, -1), int(running[-1])  # synchronize
+
+
+def _build_graph(labels: Array, count: int, features: PixelFeatures) -> RegionGraph:
+    planes = empty((2 + features.quantized.shape[0], *labels.shape), namespace(labels).int32, labels)
+    planes[0, ...], planes[1, ...], planes[2:, ...] = (
+        features.edge_strength,
+        features.texture,
+        features.quantized,
+    )
+    sums = sum_regions(labels, planes, count)
+    borders = sort_borders(sum_borders(labels, features.edge_strength, features.weights, count))
+    return RegionGraph(to_host(sums).astype(float, copy=False), to_host(borders))  # synchronize
