@@ -15,7 +15,7 @@ from gpushift.core.images import Layout, valid_values
 from gpushift.core.values import as_array
 
 
-def namesake_of(public: Callable[..., Any]) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
+def with_signature_of(public: Callable[..., Any]) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
     """Take the public function's arguments, and pass them all on by name, with its defaults."""
     signature = inspect.signature(public)
 
@@ -38,31 +38,31 @@ def as_lazy(value: Any, name: str) -> da.Array:
     return value.copy().compute_chunk_sizes() if math.isnan(value.size) else value
 
 
-def stand_in(shape: tuple[int, ...]) -> np.ndarray:
-    """An array that takes no memory, for the rules that look only at shapes."""
+def make_placeholder(shape: tuple[int, ...]) -> np.ndarray:
+    """An array that takes no memory, for checks that read only its shape."""
     return np.broadcast_to(True, shape)
 
 
-def lazy_mask(mask: Any, image: da.Array, layout: Layout) -> da.Array | None:
+def align_mask(mask: Any, image: da.Array, layout: Layout) -> da.Array | None:
     """The mask in the image's shape and chunks, but with one channel if it has only one."""
     if mask is None:
         return None
     mask = as_lazy(mask, "mask")
-    spread: Any = valid_values(None, stand_in(mask.shape), layout, stand_in(()))
+    expanded: Any = valid_values(None, make_placeholder(mask.shape), layout, make_placeholder(()))
     chunks = [
-        (1,) if axis == layout.channel_axis and spread.shape[axis] == 1 else sizes
+        (1,) if axis == layout.channel_axis and expanded.shape[axis] == 1 else sizes
         for axis, sizes in enumerate(image.chunks)
     ]
-    own = tuple(sizes if sum(sizes) == n else (n,) for sizes, n in zip(chunks, spread.shape, strict=True))
-    return da.broadcast_to(mask.reshape(spread.shape).rechunk(own), tuple(map(sum, chunks)), tuple(chunks))
+    own = tuple(sizes if sum(sizes) == n else (n,) for sizes, n in zip(chunks, expanded.shape, strict=True))
+    return da.broadcast_to(mask.reshape(expanded.shape).rechunk(own), tuple(map(sum, chunks)), tuple(chunks))
 
 
-def channels_last(image: da.Array, layout: Layout) -> da.Array:
+def move_channels_last(image: da.Array, layout: Layout) -> da.Array:
     if layout.channel_axis is None:
         return image[..., None]
     return image if layout.channel_axis == image.ndim - 1 else da.moveaxis(image, layout.channel_axis, -1)
 
 
-def plain_meta(array: da.Array, dtype: Any = None, ndim: int | None = None) -> Array:
-    """An empty array of the chunks' library, which is not a masked one."""
+def make_meta(array: da.Array, dtype: Any = None, ndim: int | None = None) -> Array:
+    """Dask's `meta` for a result: an empty array of the chunks' library, and never a masked one."""
     return as_array(meta_from_array(array, ndim, dtype), "the array")

@@ -21,12 +21,18 @@ from gpushift.clustering.result import Clustering, label
 from gpushift.clustering.settings import Settings
 from gpushift.clustering.table import computing
 from gpushift.core.images import ChannelAxis
-from gpushift.distributed.arguments import as_lazy, channels_last, lazy_mask, namesake_of, stand_in
+from gpushift.distributed.arguments import (
+    align_mask,
+    as_lazy,
+    make_placeholder,
+    move_channels_last,
+    with_signature_of,
+)
 from gpushift.distributed.points import Chunk, Chunks
 from gpushift.distributed.tables import ChunkedTable, read_chunk
 
 
-@namesake_of(clustering.mean_shift)
+@with_signature_of(clustering.mean_shift)
 def mean_shift(
     points: da.Array, bandwidth: Any, weights: Any, mask: Any, channel_axis: Any, ndim: int, **options: Any
 ) -> Clustering:
@@ -88,13 +94,13 @@ def _read(
         return Chunks.of(points, weights, mask, dimensions), points.shape[:1]
     mask = None if mask is None else as_lazy(mask, "mask")
     layout = pixel_layout(
-        points.shape, ndim, channel_axis, mask if mask is None else stand_in(mask.shape), dimensions
+        points.shape, ndim, channel_axis, mask if mask is None else make_placeholder(mask.shape), dimensions
     )
 
     def as_rows(image: da.Array) -> da.Array:
-        return channels_last(image, layout).rechunk({-1: -1}).reshape(math.prod(layout.pixel_shape), -1)
+        return move_channels_last(image, layout).rechunk({-1: -1}).reshape(math.prod(layout.pixel_shape), -1)
 
-    if (mask := lazy_mask(mask, points, layout)) is not None:
+    if (mask := align_mask(mask, points, layout)) is not None:
         mask = as_rows(mask).all(axis=1)
     if weights is not None and (weights := as_lazy(weights, "weights")).shape == layout.pixel_shape:
         weights = weights.reshape(-1)

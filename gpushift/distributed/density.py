@@ -30,14 +30,14 @@ from gpushift.density.result import Density
 from gpushift.density.selectors import bandwidth_value, select
 from gpushift.density.source import Bins, Source
 from gpushift.density.survey import Survey, picked_survey, survey_of, survey_picks
-from gpushift.distributed.arguments import namesake_of
+from gpushift.distributed.arguments import with_signature_of
 from gpushift.distributed.points import Chunk, Chunks, split_rows
 from gpushift.ops.binning.portable import Lattice
 
 _FEW_ROWS = 2**14  # These are summed exactly, again and again, which is quicker in one place.
 
 
-@namesake_of(density.kde)
+@with_signature_of(density.kde)
 def kde(points: da.Array, bandwidth: Any, weights: Any, **options: Any) -> Density:
     chunks = Chunks.of(points, weights)
     if options["adaptive"] or len(chunks.points) <= _FEW_ROWS:
@@ -47,7 +47,7 @@ def kde(points: da.Array, bandwidth: Any, weights: Any, **options: Any) -> Densi
     return estimate(ChunkedSource(chunks), bandwidth, chunks.like, flat=points.ndim == 1, **options)
 
 
-@namesake_of(density.select_bandwidth)
+@with_signature_of(density.select_bandwidth)
 def select_bandwidth(points: da.Array, method: str, weights: Any, kernel: str) -> Any:
     source = ChunkedSource(Chunks.of(points, weights))
     value = bandwidth_value(select(source, method, Domain.open(source.dimensions)).value, kernel)

@@ -14,8 +14,8 @@ from gpushift.backend.arrays import move_like
 from gpushift.backend.libraries import Array
 from gpushift.core.images import Layout, image_layout
 from gpushift.core.values import per_axis
-from gpushift.distributed.arguments import as_lazy, lazy_mask, namesake_of
-from gpushift.distributed.graph import Chunks, map_blocks
+from gpushift.distributed.arguments import align_mask, as_lazy, with_signature_of
+from gpushift.distributed.graph import ChunkSizes, map_blocks
 from gpushift.distributed.tiles import Tile, Tiling
 from gpushift.filters.box import boxes_for_radius, boxes_for_sigma
 from gpushift.filters.ranks import window_sizes
@@ -23,35 +23,35 @@ from gpushift.ops.box import reach
 from gpushift.segmentation.filtering import parse_spatial_radius
 
 
-@namesake_of(filters.box_blur)
+@with_signature_of(filters.box_blur)
 def box_blur(image: da.Array, mask: Any, **options: Any) -> da.Array:
     image, layout = read_image(image, options)
     boxes = boxes_for_radius(layout, options["radius"], options["passes"])
     return _filtered(filters.box_blur, image, mask, layout, [*map(reach, boxes)], options)
 
 
-@namesake_of(filters.blur)
+@with_signature_of(filters.blur)
 def blur(image: da.Array, mask: Any, **options: Any) -> da.Array:
     image, layout = read_image(image, options)
     boxes = boxes_for_sigma(layout, options["sigma"], options["passes"], options["method"])
     return _filtered(filters.blur, image, mask, layout, [*map(reach, boxes)], options)
 
 
-@namesake_of(filters.ranklets)
+@with_signature_of(filters.ranklets)
 def ranklets(image: da.Array, **options: Any) -> da.Array:
     image, layout = read_image(image, options)
     halo = [max(window_sizes(options["size"])) // 2] * len(layout.spatial_axes)
     return _filtered(filters.ranklets, image, None, layout, halo, options)
 
 
-@namesake_of(segmentation.mean_shift_filter)
+@with_signature_of(segmentation.mean_shift_filter)
 def mean_shift_filter(image: da.Array, mask: Any, **options: Any) -> Any:
     image, layout = read_image(image, options)
     meta = segmentation.mean_shift_filter(meta_from_array(image), **options)
     # Each step moves a pixel by at most the radius, and the last one reads that much further.
     radii = parse_spatial_radius(options["spatial_radius"], layout.spatial_shape)[-len(layout.spatial_axes) :]
-    tiling = Tiling.of(image, layout, [int(options["max_iter"]) * max(pair) for pair in radii])
-    blocks = tiling.blocks(image), tiling.blocks(lazy_mask(mask, image, layout))
+    tiling = Tiling.plan(image, layout, [int(options["max_iter"]) * max(pair) for pair in radii])
+    blocks = tiling.split(image), tiling.split(align_mask(mask, image, layout))
     shifted = partial(map_blocks, partial(_shift_tile, layout, options), *blocks, each=tiling.tiles)
     if not options["return_positions"]:
         return shifted(chunks=tiling.chunks, meta=meta).rechunk(image.chunks)
@@ -79,12 +79,12 @@ def _filtered(
 ) -> da.Array:
     function = partial(function, **options)
     meta = function(meta_from_array(image))  # An empty image: it checks the options, and gives the type.
-    leading: Chunks = tuple((n,) for n in meta.shape[: meta.ndim - image.ndim])
-    tiling = Tiling.of(image, layout, halo, wraps=options["mode"] == "wrap")
+    leading: ChunkSizes = tuple((n,) for n in meta.shape[: meta.ndim - image.ndim])
+    tiling = Tiling.plan(image, layout, halo, wraps=options["mode"] == "wrap")
     result = map_blocks(
         partial(_filter_tile, function, layout),
-        tiling.blocks(image),
-        tiling.blocks(lazy_mask(mask, image, layout)),
+        tiling.split(image),
+        tiling.split(align_mask(mask, image, layout)),
         each=tiling.tiles,
         chunks=leading + tiling.chunks,
         meta=meta,

@@ -19,7 +19,7 @@ from dask.utils import funcname
 from gpushift.backend.settings import Kernels, config, kernel_policy
 from gpushift.backend.threads import one_blas_thread
 
-Chunks = tuple[tuple[int, ...], ...]
+ChunkSizes = tuple[tuple[int, ...], ...]
 Write = Callable[[tuple[slice, ...], np.ndarray], None]
 
 _FAN_IN = 4  # Partial results can be whole grids, so few should wait for each other.
@@ -34,7 +34,7 @@ def map_blocks(
     function: Callable[..., Any],
     *arrays: da.Array | None,
     each: Sequence[Any] | None = None,
-    chunks: Chunks | None = None,
+    chunks: ChunkSizes | None = None,
     meta: Any = None,
 ) -> da.Array:
     """`function(*blocks)` for the arrays' blocks in C order, after the block's item of `each` if given.

@@ -12,7 +12,7 @@ from gpushift.backend.arrays import namespace
 from gpushift.backend.libraries import Array
 from gpushift.core.points import as_table
 from gpushift.core.values import as_array, as_array_like, get_mask
-from gpushift.distributed.arguments import as_lazy, plain_meta, stand_in
+from gpushift.distributed.arguments import as_lazy, make_meta, make_placeholder
 from gpushift.distributed.graph import collect, fold, map_blocks
 
 _MAX_GATHERED_NUMBERS = 2**27
@@ -60,8 +60,8 @@ class Chunks(NamedTuple):
         points = as_lazy(points, "points")
         weights = None if weights is None else as_lazy(weights, "weights")
         as_table(
-            stand_in(points.shape),
-            None if weights is None else stand_in(weights.shape),
+            make_placeholder(points.shape),
+            None if weights is None else make_placeholder(weights.shape),
             dimensions=dimensions,
         )
         mask = None if mask is None else as_lazy(mask, "mask")
@@ -74,7 +74,7 @@ class Chunks(NamedTuple):
     @property
     def like(self) -> Array:
         """No rows, of the chunks' library and type."""
-        return plain_meta(self.points).reshape(0, self.points.shape[1])
+        return make_meta(self.points).reshape(0, self.points.shape[1])
 
     @property
     def starts(self) -> list[int]:

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import dask.array as da
 
 from gpushift.core.images import Layout
-from gpushift.distributed.graph import Chunks
+from gpushift.distributed.graph import ChunkSizes
 
 _MIN_HALOS_PER_TILE = 2  # Narrower chunks are joined, or nearly all the work would be on halos.
 
@@ -28,12 +28,12 @@ class Tiling(NamedTuple):
     """How an image is cut: `chunks` are the tiles' cores, and a halo is added on each inner side."""
 
     layout: Layout
-    chunks: Chunks
+    chunks: ChunkSizes
     halo: dict[int, int]  # For each spatial axis.
     wraps: bool  # Whether the image's own edges get a periodic halo too.
 
     @classmethod
-    def of(
+    def plan(
         cls,
         image: da.Array,
         layout: Layout,
@@ -55,10 +55,10 @@ class Tiling(NamedTuple):
         return cls(layout, tuple(chunks), depths, wraps)
 
     @property
-    def pixel_chunks(self) -> Chunks:
+    def pixel_chunks(self) -> ChunkSizes:
         return tuple(sizes for axis, sizes in enumerate(self.chunks) if axis != self.layout.channel_axis)
 
-    def blocks(self, array: da.Array | None) -> da.Array | None:
+    def split(self, array: da.Array | None) -> da.Array | None:
         """The image, or an array like it with other channels, as tiles with their halos.
 
         The image's own edges get none unless it wraps: a border mode applies at each pass, so only the

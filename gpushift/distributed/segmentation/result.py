@@ -12,7 +12,7 @@ from gpushift.backend.arrays import move_like, to_host
 from gpushift.backend.libraries import Array
 from gpushift.core.images import image_layout
 from gpushift.core.values import as_array
-from gpushift.distributed.arguments import channels_last, plain_meta
+from gpushift.distributed.arguments import make_meta, move_channels_last
 from gpushift.distributed.graph import collect, map_blocks, store
 from gpushift.distributed.segmentation.blocks import describe_layout
 from gpushift.distributed.segmentation.scene import split_batch
@@ -40,22 +40,22 @@ class LazySegmentation(Segmentation):
         each = []
         for (tiling, image, labels), (table, regions) in zip(self._tiles, self._tables, strict=True):
             means = np.stack([table[f"mean_{k}"] for k in range(self._layout.channels)], axis=1)
-            colors, meta = [means[own] for own in regions], plain_meta(image)
+            colors, meta = [means[own] for own in regions], make_meta(image)
             each.append(map_blocks(_paint_tile, image, labels, each=colors, chunks=tiling.chunks, meta=meta))
         return self._layout.unstacked(da.stack(each)).rechunk(self._image.chunks)
 
     def overlay(self, color: Sequence[int] = (255, 255, 0)) -> da.Array:
         color = parse_color(color)
-        image, labels = channels_last(self._image, self._layout), self.labels[..., None]
+        image, labels = move_channels_last(self._image, self._layout), self.labels[..., None]
         stats = None if image.dtype == np.uint8 else measure_tiles(image, labels >= 0).compute()[0]
         axes, width = len(self._layout.spatial_axes), choose_line_width(self._layout.spatial_shape)
-        tiling = Tiling.of(image, image_layout(image.shape, axes, -1), [width] * axes)
+        tiling = Tiling.plan(image, image_layout(image.shape, axes, -1), [width] * axes)
         return map_blocks(
             partial(_draw_tile_borders, width, color, stats),
-            *map(tiling.blocks, (image, labels)),
+            *map(tiling.split, (image, labels)),
             each=tiling.tiles,
             chunks=(*tiling.pixel_chunks, (3,)),
-            meta=plain_meta(image, np.uint8),
+            meta=make_meta(image, np.uint8),
         )
 
     def _to_state(self) -> tuple[State, Array]:
@@ -67,7 +67,7 @@ class LazySegmentation(Segmentation):
             )
         labels, image = _gather(self.labels), _gather(self._image)
         plain = Segmentation(labels, self._counts.tolist(), self.parameters, image, self._layout)
-        return plain._to_state()[0], plain_meta(self.labels)
+        return plain._to_state()[0], make_meta(self.labels)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Segmentation._from_state(*self._to_state()).__reduce__()
@@ -89,8 +89,8 @@ class LazySegmentation(Segmentation):
         for image, own in zip(
             *(split_batch(array, self._layout) for array in (self._image, labels)), strict=True
         ):
-            tiling = Tiling.of(image, describe_layout(image))
-            tiles.append((tiling, tiling.blocks(image), tiling.blocks(own)))
+            tiling = Tiling.plan(image, describe_layout(image))
+            tiles.append((tiling, tiling.split(image), tiling.split(own)))
         return tiles
 
     @cached_property

@@ -13,7 +13,7 @@ import numpy as np
 from gpushift.backend.arrays import cast, namespace, working_float
 from gpushift.backend.libraries import Array
 from gpushift.core.images import Layout
-from gpushift.distributed.arguments import channels_last, plain_meta
+from gpushift.distributed.arguments import make_meta, move_channels_last
 from gpushift.distributed.graph import collect, map_blocks
 from gpushift.distributed.segmentation.blocks import describe_layout, read_block
 from gpushift.distributed.segmentation.region_graph import find_tile_fragments, stitch_graphs
@@ -30,7 +30,7 @@ from gpushift.segmentation.stats import ImageStats
 
 def split_batch(array: da.Array, layout: Layout) -> list[da.Array]:
     """Each image, as (*spatial, channels)."""
-    array = channels_last(array, layout)
+    array = move_channels_last(array, layout)
     return [array[index] for index in np.ndindex(layout.pixel_shape[: -len(layout.spatial_axes)])]
 
 
@@ -39,20 +39,20 @@ class TiledScene:
 
     def __init__(self, image: da.Array, mask: da.Array | None) -> None:
         self.dtype, self._image, self._mask = image.dtype.name, image, mask
-        self._layout, self._labels_meta = describe_layout(image), plain_meta(image, np.int32, image.ndim - 1)
+        self._layout, self._labels_meta = describe_layout(image), make_meta(image, np.int32, image.ndim - 1)
 
     @classmethod
     def measure(cls, scenes: Sequence[Self]) -> Sequence[tuple[ImageStats | None, int]]:
         return dask.compute(*(measure_tiles(scene._image, scene._mask) for scene in scenes))
 
     def despeckle(self, impulses: ImpulseParams) -> None:
-        tiling = Tiling.of(self._image, self._layout, [MEDIAN_PASSES] * len(self._layout.spatial_axes))
+        tiling = Tiling.plan(self._image, self._layout, [MEDIAN_PASSES] * len(self._layout.spatial_axes))
         self._image = map_blocks(
             partial(_despeckle_tile, impulses),
-            *map(tiling.blocks, (self._image, self._mask)),
+            *map(tiling.split, (self._image, self._mask)),
             each=tiling.tiles,
             chunks=tiling.chunks,
-            meta=plain_meta(self._image, working_float(plain_meta(self._image))),
+            meta=make_meta(self._image, working_float(make_meta(self._image))),
         )
 
     @classmethod
@@ -73,12 +73,12 @@ class TiledScene:
     def _plan_tiles(self, params: SegmentParams) -> Tiling:
         """Tiles of whole cells, so that no fragment crosses a seam."""
         halo, cell = compute_halo(params)[-params.axes :], params.labeling.cell[-params.axes :]
-        return Tiling.of(self._image, self._layout, halo, grid=cell)
+        return Tiling.plan(self._image, self._layout, halo, grid=cell)
 
     def _map_tiles(self, params: SegmentParams, tiling: Tiling) -> list[da.Array]:
         """Each tile's fragments, and each tile's graph."""
         find = partial(find_tile_fragments, params, self._layout.spatial_shape)
-        both = map_blocks(find, *map(tiling.blocks, (self._image, self._mask)), each=tiling.tiles)
+        both = map_blocks(find, *map(tiling.split, (self._image, self._mask)), each=tiling.tiles)
         return [map_blocks(itemgetter(part), both) for part in (0, 1)]
 
     def _stitch(self, tiling: Tiling, fragments: da.Array, graphs: da.Array) -> Oversegmentation:

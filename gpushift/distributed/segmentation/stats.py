@@ -25,7 +25,7 @@ class _TileStats(NamedTuple):
 
 def measure_tiles(image: da.Array, mask: da.Array | None) -> Delayed:
     """For (*spatial, channels) arrays: `measure_image`'s result or None, and the pixels that are present."""
-    tiling, shape = Tiling.of(image, describe_layout(image)), image.shape[:-1]
+    tiling, shape = Tiling.plan(image, describe_layout(image)), image.shape[:-1]
     coordinates = np.stack(np.unravel_index(choose_sample(shape), shape))
     samples = []
     for tile in tiling.tiles:
@@ -33,7 +33,7 @@ def measure_tiles(image: da.Array, mask: da.Array | None) -> Delayed:
         sides = np.array([part.stop for part in tile.core])
         slots = np.flatnonzero(((local >= 0) & (local < sides[:, None])).all(axis=0))
         samples.append((slots, np.ravel_multi_index(local[:, slots], sides)))
-    parts = map_blocks(_measure_tile, tiling.blocks(image), tiling.blocks(mask), each=samples)
+    parts = map_blocks(_measure_tile, tiling.split(image), tiling.split(mask), each=samples)
     return fold(parts, partial(_combine_stats, shape), parts.npartitions)
 
 
