@@ -4,7 +4,7 @@ import math
 from collections.abc import Sequence
 from typing import Literal
 
-from gpushift.backend.arrays import as_numpy_view, move_like, namespace
+from gpushift.backend.arrays import as_numpy_view, cast, move_like, namespace
 from gpushift.backend.dispatch import accepts_dask
 from gpushift.backend.libraries import Array
 from gpushift.core.images import ChannelAxis
@@ -84,11 +84,13 @@ def segment(
     options = parse_options(layout, scale, n_regions, min_size, spatial_radius, color_radius, color_space)
     if math.prod(options.shape) > _MAX_PIXELS:
         raise ValueError(f"an image of shape {options.shape} has more than {_MAX_PIXELS:,} pixels")
-    planes, results = to_planes(as_numpy_view(original), layout), []
+    array, results = as_numpy_view(original), []
+    xp, planes = namespace(array), to_planes(array, layout)
     for k in range(layout.batch_size):  # One at a time, to hold only one image's temporaries.
         own = None if valid is None else valid[k, ...]
         results += segment_scenes([ArrayScene(planes[k, ...], own)], options, stacklevel=4)
-    xp, (each, counts, parameters) = namespace(planes), zip(*results, strict=True)
+    each, counts, parameters = zip(*results, strict=True)
     labels = xp.reshape(each[0] if len(each) == 1 else xp.stack(each), layout.pixel_shape)
-    copy = namespace(original).asarray(original, copy=True)  # The caller may reuse the buffer.
+    # The caller may reuse the buffer. Copying the view does not wake torch's threads, which would then spin.
+    copy = cast(move_like(xp.asarray(array, copy=True), original), original.dtype)
     return Segmentation(move_like(labels, original), counts, parameters[0], copy, layout)

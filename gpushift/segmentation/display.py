@@ -20,9 +20,8 @@ def _stretch_to_rgb(image: Array, present: Array | None, stats: ImageStats | Non
     """An image of shape (..., channels) as 8-bit red, green and blue.
 
     It shows the first three channels, or else the first as gray. 8-bit values stay as they are. Others
-    are stretched to the range of their bulk: the three channels together if they
-    share a range, as a photo's do, or else each by itself. A pixel that is not finite, or is false in
-    `present`, is black.
+    are stretched to the range of their bulk: the three channels together if they share a range, as a
+    photo's do, or else each by itself. A pixel that is not finite, or is false in `present`, is black.
     """
     xp = namespace(image)
     planes = contiguous(xp.moveaxis(image[..., : 3 if image.shape[-1] >= 3 else 1], -1, 0))

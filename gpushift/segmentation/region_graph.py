@@ -29,8 +29,8 @@ class Fragments(NamedTuple):
     """The oversegmentation of a block, on its device."""
 
     features: PixelFeatures
-    roots: Array  # int32 (z, y, x): the flat index of the first pixel of each pixel's fragment
-    labels: Array  # int32 (z, y, x): fragments from 0 in that order, and -1 for pixels that are left out
+    labels: Array  # int32 (z, y, x): from 0 in the graph's order, and -1 for pixels that are left out
+    is_root: Array  # Flat: true at each fragment's first pixel.
     graph: RegionGraph
 
 
@@ -43,9 +43,9 @@ def find_fragments(
 ) -> Fragments:
     """For a block at `origin`. Only `kept` pixels are labeled: those that are present, and not in a halo."""
     features = compute_features(quantized, present, params, origin)
-    roots = label_components(features.weights, params.labeling._replace(origin=origin))
-    labels, count = _number_roots(roots, kept)
-    return Fragments(features, roots, labels, _build_graph(labels, count, features))
+    labeling = params.labeling._replace(origin=origin)
+    labels, is_root, count = _number_roots(label_components(features.weights, labeling), kept)
+    return Fragments(features, labels, is_root, _build_graph(labels, count, features))
 
 
 def sort_borders(borders: Array) -> Array:
@@ -53,7 +53,7 @@ def sort_borders(borders: Array) -> Array:
     return xp.take(borders, xp.argsort(borders[:, KEY], stable=False), axis=0)
 
 
-def _number_roots(roots: Array, kept: Array | None) -> tuple[Array, int]:
+def _number_roots(roots: Array, kept: Array | None) -> tuple[Array, Array, int]:
     xp = namespace(roots)
     flat = reshape(roots, (-1,))
     is_root = flat == xp.arange(flat.shape[0], dtype=xp.int32, device=device(flat))
@@ -62,7 +62,7 @@ def _number_roots(roots: Array, kept: Array | None) -> tuple[Array, int]:
     running = xp.cumulative_sum(cast(is_root, xp.int32), dtype=xp.int32)
     labels = reshape(xp.take(running, flat), tuple(roots.shape))
     labels -= 1
-    return labels if kept is None else xp.where(kept, labels, -1), int(running[-1])  # synchronize
+    return labels if kept is None else xp.where(kept, labels, -1), is_root, int(running[-1])  # synchronize
 
 
 def _build_graph(labels: Array, count: int, features: PixelFeatures) -> RegionGraph:

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gpushift.backend.arrays import arange, cast, contiguous, namespace, to_host, zeros
+from gpushift.backend.arrays import cast, contiguous, namespace, to_host, zeros
 from gpushift.backend.libraries import Array
 from gpushift.distributed.segmentation.blocks import read_block
 from gpushift.distributed.tiles import Tile, Tiling
@@ -33,10 +33,9 @@ def find_tile_fragments(
     kept = zeros(tuple(planes.shape[1:]), xp.bool, planes)
     kept[core] = True if present is None else present[core]
     quantized = contiguous(quantize(planes, present, params.quantizer))
-    features, roots, labels, graph = find_fragments(quantized, present, params, origin, kept)
+    features, labels, is_root, graph = find_fragments(quantized, present, params, origin, kept)
 
-    is_root = kept & (roots == xp.reshape(arange(labels.size, labels), roots.shape))
-    local = np.unravel_index(to_host(xp.nonzero(xp.reshape(is_root, (-1,)))[0]), roots.shape)  # synchronize
+    local = np.unravel_index(to_host(xp.nonzero(is_root)[0]), labels.shape)  # synchronize
     first_pixels = np.ravel_multi_index(np.add(local, np.array(origin)[:, None]), pad_to_zyx(shape, 1))
     faces = []
     for axis in range(-params.axes, 0):
