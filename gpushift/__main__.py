@@ -1,18 +1,16 @@
 """The `gpushift` command."""
 
 import gc
-import signal
 import sys
 from importlib.util import find_spec
 from io import TextIOWrapper
 
-from gpushift.cli.errors import INSTALL_THE_EXTRA, complain
+from gpushift.cli.errors import complain, describe_install
 
 
 def main() -> None:
     # Imports make half a million lasting objects, which the collector would scan again and again.
     gc.set_threshold(100_000)
-    signal.signal(signal.SIGTERM, signal.default_int_handler)  # Clean up as after Ctrl-C.
     if isinstance(sys.stdout, TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # A name may not fit the terminal's encoding.
     status = _run(sys.argv[1:])
@@ -30,7 +28,7 @@ def _run(arguments: list[str]) -> int:
 
         print_info(as_json="--json" in arguments)
         return 0
-    complain(f"only `gpushift info` works without the cli extra: {INSTALL_THE_EXTRA}")
+    complain(f"only `gpushift info` works without the cli extra: {describe_install('cli')}")
     return 1
 
 

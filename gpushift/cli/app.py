@@ -9,6 +9,7 @@ from gpushift.cli import blur, cluster, density, ranklets, segment, track
 from gpushift.cli.errors import complain, explain
 from gpushift.cli.machine import print_info
 from gpushift.cli.options import AsJson
+from gpushift.cli.signals import handle_signals, raise_interrupt
 
 # Plain help: Rich's would take longer to import than all the rest.
 app = typer.Typer(
@@ -61,7 +62,8 @@ for command in (
 def run(arguments: list[str]) -> int:
     """Run one command line, and return the exit status."""
     try:
-        return typer.main.get_command(app).main(arguments, "gpushift", standalone_mode=False) or 0
+        with handle_signals(raise_interrupt):  # Unfinished outputs are then removed.
+            return typer.main.get_command(app).main(arguments, "gpushift", standalone_mode=False) or 0
     except Exception as error:
         if not hasattr(error, "format_message"):  # Typer exports no common class for its usage errors.
             complain(explain(error))

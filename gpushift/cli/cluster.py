@@ -1,5 +1,6 @@
 """`gpushift cluster`"""
 
+from pathlib import Path
 from typing import Annotated, Any, Literal
 
 import typer
@@ -40,6 +41,7 @@ def cluster(
     decimal: options.Decimal = None,
     header: options.Header = None,
     encoding: options.Encoding = None,
+    sheet: options.Sheet = None,
     device: options.Device = "auto",
     overwrite: options.Overwrite = False,
     as_json: options.AsJson = False,
@@ -59,6 +61,7 @@ def cluster(
         "decimal": decimal,
         "header": header,
         "encoding": encoding,
+        "sheet": sheet,
     }
     settings = {
         "kernel": kernel,
@@ -67,26 +70,34 @@ def cluster(
         "labels": labels,
         "adaptive": adaptive,
     }
-    width = options.word_or_numbers(bandwidth, "--bandwidth")
+    width = options.parse_word_or_numbers(bandwidth, "--bandwidth")
     if standardize and (metric != "euclidean" or width != "auto"):
         raise typer.BadParameter("--standardize goes with neither --metric nor --bandwidth")
 
     def work(job: Job) -> None:
-        from gpushift.cli.inputs import table_for
+        from gpushift.cli.inputs import read_input_table
 
-        with job.writing(job.folder, "labels.csv", "centers.csv", "clusters.png") as stage:
-            _cluster(job, table_for(job, columns, **reading), stage, width, standardize, settings)
+        with job.stage(job.folder, "labels.csv", "centers.csv", "clusters.png") as stage:
+            _cluster(
+                job,
+                read_input_table(job, columns, keep_cells=True, **reading),
+                stage,
+                width,
+                standardize,
+                settings,
+            )
 
     Batch("cluster", tables, output, device, overwrite, as_json).run(work)
 
 
 def _cluster(
-    job: Job, table: "io.Table", stage: Any, bandwidth: Any, standardize: bool, settings: dict[str, Any]
+    job: Job, table: "io.Table", stage: Path, bandwidth: Any, standardize: bool, settings: dict[str, Any]
 ) -> None:
     import numpy as np
 
+    from gpushift.cli.pictures import save_figure
     from gpushift.plotting.clusters import plot_clusters
-    from gpushift.plotting.figures import new_figure, save_png
+    from gpushift.plotting.figures import new_figure
 
     job.progress.step("clustering")
     points, on_earth = table.values, settings["metric"] == "haversine"
@@ -98,12 +109,12 @@ def _cluster(
             raise ValueError("haversine needs --columns to be latitude, from -90 to 90, and then longitude")
         unit, length = np.degrees(unit), length * _EARTH_RADIUS_KM
     elif standardize:
-        low, high = np.quantile(points, [0.1, 0.9], axis=0)  # Unlike a deviation, these ignore strays.
+        low, high = np.quantile(points, [0.1, 0.9], axis=0)  # Unlike a deviation, these ignore outliers.
         spread = np.where(high > low, high - low, np.ptp(points, axis=0))
         unit = length = np.where(spread > 0, spread, 1)
-    points = job.on_device(points / unit if on_earth or standardize else points)
+    points = job.to_device(points / unit if on_earth or standardize else points)
     bandwidth = bandwidth if isinstance(bandwidth, str) else bandwidth / length
-    found = gs.mean_shift(points, bandwidth, weights=job.on_device(table.weights), **settings)
+    found = gs.mean_shift(points, bandwidth, weights=job.to_device(table.weights), **settings)
     labels, centers, sizes = (
         gs.to_device(part, "cpu") for part in (found.labels, found.centers, found.sizes)
     )
@@ -120,9 +131,10 @@ def _cluster(
     job.progress.step("writing")
     by_row = np.full(len(table.complete), -1, np.int32)
     by_row[table.complete] = labels
-    io.write_table(stage / "labels.csv", {"row": np.arange(1, len(by_row) + 1), "label": by_row})
+    rows = np.arange(1, len(by_row) + 1)
+    io.write_table(stage / "labels.csv", [("row", rows), ("label", by_row), *(table.cells or ())])
     named = zip(table.names, centers.T, strict=True)
     io.write_table(stage / "centers.csv", [("label", np.arange(len(sizes))), *named, ("size", sizes)])
     figure, order = new_figure(), slice(None, None, -1 if on_earth else 1)  # Longitude goes across.
     plot_clusters(table.values[:, order], labels, centers[:, order], figure.add_subplot(), table.names[order])
-    save_png(figure, stage / "clusters.png")
+    save_figure(figure, stage / "clusters.png")

@@ -7,6 +7,7 @@ import typer
 from gpushift.cli import options
 from gpushift.cli.jobs import Batch, Job
 from gpushift.cli.options import option
+from gpushift.cli.preload import preload_modules
 
 Kernel = Literal[
     "gaussian", "epanechnikov", "biweight", "triweight", "triangular", "uniform", "cosine", "exponential"
@@ -30,7 +31,9 @@ def density(
         str | None, option("The grid's nodes, for all columns or each. [default: auto]", "N")
     ] = None,
     bounds: Annotated[str | None, option("The grid's ends for each column.", "LOW,HIGH[,LOW,HIGH]")] = None,
-    boundary: Annotated[Literal["reflect", "periodic"] | None, option("Make the bounds walls.")] = None,
+    boundary: Annotated[
+        Literal["reflect", "periodic"] | None, option("Reflect the mass at the bounds, or wrap it around.")
+    ] = None,
     levels: Annotated[str, option("The shares of the mass that the contours hold.", "P,P")] = "0.5,0.95",
     min_height: Annotated[
         float | None,
@@ -49,6 +52,7 @@ def density(
     decimal: options.Decimal = None,
     header: options.Header = None,
     encoding: options.Encoding = None,
+    sheet: options.Sheet = None,
     device: options.Device = "auto",
     overwrite: options.Overwrite = False,
     as_json: options.AsJson = False,
@@ -69,24 +73,28 @@ def density(
         "decimal": decimal,
         "header": header,
         "encoding": encoding,
+        "sheet": sheet,
     }
-    ends = options.numbers(bounds, "--bounds", (2, 4, 6)) if bounds else []
+    ends = options.parse_numbers(bounds, "--bounds", (2, 4, 6)) if bounds else []
     settings = {
-        "bandwidth": options.word_or_numbers(bandwidth, "--bandwidth"),
+        "bandwidth": options.parse_word_or_numbers(bandwidth, "--bandwidth"),
         "kernel": kernel,
         "adaptive": adaptive,
-        "shape": shape and options.one_or_each(shape, "--shape"),
+        "shape": shape and options.parse_one_or_each(shape, "--shape"),
         "bounds": list(zip(ends[::2], ends[1::2], strict=True)) or None,
         "boundary": boundary,
     }
-    shares = options.numbers(levels, "--levels")
-    if not all(0 < share < 1 for share in shares):
+    fractions = options.parse_numbers(levels, "--levels")
+    if not all(0 < fraction < 1 for fraction in fractions):
         raise typer.BadParameter(f"give shares between 0 and 1, not {levels!r}", param_hint="--levels")
 
     def work(job: Job) -> None:
-        from gpushift.cli.inputs import table_for
-        from gpushift.cli.mapping import map_density
+        from gpushift.cli.inputs import read_input_table
 
-        map_density(job, table_for(job, columns, **reading), settings, shares, min_height, grid, crs)
+        with preload_modules(job.source, "gpushift.cli.density_job", "scipy.fft", "scipy.ndimage"):
+            table = read_input_table(job, columns, **reading)
+        from gpushift.cli.density_job import map_density
+
+        map_density(job, table, settings, fractions, min_height, grid, crs)
 
     Batch("density", tables, output, device, overwrite, as_json).run(work)

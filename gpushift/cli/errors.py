@@ -1,18 +1,36 @@
 """Any failure as one line."""
 
 import os
+import re
 import sys
+from contextlib import suppress
 
 from gpushift.io.files import FileError
 
-INSTALL_THE_EXTRA = "run `pip install '.[cli]'` in gpushift's folder to install gpushift[cli]"
+_EXTRAS = {"dask": "dask", "distributed": "dask", "zarr": "dask", "nibabel": "nifti", "pillow_heif": "heic"}
+_KEYWORD = re.compile(r'`([a-z_]+)="?([\w-]*)"?`')
+
+
+def describe_install(extra: str) -> str:
+    return f"run `pip install '.[{extra}]'` in gpushift's folder to install gpushift[{extra}]"
+
+
+def rewrite_keywords(message: str) -> str:
+    """The library's `header=1` as the command's --header 1."""
+
+    def to_flag(match: re.Match[str]) -> str:
+        name, value = match[1].replace("_", "-"), match[2].replace("None", "none")
+        return {"True": f"--{name}", "False": f"--no-{name}", "": f"--{name}"}.get(value, f"--{name} {value}")
+
+    return _KEYWORD.sub(to_flag, message)
 
 
 def complain(message: str, kind: str = "error") -> None:
-    print(f"gpushift: {kind}: {printable(message)}", file=sys.stderr)
+    with suppress(OSError):  # After SIGHUP there is no terminal.
+        print(f"gpushift: {kind}: {make_printable(message)}", file=sys.stderr)
 
 
-def printable(text: str) -> str:
+def make_printable(text: str) -> str:
     """Text from a file or its name, without line breaks or terminal controls."""
     return "".join(letter if letter.isprintable() else " " for letter in text)
 
@@ -22,13 +40,12 @@ def explain(error: Exception, source: str | None = None) -> str:
     if os.environ.get("GPUSHIFT_DEBUG"):
         raise error
     if isinstance(error, FileError):
-        return str(error)
+        return rewrite_keywords(str(error))
     text = " ".join(str(error).split())
-    if isinstance(error, ModuleNotFoundError) and error.name in ("dask", "distributed", "zarr"):
-        return f"this needs {error.name}, from the dask extra: {INSTALL_THE_EXTRA.replace('cli', 'dask')}"
     if isinstance(error, ModuleNotFoundError):
-        return f"this needs {error.name or text}, from the cli extra: {INSTALL_THE_EXTRA}"
-    if (
+        extra = _EXTRAS.get(error.name or "", "cli")
+        cause = f"this needs {error.name or text}, from the {extra} extra: {describe_install(extra)}"
+    elif (
         type(error).__name__ == "OutOfMemoryError"
         or "cudaErrorMemoryAllocation" in text
         or "_OUT_OF_MEMORY" in text

@@ -11,7 +11,7 @@ def option(help: str, metavar: str | None = None, *names: str, **settings: Any) 
     return typer.Option(*names, help=help, metavar=metavar, **settings)
 
 
-def numbers(text: str, name: str, counts: tuple[int, ...] | None = None) -> list[float]:
+def parse_numbers(text: str, name: str, counts: tuple[int, ...] | None = None) -> list[float]:
     """The finite numbers in text such as "3,4.5"."""
     try:
         values = [float(part) for part in text.split(",")]
@@ -23,17 +23,17 @@ def numbers(text: str, name: str, counts: tuple[int, ...] | None = None) -> list
     return values
 
 
-def one_or_each(text: str, name: str) -> Any:
+def parse_one_or_each(text: str, name: str) -> Any:
     """One number, or a list with one for each axis."""
-    values = numbers(text, name)
+    values = parse_numbers(text, name)
     return values[0] if len(values) == 1 else values
 
 
-def word_or_numbers(text: str, name: str) -> Any:
-    return text if text.isalpha() else one_or_each(text, name)
+def parse_word_or_numbers(text: str, name: str) -> Any:
+    return text if text.isalpha() else parse_one_or_each(text, name)
 
 
-def channel_axis_of(text: str) -> Any:
+def parse_channel_axis(text: str) -> Any:
     try:
         return {"auto": "auto", "none": None}[text] if text in ("auto", "none") else int(text)
     except ValueError:
@@ -45,9 +45,12 @@ def channel_axis_of(text: str) -> Any:
 RESULTS = Path("results")
 
 Images = Annotated[
-    list[str], typer.Argument(metavar="IMAGE...", help="JPEG, PNG, WebP, GIF, TIFF, GeoTIFF, Zarr or .npy.")
+    list[str],
+    typer.Argument(metavar="IMAGE...", help="Photos, TIFF stacks, GDAL rasters, NIfTI, Zarr or .npy."),
 ]
-Tables = Annotated[list[str], typer.Argument(metavar="TABLE...", help="CSV, TSV or .npy files.")]
+Tables = Annotated[
+    list[str], typer.Argument(metavar="TABLE...", help="CSV, TSV, Parquet, Feather, .xlsx or .npy files.")
+]
 Folder = Annotated[Path, option("The folder for the results.", "DIR", "-o", "--output")]
 FolderOrFile = Annotated[
     Path, option("The folder for the results or, for one image, a file's name.", "PATH", "-o", "--output")
@@ -61,7 +64,14 @@ Mode = Annotated[
     Literal["reflect", "mirror", "nearest", "wrap", "constant"], option("What lies past the edge.")
 ]
 Volume = Annotated[bool, option("Take the pages as slices of a volume.", None, "--volume")]
-ChannelAxis = Annotated[str, option("The axis of a .npy or Zarr array's bands, or none for a stack.", "AXIS")]
+ChannelAxis = Annotated[
+    str, option("The axis of the bands if the file names none, or none for a stack.", "AXIS")
+]
+Alpha = Annotated[
+    bool | None,
+    option("Whether the last band is transparency, if it is in doubt.", None, "--alpha/--no-alpha"),
+]
+Bands = Annotated[bool, option("Take the files as the bands of one scene.", None, "--bands")]
 
 Columns = Annotated[
     str | None, option("Names, or numbers from 1, such as x,y. Default: the numeric columns.", "NAMES")
@@ -74,3 +84,4 @@ Separator = Annotated[
 Decimal = Annotated[Literal["point", "comma"] | None, option("The decimal mark, if it is in doubt.")]
 Header = Annotated[int | None, option("The line with the names, or 0 for none, if it is in doubt.", "LINE")]
 Encoding = Annotated[str | None, option("Needed unless it is UTF-8, UTF-16 or Windows-1252.", "NAME")]
+Sheet = Annotated[str | None, option("A workbook's sheet, by name or number. Default: the first.", "NAME")]

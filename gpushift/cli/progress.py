@@ -2,27 +2,27 @@
 
 import sys
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import Any
 
-from gpushift.cli.errors import printable
+from gpushift.cli.errors import make_printable
 
 
 class Progress:
     def __init__(self, title: str) -> None:
-        self._title = printable(title)
+        self._title = make_printable(title)
         self._display: Any = None
         self._task: Any = None
 
     @contextmanager
-    def shown(self) -> Iterator[None]:
+    def show(self) -> Iterator[None]:
         if not sys.stderr.isatty():
             yield
             return
         from rich import progress
         from rich.console import Console
 
-        with progress.Progress(
+        display = progress.Progress(
             progress.TextColumn("{task.description}", markup=False),
             progress.BarColumn(),
             progress.TextColumn("{task.fields[count]}"),
@@ -30,9 +30,14 @@ class Progress:
             console=Console(stderr=True, soft_wrap=True),
             transient=True,
             redirect_stdout=sys.stdout.isatty(),
-        ) as display:
-            self._display, self._task = display, display.add_task(self._title, total=None, count="")
+        )
+        self._display, self._task = display, display.add_task(self._title, total=None, count="")
+        display.start()
+        try:
             yield
+        finally:
+            with suppress(OSError):  # After SIGHUP there is no terminal.
+                display.stop()
 
     def step(self, name: str, done: int = 0, total: int | None = None) -> None:
         """Name the work in hand, and how many of its items are done."""

@@ -11,7 +11,7 @@ _SECONDS_TO_CONNECT = 10
 
 
 @contextmanager
-def connected(address: str | None) -> Iterator[None]:
+def connect_scheduler(address: str | None) -> Iterator[None]:
     if address is None:
         yield
         return
@@ -30,7 +30,7 @@ def connected(address: str | None) -> Iterator[None]:
         yield
 
 
-def on_own_threads() -> AbstractContextManager[object]:
+def use_own_threads() -> AbstractContextManager[object]:
     """Dask's own settings may name a cluster, which the user has not asked this command to use."""
     import dask
 

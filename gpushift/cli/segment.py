@@ -8,9 +8,10 @@ from gpushift import io
 from gpushift.cli import options
 from gpushift.cli.jobs import Batch, Job
 from gpushift.cli.options import option
-from gpushift.io.files import is_store
+from gpushift.io.files import get_suffix, is_store
 
 _DRAWN_PIXELS, _DRAWN_PAGES = 2**24, 256
+_OWN_LABEL_FORMATS = (".zarr", ".nii", ".nii.gz")  # A TIFF would lose their chunks or their orientation.
 
 
 def segment(
@@ -26,6 +27,8 @@ def segment(
     color_space: Annotated[Literal["auto", "rgb", "bands"], option("rgb goes through Lab.")] = "auto",
     volume: options.Volume = False,
     channel_axis: options.ChannelAxis = "auto",
+    alpha: options.Alpha = None,
+    bands: options.Bands = False,
     device: options.Device = "auto",
     scheduler: options.Scheduler = None,
     overwrite: options.Overwrite = False,
@@ -44,58 +47,88 @@ def segment(
         "scale": scale,
         "n_regions": regions,
         "min_size": "auto" if min_size is None else min_size,
-        "spatial_radius": options.word_or_numbers(spatial_radius, "--spatial-radius"),
-        "color_radius": options.word_or_numbers(color_radius, "--color-radius"),
+        "spatial_radius": options.parse_word_or_numbers(spatial_radius, "--spatial-radius"),
+        "color_radius": options.parse_word_or_numbers(color_radius, "--color-radius"),
         "color_space": color_space,
     }
-    axis = options.channel_axis_of(channel_axis)
-    Batch("segment", images, output, device, overwrite, as_json, scheduler).run(
-        lambda job: _segment(job, axis, 2 + volume, settings)
+    reading = {"channel_axis": options.parse_channel_axis(channel_axis), "alpha": alpha}
+    Batch("segment", images, output, device, overwrite, as_json, scheduler, bands).run(
+        lambda job: _segment(job, reading, 2 + volume, settings)
     )
 
 
-def _segment(job: Job, channel_axis: Any, ndim: int, settings: dict[str, Any]) -> None:
+def _segment(job: Job, reading: dict[str, Any], ndim: int, settings: dict[str, Any]) -> None:
     from gpushift import segmentation
-    from gpushift.cli.inputs import image_for
-    from gpushift.io.image import from_stack
+    from gpushift.cli.inputs import read_input_image, split_volumes
 
-    name = "labels.zarr" if is_store(job.source) else "labels.tif"
-    with job.writing(job.folder, name, "regions.csv", "overlay.png") as stage:
-        image = image_for(job, channel_axis)
+    suffix = ".zarr" if is_store(job.source) else get_suffix(job.source)
+    name = f"labels{suffix if suffix in _OWN_LABEL_FORMATS else '.tif'}"
+    with job.stage(job.folder, name, "regions.csv", "overlay.png") as stage:
+        image = read_input_image(job, **reading)
         job.progress.step("segmenting")
-        colors, valid = job.on_device(image.colors), job.on_device(image.valid)
+        colors, valid = (
+            job.to_device(split_volumes(image, each, ndim == 3)) for each in (image.colors, image.valid)
+        )
         found = segmentation.segment(colors, mask=valid, ndim=ndim, channel_axis=-1, **settings)
         job.progress.step("writing")
         job.note("parameters", **settings | found.parameters)
-        overlay = _contact_sheet(
-            job.on_host((_shrunk(found, colors, ndim) if image.is_tiled else found).overlay())
+        overlay = _make_contact_sheet(
+            job.to_host((_subsample(found, colors, ndim) if image.is_tiled else found).overlay())
         )
         with ThreadPoolExecutor(1) as thread:  # Compressing the picture takes as long as the rest.
             picture = thread.submit(io.write_image, stage / "overlay.png", overlay)
-            labels, table = job.on_host(found.labels), found.table()
-            pages = table.pop("image", None)
-            table = ({"page": pages} if pages is not None and len(colors) > 1 else {}) | table
-            io.write_image(stage / name, from_stack(labels[..., None], nodata=-1, geo=image.geo))
-            io.write_table(stage / "regions.csv", table | _on_the_map(table, image.geo.get("transform")))
+            labels, table = job.to_host(found.labels), found.table()
+            io.write_image(
+                stage / name, image.with_bands(labels.reshape(-1, *labels.shape[-2:], 1), nodata=-1)
+            )
+            io.write_table(stage / "regions.csv", _describe_regions(table, image, ndim))
             picture.result()
         job.note("found", regions=len(table["label"]))
 
 
-def _shrunk(found: Any, colors: Any, ndim: int) -> Any:
+def _subsample(found: Any, colors: Any, ndim: int) -> Any:
     """A tiled image's regions in memory, at every so many pixels and pages: enough for a picture."""
     import dask
 
     from gpushift.inputs.images import image_layout
     from gpushift.segmentation.result import Segmentation
 
-    pages = slice(None, None, math.ceil(len(colors) / _DRAWN_PAGES))
-    step = math.ceil(math.sqrt(found.labels[pages].size / _DRAWN_PIXELS))
-    labels, colors = dask.compute(*(array[pages, ::step, ::step] for array in (found.labels, colors)))
+    slices = colors.shape[1:-3]  # Of each volume, if there are several.
+    pages = [slice(None, None, math.ceil(len(colors) * math.prod(slices) / _DRAWN_PAGES))] * (1 + len(slices))
+    step = math.ceil(math.sqrt(found.labels[*pages].size / _DRAWN_PIXELS))
+    labels, colors = dask.compute(*(array[*pages, ::step, ::step] for array in (found.labels, colors)))
     layout = image_layout(colors.shape, ndim, -1)
     return Segmentation(labels, [0] * layout.batch_size, {}, colors, layout)
 
 
-def _on_the_map(table: dict[str, Any], transform: Any) -> dict[str, Any]:
+def _describe_regions(table: dict[str, Any], image: "io.Image", ndim: int) -> list[tuple[str, Any]]:
+    """The columns of regions.csv: physical means under the bands' names, and places in physical units."""
+    import numpy as np
+
+    columns = []
+    if (pages := table.get("image")) is not None and (
+        batch := image.page_shape[: len(image.page_shape) - ndim + 2]
+    ):
+        columns.append(("page", pages))
+        places = zip(image.page_axes.lower(), np.unravel_index(pages, batch), strict=False)
+        columns += [(axis, place) for axis, place in places if axis in "tz"]
+    for name, values in table.items():
+        if name.startswith("mean_"):
+            band = int(name.removeprefix("mean_"))
+            name = f"mean_{image.band_names[band] or band}" if image.band_names else name
+            values = values * image.scales[band] + image.offsets[band] if image.scales else values
+        columns += [(name, values)] * (name != "image")
+    if image.voxel_size and len(image.voxel_size) >= ndim:
+        size, unit = image.voxel_size[-ndim:], (image.voxel_unit or "units").replace("µ", "u")
+        columns += [
+            (f"{axis}_{unit}", table[f"centroid_{axis}"] * step)
+            for axis, step in zip("zyx"[-ndim:], size, strict=True)
+        ]
+        columns.append((f"{'volume' if ndim == 3 else 'area'}_{unit}{ndim}", table["area"] * math.prod(size)))
+    return [*columns, *_locate_on_map(table, image.geo.get("transform")).items()]
+
+
+def _locate_on_map(table: dict[str, Any], transform: Any) -> dict[str, Any]:
     """Each region's centroid and area in the units of the map."""
     if transform is None:
         return {}
@@ -107,10 +140,11 @@ def _on_the_map(table: dict[str, Any], transform: Any) -> dict[str, Any]:
     }
 
 
-def _contact_sheet(pages: Any) -> Any:
-    """(pages, H, W, 3) as one picture, in rows."""
+def _make_contact_sheet(pages: Any) -> Any:
+    """(..., H, W, 3) as one picture, in rows."""
     import numpy as np
 
+    pages = pages.reshape(-1, *pages.shape[-3:])
     count, height, width, _ = pages.shape
     across = math.ceil(math.sqrt(count))
     pages = np.pad(pages, [(0, -count % across), (0, 0), (0, 0), (0, 0)]) if count % across else pages

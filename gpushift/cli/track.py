@@ -2,24 +2,23 @@
 
 import re
 from pathlib import Path
-from typing import Annotated, NamedTuple
+from typing import Annotated
 
 import typer
 
 from gpushift.cli import options
 from gpushift.cli.jobs import Batch
 from gpushift.cli.options import option
-
-
-class Target(NamedTuple):
-    name: str
-    box: list[float]
-    first_frame: int
+from gpushift.io.files import list_files
+from gpushift.io.formats import IMAGE_SUFFIXES
 
 
 def track(
     video: Annotated[
-        str, typer.Argument(metavar="VIDEO", help="A video file, a folder of frames, or camera, camera:1 ...")
+        str,
+        typer.Argument(
+            metavar="VIDEO", help="A video, a TIFF stack, a folder of frames, or camera, camera:1 ..."
+        ),
     ],
     output: options.Folder = options.RESULTS,
     box: Annotated[
@@ -36,14 +35,17 @@ def track(
         bool, option("Only write the start frame, with a pixel grid and any boxes.", None, "--preview")
     ] = False,
     no_video: Annotated[bool, option("Write only tracks.csv, which is quicker.", None, "--no-video")] = False,
-    fps: Annotated[float | None, option("Frames a second of a folder or camera. [default: 30]", "N")] = None,
+    fps: Annotated[
+        float | None, option("Frames a second. [default: the file's own times, or 30]", "N")
+    ] = None,
     device: options.Device = "auto",
     overwrite: options.Overwrite = False,
     as_json: options.AsJson = False,
 ) -> None:
     """Follow targets through a video.
 
-    Writes tracks.csv and tracks.mp4. Ctrl-C stops early, and keeps all that was tracked.
+    Writes tracks.csv and tracks.mp4. If the video is cut short or the run is stopped, all that was
+    tracked is kept.
 
     \b
     Examples:
@@ -54,26 +56,29 @@ def track(
         raise typer.BadParameter("give a --box X,Y,W,H. To pick one, --preview draws the frame with a grid")
     if end is not None and end < start:
         raise typer.BadParameter(f"{end} is before --start {start}", param_hint="--end")
-    given = sorted((_target(text, start, end) for text in box or ()), key=lambda target: target.first_frame)
-    targets = [target._replace(name=target.name or f"target {number}") for number, target in enumerate(given)]
+    given = sorted((_parse_box(text, start, end) for text in box or ()), key=lambda parts: parts[-1])
 
-    from gpushift.cli import following
-    from gpushift.io.video import frame_files
+    from gpushift.cli import track_job
 
+    targets = [
+        track_job.Target(name or f"target {number}", place, frame)
+        for number, (name, place, frame) in enumerate(given)
+    ]
     batch = Batch("track", [video], output, device, overwrite, as_json)
-    frames = frame_files(Path(video)) if Path(video).is_dir() else []
+    frames = list_files(video, IMAGE_SUFFIXES) if Path(video).is_dir() else []
     if preview and frames and output.exists() and output.samefile(video):
         raise typer.BadParameter("the preview would become one of the frames", param_hint="-o")
     if preview:
-        batch.run(lambda job: following.preview(job, targets, start, fps), frames)
+        batch.run(lambda job: track_job.write_preview(job, targets, start, fps), frames)
     else:
-        batch.run(lambda job: following.follow(job, targets, start, end, fps, annotated=not no_video), frames)
+        batch.run(lambda job: track_job.track(job, targets, start, end, fps, annotated=not no_video), frames)
 
 
-def _target(text: str, start: int, end: int | None) -> Target:
+def _parse_box(text: str, start: int, end: int | None) -> tuple[str, list[float], int]:
+    """A target's name, box and first frame."""
     parts = re.fullmatch(r"(?:(.*)[=:])?(.*?)(?:@(\d+))?", text, re.DOTALL)
     assert parts
-    name, box, frame = parts[1], options.numbers(parts[2], "--box", (4,)), int(parts[3] or start)
+    name, box, frame = parts[1], options.parse_numbers(parts[2], "--box", (4,)), int(parts[3] or start)
     if frame < start or (end is not None and frame > end):
         raise typer.BadParameter(f"frame {frame} is not between --start and --end", param_hint="--box")
-    return Target((name or "").strip(), box, frame)
+    return (name or "").strip(), box, frame

@@ -1,6 +1,6 @@
 """Figures that are only saved, and so need neither pyplot nor a display."""
 
-from pathlib import Path
+from typing import BinaryIO
 
 from matplotlib.backends.backend_agg import FigureCanvasAgg
 from matplotlib.figure import Figure
@@ -11,6 +11,6 @@ def new_figure(width: float = 8, height: float = 6) -> Figure:
     return Figure((width, height), dpi=120, layout="constrained")
 
 
-def save_png(figure: Figure, path: Path) -> None:
+def save_png(figure: Figure, file: BinaryIO) -> None:
     """Draws once, where `savefig` draws twice."""
-    FigureCanvasAgg(figure).print_png(path, pil_kwargs={"compress_level": 1})
+    FigureCanvasAgg(figure).print_png(file, pil_kwargs={"compress_level": 1})

@@ -5,7 +5,7 @@ from importlib.util import find_spec
 import pytest
 
 # A GPU machine may lack the command's libraries.
-if not all(map(find_spec, ("typer", "av", "rasterio", "PIL", "pyarrow", "clevercsv", "matplotlib"))):
+if not all(map(find_spec, ("typer", "av", "rasterio", "PIL", "pyarrow", "tifffile", "matplotlib"))):
     collect_ignore_glob = ["*.py"]
 
 

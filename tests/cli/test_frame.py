@@ -11,6 +11,8 @@ import pytest
 
 import gpushift as gs
 from gpushift import io
+from tests.io.clips import write_clip
+from tests.io.samples import file_size_limit
 
 ROOT = Path(__file__).parents[2]
 JOBS = dict.fromkeys(["segment", "density", "cluster", "blur", "ranklets"], "") | {"track": "--box 1,1,4,4"}
@@ -53,7 +55,8 @@ def test_without_extras_info_works_and_jobs_name_the_extra():
 
 def test_one_missing_library_names_the_extra(gpushift, monkeypatch):
     io.write_image("scene.tif", np.zeros((4, 4)))
-    monkeypatch.delitem(sys.modules, "gpushift.io.rasters")
+    for module in ("gdal", "tiff"):
+        monkeypatch.delitem(sys.modules, f"gpushift.io.image.{module}", raising=False)
     monkeypatch.setitem(sys.modules, "rasterio", None)
     assert gpushift("blur scene.tif", 1).refused("rasterio", "[cli]")
 
@@ -158,3 +161,23 @@ def test_progress_shows_on_a_terminal_and_stays_out_of_json(gpushift, photo, mon
     outcome = gpushift("blur photo.png --json")
     assert "photo.png: writing" in outcome.err
     assert outcome.results[0]["read"]["width"] == 30
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        "density a.npy --grid npz",
+        "cluster a.npy",
+        "ranklets photo.png",
+        "track clip.mp4 --box 1,1,9,9 --no-video",
+    ],
+)
+def test_a_full_disk_names_the_output_and_leaves_the_old_ones(gpushift, photo, rng, line):
+    np.save("a.npy", rng.normal(size=200))
+    write_clip("clip.mp4", rng.integers(0, 256, (30, 16, 16, 3), np.uint8))
+    gpushift(f"{line} -o out")
+    before = {path: path.read_bytes() for path in Path("out").iterdir()}
+    with file_size_limit(max(map(len, before.values())) - 1):
+        outcome = gpushift(f"{line} -o out --overwrite", 1)
+    assert outcome.refused("error: out/", "cannot be written")
+    assert {path: path.read_bytes() for path in Path("out").iterdir()} == before

@@ -1,12 +1,15 @@
 from pathlib import Path
 
 import numpy as np
+import pandas
 import pytest
 import rasterio
+import tifffile
+from scipy import ndimage
 
 import gpushift as gs
 from gpushift import io
-from tests.io.test_images import GEO, geotiff
+from tests.io.samples import DATA, GEO, geotiff
 
 
 @pytest.fixture
@@ -32,15 +35,6 @@ def test_blur_keeps_depth_bands_coordinates_and_nodata(gpushift, scene):
     expected = gs.blur(scene, 3, mask=valid, channel_axis=-1)
     np.testing.assert_array_equal(found.data[valid], expected[valid], strict=True)
     assert found.min() >= 3000
-
-
-def test_blur_keeps_transparency_and_lets_no_hidden_color_in(gpushift):
-    pixels = np.full((8, 8, 4), 200, np.uint8)
-    pixels[:, :3] = 0
-    io.write_image("logo.png", pixels)
-    gpushift("blur logo.png --radius 2 -o soft.png")
-    np.testing.assert_array_equal(io.read_image("soft.png").pixels, pixels)
-    assert gpushift("blur logo.png -o soft.jpg", 1).refused("soft.jpg", "transparent")
 
 
 def test_blur_keeps_an_arrays_axes_and_takes_volumes(gpushift, rng):
@@ -104,3 +98,105 @@ def test_segment_takes_several_inputs_and_pages(gpushift, scene):
         3,
         4,
     ]
+
+
+def test_blur_premultiplies_transparency(gpushift):
+    gpushift(f"blur '{DATA}/logo.png' --radius 3 -o soft.png")
+    logo = io.read_image(DATA / "logo.png").pixels.astype(float)
+    alpha = ndimage.uniform_filter(logo[..., 3:], (7, 7, 1))
+    colors = ndimage.uniform_filter(logo[..., :3] * logo[..., 3:], (7, 7, 1)) / alpha
+    np.testing.assert_allclose(io.read_image("soft.png").pixels, np.dstack([colors, alpha]), atol=0.51)
+    assert gpushift(f"blur '{DATA}/logo.png' -o soft.jpg", 1).refused("soft.jpg", "transparent")
+
+
+def test_blur_lets_no_hidden_color_in(gpushift):
+    pixels = np.full((8, 16, 4), 200, np.uint8)
+    pixels[:, :8] = 9, 99, 0, 0
+    io.write_image("logo.png", pixels)
+    gpushift("blur logo.png --radius 2 -o soft.png")
+    soft = io.read_image("soft.png").pixels
+    assert soft[0, 5:11, 3].tolist() == [0, 40, 80, 120, 160, 200]
+    assert (soft[soft[..., 3] > 0, :3] == 200).all()
+
+
+@pytest.mark.parametrize("name", ["hyperstack.tif", "hyperstack.ome.tif"])
+def test_blur_keeps_a_hyperstacks_channels_axes_and_voxels(gpushift, name):
+    gpushift(f"blur '{DATA / name}' --volume -o soft.tif")
+    with tifffile.TiffFile("soft.tif") as soft, tifffile.TiffFile(DATA / name) as original:
+        assert (soft.series[0].axes, soft.series[0].kind) == ("ZCYX", original.series[0].kind)
+        np.testing.assert_array_equal(soft.asarray(), original.asarray(), strict=True)
+    image = io.read_image("soft.tif")
+    assert (image.voxel_size, image.voxel_unit) == ((2, 0.5, 0.5), "µm")
+
+
+def test_volumes_do_not_span_time(gpushift):
+    stack = np.zeros((2, 6, 20, 24), np.uint16)
+    stack[0], stack[1, :, :, 12:] = 100, 900
+    sizes = {"PhysicalSizeX": 0.5, "PhysicalSizeY": 0.5, "PhysicalSizeZ": 2}
+    tifffile.imwrite("a.ome.tif", stack, metadata={"axes": "TZYX", "Channel": {"Name": ["DAPI"]}, **sizes})
+    gpushift("blur a.ome.tif --volume -o soft.tif")
+    assert (tifffile.imread("soft.tif")[0] == 100).all()
+    gpushift("segment a.ome.tif --volume -o out")
+    regions = pandas.read_csv("out/regions.csv").sort_values(["t", "mean_DAPI"])
+    assert regions[["t", "mean_DAPI", "volume_um3", "z_um"]].values.tolist() == [
+        [0, 100, 1440, 5],
+        [1, 0, 720, 5],
+        [1, 900, 720, 5],
+    ]
+    labels = io.read_image("out/labels.tif")
+    assert (labels.axes, labels.voxel_size, labels.nodata) == ("TZYX", (2, 0.5, 0.5), -1)
+
+
+def test_a_volume_needs_to_know_which_axis_is_channels(gpushift):
+    stack = np.broadcast_to(np.array([1, 9], np.uint8).reshape(2, 1, 1), (5, 2, 8, 9))
+    tifffile.imwrite("a.tif", stack)
+    assert gpushift("blur a.tif --volume", 1).refused("--channel-axis")
+    gpushift("blur a.tif --volume --channel-axis 1 -o soft.tif")
+    np.testing.assert_array_equal(io.read_image("soft.tif").pixels, np.moveaxis(stack, 1, -1))
+
+
+def test_a_nifti_volume_keeps_its_orientation(gpushift, rng):
+    nibabel = pytest.importorskip("nibabel")
+    affine = np.array([[0, -2, 0, 9], [1, 0, 0, -4], [0, 0, 3, 7], [0, 0, 0, 1]])
+    nibabel.save(nibabel.Nifti1Image(voxels := rng.random((8, 9, 7), np.float32), affine), "head.nii.gz")
+    gpushift("blur head.nii.gz --volume --sigma 0,1,2")
+    gpushift("segment head.nii.gz --volume")
+    soft, labels = nibabel.load("results/head-blur.nii.gz"), nibabel.load("results/labels.nii.gz")
+    np.testing.assert_allclose(soft.get_fdata(), gs.blur(voxels, (2, 1, 0), ndim=3), atol=1e-6)
+    np.testing.assert_allclose([soft.affine, labels.affine], [affine, affine])
+    assert (labels.shape, labels.get_data_dtype()) == (voxels.shape, np.int32)
+
+
+def test_physical_values_survive(gpushift):
+    gpushift(f"blur '{DATA}/scaled.tif' -o soft.tif")
+    with rasterio.open("soft.tif") as soft:
+        assert (soft.descriptions, soft.units) == (("day", "night"), ("C", "C"))
+        assert soft.read()[:, 9, 9] * soft.scales + soft.offsets == pytest.approx([26.85, 26.85])
+    gpushift("segment soft.tif -o out")
+    assert pandas.read_csv("out/regions.csv").loc[0, ["mean_day", "mean_night"]].tolist() == pytest.approx(
+        [26.85] * 2
+    )
+
+
+def test_a_valid_result_never_becomes_nodata(gpushift):
+    gpushift(f"blur '{DATA}/nodata_zero.tif' --sigma 5 -o soft.tif")
+    with rasterio.open("soft.tif") as soft, rasterio.open(DATA / "nodata_zero.tif") as original:
+        np.testing.assert_array_equal(soft.read_masks(), original.read_masks())
+        assert np.count_nonzero(soft.read_masks() == 0) == 64
+
+
+def test_a_fourth_band_on_a_map_is_data_unless_the_user_says(gpushift):
+    outcome = gpushift(f"segment '{DATA}/four_bands.tif' -o out --json")
+    assert (outcome.results[0]["read"]["bands"], outcome.results[0]["read"]["missing_pixels"]) == (4, 0)
+    assert "pass --alpha if it is, or --no-alpha" in outcome.err
+    assert gpushift(f"blur '{DATA}/four_bands.tif' --alpha --json").results[0]["read"]["bands"] == 3
+    assert io.read_image("results/four_bands-blur.tif").has_alpha
+
+
+def test_the_files_of_a_scene_are_inputs(gpushift, scene):
+    Path("bands").mkdir()
+    for band in range(2):
+        geotiff(f"bands/B{band}.tif", scene[..., band : band + 1])
+    assert gpushift("blur bands -o bands/B1.tif --overwrite", 1).refused("is an input")
+    gpushift("segment bands -o out")
+    assert {"mean_B0", "mean_B1"} <= set(pandas.read_csv("out/regions.csv"))

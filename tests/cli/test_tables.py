@@ -2,6 +2,7 @@ import os
 from pathlib import Path
 
 import numpy as np
+import pandas
 import pytest
 import rasterio
 from matplotlib.backends.backend_agg import FigureCanvasAgg
@@ -45,6 +46,7 @@ def test_density_map(gpushift, points, figures):
     )
     assert "left out 1 of 601 rows" in outcome.err
     assert "bandwidth 25" in outcome.out
+    assert "column Name (text); line 1 (title); line 5 (missing value)" in outcome.out
     assert Path("out/modes.csv").read_text().startswith("'=East,North $m_$,density\n")
     np.testing.assert_allclose(table("out/modes.csv")[:2, :2], CENTERS[::-1], atol=15)
 
@@ -110,7 +112,18 @@ def test_cluster_labels_line_up_with_the_rows(gpushift, points, figures):
     result = gpushift("cluster sites.csv --columns 2,3 -o out --json").results[0]
     assert (result["found"]["sizes"], result["read"]["missing_rows"]) == ([400, 200], 1)
     assert result["parameters"]["bandwidth"] > 0
-    assert table("out/labels.csv")[:, 1].tolist() == [0, -1] + [0] * 399 + [1] * 200
+    labels = pandas.read_csv("out/labels.csv")
+    assert list(labels) == ["row", "label", "Name", "'=East", "North $m_$", "Count"]
+    assert labels["label"].tolist() == [0, -1] + [0] * 399 + [1] * 200
+    assert labels["Name"].tolist()[:3] == ["site 0", "lost", "site 1"]
+    np.testing.assert_array_equal(labels.iloc[:, 3:5].dropna(), points)
+    assert result["left_out"] == {
+        "columns": {"Name": "text", "Count": "not chosen"},
+        "lines": {
+            "title": {"count": 1, "ranges": [[1, 1]]},
+            "missing value": {"count": 1, "ranges": [[5, 5]]},
+        },
+    }
     np.testing.assert_allclose(table("out/centers.csv")[:, 1:3], CENTERS, atol=15)
     assert figures[0].axes[0].get_xlabel() == "=East"
 
@@ -131,3 +144,21 @@ def test_cluster_columns_in_different_units(gpushift, rng):
     result = gpushift("cluster mixed.npy --standardize -o out --json").results[0]
     assert result["found"]["sizes"][:2] == pytest.approx([200, 100], abs=5)
     np.testing.assert_allclose(table("out/centers.csv")[:2, 1:3], [[5e4, 1], [5e4, 2]], rtol=0.1)
+
+
+def test_a_row_with_only_a_name_gets_its_label(gpushift):
+    Path("a.csv").write_text("name,x,label\na,1.5,007\nb\nc,1.6,=A1\nd,9.5,\ne\n")
+    gpushift("cluster a.csv --columns x --bandwidth 1 -o out")
+    assert Path("out/labels.csv").read_text().splitlines() == [
+        "row,label,name,x,label 2",
+        "1,0,a,1.5,007",
+        "2,-1,b,,",
+        "3,0,c,1.6,'=A1",
+        "4,1,d,9.5,",
+        "5,-1,e,,",
+    ]
+
+
+def test_errors_name_the_commands_options(gpushift):
+    Path("a.csv").write_text("x\n1,5\n2,25\n")
+    assert gpushift("density a.csv", 1).refused("--separator none if it is one, or --separator comma")

@@ -10,6 +10,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import gpushift as gs
 from gpushift import io
+from tests.io.samples import file_size_limit, geotiff
 from tests.segmentation.scenes import photo
 
 zarr, dask = pytest.importorskip("zarr"), pytest.importorskip("dask")
@@ -19,8 +20,8 @@ GEO = {"crs": "EPSG:32633", "transform": rasterio.Affine(10, 0, 500_000, 0, -10,
 
 @pytest.fixture(autouse=True)
 def small_tiles(monkeypatch):
-    monkeypatch.setattr("gpushift.io.tiled.TILE_PIXELS", 128**2)
-    monkeypatch.setattr("gpushift.io.windows._BLOCK_SIDE", 64)
+    monkeypatch.setattr("gpushift.io.image.tiled.TILE_PIXELS", 128**2)
+    monkeypatch.setattr("gpushift.io.image.windows._BLOCK_SIDE", 64)
 
 
 @pytest.fixture
@@ -29,7 +30,7 @@ def both_ways(gpushift, monkeypatch):
 
     def run(line):
         whole = gpushift(f"{line} -o whole --json").results[0]
-        monkeypatch.setattr("gpushift.io.images._MOST_PIXELS_AT_ONCE", 0)
+        monkeypatch.setattr("gpushift.io.image.read._MAX_PIXELS_AT_ONCE", 0)
         tiled = gpushift(f"{line} -o tiled --json").results[0]
         assert tiled["read"].pop("tiles") > 3
         assert (tiled["read"], tiled["parameters"], tiled["warnings"]) == (
@@ -152,7 +153,7 @@ def test_bad_stores(gpushift):
 
 
 def test_a_tiff_that_is_cut_short(gpushift, monkeypatch):
-    monkeypatch.setattr("gpushift.io.images._MOST_PIXELS_AT_ONCE", 0)
+    monkeypatch.setattr("gpushift.io.image.read._MAX_PIXELS_AT_ONCE", 0)
     save_scene("plain")
     Path("scene.tif").write_bytes(Path("scene.tif").read_bytes()[:150_000])
     assert gpushift("blur scene.tif", 1).refused("scene.tif", "cut short")
@@ -161,19 +162,12 @@ def test_a_tiff_that_is_cut_short(gpushift, monkeypatch):
 
 @pytest.mark.parametrize("short_by", [50, 100_000])
 def test_a_full_disk_leaves_no_file(tmp_path, rng, short_by):
-    resource = pytest.importorskip("resource")
     io.write_image(tmp_path / "noise.npy", rng.integers(0, 256, (500, 500), np.uint8))
-    image, before = (
-        io.open_image(tmp_path / "noise.npy", tiled=True),
-        resource.getrlimit(resource.RLIMIT_FSIZE),
-    )
+    image = io.open_image(tmp_path / "noise.npy", tiled=True)
     io.write_image(tmp_path / "whole.tif", image)
-    resource.setrlimit(resource.RLIMIT_FSIZE, ((tmp_path / "whole.tif").stat().st_size - short_by, before[1]))
-    try:
-        with pytest.raises(io.FileError, match="cannot be written"):
-            io.write_image(tmp_path / "part.tif", image)
-    finally:
-        resource.setrlimit(resource.RLIMIT_FSIZE, before)
+    limit = (tmp_path / "whole.tif").stat().st_size - short_by
+    with file_size_limit(limit), pytest.raises(io.FileError, match="cannot be written"):
+        io.write_image(tmp_path / "part.tif", image)
     assert not (tmp_path / "part.tif").exists()
 
 
@@ -194,3 +188,11 @@ def test_only_the_given_scheduler_is_used(gpushift, monkeypatch):
         deaf.bind(("127.0.0.1", 0))
         address = f"tcp://127.0.0.1:{deaf.getsockname()[1]}"
         assert gpushift(f"blur scene.zarr --scheduler {address}", 1).refused("cannot reach", address)
+
+
+def test_a_scene_of_one_file_a_band(both_ways):
+    for band, pixels in enumerate(np.moveaxis(photo(300, 270), -1, 0)):
+        geotiff(f"L8_B{band}.tif", pixels[..., None], nodata=40, tiled=True, blockxsize=64, blockysize=64)
+    both_ways("blur L8_B0.tif L8_B1.tif L8_B2.tif --bands")
+    assert_same_file("L8-blur.tif")
+    assert io.read_image("tiled/L8-blur.tif").band_names == ("B0", "B1", "B2")

@@ -3,13 +3,16 @@ import signal
 import tracemalloc
 from pathlib import Path
 
+import av
 import numpy as np
 import pytest
+import tifffile
 
 import gpushift as gs
 from gpushift import io
-from gpushift.io import video as video_module
+from gpushift.io.video import read as video_module
 from tests.io.clips import write_clip
+from tests.io.samples import DATA, cut, file_size_limit
 
 MILLISECONDS = [0, 30, 60, 200, 230, 260, 300, 500, 530, 560]
 
@@ -84,9 +87,19 @@ def test_preview_needs_no_box(gpushift):
     assert (pixels[..., 0] - pixels[..., 1] > 150).mean() > 0.01  # The red square.
 
 
-@pytest.mark.parametrize("kind", [signal.SIGINT, signal.SIGTERM])
-@pytest.mark.parametrize(("source", "status"), [("clip.mp4", 130), ("camera", 0)])
-def test_ctrl_c_keeps_all_that_was_tracked(gpushift, monkeypatch, kind, source, status):
+@pytest.mark.parametrize(
+    ("name", "source", "status"),
+    [
+        ("SIGINT", "clip.mp4", 130),
+        ("SIGTERM", "clip.mp4", 143),
+        ("SIGHUP", "clip.mp4", 129),
+        ("SIGINT", "camera", 0),
+        ("SIGTERM", "camera", 0),
+        ("SIGHUP", "camera", 129),
+    ],
+)
+def test_a_signal_keeps_all_that_was_tracked(gpushift, monkeypatch, name, source, status):
+    kind = getattr(signal, name)
     update, calls = gs.Tracker.update, iter(range(100))
 
     def interrupted(self, frame):
@@ -95,15 +108,16 @@ def test_ctrl_c_keeps_all_that_was_tracked(gpushift, monkeypatch, kind, source, 
         return update(self, frame)
 
     monkeypatch.setattr(gs.Tracker, "update", interrupted)
-    monkeypatch.setattr(video_module, "_camera_input", lambda _: ("testsrc=size=64x48", "lavfi"))
+    monkeypatch.setattr(video_module, "_get_camera_input", lambda _: ("testsrc=size=64x48", "lavfi"))
     before = signal.getsignal(kind)
-    gpushift(f"track {source} --box 10,20,16,16 -o out", status)
+    outcome = gpushift(f"track {source} --box 10,20,16,16 -o out", status)
+    assert outcome.refused(name, "up to frame 4 are kept") if status else not outcome.err
     assert len(rows()) == len(frames("out/tracks.mp4")) == 5
     assert signal.getsignal(kind) is before
 
 
 def test_memory_does_not_grow_with_the_length(gpushift, monkeypatch):
-    monkeypatch.setattr(video_module, "_camera_input", lambda _: ("testsrc=size=161x121", "lavfi"))
+    monkeypatch.setattr(video_module, "_get_camera_input", lambda _: ("testsrc=size=161x121", "lavfi"))
     peaks = []
     for end in (2, 20, 200):
         tracemalloc.start()
@@ -128,3 +142,48 @@ def test_memory_does_not_grow_with_the_length(gpushift, monkeypatch):
 def test_bad_options_leave_nothing(gpushift, options, cause):
     assert gpushift(f"track clip.mp4 {options} -o out", None).refused(cause)
     assert not Path("out").exists()
+
+
+def test_a_hangup_that_nohup_ignores_stops_nothing(gpushift, monkeypatch):
+    update = gs.Tracker.update
+    monkeypatch.setattr(
+        gs.Tracker, "update", lambda *args: signal.raise_signal(signal.SIGHUP) or update(*args)
+    )
+    before = signal.signal(signal.SIGHUP, signal.SIG_IGN)
+    try:
+        gpushift("track clip.mp4 --box 10,20,16,16 -o out")
+    finally:
+        signal.signal(signal.SIGHUP, before)
+    assert len(rows()) == 10
+
+
+def test_a_cut_video_keeps_its_tracks(gpushift, tmp_path):
+    cut(write_clip(tmp_path / "cut.mkv", [scene(number) for number in range(30)], codec="ffv1"), 0.5)
+    outcome = gpushift("track cut.mkv --box 10,20,16,16 -o out --json", 3)
+    last = rows()[-1]["frame"]
+    assert outcome.refused("cut.mkv: is cut short", f"up to frame {last} are kept")
+    assert 10 < len(rows()) == len(frames("out/tracks.mp4")) < 30
+    assert {"outputs", "error"} <= outcome.results[0].keys()
+
+
+def test_the_shape_of_pixels_is_kept_and_a_given_rate_wins(gpushift):
+    gpushift(f"track '{DATA}/oblong_pixels.mp4' --box 10,20,16,16 --fps 10 -o out")
+    with av.open("out/tracks.mp4") as container:
+        stream = container.streams.video[0]
+        assert stream.width * stream.sample_aspect_ratio / stream.height == pytest.approx(16 / 9)
+    assert float(rows()[-1]["time"]) == frames("out/tracks.mp4")[-1].time == 2.9
+
+
+def test_a_time_lapse_of_two_channels_and_several_slices(gpushift):
+    stack = np.zeros((10, 3, 2, 81, 121), np.uint16)
+    stack[:, 1, 1] = [scene(number)[..., 0] for number in range(10)]
+    tifffile.imwrite("cells.tif", stack, imagej=True, metadata={"axes": "TZCYX", "finterval": 600})
+    assert "maximum over its 3 slices" in gpushift("track cells.tif --box 10,20,16,16 -o out").err
+    np.testing.assert_allclose(box(rows()[-1])[:2], [28, 20], atol=4)
+    assert (float(rows()[-1]["time"]), frames("out/tracks.mp4")[-1].time) == (5400, 0.9)
+
+
+def test_a_disk_that_is_full_from_the_start(gpushift):
+    with file_size_limit(0):
+        outcome = gpushift("track clip.mp4 --box 10,20,16,16 -o out", 1)
+    assert not Path("out").exists(), outcome.err

@@ -5,11 +5,24 @@ from fractions import Fraction
 import av
 
 
-def write_clip(path, frames, milliseconds=None, *, codec="libx264", pix_fmt="yuv444p", turn=None, **options):
+def write_clip(
+    path,
+    frames,
+    milliseconds=None,
+    *,
+    codec="libx264",
+    pix_fmt="yuv444p",
+    turn=None,
+    keyframe_interval=250,
+    **options,
+):
     with av.open(f"file:{path}", "w", container_options=options) as container:
         stream = container.add_stream(codec, 25, {"crf": "5", "preset": "veryfast"} if "264" in codec else {})
         stream.height, stream.width = frames[0].shape[:2]
-        stream.pix_fmt, stream.codec_context.time_base = pix_fmt, Fraction(1, 1000)
+        stream.pix_fmt = pix_fmt
+        if milliseconds:
+            stream.codec_context.time_base = Fraction(1, 1000)
+        stream.codec_context.gop_size = keyframe_interval
         if turn:
             stream.set_display_rotation(**turn)
         for number, pixels in enumerate(frames):

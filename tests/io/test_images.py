@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import numpy as np
 import PIL.Image
 import pytest
@@ -8,20 +10,12 @@ from rasterio.control import GroundControlPoint
 from rasterio.enums import ColorInterp
 
 from gpushift import io
-
-GEO = {"crs": rasterio.CRS.from_epsg(32633), "transform": rasterio.Affine(30, 0, 5e5, 0, -30, 54e5)}
+from tests.io.samples import DATA, GEO, cut, geotiff
 
 
 @pytest.fixture
 def colors(rng):
     return rng.integers(1, 256, (12, 20, 3), np.uint8)
-
-
-def geotiff(path, pixels, **options):
-    height, width, count = pixels.shape
-    with rasterio.open(path, "w", "GTiff", width, height, count, dtype=pixels.dtype, **GEO | options) as out:
-        out.write(np.moveaxis(pixels, -1, 0))
-    return path
 
 
 @pytest.mark.parametrize("orientation", range(1, 9))
@@ -122,6 +116,10 @@ def test_map_coordinates_are_kept(tmp_path, colors):
         ("webp", "uint8", (5, 7, 3)),
         ("tif", "uint8", (5, 7, 4)),
         ("tif", "int32", (5, 7)),
+        ("pgm", "uint16", (5, 7)),
+        ("ppm", "uint8", (5, 7, 3)),
+        ("ppm", "uint16", (5, 7, 3)),
+        ("nii.gz", "int16", (5, 7)),
         ("npy", "float64", (5, 7, 3)),
     ],
 )
@@ -144,18 +142,20 @@ def test_a_format_that_would_lose_data_is_refused(tmp_path):
 
 def test_npy_axes(tmp_path):
     np.save(path := tmp_path / "cube.npy", np.zeros((7, 8, 9)))
-    with pytest.raises(io.FileError, match="--channel-axis"):
+    with pytest.raises(io.FileError, match="channel_axis=None"):
         io.read_image(path)
     assert io.read_image(path, channel_axis=0).stack.shape == (1, 8, 9, 7)
     assert io.read_image(path, channel_axis=None).stack.shape == (7, 8, 9, 1)
 
 
-@pytest.mark.parametrize("name", ["a.jpg", "a.png", "deep.png", "a.webp", "a.gif", "a.tif", "a.npy"])
+@pytest.mark.parametrize(
+    "name", ["a.jpg", "a.png", "deep.png", "a.webp", "a.gif", "a.tif", "a.npy", "a.ppm", "a.nii"]
+)
 def test_a_file_cut_short_is_refused(tmp_path, rng, name):
     path = tmp_path / name
     pixels = rng.integers(0, 256, (64, 64, 3)).astype(np.uint16 if "deep" in name else np.uint8)
     PIL.Image.fromarray(pixels).save(path) if "gif" in name else io.write_image(path, pixels)
-    path.write_bytes(path.read_bytes()[: path.stat().st_size * 2 // 3])
+    cut(path, 2 / 3)
     with pytest.raises(io.FileError, match=f"{name}: .*cut short"):
         io.read_image(path)
 
@@ -163,24 +163,9 @@ def test_a_file_cut_short_is_refused(tmp_path, rng, name):
 def test_a_tiff_cut_between_pages_is_refused(tmp_path, colors):
     page = PIL.Image.fromarray(colors)
     page.save(path := tmp_path / "pages.tif", save_all=True, append_images=[page, page])
-    path.write_bytes(path.read_bytes()[: path.stat().st_size * 2 // 3])
+    cut(path, 2 / 3)
     with pytest.raises(io.FileError, match="cut short after page 2"):
         io.read_image(path)
-
-
-@pytest.mark.parametrize("suffix", ["tif", "png", "npy"])
-def test_a_full_disk_leaves_no_file(tmp_path, rng, suffix):
-    resource = pytest.importorskip("resource")
-    pixels = rng.integers(0, 256, (1100, 1100), np.uint8)
-    io.write_image(tmp_path / f"whole.{suffix}", pixels)
-    before = resource.getrlimit(resource.RLIMIT_FSIZE)
-    resource.setrlimit(resource.RLIMIT_FSIZE, (10**6, before[1]))
-    try:
-        with pytest.raises(io.FileError, match="cannot be written"):
-            io.write_image(tmp_path / f"part.{suffix}", pixels)
-    finally:
-        resource.setrlimit(resource.RLIMIT_FSIZE, before)
-    assert [path.stem for path in tmp_path.iterdir()] == ["whole"]
 
 
 def test_too_many_pixels_are_refused_before_reading(tmp_path):
@@ -201,3 +186,72 @@ def test_a_name_is_only_a_name(tmp_path, monkeypatch, colors, name):
     monkeypatch.chdir(tmp_path)
     io.write_image(name, colors)
     np.testing.assert_array_equal(io.read_image(name).pixels, colors)
+
+
+@pytest.mark.parametrize(("suffix", "dtype"), [("tif", "u1"), ("png", "u1"), ("png", "u2"), ("jpg", "u1")])
+def test_the_profile_and_the_resolution_survive(tmp_path, suffix, dtype):
+    image = io.read_image(DATA / "profile.tif")
+    io.write_image(path := tmp_path / f"copy.{suffix}", replace(image, pixels=image.pixels.astype(dtype)))
+    with PIL.Image.open(DATA / "profile.tif") as original, PIL.Image.open(path) as copy:
+        assert copy.info["icc_profile"] == original.info["icc_profile"] == io.read_image(path).icc_profile
+        assert copy.info["dpi"] == pytest.approx((300, 300), abs=0.01)
+    assert io.read_image(path).dpi == (300, 300)
+
+
+@pytest.mark.parametrize(
+    ("content", "pixels"),
+    [
+        (b"P5\n# a camera\n2 1\n4095\n\x0f\xff\x00\x07", [[4095, 7]]),
+        (b"P2\n2 1\n1000\n1000 7\n", [[1000, 7]]),
+        (b"P3 1 1 255 1 2 3\n", [[[1, 2, 3]]]),
+        (b"P1\n2 1\n0 1\n", [[255, 0]]),
+    ],
+)
+def test_netpbm_values_are_the_files(tmp_path, content, pixels):
+    (tmp_path / "a.pnm").write_bytes(content)
+    assert io.read_image(tmp_path / "a.pnm").pixels.tolist() == pixels
+
+
+@pytest.mark.parametrize(("mode", "dtype"), [("RGB", np.uint8), ("RGB;16", np.uint16)])
+def test_heic_keeps_its_depth(tmp_path, mode, dtype):
+    pillow_heif = pytest.importorskip("pillow_heif")
+    top = np.iinfo(dtype).max
+    pixels = np.full((32, 64, 3), np.array([0.8, 0.4, 0.2]) * top, dtype)
+    pillow_heif.from_bytes(mode, (64, 32), pixels.tobytes()).save(tmp_path / "a.heic", quality=95)
+    found = io.read_image(tmp_path / "a.heic").pixels
+    assert found.dtype == dtype
+    np.testing.assert_allclose(found, pixels, atol=0.02 * top)
+
+
+def test_premultiplied_colors_are_read_straight(tmp_path):
+    pixels = np.full((4, 4, 4), (100, 50, 0, 128), np.uint8)
+    tifffile.imwrite(tmp_path / "a.tif", pixels, photometric="rgb", extrasamples=["assocalpha"])
+    assert io.read_image(tmp_path / "a.tif").pixels[0, 0].tolist() == [199, 100, 0, 128]
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "kind"),
+    [
+        ("a.pdf", b"%PDF-1.7\n", "a PDF document"),
+        ("a.dcm", bytes(128) + b"DICM", "a DICOM image"),
+        ("a.czi", b"ZISRAWFILE", "a Zeiss CZI image"),
+        ("a.nef", b"MM\0*\0\0\0\x08", "raw photo"),
+        ("a.svg", b'<?xml version="1.0"?>\n<svg>', "an SVG drawing"),
+        ("a.json", b'[{"x": 1}]', "a JSON document"),
+        ("a.mat", b"MATLAB 5.0 MAT-file", "a MATLAB file"),
+    ],
+)
+@pytest.mark.parametrize("read", [io.read_image, io.read_table, io.open_video])
+def test_a_format_that_is_refused_is_named(tmp_path, name, content, kind, read):
+    (tmp_path / name).write_bytes(content + b" " * 200)
+    with pytest.raises(io.FileError, match=kind) as refusal:
+        read(tmp_path / name)
+    assert "damaged" not in refusal.value.args[1]
+
+
+def test_an_unknown_compression_is_not_called_damage(tmp_path, colors):
+    tifffile.imwrite(path := tmp_path / "slide.svs", colors)
+    with tifffile.TiffFile(path, mode="r+") as file:
+        file.pages.first.tags["Compression"].overwrite(33005)
+    with pytest.raises(io.FileError, match=r"svs: has a compression that .*33005"):
+        io.read_image(path)

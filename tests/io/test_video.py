@@ -1,10 +1,12 @@
 import av
 import numpy as np
 import pytest
+import tifffile
 
 from gpushift import io
-from gpushift.io import video as video_module
+from gpushift.io.video import read as video_module
 from tests.io.clips import write_clip
+from tests.io.samples import DATA, cut
 
 
 def read_all(source, **options):
@@ -61,31 +63,117 @@ def test_a_wrong_frame_count_loses_no_frame(tmp_path, picture):
         assert [frame.number for frame in video.frames(17)] == [17, 18, 19]
 
 
+def numbered(count):
+    """Frames whose brightness tells their number, with noise to give each packet some size."""
+    noise = np.random.default_rng(0).integers(0, 40, (count, 32, 48, 3))
+    return (noise + 4 * np.arange(count).reshape(-1, 1, 1, 1)).astype(np.uint8)
+
+
+def shown_number(frame):
+    return round((frame.pixels.mean() - 19.5) / 4)
+
+
+@pytest.mark.parametrize("fraction", [0.67, 0.99])
 @pytest.mark.parametrize(
     ("name", "options"),
-    [("a.mp4", {}), ("a.mp4", {"movflags": "faststart"}), ("a.mkv", {}), ("a.avi", {"codec": "ffv1"})],
+    [
+        ("a.mp4", {"movflags": "faststart"}),
+        ("a.mkv", {}),
+        ("a.ts", {}),
+        ("a.flv", {}),
+        ("a.avi", {"codec": "ffv1"}),
+        ("a.gif", {"codec": "gif", "pix_fmt": "rgb8"}),
+        ("a.wmv", {"codec": "wmv2", "pix_fmt": "yuv420p"}),
+        ("a.mpg", {"codec": "mpeg2video", "pix_fmt": "yuv420p"}),
+    ],
 )
-def test_a_video_cut_short_is_refused(tmp_path, rng, name, options):
-    path = write_clip(tmp_path / name, rng.integers(0, 256, (40, 32, 32, 3), np.uint8), **options)
-    assert len(read_all(path)) == 40
-    path.write_bytes(path.read_bytes()[: path.stat().st_size * 2 // 3])
-    with pytest.raises(io.FileError, match=f"{name}: .*(cut short|damaged)"):
-        read_all(path)
+@pytest.mark.filterwarnings("ignore:.*damaged")
+def test_a_video_cut_short_gives_its_frames_and_then_raises(tmp_path, name, options, fraction):
+    path = write_clip(tmp_path / name, numbered(50), **options)
+    assert [frame.number for frame in read_all(path)] == list(range(50))
+    frames = []
+    with pytest.raises(io.FileError, match=f"{name}: is cut short after frame"):
+        frames.extend(io.open_video(cut(path, fraction)))
+    assert len(frames) > 20
+    assert all(frame.number == round(25 * frame.time) for frame in frames)
 
 
-def test_a_damaged_frame_is_left_out_with_a_warning(tmp_path, picture):
-    path = write_clip(tmp_path / "a.avi", [picture] * 9, codec="png", pix_fmt="rgb24")
-    parts = path.read_bytes().split(b"\x89PNG")
-    path.write_bytes(b"\x89PNG".join(parts[:4]) + b"junk" + b"\x89PNG".join(parts[4:]))
+def test_an_mp4_without_its_index_is_refused(tmp_path):
+    with pytest.raises(io.FileError, match="cut short"):
+        read_all(cut(write_clip(tmp_path / "a.mp4", numbered(20)), 0.67))
+
+
+def test_a_damaged_frame_keeps_its_number(tmp_path, picture):
+    path = write_clip(tmp_path / "a.avi", [picture] * 9, codec="mjpeg", pix_fmt="yuvj444p")
+    with av.open(path) as container, path.open("r+b") as file:
+        packet = list(container.demux())[3]
+        file.seek(packet.pos)
+        file.write(bytes(packet.size))
+    with pytest.warns(UserWarning, match="damaged") as caught:
+        frames = read_all(path)
+    assert "damaged frame 3" in str(caught[0].message)
+    assert (
+        [frame.number for frame in frames] == [round(f.time * 25) for f in frames] == [0, 1, 2, *range(4, 9)]
+    )
+
+
+@pytest.mark.parametrize("name", ["a.mp4", "a.mkv", "a.ts", "a.avi"])
+def test_numbers_stay_true_after_a_stretch_of_damage(tmp_path, name):
+    path = write_clip(tmp_path / name, numbered(50), keyframe_interval=10)
+    content = bytearray(path.read_bytes())
+    start, stop = int(0.3 * len(content)), int(0.4 * len(content))
+    content[start:stop] = bytes(stop - start)
+    path.write_bytes(content)
     with pytest.warns(UserWarning, match="damaged"):
-        places = [round(frame.time * 25) for frame in read_all(path)]
-    assert (places[:3], 3 in places, places[-1]) == ([0, 1, 2], False, 8)
+        frames = read_all(path)
+    assert len(frames) < 50
+    assert (
+        [frame.number for frame in frames[-20:]] == list(map(shown_number, frames[-20:])) == [*range(30, 50)]
+    )
+
+
+def test_joined_recordings_go_on_in_time(tmp_path):
+    path = write_clip(tmp_path / "a.ts", numbered(20))
+    path.write_bytes(path.read_bytes() * 2)
+    with pytest.warns(UserWarning, match="clock jumps back|damaged"):
+        frames = read_all(path)
+    assert [(frame.number, round(25 * frame.time)) for frame in frames] == [(n, n) for n in range(40)]
+
+
+@pytest.mark.parametrize(
+    ("name", "rate"), [("b_frames.avi", 30), ("bare.h264", 60), ("oblong_pixels.mp4", 30)]
+)
+@pytest.mark.parametrize("fps", [None, 12.5])
+def test_times_are_true_and_a_given_rate_wins(name, rate, fps):
+    with io.open_video(DATA / name, fps=fps) as video:
+        np.testing.assert_allclose([frame.time for frame in video], np.arange(30) / (fps or rate), atol=1e-6)
+        assert video.rate == (fps or rate)
+
+
+@pytest.mark.parametrize(
+    ("options", "times"),
+    [
+        ({"imagej": True, "metadata": {"axes": "TYX", "finterval": 2, "tunit": "min"}}, [0, 120, 240]),
+        ({"ome": True, "metadata": {"axes": "TYX", "Plane": {"DeltaT": [5, 6, 9.5]}}}, [0, 1, 4.5]),
+        ({"compression": "zlib", "photometric": "minisblack"}, [0, 1 / 30, 2 / 30]),
+    ],
+)
+def test_a_time_lapse_tiff_is_a_video(tmp_path, rng, monkeypatch, options, times):
+    monkeypatch.setattr("gpushift.io.image.model.MAX_PIXELS", 8 * 9)  # The limit is for a frame.
+    tifffile.imwrite(
+        path := tmp_path / "a.tif", stack := rng.integers(0, 4096, (3, 8, 9), np.uint16), **options
+    )
+    frames = read_all(path)
+    np.testing.assert_array_equal([frame.pixels for frame in frames], stack)
+    assert [frame.time for frame in frames] == pytest.approx(times)
+    assert [frame.time for frame in read_all(path, fps=2)] == [0, 0.5, 1]
 
 
 def test_other_kinds_of_file_are_refused(tmp_path, picture):
     (tmp_path / "notes.txt").write_text("x,y\n1,2\n" * 200)
     io.write_image(tmp_path / "still.png", picture)
     io.write_image(tmp_path / "still.jpg", picture)
+    io.write_image(tmp_path / "still.tif", picture)
     for path in tmp_path.iterdir():
         with pytest.raises(io.FileError, match="not a video"):
             read_all(path)
@@ -112,7 +200,18 @@ def test_a_folder_is_read_in_natural_order(tmp_path, picture):
 
 def test_a_camera_streams_from_time_zero(monkeypatch):
     source = "testsrc=size=32x24:rate=10,setpts=PTS+500/TB"
-    monkeypatch.setattr(video_module, "_camera_input", {"1": (source, "lavfi")}.get)
+    monkeypatch.setattr(video_module, "_get_camera_input", {"1": (source, "lavfi")}.get)
     with io.open_video("camera:1") as camera:
         assert camera.live
         assert [frame.time for frame in camera.frames(0, 3)] == [0, 0.1, 0.2]
+
+
+@pytest.mark.parametrize("name", ["a.mp4", "a.mkv"])
+def test_b_frames_that_were_copied_without_their_times(tmp_path, name):
+    with av.open(DATA / "b_frames.avi") as source, av.open(tmp_path / name, "w") as copy:
+        stream = copy.add_stream_from_template(source.streams.video[0])
+        for packet in filter(lambda packet: packet.size, source.demux()):
+            packet.stream, packet.pts = stream, packet.dts
+            copy.mux(packet)
+    frames = read_all(tmp_path / name)
+    assert [(frame.number, round(30 * frame.time)) for frame in frames] == [(n, n) for n in range(30)]

@@ -9,7 +9,9 @@ import gpushift as gs
 from gpushift import io
 from gpushift.backend.arrays import to_host
 from gpushift.cli.jobs import Job
-from gpushift.plotting.figures import new_figure, save_png
+from gpushift.cli.pictures import save_figure
+from gpushift.io.files import open_output
+from gpushift.plotting.figures import new_figure
 
 _GRID_FORMATS = {1: "csv", 2: "tif", 3: "npz"}
 
@@ -18,7 +20,7 @@ def map_density(
     job: Job,
     table: "io.Table",
     settings: dict[str, Any],
-    shares: list[float],
+    fractions: list[float],
     min_height: float | None,
     grid: str | None,
     crs: str | None,
@@ -29,13 +31,13 @@ def map_density(
     grid = grid or _GRID_FORMATS[len(names)]
     if (grid == "tif" and len(names) != 2) or (crs and grid != "tif"):
         raise ValueError("grid.tif needs two --columns, and --crs needs grid.tif")
-    system = crs and _coordinate_system(crs)
+    system = crs and _parse_crs(crs)
     outputs = ["density.png", f"grid.{grid}", *["contours.csv"] * (len(names) < 3), "modes.csv"]
-    with job.writing(job.folder, *outputs) as stage:
+    with job.stage(job.folder, *outputs) as stage:
         job.progress.step("estimating")
-        found = gs.kde(job.on_device(table.values), weights=job.on_device(table.weights), **settings)
+        found = gs.kde(job.to_device(table.values), weights=job.to_device(table.weights), **settings)
         modes = found.modes(min_height)
-        results = found(modes), found.levels(shares), found.values
+        results = found(modes), found.levels(fractions), found.values
         heights, levels, values = map(to_host, results)  # synchronize
         modes, axes = to_host(modes), [to_host(axis).astype(np.float64) for axis in found.axes]
         chosen = {
@@ -43,7 +45,7 @@ def map_density(
             "shape": values.shape,
             "bounds": [axis[[0, -1]] for axis in axes],
         }
-        job.note("parameters", **settings | chosen, levels=shares, min_height=min_height)
+        job.note("parameters", **settings | chosen, levels=fractions, min_height=min_height)
         job.note(
             "found",
             modes=len(modes),
@@ -56,16 +58,16 @@ def map_density(
         io.write_table(stage / "modes.csv", [*zip(names, modes.T, strict=True), ("density", heights.ravel())])
         _write_grid(stage / f"grid.{grid}", names, axes, values, system)
         if len(names) == 1:
-            lines = [_intervals(axes[0], values, level) for level in levels]
-            _write_contours(stage / "contours.csv", names, shares, levels, lines)
+            lines = [_find_intervals(axes[0], values, level) for level in levels]
+            _write_contours(stage / "contours.csv", names, fractions, levels, lines)
         elif len(names) == 2:
-            _write_contours(stage / "contours.csv", names, shares, levels, found.contours(shares))
+            _write_contours(stage / "contours.csv", names, fractions, levels, found.contours(fractions))
         figure = new_figure()
-        found.plot(figure, labels=names, probabilities=shares)
-        save_png(figure, stage / "density.png")
+        found.plot(figure, labels=names, probabilities=fractions)
+        save_figure(figure, stage / "density.png")
 
 
-def _coordinate_system(code: str) -> Any:
+def _parse_crs(code: str) -> Any:
     import rasterio
 
     authority, _, number = code.rpartition(":")
@@ -79,7 +81,8 @@ def _coordinate_system(code: str) -> Any:
 def _write_grid(path: Path, names: list[str], axes: list[np.ndarray], values: np.ndarray, crs: Any) -> None:
     if path.suffix == ".npz":
         nodes: dict[str, Any] = {f"axis_{index}": axis for index, axis in enumerate(axes)}
-        np.savez(path, density=values, names=names, **nodes)
+        with open_output(path) as file:
+            np.savez(file, density=values, names=names, **nodes)
     elif path.suffix == ".csv":
         places = (mesh.ravel() for mesh in np.meshgrid(*axes, indexing="ij"))
         io.write_table(path, [*zip(names, places, strict=True), ("density", values.ravel())])
@@ -91,7 +94,7 @@ def _write_grid(path: Path, names: list[str], axes: list[np.ndarray], values: np
         io.write_image(path, io.Image(values.T[::-1], geo={"crs": crs, "transform": north_up}))
 
 
-def _intervals(x: np.ndarray, values: np.ndarray, level: float) -> list[np.ndarray]:
+def _find_intervals(x: np.ndarray, values: np.ndarray, level: float) -> list[np.ndarray]:
     """Where a curve is above the level, each as its two ends in shape (2, 1)."""
     above = values >= level
     before = np.flatnonzero(above[:-1] != above[1:])
@@ -100,16 +103,16 @@ def _intervals(x: np.ndarray, values: np.ndarray, level: float) -> list[np.ndarr
 
 
 def _write_contours(
-    path: Path, names: list[str], shares: list[float], levels: np.ndarray, lines: list[list[np.ndarray]]
+    path: Path, names: list[str], fractions: list[float], levels: np.ndarray, lines: list[list[np.ndarray]]
 ) -> None:
     tagged = [
-        (share, level, line)
-        for share, level, each in zip(shares, levels, lines, strict=True)
+        (fraction, level, line)
+        for fraction, level, each in zip(fractions, levels, lines, strict=True)
         for line in each
     ]
     rows = [
-        np.column_stack([np.tile([share, level, number], (len(line), 1)), line])
-        for number, (share, level, line) in enumerate(tagged)
+        np.column_stack([np.tile([fraction, level, number], (len(line), 1)), line])
+        for number, (fraction, level, line) in enumerate(tagged)
     ]
     columns = np.vstack([np.empty((0, 3 + len(names))), *rows]).T
     io.write_table(path, zip(["share", "density", "line", *names], columns, strict=True))

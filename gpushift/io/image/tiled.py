@@ -14,21 +14,21 @@ import numpy as np
 from gpushift.distributed.blocks import map_blocks
 from gpushift.inputs.images import Layout
 from gpushift.io.files import FileError, PathLike
-from gpushift.io.image import Image, check_size
+from gpushift.io.image.model import Image, check_size
 
-MOST_PIXELS = 2**38
+MAX_TILED_PIXELS = 2**38
 TILE_PIXELS = 2048**2
-_MOST_TILE_BYTES = 2**26
+_MAX_TILE_BYTES = 2**26
 
 
 class TiledImage(Image):
     """An `Image` whose pixels and masks are Dask arrays."""
 
     @classmethod
-    def of(cls, image: Image) -> "TiledImage":
-        details = _fields_of(image)
+    def from_image(cls, image: Image) -> "TiledImage":
+        details = _get_fields(image)
         if isinstance(image.pixels, np.ndarray):
-            details["pixels"] = da.from_array(image.pixels, tile_chunks(image.layout, image.pixels.dtype))
+            details["pixels"] = da.from_array(image.pixels, choose_chunks(image.layout, image.pixels.dtype))
         return cls(**details)
 
     @cached_property
@@ -39,7 +39,7 @@ class TiledImage(Image):
             mask = da.broadcast_to(
                 da.asarray(mask).rechunk(stack.chunks[1:3]), stack.shape[:3], stack.chunks[:3]
             )
-        rule = partial(_valid_in, self.has_alpha, self.nodata)
+        rule = partial(_find_valid, self.has_alpha, self.nodata)
         return map_blocks(rule, stack, mask, chunks=stack.chunks[:3], meta=np.empty(0, bool))
 
     @cached_property
@@ -53,17 +53,17 @@ class TiledImage(Image):
         return self._valid if self.missing_pixels else None
 
 
-def _valid_in(
+def _find_valid(
     has_alpha: bool, nodata: float | None, stack: np.ndarray, mask: np.ndarray | None
 ) -> np.ndarray:
     valid = Image(stack, -1, has_alpha, nodata, mask).valid
     return np.ones(stack.shape[:-1], bool) if valid is None else valid
 
 
-def tile_chunks(layout: Layout, dtype: Any, stored: tuple[int, ...] | None = None) -> Any:
+def choose_chunks(layout: Layout, dtype: Any, stored: tuple[int, ...] | None = None) -> Any:
     """Tiles with every band, made of whole blocks of the shape that is `stored`."""
     wanted = tuple(-1 if axis == layout.channel_axis else "auto" for axis in range(len(layout.shape)))
-    limit = min(TILE_PIXELS * layout.channels * np.dtype(dtype).itemsize, _MOST_TILE_BYTES)
+    limit = min(TILE_PIXELS * layout.channels * np.dtype(dtype).itemsize, _MAX_TILE_BYTES)
     return da.core.normalize_chunks(wanted, layout.shape, limit, np.dtype(dtype), stored)
 
 
@@ -77,21 +77,21 @@ def read_tiles(read: Callable[[tuple[slice, ...]], np.ndarray], chunks: Any, dty
 
 
 def check_tiled_size(path: PathLike, layout: Layout, stored: tuple[int, ...]) -> None:
-    if (pixels := math.prod(layout.pixel_shape)) > MOST_PIXELS:
-        raise FileError(path, f"has {pixels:,} pixels, and the limit is {MOST_PIXELS:,}")
+    if (pixels := math.prod(layout.pixel_shape)) > MAX_TILED_PIXELS:
+        raise FileError(path, f"has {pixels:,} pixels, and the limit is {MAX_TILED_PIXELS:,}")
     block = layout._replace(shape=stored)
     check_size(f"one block of {path}", block.pixel_shape, block.channels)
 
 
-def in_memory(path: PathLike, image: Image) -> Image:
+def load_into_memory(path: PathLike, image: Image) -> Image:
     """The image with NumPy arrays, for a format that cannot be written by tiles."""
     try:
         check_size(path, image.layout.pixel_shape, image.layout.channels)
     except FileError as error:
         raise FileError(path, f"{error.args[1]}: write a .zarr, or a .tif of one page") from None
     pixels, mask = da.compute(image.pixels, image.stored_mask)
-    return Image(**_fields_of(image) | {"pixels": pixels, "stored_mask": mask})
+    return Image(**_get_fields(image) | {"pixels": pixels, "stored_mask": mask})
 
 
-def _fields_of(image: Image) -> dict[str, Any]:
+def _get_fields(image: Image) -> dict[str, Any]:
     return {field.name: getattr(image, field.name) for field in fields(image)}

@@ -1,0 +1,1 @@
+"""Photos, rasters, microscopy stacks and arrays."""

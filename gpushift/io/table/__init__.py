@@ -1,0 +1,1 @@
+"""Tables of numbers, as text, workbooks, Arrow files or arrays."""

@@ -1,0 +1,1 @@
+"""Video files, image sequences and cameras."""
