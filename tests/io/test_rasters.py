@@ -90,9 +90,7 @@ def test_a_scene_of_one_file_a_band(tmp_path, bands):
     geotiff(tmp_path / "L8_B8.TIF", bands[..., :1].repeat(2, 0))
     with pytest.raises(io.FileError, match=r"B8.TIF: has 20 x 24 pixels, but .*B2.TIF has 20 x 12"):
         io.read_image(tmp_path)
-    geotiff(
-        tmp_path / "L8_B8.TIF", bands[..., :1], transform=GEO["transform"] * rasterio.Affine.translation(1, 0)
-    )
+    geotiff(tmp_path / "L8_B8.TIF", bands[..., :1], transform=rasterio.Affine(30, 0, 500_030, 0, -30, 54e5))
     with pytest.raises(io.FileError, match=r"B8.TIF: does not lie on the same map grid"):
         io.read_image(tmp_path)
 

@@ -12,6 +12,8 @@ import numpy as np
 from gpushift.io.files import FileError, PathLike, find_shared_prefix, split_name
 from gpushift.io.image.model import Image, check_size, from_stack, name_bands
 
+_MAX_DRIFT_PIXELS = 0.01
+
 
 def name_by_file(paths: Sequence[PathLike]) -> list[str]:
     """What tells the files apart: B2 and B3 for scene_B2.tif and scene_B3.tif."""
@@ -27,7 +29,11 @@ def check_same_grid(path: PathLike, image: Image, first_path: PathLike, first: I
         sizes = f"has {describe(image)} pixels, but {os.fspath(first_path)} has {describe(first)}"
         raise FileError(path, f"{sizes}: give only the bands of one grid")
     here, there = image.geo.get("transform"), first.geo.get("transform")
-    is_aligned = here == there or (here and there and (~there * here).almost_equals(here.identity(), 1e-3))
+    is_aligned = here == there
+    if here and there:  # Each coefficient's error, as it grows across the image, is far below a pixel.
+        height, width = image.layout.spatial_shape
+        drift = np.subtract(here[:6], there[:6]) * ([width, height, 1] * 2)
+        is_aligned = np.abs(drift).max() <= _MAX_DRIFT_PIXELS * abs(there.determinant) ** 0.5
     if not is_aligned or image.geo.get("crs") != first.geo.get("crs"):
         raise FileError(path, f"does not lie on the same map grid as {os.fspath(first_path)}")
 

@@ -101,7 +101,7 @@ def load_sheet(path: PathLike, sheet: str | int | None, decimal: str) -> tuple[b
         book = calamine.CalamineWorkbook.from_filelike(file)
         names = [each.name for each in book.sheets_metadata if each.typ == calamine.SheetTypeEnum.WorkSheet]
         if sheet is None:
-            sheets = (book.get_sheet_by_name(name) for name in names)
+            sheets = (book.get_sheet_by_name(name, load_merged_cells=False) for name in names)
             if (chosen := next((each for each in sheets if each.height), None)) is None:
                 raise FileError(path, "the workbook is empty")
             if others := names[names.index(chosen.name) + 1 :]:
@@ -112,7 +112,7 @@ def load_sheet(path: PathLike, sheet: str | int | None, decimal: str) -> tuple[b
             by_key |= {name.casefold(): name for name in names}
             if (name := by_key.get(str(sheet).casefold())) is None:
                 raise FileError(path, f"has no sheet {sheet!r}: its sheets are {list_names(names)}")
-            chosen = book.get_sheet_by_name(name)
+            chosen = book.get_sheet_by_name(name, load_merged_cells=False)
         if (count := (chosen.total_height + 1) * (chosen.total_width + 1)) > MAX_SHEET_CELLS:
             raise FileError(path, f"has {count:,} cells, and the limit is {MAX_SHEET_CELLS:,}")
         rows, left = chosen.to_python(skip_empty_area=False), chosen.start[1] if chosen.start else 0
