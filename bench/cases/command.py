@@ -9,7 +9,7 @@ import subprocess
 import sys
 import tempfile
 from collections.abc import Callable, Iterator
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 
 import numpy as np
@@ -65,7 +65,8 @@ found.plot(figure); figure.savefig("out.png")
     "cluster": f"""{_POINTS}
 from gpushift.plotting.clusters import plot_clusters
 found = gs.mean_shift(up(points))
-pyarrow.csv.write_csv(pyarrow.table({{"label": down(found.labels)}}), "out.csv")
+labelled = {{"label": down(found.labels), "x": points[:, 0], "y": points[:, 1]}}
+pyarrow.csv.write_csv(pyarrow.table(labelled), "out.csv")
 plot_clusters(points, down(found.labels), down(found.centers), figure.add_subplot())
 figure.savefig("out.png")
 """,
@@ -81,20 +82,20 @@ with io.open_video(source) as video, io.VideoWriter("out.mp4", overwrite=True) a
 }
 
 
+def run_python(folder: str, *arguments: str) -> None:
+    # Installed packages have their bytecode cached, so a checkout should too.
+    environment = os.environ | {
+        "PYTHONPATH": str(Path(gs.__file__).parents[1]),
+        "PYTHONDONTWRITEBYTECODE": "",
+    }
+    subprocess.run([sys.executable, *arguments], cwd=folder, env=environment, check=True, capture_output=True)
+
+
 def cases(setting: Setting) -> Iterator[Case]:
     if setting.library in ("torch", "portable"):
         return
     with tempfile.TemporaryDirectory() as folder:
-        # Installed packages have their bytecode cached, so a checkout should too.
-        environment = os.environ | {
-            "PYTHONPATH": str(Path(gs.__file__).parents[1]),
-            "PYTHONDONTWRITEBYTECODE": "",
-        }
-
-        def python(*arguments: str) -> None:
-            subprocess.run(
-                [sys.executable, *arguments], cwd=folder, env=environment, check=True, capture_output=True
-            )
+        python = partial(run_python, folder)
 
         def calls(job: str, large: bool) -> tuple[Callable[[], None], Callable[[], None]]:
             def source() -> str:
@@ -134,13 +135,16 @@ def _photo(stem: Path, large: bool) -> Path:
     return path
 
 
+def make_columns(count: int) -> dict[str, np.ndarray]:
+    """Places around five centres, to two decimals."""
+    rng = np.random.default_rng(0)
+    places = rng.normal(0, 100, (2, count)) + rng.uniform(0, 5000, (2, 5))[:, rng.integers(0, 5, count)]
+    return dict(zip("xy", places.round(2), strict=True))
+
+
 def _points(stem: Path, large: bool) -> Path:
     """10 million rows"""
-    rng, count = np.random.default_rng(0), 10**7 if large else 500
-    x, y = (
-        rng.normal(0, 100, (2, count)) + rng.uniform(0, 5000, (2, 5))[:, rng.integers(0, 5, count)]
-    ).round(2)
-    io.write_table(path := stem.with_suffix(".csv"), {"x": x, "y": y})
+    io.write_table(path := stem.with_suffix(".csv"), make_columns(10**7 if large else 500))
     return path
 
 
