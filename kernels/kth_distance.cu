@@ -120,8 +120,8 @@ struct RadiusSearch {
             group.load_offset(single.point(leaf), point.offset);
             const Range<float> range = group.range_to(point.offset, point.offset);
             if (range.far < inner) common += point.weight;
-            const u32 doubtful = __ballot_sync(ALL_LANES, range.near <= outer && range.far >= inner && point.weight);
-            broadcast_each(doubtful, point, [&](const Point& other) {
+            const u32 borderline = __ballot_sync(ALL_LANES, range.near <= outer && range.far >= inner && point.weight);
+            broadcast_each(borderline, point, [&](const Point& other) {
                 const float squared = squared_distance(other.offset, group.own);
                 const Count weight = other.weight;
                 if (squared < low) own += weight;

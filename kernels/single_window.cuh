@@ -15,7 +15,7 @@ __device__ __forceinline__ void sum_flat_windows(const Tree& tree, const SingleT
         i64 terms[D + 1];
         float offset[D];
     };
-    const float inner = float(window.limit) * (1 - EDGE_MARGIN), outer = float(window.limit) * (1 + EDGE_MARGIN);
+    const float inner = float(window.sq_radius) * (1 - EDGE_MARGIN), outer = float(window.sq_radius) * (1 + EDGE_MARGIN);
     i64 own[D + 1] = {}, common[D + 1] = {};  // `common` is this lane's part of what every window holds.
     const auto add = [](i64(&totals)[D + 1], const i64* terms, int step) {
 #pragma unroll
@@ -33,21 +33,22 @@ __device__ __forceinline__ void sum_flat_windows(const Tree& tree, const SingleT
         for (int column = 0; column <= D; column++) point.terms[column] = single.terms_of_point(leaf)[column * WARP];
         const Range<float> range = group.range_to(point.offset, point.offset);
         if (range.far <= inner) add(common, point.terms, 1);
-        u32 doubtful = __ballot_sync(ALL_LANES, range.near <= outer && range.far > inner);
-        if (!doubtful) return;
+        u32 borderline = __ballot_sync(ALL_LANES, range.near <= outer && range.far > inner);
+        if (!borderline) return;
         float to_edge = infinity();
-        broadcast_each(doubtful, point, [&](const Point other) {
+        broadcast_each(borderline, point, [&](const Point other) {
             const float squared = squared_distance(other.offset, group.own);
             if (squared <= inner) add(own, other.terms, 1);
             to_edge = fminf(to_edge, fabsf(squared - outer));
         });
         if (!__any_sync(ALL_LANES, member && to_edge <= outer - inner)) return;
-        for (; doubtful; doubtful &= doubtful - 1) {
-            const int source = __ffs(doubtful) - 1;
+        for (; borderline; borderline &= borderline - 1) {
+            const int source = __ffs(borderline) - 1;
             float offset[D];
             group.load_offset(single.point(leaf) + source - lane_of_thread(), offset);
             const float squared = squared_distance(offset, group.own);
-            if (squared > inner && squared <= outer && squared_distance(x, tree.leaf(leaf) + source, 0) <= window.limit)
+            if (squared > inner && squared <= outer &&
+                squared_distance(x, tree.leaf(leaf) + source, 0) <= window.sq_radius)
                 add(own, single.terms_of_point(leaf) + source - lane_of_thread(), WARP);
         }
     };
@@ -67,10 +68,10 @@ __device__ __forceinline__ void sum_smooth_windows(const Tree& tree, const Singl
     struct alignas(16) Point {
         float offset[D], weight;
     };
-    const float limit = window.limit, inverse_square = window.inverse_square;
+    const float sq_radius = window.sq_radius, inv_sq_bandwidth = window.inv_sq_bandwidth;
     const bool one_place = squared_distance(group.low, group.high) == 0;  // Then each lane takes its own point.
     FloatPair totals[D + 1] = {};
-    const auto enters = [&](i64 node) { return group.range_to_box(single.box(node)).near <= limit; };
+    const auto enters = [&](i64 node) { return group.range_to_box(single.box(node)).near <= sq_radius; };
     const auto visit_leaf = [&](i64 leaf) {
         Point point;
         group.load_offset(single.point(leaf), point.offset);
@@ -78,7 +79,7 @@ __device__ __forceinline__ void sum_smooth_windows(const Tree& tree, const Singl
         float in_leaf[D + 1] = {};
         const auto add = [&](const Point other, const float(&query)[D]) {
             const float squared = squared_distance(other.offset, query);
-            const float weight = squared <= limit ? other.weight * window.weight(squared * inverse_square) : 0;
+            const float weight = squared <= sq_radius ? other.weight * window.weight(squared * inv_sq_bandwidth) : 0;
 #pragma unroll
             for (int axis = 0; axis < D; axis++) in_leaf[axis] += weight * (other.offset[axis] - query[axis]);
             in_leaf[D] += weight;
@@ -86,7 +87,7 @@ __device__ __forceinline__ void sum_smooth_windows(const Tree& tree, const Singl
         if (one_place) {
             add(point, group.low);
         } else {
-            const u32 near = __ballot_sync(ALL_LANES, group.range_to(point.offset, point.offset).near <= limit);
+            const u32 near = __ballot_sync(ALL_LANES, group.range_to(point.offset, point.offset).near <= sq_radius);
             broadcast_each(near, point, [&](const Point other) { add(other, group.own); });
         }
 #pragma unroll

@@ -13,9 +13,8 @@ from gpushift.clustering.summary import most_exact
 from gpushift.clustering.table import Source
 from gpushift.core.bandwidth import as_bandwidth
 from gpushift.density.adaptive import factors_from_pilot, local_factors
-from gpushift.ops.neighbors import radius_holding
-from gpushift.ops.spatial_index import make_cloud
-from gpushift.ops.spatial_index.portable import Cloud
+from gpushift.ops.neighbors import kth_neighbor_sq_distance
+from gpushift.ops.spatial_index import SpatialIndex, build_index
 
 _MAX_FACTOR = 1e4
 _FEW_NEIGHBORS, _MAX_LEAP = 6, 2
@@ -25,10 +24,10 @@ _MIN_LOG_WEIGHT = -60.0  # So that float32 can hold every weight.
 
 def adaptive_cloud(
     source: Source, space: Space, radius: float | None, settings: Settings
-) -> tuple[Cloud, float]:
+) -> tuple[SpatialIndex, float]:
     """A sample with a bandwidth for each point, and the radius that is their geometric mean."""
     most = source.count if settings.uses_every_point else most_exact(space.dimensions)
-    plain = make_cloud(*source.sample(space, most), curvature=space.curvature)
+    plain = build_index(*source.sample(space, most), curvature=space.curvature)
     dimensions = plain.points.shape[1] - abs(space.curvature)
     if settings.adaptive == "pilot":
         radius = radius or choose_radius(plain, plain.weights) / flat_equivalent(settings.kernel)
@@ -47,21 +46,23 @@ def adaptive_cloud(
     return _with_factors(plain, factors, dimensions), radius
 
 
-def _with_factors(plain: Cloud, factors: Array, dimensions: int) -> Cloud:
+def _with_factors(plain: SpatialIndex, factors: Array, dimensions: int) -> SpatialIndex:
     xp, factors = namespace(factors), cast(factors, plain.points.dtype)
     # The gradient of the sample-point estimator weighs each point by its bandwidth to the −(d + 2).
     logs = -(dimensions + 2) * xp.log(factors / xp.min(factors))
     weights = weights_or_ones(plain.weights, plain.points) * xp.exp(xp.clip(logs, _MIN_LOG_WEIGHT, None))
-    return make_cloud(plain.points, weights, curvature=plain.curvature, sharpness=factors**-2)
+    return build_index(plain.points, weights, curvature=plain.curvature, inv_sq_factor=factors**-2)
 
 
-def _neighbor_distances(cloud: Cloud, dimensions: int) -> Array:
+def _neighbor_distances(cloud: SpatialIndex, dimensions: int) -> Array:
     """The distance from each point that holds about √n neighbours."""
     xp, count = namespace(cloud.points), cloud.points.shape[0]
     total = count if cloud.weights is None else float(xp.sum(cloud.weights))  # synchronize
     many = min(count, max(2, math.isqrt(count)))
     few = min(many, _FEW_NEIGHBORS)
-    squared, close = (radius_holding(cloud.points, cloud, total * (k - 0.5) / count) for k in (many, few))
+    squared, close = (
+        kth_neighbor_sq_distance(cloud.points, cloud, total * (k - 0.5) / count) for k in (many, few)
+    )
     # In a cluster of fewer points that distance leaps to the next cluster, so the closest few limit it.
     expected = close * (many / few) ** (2 / dimensions)
     squared = xp.where(close > 0, xp.minimum(squared, _MAX_LEAP**2 * expected), squared)

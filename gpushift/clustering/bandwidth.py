@@ -12,11 +12,10 @@ from gpushift.clustering.groups import weights_or_ones
 from gpushift.clustering.ladder import RUNG, Rung, climb_ladder
 from gpushift.clustering.modes import FLAT, find_modes
 from gpushift.clustering.valleys import Valleys, valleys_between
-from gpushift.ops.cells import cell_keys, distinct
-from gpushift.ops.mean_shift.rule import Rule
-from gpushift.ops.neighbors import nearest, radius_holding
-from gpushift.ops.spatial_index import make_cloud
-from gpushift.ops.spatial_index.portable import Cloud, middle, spread_rows
+from gpushift.ops.cells import cell_keys, unique_keys
+from gpushift.ops.mean_shift import ShiftParams
+from gpushift.ops.neighbors import kth_neighbor_sq_distance, nearest_neighbor
+from gpushift.ops.spatial_index import SpatialIndex, approximate_median, build_index, take_evenly
 
 _LONG_RUN, _SHORT_RUN = 5, 2  # In rungs.
 _EVIDENCE_ON_PER_LINE = 14
@@ -25,7 +24,7 @@ _MAX_TRIAL_SEEDS = 2_500
 _DEEP_VALLEY, _SHALLOW_VALLEY = 0.5, 0.75
 
 
-def choose_radius(cloud: Cloud, weights: Array | None) -> float:
+def choose_radius(cloud: SpatialIndex, weights: Array | None) -> float:
     """The radius of a flat window that finds the plain clusters in this sample.
 
     `weights` are the points' own, where the cloud's also hold the effect of their bandwidths.
@@ -53,16 +52,16 @@ def choose_radius(cloud: Cloud, weights: Array | None) -> float:
     return _with_fewest_modes(cloud, min(wanted, widest), min(1.5 * wanted, widest), run[0])
 
 
-def _with_fewest_modes(cloud: Cloud, radius: float, widest: float, first: Rung) -> float:
+def _with_fewest_modes(cloud: SpatialIndex, radius: float, widest: float, first: Rung) -> float:
     """Widen the window a little, if that gathers in stragglers or frees seeds that stall on a slope.
 
     Narrow it instead if seeds between two of the `first` rung's clusters would join them.
     """
     known, stragglers = (move_like(part, cloud.points) for part in (first.modes, first.stragglers))
-    seeds = namespace(known).concat([known, stragglers, spread_rows(cloud.points, _MAX_TRIAL_SEEDS)])
+    seeds = namespace(known).concat([known, stragglers, take_evenly(cloud.points, _MAX_TRIAL_SEEDS)])
     tried: list[tuple[int, float]] = []
     while radius <= widest:
-        modes, reached = find_modes(seeds, cloud, Rule(FLAT, radius))[:2]
+        modes, reached = find_modes(seeds, cloud, ShiftParams(FLAT, radius))[:2]
         kept = len(np.unique(to_host(reached)[: first.clusters]))  # synchronize
         if kept >= 0.95 * first.clusters or radius <= first.radius:
             tried.append((max(modes.shape[0], first.clusters), radius))
@@ -79,12 +78,12 @@ def _with_fewest_modes(cloud: Cloud, radius: float, widest: float, first: Rung) 
 def typical_gap(points: Array, curvature: int = 0) -> tuple[float, int]:
     """The median distance from a place to the next, and the number of places. One place has a gap of 1."""
     xp = namespace(points)
-    offsets = xp.max(xp.abs(points - middle(points)), axis=1)
+    offsets = xp.max(xp.abs(points - approximate_median(points)), axis=1)
     offsets = offsets[offsets > 0]  # synchronize
     if not offsets.shape[0]:
         return 1.0, 1
-    rounding = max(1e-9 * float(middle(offsets[:, None])[0]), 1e-14 if curvature else 1e-100)
-    places = take_rows(points, distinct(cell_keys(points, rounding))[0])
+    rounding = max(1e-9 * float(approximate_median(offsets[:, None])[0]), 1e-14 if curvature else 1e-100)
+    places = take_rows(points, unique_keys(cell_keys(points, rounding))[0])
     if places.shape[0] == 1:
         return 1.0, 1
     gaps = np.sort(to_host(_squared_gaps(places, curvature)))  # synchronize
@@ -95,10 +94,12 @@ def _squared_gaps(places: Array, curvature: int) -> Array:
     """From each of a few probes to the nearest other place, which is another probe or one of the rest."""
     xp, step = namespace(places), -(-places.shape[0] // _PROBES)
     probes, rest = places[::step, :], places[arange(places.shape[0], places) % step > 0]  # synchronize
-    squared = radius_holding(probes, make_cloud(probes, curvature=curvature, queries=0), 2)
+    squared = kth_neighbor_sq_distance(probes, build_index(probes, curvature=curvature, n_queries=0), 2)
     if not rest.shape[0]:
         return squared
-    return xp.minimum(squared, nearest(probes, make_cloud(rest, curvature=curvature, queries=_PROBES))[1])
+    return xp.minimum(
+        squared, nearest_neighbor(probes, build_index(rest, curvature=curvature, n_queries=_PROBES))[1]
+    )
 
 
 def _stable_run(

@@ -6,12 +6,9 @@ from gpushift.clustering.space import Space
 from gpushift.clustering.summary import Summary, bins_and_groups, cell_summary
 from gpushift.clustering.table import Source
 from gpushift.ops.cells import blur_cells
-from gpushift.ops.mean_shift import climb
-from gpushift.ops.mean_shift.portable import onto_surface
-from gpushift.ops.mean_shift.rule import Rule
-from gpushift.ops.neighbors import thin
-from gpushift.ops.spatial_index import make_cloud
-from gpushift.ops.spatial_index.portable import Cloud
+from gpushift.ops.mean_shift import ShiftParams, shift_to_convergence
+from gpushift.ops.neighbors import radius_nms
+from gpushift.ops.spatial_index import SpatialIndex, build_index, project_to_manifold
 
 _FUSED = 0.02  # In bandwidths.
 _NEARLY = 0.8  # Of the window, at whose very edge a smooth kernel hardly pulls.
@@ -19,18 +16,21 @@ _MAX_GRID_AXES = 6
 _GRID_SIDE = 2 / 3  # Of the radius, so that three cells span the window.
 
 
-def blurred_modes(cloud: Cloud, rule: Rule) -> Modes:
+def blurred_modes(cloud: SpatialIndex, rule: ShiftParams) -> Modes:
     """Stop once no point has another in its window: a Gaussian would go on to fuse them all."""
     curvature, window = cloud.curvature, rule.bandwidth * flat_equivalent(rule.kernel)
     labels = arange(cloud.points.shape[0], cloud.points)
     for step in range(1, rule.max_steps + 1):
-        moved = climb(cloud.points, cloud, rule._replace(max_steps=1)).positions
+        moved = shift_to_convergence(cloud.points, cloud, rule._replace(max_steps=1)).positions
         bins, groups = bins_and_groups(moved, cloud.weights, _FUSED * rule.bandwidth)
-        points, labels = onto_surface(bins.centroids, curvature, bins.centroids), take_rows(groups, labels)
-        crowded = points.shape[0] - thin(points, _NEARLY * window, curvature)[0].shape[0]
+        points, labels = (
+            project_to_manifold(bins.centroids, curvature, bins.centroids),
+            take_rows(groups, labels),
+        )
+        crowded = points.shape[0] - radius_nms(points, _NEARLY * window, curvature)[0].shape[0]
         if not crowded:
             return Modes(points, labels, step, 0)
-        cloud = make_cloud(points, bins.weights, scale=rule.bandwidth, curvature=curvature)
+        cloud = build_index(points, bins.weights, scale=rule.bandwidth, curvature=curvature)
     return Modes(points, labels, step, crowded)
 
 
@@ -44,7 +44,7 @@ def grid_summary(source: Source, space: Space, window: float) -> Summary:
     return cell_summary(source, space, window * _GRID_SIDE / 3)
 
 
-def grid_modes(cloud: Cloud, rule: Rule) -> Modes:
+def grid_modes(cloud: SpatialIndex, rule: ShiftParams) -> Modes:
     """Each cell moves to the mean of the 3ᵈ cells around it, as in MeanShift++ and GridShift."""
     side = rule.bandwidth * flat_equivalent(rule.kernel) * _GRID_SIDE
-    return Modes(*blur_cells(cloud.points, cloud.weights, side, rule.least_step, rule.max_steps))
+    return Modes(*blur_cells(cloud.points, cloud.weights, side, rule.sq_tolerance, rule.max_steps))

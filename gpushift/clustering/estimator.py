@@ -23,9 +23,8 @@ from gpushift.clustering.flat_window import as_counts, bin_seeds, find_centres, 
 from gpushift.clustering.inputs import Given, read
 from gpushift.clustering.space import Space
 from gpushift.clustering.table import Table, computing
-from gpushift.ops.neighbors import nearest
-from gpushift.ops.spatial_index import make_cloud
-from gpushift.ops.spatial_index.portable import Cloud, squared_norms
+from gpushift.ops.neighbors import nearest_neighbor
+from gpushift.ops.spatial_index import SpatialIndex, build_index, squared_norms
 
 try:
     import sklearn.cluster
@@ -173,19 +172,23 @@ def _read(X: Any, weights: Any, estimator: MeanShift | None = None, reset: bool 
     return read(X, np.full(X.shape[0], weights) if isinstance(weights, Real) else weights)
 
 
-def _prepare(table: Table, bandwidth: float | None) -> tuple[Array, Space, Cloud]:
+def _prepare(table: Table, bandwidth: float | None) -> tuple[Array, Space, SpatialIndex]:
     weights = None if table.weights is None else cast(table.weights, widest_float(table.weights))
     points, weights = as_counts(table.points, weights)
     space = Space.around(points)
-    return points, space, make_cloud(space.embed(points), weights, scale=bandwidth and bandwidth / space.unit)
+    return (
+        points,
+        space,
+        build_index(space.embed(points), weights, scale=bandwidth and bandwidth / space.unit),
+    )
 
 
 def _label(given: Given, centres: Array, reach: float | None) -> Array:
     xp, space = namespace(centres), Space.around(centres)
-    cloud = make_cloud(space.embed(centres))
+    cloud = build_index(space.embed(centres))
 
     def label(coordinates: Array) -> Array:
-        index = nearest(coordinates, cloud)[0]
+        index = nearest_neighbor(coordinates, cloud)[0]
         if reach is None:
             return index
         distances = xp.sqrt(squared_norms(coordinates - take_rows(cloud.points, index)))

@@ -32,11 +32,14 @@ from gpushift.clustering.space import Space
 from gpushift.clustering.summary import Summary, most_exact, summarise
 from gpushift.clustering.table import Source, Table
 from gpushift.core.bandwidth import as_bandwidth
-from gpushift.ops.mean_shift import climb, window_sums
-from gpushift.ops.mean_shift.portable import Climbed, iterate
-from gpushift.ops.mean_shift.rule import Rule
-from gpushift.ops.spatial_index import make_cloud
-from gpushift.ops.spatial_index.portable import Cloud
+from gpushift.ops.mean_shift import (
+    ShiftParams,
+    ShiftResult,
+    iterate_shifts,
+    shift_to_convergence,
+    window_sums,
+)
+from gpushift.ops.spatial_index import SpatialIndex, build_index
 
 _MAX_SEPARATE_SEEDS = 2_000
 _WINDOWS_WORTH_A_TREE = 400
@@ -52,7 +55,7 @@ class Model:
     kernel: str
     modes: Array
     labeller: Labeller
-    summary: Cloud
+    summary: SpatialIndex
     steps: int
     unsettled: int
 
@@ -86,7 +89,7 @@ def fit(source: Source, space: Space, bandwidth: Any, settings: Settings) -> Mod
         on_all = partial(climb_over, source, space, rule)
         modes = polished(modes, cloud, rule) if summary.exact else refined(modes, on_all, cloud, rule)
     if settings.labels == "nearest":
-        centres = make_cloud(modes.positions, scale=radius, curvature=space.curvature)
+        centres = build_index(modes.positions, scale=radius, curvature=space.curvature)
         labeller = Labeller(centres, arange(modes.positions.shape[0], modes.positions))
     else:
         labeller = Labeller(cloud, modes.of_seed, summary.keys, summary.side)
@@ -110,20 +113,28 @@ def default_radius(source: Source, space: Space) -> float:
     """The default radius of a flat window."""
     most = most_exact(space.dimensions) // (1 if space.dimensions <= 3 else 3)
     points, weights = source.sample(space, most)
-    return choose_radius(make_cloud(points, weights, curvature=space.curvature, rough=True), weights)
+    return choose_radius(build_index(points, weights, curvature=space.curvature, approximate=True), weights)
 
 
-def _summary_cloud(source: Source, space: Space, radius: float, settings: Settings) -> tuple[Summary, Cloud]:
+def _summary_cloud(
+    source: Source, space: Space, radius: float, settings: Settings
+) -> tuple[Summary, SpatialIndex]:
     window = radius * flat_equivalent(settings.kernel)
     if settings.blurring == "grid":
         summary = grid_summary(source, space, window)
     else:
         summary = summarise(source, space, window, settings.uses_every_point)
-    options: dict[str, Any] = {"scale": radius, "curvature": space.curvature, "rough": not summary.exact}
-    return summary, make_cloud(summary.points, summary.weights, **options)
+    options: dict[str, Any] = {
+        "scale": radius,
+        "curvature": space.curvature,
+        "approximate": not summary.exact,
+    }
+    return summary, build_index(summary.points, summary.weights, **options)
 
 
-def _summary_modes(cloud: Cloud, space: Space, rule: Rule, settings: Settings, exact: bool) -> Modes:
+def _summary_modes(
+    cloud: SpatialIndex, space: Space, rule: ShiftParams, settings: Settings, exact: bool
+) -> Modes:
     """The modes, and which of them each of the cloud's points reaches."""
     flat, few = rule.is_flat, cloud.points.shape[0] <= _MAX_SEPARATE_SEEDS
     separate = exact and (flat or few or settings.uses_every_point)
@@ -137,7 +148,7 @@ def _summary_modes(cloud: Cloud, space: Space, rule: Rule, settings: Settings, e
     found = xp.nonzero(ends.mass > 0)[0]  # synchronize
     if not found.shape[0]:
         raise ValueError("no point is within the bandwidth of any seed: widen it, or use seeds='auto'")
-    modes = merged(ends.rows(found), arange(found.shape[0], found), cloud, rule)
+    modes = merged(ends.take(found), arange(found.shape[0], found), cloud, rule)
     if settings.labels == "nearest":
         return modes
     ends, reached = climb_together(cloud.points, cloud, rule, separate)
@@ -145,7 +156,7 @@ def _summary_modes(cloud: Cloud, space: Space, rule: Rule, settings: Settings, e
     return modes._replace(of_seed=take_rows(owners, reached))
 
 
-def climb_over(source: Source, space: Space, rule: Rule, seeds: Array) -> Climbed:
+def climb_over(source: Source, space: Space, rule: ShiftParams, seeds: Array) -> ShiftResult:
     """Climb on all the points, a pass over the chunks a step, until one tree of them all would pay."""
 
     def sums_at(positions: Array) -> Array:
@@ -154,18 +165,24 @@ def climb_over(source: Source, space: Space, rule: Rule, seeds: Array) -> Climbe
 
     passes = _WINDOWS_WORTH_A_TREE // seeds.shape[0] if source.fits_in_memory else rule.max_steps
     if passes:
-        ends = iterate(seeds, sums_at, space.curvature, rule._replace(max_steps=min(passes, rule.max_steps)))
-        if passes >= rule.max_steps or bool(namespace(seeds).all(ends.settled)):  # synchronize
+        ends = iterate_shifts(
+            seeds, sums_at, space.curvature, rule._replace(max_steps=min(passes, rule.max_steps))
+        )
+        if passes >= rule.max_steps or bool(namespace(seeds).all(ends.converged)):  # synchronize
             return ends
         seeds = ends.positions
-    everything = make_cloud(
+    everything = build_index(
         *source.sample(space, source.count), scale=rule.bandwidth, curvature=space.curvature
     )
-    return climb(seeds, everything, rule)
+    return shift_to_convergence(seeds, everything, rule)
 
 
 def chunk_sums(
-    positions: Array, curvature: int, rule: Rule, coordinates: Array, weights: Array | None
+    positions: Array, curvature: int, rule: ShiftParams, coordinates: Array, weights: Array | None
 ) -> Array:
-    options: dict[str, Any] = {"scale": rule.bandwidth, "curvature": curvature, "queries": positions.shape[0]}
-    return window_sums(positions, make_cloud(coordinates, weights, **options), rule)
+    options: dict[str, Any] = {
+        "scale": rule.bandwidth,
+        "curvature": curvature,
+        "n_queries": positions.shape[0],
+    }
+    return window_sums(positions, build_index(coordinates, weights, **options), rule)

@@ -11,13 +11,16 @@ from gpushift.clustering.bandwidth import choose_radius
 from gpushift.clustering.groups import totals, weights_or_ones
 from gpushift.clustering.modes import FLAT, climb_together, distinct_ends, nearest_of, strongest
 from gpushift.clustering.space import Space
-from gpushift.ops.cells import cell_keys, distinct
-from gpushift.ops.cells.portable import divided
-from gpushift.ops.mean_shift.portable import Climbed
-from gpushift.ops.mean_shift.rule import Rule
-from gpushift.ops.neighbors import radius_holding
-from gpushift.ops.spatial_index import make_cloud
-from gpushift.ops.spatial_index.portable import Cloud, middle, spread_rows, squared_norms
+from gpushift.ops.cells import cell_keys, divide_exactly, unique_keys
+from gpushift.ops.mean_shift import ShiftParams, ShiftResult
+from gpushift.ops.neighbors import kth_neighbor_sq_distance
+from gpushift.ops.spatial_index import (
+    SpatialIndex,
+    approximate_median,
+    build_index,
+    squared_norms,
+    take_evenly,
+)
 
 _STRAY = 20  # Times the radius about the median that holds nine points in ten.
 _LEAP = 5  # Strays lie this many times farther out than any other point, where a long tail thins by degrees.
@@ -37,16 +40,16 @@ def as_counts(points: Array, weights: Array | None) -> tuple[Array, Array | None
     return take_rows(points, rows), weights
 
 
-def mean_neighbor_distance(cloud: Cloud, quantile: float) -> float:
+def mean_neighbor_distance(cloud: SpatialIndex, quantile: float) -> float:
     """The mean distance to neighbour number n × quantile, unless strays ruin it or it is 0."""
     xp, weights = namespace(cloud.points), weights_or_ones(cloud.weights, cloud.points)
     count = round(float(xp.sum(weights)))  # synchronize. `as_counts` made it whole, but for rounding.
     rank = max(1, int(count * quantile))
-    firsts, groups = distinct(cell_keys(cloud.points, 1e-15))
+    firsts, groups = unique_keys(cell_keys(cloud.points, 1e-15))
     if rank == 1 or float(xp.min(totals(groups, firsts.shape[0], weights))) >= rank:  # synchronize
-        return choose_radius(make_cloud(spread_rows(cloud.points, 2_000)), None)
-    radii = xp.sqrt(radius_holding(cloud.points, cloud, rank * (1 - 1e-10)))
-    offsets = xp.sort(squared_norms(cloud.points - middle(cloud.points)))
+        return choose_radius(build_index(take_evenly(cloud.points, 2_000)), None)
+    radii = xp.sqrt(kth_neighbor_sq_distance(cloud.points, cloud, rank * (1 - 1e-10)))
+    offsets = xp.sort(squared_norms(cloud.points - approximate_median(cloud.points)))
     extent = float(offsets[(offsets.shape[0] - 1) * 9 // 10]) ** 0.5  # synchronize
     return _mean_without_strays(to_host(radii), to_host(weights), extent)
 
@@ -63,17 +66,17 @@ def _mean_without_strays(radii: np.ndarray, weights: np.ndarray, extent: float) 
 
 
 def bin_seeds(
-    points: Array, cloud: Cloud, space: Space, bandwidth: Any, min_bin_freq: int
+    points: Array, cloud: SpatialIndex, space: Space, bandwidth: Any, min_bin_freq: int
 ) -> tuple[Array, Array | None]:
     """The multiples of the bandwidth that enough points round to, and one point of each one's bin."""
     xp, wide = namespace(points), cloud.points.dtype
     # Single precision, as scikit-learn has it, wherever that is still a thousandth of a bin.
     small = max(float(xp.max(points)), -float(xp.min(points))) < 1e4 * bandwidth and 1e-30 < bandwidth < 1e30
     single = small and type(bandwidth) is float  # NumPy would widen by any other kind of number.
-    cells = divided(
+    cells = divide_exactly(
         cast(points, xp.float32 if single and points.dtype == xp.float32 else wide), float(bandwidth)
     )
-    firsts, groups = distinct(cell_keys(cast(cells, wide), 1.0))
+    firsts, groups = unique_keys(cell_keys(cast(cells, wide), 1.0))
     counts = totals(groups, firsts.shape[0], weights_or_ones(cloud.weights, cloud.points))
     firsts = firsts[counts >= (min_bin_freq if min_bin_freq > 1 else 0)]  # synchronize
     if firsts.shape[0] == points.shape[0] and (cloud.weights is None or float(xp.max(counts)) < 2):
@@ -85,14 +88,14 @@ def bin_seeds(
 
 
 def find_centres(
-    seeds: Array, spares: Array | None, cloud: Cloud, radius: float, max_iter: int
+    seeds: Array, spares: Array | None, cloud: SpatialIndex, radius: float, max_iter: int
 ) -> tuple[Array, int]:
     """The centres, fullest window first, and the most steps that a seed took. There may be no centre.
 
     In many dimensions a bin's seed can be out of reach of all its points. Its spare then climbs, and
     adds any cluster that the other seeds missed.
     """
-    xp, rule = namespace(seeds), Rule(FLAT, radius, max_steps=min(max_iter + 1, 2**31 - 1))
+    xp, rule = namespace(seeds), ShiftParams(FLAT, radius, max_steps=min(max_iter + 1, 2**31 - 1))
     if not seeds.shape[0]:
         return seeds, 0
     ends, reached = climb_together(seeds, cloud, rule, exact=True)
@@ -106,13 +109,13 @@ def find_centres(
         missed = (ends.mass >= 2) & (nearest_of(ends.positions, found.positions, radius)[1] > radius**2)
     if not bool(xp.any(missed)):  # synchronize
         return found.positions, steps
-    both = Climbed.joined([found, _survivors(ends, missed, radius)])
+    both = ShiftResult.concat([found, _survivors(ends, missed, radius)])
     return _survivors(both, both.mass > 0, radius).positions, int(xp.max(both.steps))
 
 
-def _survivors(ends: Climbed, eligible: Array, radius: float) -> Climbed:
-    ends = ends.rows(namespace(eligible).nonzero(eligible)[0])  # synchronize
+def _survivors(ends: ShiftResult, eligible: Array, radius: float) -> ShiftResult:
+    ends = ends.take(namespace(eligible).nonzero(eligible)[0])  # synchronize
     if not ends.mass.shape[0]:
         return ends
-    ends = ends.rows(distinct_ends(ends, radius))
-    return ends.rows(strongest(ends.positions, ends.mass, radius)[0])
+    ends = ends.take(distinct_ends(ends, radius))
+    return ends.take(strongest(ends.positions, ends.mass, radius)[0])

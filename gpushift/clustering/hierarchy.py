@@ -26,8 +26,8 @@ from gpushift.clustering.settings import MAX_ITER, Settings, is_auto
 from gpushift.clustering.space import MAX_HYPERBOLIC, Space
 from gpushift.clustering.table import Table, computing
 from gpushift.core.values import as_array, as_integer
-from gpushift.ops.mean_shift.rule import Rule
-from gpushift.ops.spatial_index.portable import Cloud
+from gpushift.ops.mean_shift import ShiftParams
+from gpushift.ops.spatial_index import SpatialIndex
 
 _MAX_LEVELS = 1_000
 _MAX_AUTO_LEVELS = 80
@@ -158,7 +158,7 @@ class _Level(NamedTuple):
             modes, found.sizes, totals(found.labels + 1, modes.shape[0] + 1, cast(weights, modes.dtype))[1:]
         )
 
-    def coarsened(self, cloud: Cloud, rule: Rule) -> tuple["_Level", Modes]:
+    def coarsened(self, cloud: SpatialIndex, rule: ShiftParams) -> tuple["_Level", Modes]:
         """The next level, and which of its modes each of these reaches."""
         found = polished(find_modes(self.modes, cloud, rule, exact=True), cloud, rule)
         sizes, weights = (totals(found.of_seed, found.positions.shape[0], part) for part in self[1:])

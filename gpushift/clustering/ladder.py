@@ -11,9 +11,8 @@ from gpushift.backend.arrays import to_host
 from gpushift.backend.libraries import Array
 from gpushift.clustering.groups import totals, weights_or_ones
 from gpushift.clustering.modes import FLAT, survivors
-from gpushift.ops.mean_shift import climb
-from gpushift.ops.mean_shift.rule import Rule
-from gpushift.ops.spatial_index.portable import Cloud, squared_norms
+from gpushift.ops.mean_shift import ShiftParams, shift_to_convergence
+from gpushift.ops.spatial_index import SpatialIndex, squared_norms
 
 RUNG = 2**0.25
 _MAX_RUNGS = 400
@@ -46,18 +45,18 @@ class _Clusters(NamedTuple):
     modes: np.ndarray
     members: np.ndarray
     shares: np.ndarray
-    # Each point pulls by its share times its sharpness. Their total, mean and Σ pull·|point − mean|².
+    # Each point pulls by its share times its inv_sq_factor. Their total, mean and Σ pull·|point − mean|².
     pulls: np.ndarray
     means: np.ndarray
     scatters: np.ndarray
 
     @classmethod
-    def of_points(cls, cloud: Cloud, weights: Array | None) -> "_Clusters":
+    def of_points(cls, cloud: SpatialIndex, weights: Array | None) -> "_Clusters":
         points, each = (
             to_host(part).astype(float) for part in (cloud.points, weights_or_ones(weights, cloud.points))
         )
         shares = np.maximum(each / each.sum(), 1e-200)
-        pulls = shares if cloud.sharpness is None else shares * to_host(cloud.sharpness)
+        pulls = shares if cloud.inv_sq_factor is None else shares * to_host(cloud.inv_sq_factor)
         return cls(points, np.ones(len(points)), shares, pulls, points, np.zeros(len(points)))
 
     def joined(self, modes: np.ndarray, owners: np.ndarray, curvature: int) -> "_Clusters":
@@ -78,12 +77,12 @@ class _Clusters(NamedTuple):
         return Rung(radius, kept, shares, stragglers, typical, self.shares @ loose, spread)
 
 
-def climb_ladder(cloud: Cloud, weights: Array | None, radius: float) -> Iterator[Rung]:
+def climb_ladder(cloud: SpatialIndex, weights: Array | None, radius: float) -> Iterator[Rung]:
     """The rungs from this radius up, until one cluster remains. `weights` are the points' own."""
     seeds, clusters = cloud.points, _Clusters.of_points(cloud, weights)  # synchronize
     for _ in range(_MAX_RUNGS):
-        rule = Rule(FLAT, radius, tolerance=0.01)
-        ends = climb(seeds, cloud, rule)
+        rule = ShiftParams(FLAT, radius, tolerance=0.01)
+        ends = shift_to_convergence(seeds, cloud, rule)
         seeds, owners = survivors(ends.positions, ends.mass, cloud, radius)
         clusters = clusters.joined(to_host(seeds), to_host(owners), cloud.curvature)  # synchronize
         yield (rung := clusters.rung(radius, cloud.curvature))

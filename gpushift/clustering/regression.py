@@ -20,11 +20,8 @@ from gpushift.clustering.settings import MAX_ITER
 from gpushift.clustering.summary import summarise
 from gpushift.clustering.table import Table, computing
 from gpushift.core.values import as_array, as_number
-from gpushift.ops.mean_shift import climb, window_sums
-from gpushift.ops.mean_shift.portable import Climbed
-from gpushift.ops.mean_shift.rule import Rule
-from gpushift.ops.spatial_index import make_cloud
-from gpushift.ops.spatial_index.portable import Cloud
+from gpushift.ops.mean_shift import ShiftParams, ShiftResult, shift_to_convergence, window_sums
+from gpushift.ops.spatial_index import SpatialIndex, build_index
 
 _SPACING = 0.5  # Of the values of y that are tried, in bandwidths.
 _SAME_MODE = 0.1
@@ -90,8 +87,8 @@ def modal_regression(
         ).placed()
         space, radius = space.with_bandwidth(bandwidth)
         summary = summarise(table, space, radius * flat_equivalent(GAUSSIAN), sample=False)
-        cloud = make_cloud(summary.points, summary.weights, scale=radius)
-        rule = Rule(GAUSSIAN, radius, _TOLERANCE, MAX_ITER, fixed=columns)
+        cloud = build_index(summary.points, summary.weights, scale=radius)
+        rule = ShiftParams(GAUSSIAN, radius, _TOLERANCE, MAX_ITER, fixed_axes=columns)
         # Whitening is triangular, so any y serves to place the values of x.
         any_y = xp.broadcast_to(table.points[:1, -1:], (queries.table.count, 1))
         places = space.embed(xp.concat([cast(parts[2], dtype), any_y], axis=1))[:, :-1]
@@ -99,13 +96,15 @@ def modal_regression(
         modes = _by_height(
             rows, space.restore(ends.positions)[:, -1], ends, places.shape[0], min_height, radius
         )
-    warn_if_unsettled(int(xp.count_nonzero(~ends.settled)), MAX_ITER)  # synchronize
+    warn_if_unsettled(int(xp.count_nonzero(~ends.converged)), MAX_ITER)  # synchronize
     return queries._replace(like=given.like).returned(
         queries.without_masked(cast(modes, dtype), float("nan"))
     )
 
 
-def _climb_from_peaks(places: Array, cloud: Cloud, rule: Rule, least: float) -> tuple[Array, Climbed]:
+def _climb_from_peaks(
+    places: Array, cloud: SpatialIndex, rule: ShiftParams, least: float
+) -> tuple[Array, ShiftResult]:
     """Try every occupied value of y at each place, and climb from those higher than their neighbours."""
     xp, step = namespace(places), _SPACING * rule.bandwidth
     cells = xp.sort(xp.unique_values(xp.round(cloud.points[:, -1] / step)))  # synchronize
@@ -120,12 +119,12 @@ def _climb_from_peaks(places: Array, cloud: Cloud, rule: Rule, least: float) -> 
         peaks &= heights > least * xp.max(heights, axis=1, keepdims=True)
         chosen = xp.nonzero(xp.reshape(peaks, (-1,)))[0]  # synchronize
         rows.append(chosen // count + span.start)
-        ends.append(climb(take_rows(probes, chosen), cloud, rule))
-    return xp.concat(rows), Climbed.joined(ends)
+        ends.append(shift_to_convergence(take_rows(probes, chosen), cloud, rule))
+    return xp.concat(rows), ShiftResult.concat(ends)
 
 
 def _by_height(
-    rows: Array, values: Array, ends: Climbed, count: int, min_height: float, bandwidth: float
+    rows: Array, values: Array, ends: ShiftResult, count: int, min_height: float, bandwidth: float
 ) -> Array:
     """Lay the different modes of each row side by side. They come in order of row, then of y."""
     xp, heights, ys = namespace(rows), ends.mass, ends.positions[:, -1]

@@ -10,9 +10,8 @@ from gpushift.clustering.settings import MAX_ITER, Settings
 from gpushift.clustering.summary import summarise
 from gpushift.clustering.table import Table, computing
 from gpushift.core.values import as_integer
-from gpushift.ops.mean_shift import climb
-from gpushift.ops.mean_shift.portable import second_powers
-from gpushift.ops.spatial_index import make_cloud
+from gpushift.ops.mean_shift import outer_products, shift_to_convergence
+from gpushift.ops.spatial_index import build_index
 
 _MAX_DIMENSIONS = 64  # Each point carries d²/2 products.
 
@@ -73,14 +72,14 @@ def ridges(
         table, space = given.table.placed()
         space, radius = space.with_bandwidth(bandwidth)
         summary = summarise(table, space, radius * flat_equivalent(GAUSSIAN), sample=False)
-        cloud = make_cloud(
-            summary.points, summary.weights, scale=radius, payload=second_powers(summary.points)
+        cloud = build_index(
+            summary.points, summary.weights, scale=radius, payload=outer_products(summary.points)
         )
-        rule = settings.rule(radius)._replace(ridge=dimension)
+        rule = settings.rule(radius)._replace(ridge_dimension=dimension)
 
         def onto_ridge(coordinates: Array) -> Array:
-            ends = climb(coordinates, cloud, rule)
-            unsettled.append(int(namespace(coordinates).count_nonzero(~ends.settled)))  # synchronize
+            ends = shift_to_convergence(coordinates, cloud, rule)
+            unsettled.append(int(namespace(coordinates).count_nonzero(~ends.converged)))  # synchronize
             return space.restore(ends.positions)
 
         moving = Table(move_like(starts.table.points, table.points))

@@ -14,10 +14,8 @@ from gpushift.clustering.modes import GAUSSIAN
 from gpushift.clustering.space import Space
 from gpushift.clustering.summary import bin_points, merge_bins
 from gpushift.clustering.table import Table, computing
-from gpushift.ops.mean_shift import climb
-from gpushift.ops.mean_shift.rule import Rule
-from gpushift.ops.spatial_index import make_cloud
-from gpushift.ops.spatial_index.portable import Cloud
+from gpushift.ops.mean_shift import ShiftParams, shift_to_convergence
+from gpushift.ops.spatial_index import SpatialIndex, build_index
 
 _NEAREST_SHARE = 0.2  # Of the residuals, whose size is the first bandwidth.
 _SURVEYED = 1_000
@@ -65,7 +63,11 @@ def robust_scale(residuals: Any, *, weights: Any = None) -> float:
             if side > bandwidth / _MIN_BINS:
                 side = bandwidth / _BINS_PER_BANDWIDTH
                 cloud = _histogram(table, space, side, absolute)
-            peak = float(climb(np.full((1, 1), peak), cloud, Rule(GAUSSIAN, bandwidth, 0.01)).positions[0, 0])
+            peak = float(
+                shift_to_convergence(
+                    np.full((1, 1), peak), cloud, ShiftParams(GAUSSIAN, bandwidth, 0.01)
+                ).positions[0, 0]
+            )
             offsets, shares = cloud.points[:, 0] - peak, np.asarray(cloud.weights)
             below, above = _valleys(offsets / bandwidth, shares) * bandwidth
             inside, before = (offsets >= -below) & (offsets <= above), scale
@@ -77,13 +79,13 @@ def robust_scale(residuals: Any, *, weights: Any = None) -> float:
     return scale * space.unit
 
 
-def _histogram(table: Table, space: Space, side: float, mirrored: bool) -> Cloud:
+def _histogram(table: Table, space: Space, side: float, mirrored: bool) -> SpatialIndex:
     """The bins' centroids and shares, on the host."""
     bins = table.fold(space, partial(bin_points, side=side), merge_bins)
     sums = to_host(bins.sums).astype(float)  # synchronize
     if mirrored:
         sums = np.concatenate([sums, sums * [-1, 1]])
-    return make_cloud(sums[:, :1] / sums[:, 1:], sums[:, 1] / sums[:, 1].sum(), queries=1)
+    return build_index(sums[:, :1] / sums[:, 1:], sums[:, 1] / sums[:, 1].sum(), n_queries=1)
 
 
 def _widening(count: float) -> float:

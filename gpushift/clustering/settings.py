@@ -8,7 +8,7 @@ import numpy as np
 from gpushift.clustering.space import CURVATURES
 from gpushift.core.kernels import SHIFT_KERNELS, Kernel, as_kernel
 from gpushift.core.values import as_choice, as_integer, as_positive
-from gpushift.ops.mean_shift.rule import Rule
+from gpushift.ops.mean_shift import ShiftParams
 
 # A seed may creep over a plateau for several bandwidths, in steps just above the tolerance.
 MAX_ITER = 10_000
@@ -61,8 +61,8 @@ class Settings:
     def uses_every_point(self) -> bool:
         return isinstance(self.seeds, str) and self.seeds == "all"
 
-    def rule(self, radius: float) -> Rule:
-        return Rule(self.kernel, radius, self.tol, self.max_iter)
+    def rule(self, radius: float) -> ShiftParams:
+        return ShiftParams(self.kernel, radius, self.tol, self.max_iter)
 
 
 def _switch(value: Any, name: str, kinds: tuple[str, str]) -> str | None:

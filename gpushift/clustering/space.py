@@ -10,7 +10,7 @@ from gpushift.backend.arrays import cast, detach, move_like, namespace, to_host,
 from gpushift.backend.libraries import Array
 from gpushift.core.bandwidth import Bandwidth, as_bandwidth
 from gpushift.core.values import as_positive
-from gpushift.ops.spatial_index.portable import middle, spread_rows, squared_norms
+from gpushift.ops.spatial_index import approximate_median, squared_norms, take_evenly
 
 CURVATURES = {"euclidean": 0, "cosine": 1, "haversine": 1, "poincare": -1}
 MAX_HYPERBOLIC = 100  # More than the distance between any two points that floats can place in the ball.
@@ -35,9 +35,9 @@ class Space:
             raise ValueError(f"haversine points are (latitude, longitude), not {points.shape[1]} columns")
         if metric != "euclidean":
             return cls(metric, points.shape[1])
-        few = to_host(spread_rows(points, 255)).astype(np.float64)  # synchronize
-        origin = middle(few)
-        spreads = middle(abs(few - origin))
+        few = to_host(take_evenly(points, 255)).astype(np.float64)  # synchronize
+        origin = approximate_median(few)
+        spreads = approximate_median(abs(few - origin))
         spread = spreads.max() or abs(few - origin).max() or 1.0
         unit = 1.0 if 1e-6 < spread < 1e6 else 2.0 ** math.floor(math.log2(spread))
         far = abs(origin) > _MAX_OFFSET * np.where(spreads > 0, spreads, spread)

@@ -21,12 +21,8 @@ from gpushift.clustering.space import Space
 from gpushift.clustering.table import Table, computing
 from gpushift.core.bandwidth import Bandwidth, as_bandwidth
 from gpushift.core.values import as_array, as_array_like, as_choice, as_integer
-from gpushift.ops.mean_shift import climb
-from gpushift.ops.mean_shift.attention import gaussian_means
-from gpushift.ops.mean_shift.portable import onto_surface
-from gpushift.ops.mean_shift.rule import Rule
-from gpushift.ops.spatial_index import make_cloud
-from gpushift.ops.spatial_index.portable import squared_norms
+from gpushift.ops.mean_shift import ShiftParams, gaussian_means, shift_to_convergence
+from gpushift.ops.spatial_index import build_index, project_to_manifold, squared_norms
 
 
 def mean_shift_steps(
@@ -79,7 +75,7 @@ def mean_shift_steps(
             moved = _by_attention(batch, weights, shape, space.curvature, steps, blurring)
         else:
             # The steps of a round share one cloud, so blurring takes a round a step.
-            rules = [Rule(GAUSSIAN, radius, 0.0, 1 if blurring else steps)] * (
+            rules = [ShiftParams(GAUSSIAN, radius, 0.0, 1 if blurring else steps)] * (
                 steps if blurring else min(steps, 1)
             )
             sets = [
@@ -106,12 +102,12 @@ def _as_batch(points: Array, weights: Any, metric: str) -> tuple[Array, Array]:
     return xp.reshape(points, (-1, *shape[-2:])), xp.reshape(weights, (-1, shape[-2]))
 
 
-def _by_climbing(points: Array, weights: Array, space: Space, rounds: list[Rule]) -> Array:
+def _by_climbing(points: Array, weights: Array, space: Space, rounds: list[ShiftParams]) -> Array:
     positions = space.embed(as_numpy_view(detach(points)))
     weights = widen(as_numpy_view(detach(weights)))
     for rule in rounds:
-        cloud = make_cloud(positions, weights, scale=rule.bandwidth, curvature=space.curvature)
-        positions = climb(positions, cloud, rule).positions
+        cloud = build_index(positions, weights, scale=rule.bandwidth, curvature=space.curvature)
+        positions = shift_to_convergence(positions, cloud, rule).positions
     return space.restore(positions)
 
 
@@ -130,5 +126,5 @@ def _by_attention(
     positions = points
     for _ in range(steps):
         means = gaussian_means(positions, positions if blurring else points, weights, width)
-        positions = onto_surface(means, curvature, positions)
+        positions = project_to_manifold(means, curvature, positions)
     return positions if curvature else shape.unwhiten(positions) + origin

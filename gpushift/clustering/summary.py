@@ -9,11 +9,9 @@ from gpushift.backend.libraries import Array
 from gpushift.clustering.groups import totals, weights_or_ones
 from gpushift.clustering.space import Space
 from gpushift.clustering.table import Source
-from gpushift.ops.cells import bin_sums, cell_keys, distinct
-from gpushift.ops.mean_shift.portable import onto_surface
-from gpushift.ops.neighbors import nearest, thin
-from gpushift.ops.spatial_index import make_cloud
-from gpushift.ops.spatial_index.portable import Cloud
+from gpushift.ops.cells import cell_keys, cell_sums, unique_keys
+from gpushift.ops.neighbors import nearest_neighbor, radius_nms
+from gpushift.ops.spatial_index import SpatialIndex, build_index, project_to_manifold
 
 _CELL_SIDES = (1 / 16, 1 / 8, 1 / 4)  # In radii of the flat window.
 _POINT_SIDE = 1e-7  # A cell that holds one point and its copies.
@@ -74,7 +72,7 @@ def cell_summary(source: Source, space: Space, side: float) -> Summary:
 def _cell_side(probe: Array, space: Space, radius: float) -> float | None:
     """The finest side that gives few cells. None where there are too many dimensions for a grid."""
     for side in _CELL_SIDES:
-        cells = distinct(cell_keys(probe, side * radius))[0].shape[0]
+        cells = unique_keys(cell_keys(probe, side * radius))[0].shape[0]
         if cells <= _MAX_PROBE_CELLS:
             return side * radius
     return side * radius if space.dimensions <= 3 and space.curvature >= 0 else None
@@ -86,7 +84,7 @@ def bin_points(coordinates: Array, weights: Array | None, side: float) -> Bins:
 
 def bins_and_groups(coordinates: Array, weights: Array | None, side: float) -> tuple[Bins, Array]:
     """The occupied cells, and which of them each point is in."""
-    keys, sums, groups = bin_sums(coordinates, weights, side)
+    keys, sums, groups = cell_sums(coordinates, weights, side)
     return Bins(keys, sums), groups
 
 
@@ -95,18 +93,20 @@ def merge_bins(parts: list[Bins]) -> Bins:
         return parts[0]
     xp = namespace(parts[0].keys)
     keys, sums = (xp.concat(list(arrays)) for arrays in zip(*parts, strict=True))
-    firsts, groups = distinct(keys)
+    firsts, groups = unique_keys(keys)
     return Bins(take_rows(keys, firsts), totals(groups, firsts.shape[0], sums))
 
 
 def find_cells(keys: Array, known: Array) -> Array:
     """Each key's place among the distinct keys `known`, or a number past their end."""
-    return distinct(namespace(keys).concat([known, keys]))[1][known.shape[0] :]
+    return unique_keys(namespace(keys).concat([known, keys]))[1][known.shape[0] :]
 
 
 def _of_bins(bins: Bins, space: Space, side: float, exact: bool) -> Summary:
     centroids = bins.centroids
-    return Summary(onto_surface(centroids, space.curvature, centroids), bins.weights, bins.keys, side, exact)
+    return Summary(
+        project_to_manifold(centroids, space.curvature, centroids), bins.weights, bins.keys, side, exact
+    )
 
 
 class _Covered(NamedTuple):
@@ -118,7 +118,7 @@ class _Covered(NamedTuple):
 def _cover(source: Source, space: Space, radius: float) -> Summary:
     """A random sample, and enough other points that every point has one within `radius`."""
     sample = source.sample(space, most_exact(space.dimensions) // 2)[0]
-    cloud = make_cloud(sample, scale=radius, curvature=space.curvature, rough=True)
+    cloud = build_index(sample, scale=radius, curvature=space.curvature, approximate=True)
     covered = source.fold(space, partial(_cover_chunk, cloud, radius), _merge_covers)
     xp = namespace(sample)
     extra, extra_weights = _gather(covered.extra, covered.extra_weights, radius / 2, space.curvature)
@@ -127,9 +127,9 @@ def _cover(source: Source, space: Space, radius: float) -> Summary:
     return Summary(take_rows(points, used), take_rows(weights, used), None, radius, exact=False)
 
 
-def _cover_chunk(cloud: Cloud, radius: float, coordinates: Array, weights: Array | None) -> _Covered:
+def _cover_chunk(cloud: SpatialIndex, radius: float, coordinates: Array, weights: Array | None) -> _Covered:
     xp, weights = namespace(coordinates), weights_or_ones(weights, coordinates)
-    index, squared = nearest(coordinates, cloud)
+    index, squared = nearest_neighbor(coordinates, cloud)
     near = squared <= radius**2
     far = xp.nonzero(~near)[0]  # synchronize
     gathered = totals(index, cloud.points.shape[0], weights * cast(near, weights.dtype))
@@ -147,5 +147,5 @@ def _gather(points: Array, weights: Array, radius: float, curvature: int) -> tup
     """Points at least `radius` apart, each with the weight of those nearest to it."""
     if not points.shape[0]:
         return points, weights
-    kept, owners = thin(points, radius, curvature)
+    kept, owners = radius_nms(points, radius, curvature)
     return take_rows(points, kept), totals(owners, kept.shape[0], weights)

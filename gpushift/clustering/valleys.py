@@ -8,10 +8,8 @@ import numpy as np
 from gpushift.backend.arrays import move_like, namespace, to_host
 from gpushift.clustering.groups import weights_or_ones
 from gpushift.clustering.modes import FLAT
-from gpushift.ops.mean_shift import window_sums
-from gpushift.ops.mean_shift.portable import onto_surface
-from gpushift.ops.mean_shift.rule import Rule
-from gpushift.ops.spatial_index.portable import Cloud, squared_norms
+from gpushift.ops.mean_shift import ShiftParams, window_sums
+from gpushift.ops.spatial_index import SpatialIndex, project_to_manifold, squared_norms
 
 _MAX_MODES = 300
 _PATHS = 3
@@ -44,21 +42,22 @@ class Valleys(NamedTuple):
 
 
 def valleys_between(
-    modes: np.ndarray, cloud: Cloud, radius: float, size: float, places: int
+    modes: np.ndarray, cloud: SpatialIndex, radius: float, size: float, places: int
 ) -> Valleys | None:
     """Count as if the cloud held `size` points at so many `places`.
 
     None for one mode, very many, or adaptive windows.
     """
-    if not 2 <= len(modes) <= _MAX_MODES or cloud.sharpness is not None:
+    if not 2 <= len(modes) <= _MAX_MODES or cloud.inv_sq_factor is not None:
         return None
     total = float(namespace(cloud.points).sum(weights_or_ones(cloud.weights, cloud.points)))  # synchronize
 
     def counts(stops: np.ndarray) -> np.ndarray:
         rows = move_like(np.reshape(stops, (-1, modes.shape[1])), cloud.points)
-        rows = onto_surface(rows, cloud.curvature, rows)
+        rows = project_to_manifold(rows, cloud.curvature, rows)
         masses = [
-            to_host(window_sums(rows, cloud, Rule(FLAT, width)))[:, -1] for width in (radius, radius / 2)
+            to_host(window_sums(rows, cloud, ShiftParams(FLAT, width)))[:, -1]
+            for width in (radius, radius / 2)
         ]
         return np.reshape(masses, (2, *stops.shape[:-1])) * (size / total)
 

@@ -11,7 +11,7 @@ import numpy as np
 from gpushift.backend.arrays import namespace
 from gpushift.backend.libraries import Array
 from gpushift.core.values import as_choice
-from gpushift.ops.kernel_sum.portable import safe_log
+from gpushift.ops.kernel_sum import safe_log
 
 _CDF_CELLS = 1 << 14
 
@@ -24,7 +24,7 @@ class Kernel:
     # The profile within the support, given the array namespace. It is 1 at the centre.
     shape: Callable[[Any, Array], Array]
     support: float  # The radius beyond which the profile is 0.
-    reach: float  # The radius beyond which it is below 2e-8.
+    cutoff: float  # The radius beyond which it is below 2e-8.
     # Mean shift's weight g = -k′, scaled to 1 at the centre, is the profile of this other kernel.
     shadow_of: str | None = None
 
@@ -91,14 +91,14 @@ class Kernel:
     def cdf(self, x: np.ndarray) -> np.ndarray:
         """In one dimension, the mass below each place."""
         masses, below = self._cells
-        places = np.clip(x + self.reach, 0, 2 * self.reach) * (_CDF_CELLS / (2 * self.reach))
+        places = np.clip(x + self.cutoff, 0, 2 * self.cutoff) * (_CDF_CELLS / (2 * self.cutoff))
         cells = places.astype(np.intp)
         return below[cells] + (places - cells) * masses[cells]
 
     @cached_property
     def _cells(self) -> tuple[np.ndarray, np.ndarray]:
         """The mass in each of the even cells within reach, and in those before it. A last one is empty."""
-        masses = self.profile(((np.arange(0.5, _CDF_CELLS) / _CDF_CELLS * 2 - 1) * self.reach) ** 2)
+        masses = self.profile(((np.arange(0.5, _CDF_CELLS) / _CDF_CELLS * 2 - 1) * self.cutoff) ** 2)
         masses = np.r_[masses / masses.sum(), 0]
         return masses, masses.cumsum() - masses
 
@@ -114,7 +114,7 @@ class Kernel:
 
         def integral(xp: Any, squared: Array) -> Array:
             # The square of the distance across the dropped axes at which the profile ends or fades.
-            fade = self.reach + 3 * dropped
+            fade = self.cutoff + 3 * dropped
             end = 1 - squared if self.support == 1 else fade * (fade + 2 * _root(xp, squared))
             return end ** (dropped / 2) * sum(w * self.shape(xp, squared + end * f) for f, w in rule)
 
@@ -123,7 +123,7 @@ class Kernel:
             f"marginal {self.name}",
             lambda xp, u: integral(xp, u) / centre,
             self.support,
-            self.reach,
+            self.cutoff,
             None,
             self,
             dropped,

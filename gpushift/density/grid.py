@@ -15,7 +15,7 @@ from gpushift.core.values import as_integer, per_axis
 from gpushift.density.domain import Domain
 from gpushift.density.mixture import Mixture
 from gpushift.density.source import Bins, Box, Source
-from gpushift.ops.binning.portable import Lattice
+from gpushift.ops.binning import Lattice
 
 MAX_NODES = 1 << 27
 # Resolutions are in nodes per standard deviation of the kernel.

@@ -26,7 +26,7 @@ from gpushift.core.kernels import Kernel
 from gpushift.density.domain import Domain
 from gpushift.density.source import Source
 from gpushift.ops import kernel_sum
-from gpushift.ops.kernel_sum.portable import log_sum_exp
+from gpushift.ops.kernel_sum import log_sum_exp
 
 _MAX_IMAGES = 20_000
 _AT_ONCE = 1 << 20
@@ -67,7 +67,7 @@ class Mixture:
     @cached_property
     def reach(self) -> np.ndarray:
         """How far along each axis any kernel matters."""
-        return self.bandwidth.scales * (self.kernel.reach * self.factor_range[1])
+        return self.bandwidth.scales * (self.kernel.cutoff * self.factor_range[1])
 
     @cached_property
     def margins(self) -> np.ndarray:

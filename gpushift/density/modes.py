@@ -9,9 +9,8 @@ import numpy as np
 from gpushift.backend.arrays import detach, move_like, namespace, to_host
 from gpushift.density.grid import COARSEST, Grid
 from gpushift.density.mixture import Mixture
-from gpushift.ops.mean_shift import climb
-from gpushift.ops.mean_shift.portable import Rule, iterate, window_sums
-from gpushift.ops.spatial_index import make_cloud
+from gpushift.ops.mean_shift import ShiftParams, iterate_shifts, shift_to_convergence, window_sums
+from gpushift.ops.spatial_index import build_index
 
 LogDensity = Callable[[np.ndarray], np.ndarray]
 
@@ -132,20 +131,20 @@ def _shifted(mixture: Mixture) -> np.ndarray:
     rows, kernel, bandwidth = mixture.source.survey.rows, mixture.kernel, mixture.bandwidth
     seeds = move_like(rows[:: -(-len(rows) // _MAX_SEEDS)].copy(), mixture.source.like)
     xp, centre = namespace(seeds), mixture.centre(seeds)
-    shares, sharpness = map(detach, mixture.terms(seeds))
+    shares, inv_sq_factor = map(detach, mixture.terms(seeds))
     images = list(mixture.images_of(mixture.source.rows()[0]))
-    cloud = make_cloud(
+    cloud = build_index(
         detach(bandwidth.whiten(xp.concat(images) - centre)),
-        xp.concat([shares * sharpness] * len(images)),
+        xp.concat([shares * inv_sq_factor] * len(images)),
         scale=1.0,
-        sharpness=None if mixture.factors is None else xp.concat([sharpness] * len(images)),
+        inv_sq_factor=None if mixture.factors is None else xp.concat([inv_sq_factor] * len(images)),
     )
-    seeds, rule = detach(bandwidth.whiten(seeds - centre)), Rule(kernel, 1.0, 1e-5, 4 * _MAX_STEPS)
+    seeds, rule = detach(bandwidth.whiten(seeds - centre)), ShiftParams(kernel, 1.0, 1e-5, 4 * _MAX_STEPS)
     if kernel.shadow_of:
-        climbed = climb(seeds, cloud, rule)
+        climbed = shift_to_convergence(seeds, cloud, rule)
     else:
-        climbed = iterate(seeds, lambda positions: window_sums(positions, cloud, rule), 0, rule)
-    if unsettled := int(xp.count_nonzero(~climbed.settled)):  # synchronize
+        climbed = iterate_shifts(seeds, lambda positions: window_sums(positions, cloud, rule), 0, rule)
+    if unsettled := int(xp.count_nonzero(~climbed.converged)):  # synchronize
         warnings.warn(f"{unsettled} modes did not converge in {rule.max_steps} steps", stacklevel=5)
     return to_host(mixture.domain.folded(bandwidth.unwhiten(climbed.positions) + centre))
 

@@ -18,7 +18,7 @@ from gpushift.backend.arrays import (
 from gpushift.backend.libraries import Array
 from gpushift.density.source import Source
 from gpushift.density.survey import MIN_SIZE_FOR_QUARTILES, weighted_quantile
-from gpushift.ops.binning.portable import Lattice
+from gpushift.ops.binning import Lattice
 
 RULES = {"silverman": 0.9, "scott": 1.06}
 _CELLS = 4096

@@ -20,7 +20,7 @@ from gpushift.density.mixture import Mixture
 from gpushift.density.source import Bins, Source
 from gpushift.density.walls import window
 from gpushift.ops import banded
-from gpushift.ops.binning.portable import Lattice, cubic
+from gpushift.ops.binning import Lattice, cubic_stencil
 
 _RUNGS_PER_OCTAVE = 6
 _BOX_PASSES = 4
@@ -139,7 +139,7 @@ def _interpolated(values: Array, places: list[np.ndarray | None]) -> Array:
     xp, found = namespace(values), values
     for axis, positions in reversed(list(enumerate(places))):
         if positions is not None:
-            starts, taps = cubic(positions, values.shape[axis])
+            starts, taps = cubic_stencil(positions, values.shape[axis])
             found = _banded(found, axis, starts.astype(np.int64), np.stack(taps, axis=1))
     return values if found is values else xp.maximum(found, xp.zeros_like(found[(0,) * found.ndim]))
 

@@ -29,7 +29,7 @@ from gpushift.core.points import as_table, check_values, weight_range
 from gpushift.density.domain import Domain
 from gpushift.density.survey import Survey, survey_of
 from gpushift.ops import binning
-from gpushift.ops.binning.portable import Lattice
+from gpushift.ops.binning import Lattice
 
 Result = TypeVar("Result")
 Chunk = tuple[Array, Array | None]
@@ -59,9 +59,7 @@ def bin_chunk(points: Array, weights: Array | None, lattice: Lattice, smoothly: 
     elif smoothly:
         counts, missed = binning.portable.bin_quadratic(points, weights, lattice)
     else:
-        from gpushift.ops.binning.gradient import LinearBinning
-
-        counts, missed = LinearBinning.apply(points, weights, lattice)
+        counts, missed = binning.bin_linear_with_gradient(points, weights, lattice)
     return Bins(counts, lattice, np.square(lattice.step) / (4 if smoothly else 6), missed)
 
 

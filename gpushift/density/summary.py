@@ -14,7 +14,7 @@ from gpushift.density.mixture import Mixture
 from gpushift.density.source import MAX_COPIED_NUMBERS, Bins, Chunk, Source
 from gpushift.density.survey import Survey
 from gpushift.ops import binning
-from gpushift.ops.binning.portable import Lattice
+from gpushift.ops.binning import Lattice
 
 _FINE_ON_PER_LINE = 16.0
 

@@ -12,8 +12,8 @@ from gpushift.density.mixture import Mixture
 from gpushift.density.modes import PROBE, find_modes
 from gpushift.density.smoothing import binned_density
 from gpushift.ops import binning
-from gpushift.ops.binning.portable import Lattice, cubic, gather
-from gpushift.ops.kernel_sum.portable import safe_log
+from gpushift.ops.binning import Lattice
+from gpushift.ops.kernel_sum import safe_log
 
 _FEW_POINTS = 1024  # With no more than these, values at chosen points are always exact sums.
 _DRAWS = 1 << 14
@@ -120,7 +120,7 @@ class Surface:
         (table, floor, in_logs), lattice = self._table, self._lattice
         table = move_like(table, queries)
         if needs_gradient(queries) or needs_gradient(table):
-            found = gather(queries, table, lattice, cubic)
+            found = binning.portable.interpolate_cubic(queries, table, lattice)
         else:
             found = binning.interpolate_cubic(queries, table, lattice)
         xp = namespace(found)

@@ -23,7 +23,7 @@ from gpushift.density.grid import COARSE_ADVICE, COARSEST, RESOLVED, TOO_COARSE,
 from gpushift.density.rules import rule_of_thumb
 from gpushift.density.source import Box, bin_chunk
 from gpushift.density.survey import fences_from, weighted_quantile
-from gpushift.ops.binning.portable import Lattice
+from gpushift.ops.binning import Lattice
 
 _MIN_LENGTH = {1: 256, 2: 48, 3: 24}
 _MAX_LENGTH = {1: 2048, 2: 256, 3: 96}
@@ -58,7 +58,7 @@ def estimate_together(
             f"over cells. {COARSE_ADVICE}",
             stacklevel=3,
         )
-    reach = KERNELS["gaussian"].reach * np.maximum(widths, steps)
+    reach = KERNELS["gaussian"].cutoff * np.maximum(widths, steps)
     least, most = _extent(columns, low - reach, high + reach)
     # Whole ratios to the grid keep the lattice still under small changes, as gradients assume.
     cells = steps * np.maximum(widths / steps // 4, 1) / np.ceil(3.5 * steps / widths)

@@ -7,7 +7,7 @@ import numpy as np
 from gpushift.backend.arrays import cast, move_like, namespace, zeros
 from gpushift.backend.libraries import Array
 from gpushift.density.domain import Domain
-from gpushift.ops.binning.portable import Lattice
+from gpushift.ops.binning import Lattice
 from gpushift.ops.borders import source_index
 
 

@@ -32,7 +32,7 @@ from gpushift.density.source import Bins, Source
 from gpushift.density.survey import Survey, picked_survey, survey_of, survey_picks
 from gpushift.distributed.arguments import namesake_of
 from gpushift.distributed.points import Chunk, Chunks, split_rows
-from gpushift.ops.binning.portable import Lattice
+from gpushift.ops.binning import Lattice
 
 _FEW_ROWS = 2**14  # These are summed exactly, again and again, which is quicker in one place.
 

@@ -146,7 +146,7 @@ SMALL_ARGUMENTS = {
     "matrix": (BLOBS, lambda x, h: gs.mean_shift(x, h).centers, [[9.0, 1.0], [1.0, 8.0]]),
     "shape": (BLOBS, lambda x, n: gs.kde(x, 1, shape=n).values, [30, 32]),
     "bounds": (BLOBS, lambda x, b: gs.kde(x, 1, shape=30, bounds=b).values, [[-1, 9], [0, 5]]),
-    "queries": (BLOBS, lambda x, q: gs.kde(x, 1, shape=30)(q), [[0.5, 1.0]]),
+    "n_queries": (BLOBS, lambda x, q: gs.kde(x, 1, shape=30)(q), [[0.5, 1.0]]),
     "seeds": (BLOBS, lambda x, s: gs.MeanShift(bandwidth=3, seeds=s).fit(x).cluster_centers_, [[0.5, 1.0]]),
 }
 

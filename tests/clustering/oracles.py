@@ -14,9 +14,9 @@ def squared_distances(queries, points, curvature=0):
     return squares.sum(axis=2) - (2 * squares[..., -1] if curvature < 0 else 0)
 
 
-def window_weights(queries, points, bandwidth, kernel, weights=1.0, sharpness=1.0, curvature=0):
+def window_weights(queries, points, bandwidth, kernel, weights=1.0, inv_sq_factor=1.0, curvature=0):
     return weights * SHIFT_WEIGHTS[kernel](
-        squared_distances(queries, points, curvature) * sharpness / bandwidth**2
+        squared_distances(queries, points, curvature) * inv_sq_factor / bandwidth**2
     )
 
 

@@ -2,8 +2,8 @@ import numpy as np
 import pytest
 
 import gpushift as gs
-from gpushift.ops.neighbors import nearest
-from gpushift.ops.spatial_index import make_cloud
+from gpushift.ops.neighbors import nearest_neighbor
+from gpushift.ops.spatial_index import build_index
 from tests.backends import ONE_PER_PATH, TORCH, on
 from tests.clustering.oracles import agreement, blobs, corners
 
@@ -150,5 +150,5 @@ def test_autocast_does_not_coarsen_distances(backend):
 
     points = backend.array(np.random.default_rng(0).normal(size=(50, 20)))
     with torch.autocast("cpu"):
-        squared = nearest(points, make_cloud(points, scale=1.0, rough=True))[1]
+        squared = nearest_neighbor(points, build_index(points, scale=1.0, approximate=True))[1]
     assert backend.host(squared).max() < 1e-3

@@ -4,11 +4,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from gpushift.core.kernels import KERNELS, SHIFT_KERNELS
-from gpushift.ops.cells import cell_keys, distinct
-from gpushift.ops.mean_shift import climb, window_sums
-from gpushift.ops.mean_shift.rule import Rule
-from gpushift.ops.neighbors import nearest, radius_holding, thin
-from gpushift.ops.spatial_index import make_cloud, spatial_order
+from gpushift.ops.cells import cell_keys, unique_keys
+from gpushift.ops.mean_shift import ShiftParams, shift_to_convergence, window_sums
+from gpushift.ops.neighbors import kth_neighbor_sq_distance, nearest_neighbor, radius_nms
+from gpushift.ops.spatial_index import build_index, spatial_order
 from tests import backends
 from tests.backends import CUDA, ONE_PER_PATH, on
 from tests.clustering import oracles
@@ -18,12 +17,12 @@ from tests.clustering import oracles
 def test_seeds_end_where_the_plain_iteration_ends(backend, kernel, rng):
     points, _ = oracles.blobs([600, 500], [[0, 0], [5, 1]])
     weights, seeds = rng.random(len(points)), points[:70]
-    cloud = make_cloud(backend.array(points), backend.array(weights))
-    ends = climb(backend.array(seeds), cloud, Rule(KERNELS[kernel], 2.0, max_steps=6))
+    cloud = build_index(backend.array(points), backend.array(weights))
+    ends = shift_to_convergence(backend.array(seeds), cloud, ShiftParams(KERNELS[kernel], 2.0, max_steps=6))
     positions, steps = oracles.climb(seeds, points, 2.0, kernel, weights, max_steps=6)
     np.testing.assert_allclose(backend.host(ends.positions), positions, atol=1e-6)
     np.testing.assert_array_equal(backend.host(ends.steps), steps)
-    assert backend.host(ends.settled)[steps < 6].all()
+    assert backend.host(ends.converged)[steps < 6].all()
 
 
 @on(*ONE_PER_PATH)
@@ -31,7 +30,9 @@ def test_seeds_end_where_the_plain_iteration_ends(backend, kernel, rng):
 def test_crowded_seeds_each_get_their_own_sums(backend, kernel, rng):
     points, queries = rng.normal(size=(1100, 2)), rng.normal(size=(1030, 2)) * 0.1
     points[200:] += 9
-    sums = window_sums(backend.array(queries), make_cloud(backend.array(points)), Rule(KERNELS[kernel], 1.0))
+    sums = window_sums(
+        backend.array(queries), build_index(backend.array(points)), ShiftParams(KERNELS[kernel], 1.0)
+    )
     expected = oracles.window_weights(queries, points, 1.0, kernel) @ np.c_[points, np.ones(1100)]
     np.testing.assert_allclose(backend.host(sums), expected, atol=1e-4 if kernel == "gaussian" else 1e-10)
 
@@ -52,30 +53,36 @@ def test_pruning_leaves_out_no_point_at_a_windows_edge(name, shape, kernel, band
     if curvature:
         both[:, -1] = np.sqrt(1 + (both[:, :-1] ** 2).sum(axis=1))
     points, queries = np.split(both, [1100])
-    weights, sharpness = rng.random(1100), rng.choice([0.25, 1, 4], 1100) if adaptive else np.ones(1100)
+    weights, inv_sq_factor = rng.random(1100), rng.choice([0.25, 1, 4], 1100) if adaptive else np.ones(1100)
     with backends.use(name) as backend:
-        own = backend.array(sharpness) if adaptive else None
-        cloud = make_cloud(backend.array(points), backend.array(weights), sharpness=own, curvature=curvature)
-        sums = backend.host(window_sums(backend.array(queries), cloud, Rule(KERNELS[kernel], bandwidth)))
-    pulls = oracles.window_weights(queries, points, bandwidth, kernel, weights, sharpness, curvature)
+        own = backend.array(inv_sq_factor) if adaptive else None
+        cloud = build_index(
+            backend.array(points), backend.array(weights), inv_sq_factor=own, curvature=curvature
+        )
+        sums = backend.host(
+            window_sums(backend.array(queries), cloud, ShiftParams(KERNELS[kernel], bandwidth))
+        )
+    pulls = oracles.window_weights(queries, points, bandwidth, kernel, weights, inv_sq_factor, curvature)
     np.testing.assert_allclose(sums, pulls @ np.c_[points, np.ones(1100)], atol=1e-6)
 
 
 @on("numpy", CUDA[0])
 def test_a_tree_of_three_levels(backend, rng):
     points, queries = rng.normal(size=(34_000, 2)), np.array([[0.1, 0.2], [2.0, 1], [-3, -2], [9, 9]])
-    cloud, squared = make_cloud(backend.array(points)), oracles.squared_distances(queries, points)
-    sums = window_sums(backend.array(queries), cloud, Rule(KERNELS["epanechnikov"], 2.0))
+    cloud, squared = build_index(backend.array(points)), oracles.squared_distances(queries, points)
+    sums = window_sums(backend.array(queries), cloud, ShiftParams(KERNELS["epanechnikov"], 2.0))
     np.testing.assert_allclose(backend.host(sums), (squared <= 4) @ np.c_[points, np.ones(34_000)], atol=1e-8)
     np.testing.assert_array_equal(
-        backend.host(nearest(backend.array(queries), cloud)[0]), squared.argmin(axis=1)
+        backend.host(nearest_neighbor(backend.array(queries), cloud)[0]), squared.argmin(axis=1)
     )
 
 
 @on(*ONE_PER_PATH)
 def test_a_seed_with_an_empty_window_stays(backend):
-    cloud = make_cloud(backend.array([[0.0, 0], [1, 0]]))
-    ends = climb(backend.array([[9.0, 9], [-1, 0]]), cloud, Rule(KERNELS["epanechnikov"], 1.0))
+    cloud = build_index(backend.array([[0.0, 0], [1, 0]]))
+    ends = shift_to_convergence(
+        backend.array([[9.0, 9], [-1, 0]]), cloud, ShiftParams(KERNELS["epanechnikov"], 1.0)
+    )
     np.testing.assert_array_equal(backend.host(ends.positions), [[9, 9], [0.5, 0]])
     np.testing.assert_array_equal(backend.host(ends.mass), [0, 2])
 
@@ -93,15 +100,24 @@ def test_window_sums_and_neighbours_match_brute_force(name, count, shape, kernel
     both = rng.normal(size=(count + 9, axes))
     if curvature:
         both[:, -1] = np.sqrt(1 + (both[:, :-1] ** 2).sum(axis=1))
-    points, queries, weights, sharpness = both[9:], both[:9], rng.random(count), rng.uniform(0.5, 2, count)
+    points, queries, weights, inv_sq_factor = (
+        both[9:],
+        both[:9],
+        rng.random(count),
+        rng.uniform(0.5, 2, count),
+    )
     squared = oracles.squared_distances(queries, points, curvature)
     with backends.use(name) as backend:
-        cloud = make_cloud(
-            *map(backend.array, (points, weights)), curvature=curvature, sharpness=backend.array(sharpness)
+        cloud = build_index(
+            *map(backend.array, (points, weights)),
+            curvature=curvature,
+            inv_sq_factor=backend.array(inv_sq_factor),
         )
-        sums = backend.host(window_sums(backend.array(queries), cloud, Rule(KERNELS[kernel], bandwidth)))
-        index, least = map(backend.host, nearest(backend.array(queries), cloud))
-    pulls = oracles.window_weights(queries, points, bandwidth, kernel, weights, sharpness, curvature)
+        sums = backend.host(
+            window_sums(backend.array(queries), cloud, ShiftParams(KERNELS[kernel], bandwidth))
+        )
+        index, least = map(backend.host, nearest_neighbor(backend.array(queries), cloud))
+    pulls = oracles.window_weights(queries, points, bandwidth, kernel, weights, inv_sq_factor, curvature)
     np.testing.assert_allclose(sums, pulls @ np.c_[points, np.ones(count)], rtol=1e-5, atol=1e-5)
     np.testing.assert_array_equal(index, squared.argmin(axis=1))
     np.testing.assert_allclose(least, squared.min(axis=1))
@@ -110,7 +126,7 @@ def test_window_sums_and_neighbours_match_brute_force(name, count, shape, kernel
 @on(*ONE_PER_PATH)
 def test_the_first_of_equally_near_points_wins(backend, rng):
     points, queries = rng.integers(0, 6, (300, 2)).astype(float), rng.integers(0, 12, (40, 2)) / 2
-    index, _ = nearest(backend.array(queries), make_cloud(backend.array(points)))
+    index, _ = nearest_neighbor(backend.array(queries), build_index(backend.array(points)))
     np.testing.assert_array_equal(
         backend.host(index), oracles.squared_distances(queries, points).argmin(axis=1)
     )
@@ -125,10 +141,10 @@ def test_the_radius_that_holds_a_weight(backend, axes, rounded, weighted, rng):
     points = rng.normal(size=(2000, axes)) * 3
     points, repeats = points.round() if rounded else points, rng.integers(1, 4 if weighted else 2, 2000)
     queries = points[: 2 if backend.driver else 200]
-    cloud = make_cloud(backend.array(points), backend.array(repeats, float) if weighted else None)
+    cloud = build_index(backend.array(points), backend.array(repeats, float) if weighted else None)
     ordered = np.sort(oracles.squared_distances(queries, np.repeat(points, repeats, axis=0)), axis=1)
     for rank in (1, 60, repeats.sum()):
-        radii = backend.host(radius_holding(backend.array(queries), cloud, rank))
+        radii = backend.host(kth_neighbor_sq_distance(backend.array(queries), cloud, rank))
         np.testing.assert_allclose(radii, ordered[:, rank - 1], atol=1e-10)
 
 
@@ -139,7 +155,7 @@ def test_thinning_is_greedy(backend, axes, radius, rng):
     for index, point in enumerate(points):
         if (np.linalg.norm(points[kept] - point, axis=1) > radius).all():
             kept.append(index)
-    survivors, owners = map(backend.host, thin(backend.array(points), radius, 0))
+    survivors, owners = map(backend.host, radius_nms(backend.array(points), radius, 0))
     np.testing.assert_array_equal(survivors, kept)
     np.testing.assert_array_equal(owners, oracles.squared_distances(points, points[kept]).argmin(axis=1))
 
@@ -155,7 +171,7 @@ def test_spatial_order_makes_compact_runs(backend, kind, rng):
 
 def test_cells_group_equal_cells_only(backend, rng):
     points = np.r_[rng.normal(size=(300, 3)), [[1e30, 0, 0], [2e30, 0, 0], [0, 1e30, 0], [1e30, 0, 0]]]
-    firsts, groups = map(backend.host, distinct(cell_keys(backend.array(points), 0.7)))
+    firsts, groups = map(backend.host, unique_keys(cell_keys(backend.array(points), 0.7)))
     _, first, inverse = np.unique(np.round(points / 0.7) + 0, axis=0, return_index=True, return_inverse=True)
     np.testing.assert_array_equal(firsts, np.sort(first))
     np.testing.assert_array_equal(firsts[groups], first[inverse])

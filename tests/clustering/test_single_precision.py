@@ -7,12 +7,11 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 
 from gpushift.core.kernels import KERNELS, SHIFT_KERNELS
-from gpushift.ops.mean_shift import climb, window_sums
+from gpushift.ops.mean_shift import ShiftParams, shift_to_convergence, window_sums
 from gpushift.ops.mean_shift import cuda as shift
-from gpushift.ops.mean_shift.rule import Rule
 from gpushift.ops.neighbors import cuda as neighbors
+from gpushift.ops.spatial_index import build_index
 from gpushift.ops.spatial_index import cuda as trees
-from gpushift.ops.spatial_index import make_cloud
 from tests import backends
 from tests.backends import CUDA, ON_GPU, on
 from tests.clustering import oracles
@@ -50,9 +49,9 @@ def test_flat_windows_hold_the_same_points(name, kind, radius, weighted, seed):
         make_points(kind, 1100, rng),
         rng.integers(0, 4, 1100).astype(float) if weighted else None,
     )
-    queries, rule = points[rng.integers(1100, size=QUERIES)], Rule(KERNELS["epanechnikov"], radius)
+    queries, rule = points[rng.integers(1100, size=QUERIES)], ShiftParams(KERNELS["epanechnikov"], radius)
     with backends.use(name) as backend:
-        cloud = make_cloud(backend.array(points), backend.array(weights) if weighted else None)
+        cloud = build_index(backend.array(points), backend.array(weights) if weighted else None)
         assert shift._single_arguments(cloud, QUERIES, rule)
         sums = backend.host(window_sums(backend.array(queries), cloud, rule))
     inside = (oracles.squared_distances(queries, points) <= radius**2) * (weights if weighted else 1)
@@ -67,11 +66,11 @@ def test_seeds_end_where_the_plain_iteration_ends(backend, kernel, count, rng):
     points = oracles.blobs([300, 200], [[900, 0], [905, 1]])[0]
     weights, seeds = rng.uniform(0.1, 1, 500), np.r_[points[: count - 1], [[-1e40, 0]]]
     cloud, rule = (
-        make_cloud(backend.array(points), backend.array(weights)),
-        Rule(KERNELS[kernel], 2.0, max_steps=4),
+        build_index(backend.array(points), backend.array(weights)),
+        ShiftParams(KERNELS[kernel], 2.0, max_steps=4),
     )
     assert shift._single_arguments(cloud, count, rule)
-    ends = climb(backend.array(seeds), cloud, rule)
+    ends = shift_to_convergence(backend.array(seeds), cloud, rule)
     expected = oracles.climb(seeds[:-1], points, 2.0, kernel, weights, max_steps=4)[0]
     assert_allclose(backend.host(ends.positions), np.r_[expected, seeds[-1:]], rtol=0, atol=1e-6)
 
@@ -80,8 +79,10 @@ def test_seeds_end_where_the_plain_iteration_ends(backend, kernel, count, rng):
 @pytest.mark.parametrize(("far", "lightest"), [(1e30, 1), (1e9, 1), (5, 1e-15), (5, 1e-60)])
 def test_extreme_coordinates_and_weights_keep_float64(backend, rng, far, lightest):
     points, weights = np.r_[rng.normal(size=(99, 2)), [[far, 0]]], np.r_[np.ones(99), lightest]
-    cloud = make_cloud(backend.array(points), backend.array(weights))
-    ends = climb(backend.array(points[-1:] + 0.1), cloud, Rule(KERNELS["epanechnikov"], 0.5))
+    cloud = build_index(backend.array(points), backend.array(weights))
+    ends = shift_to_convergence(
+        backend.array(points[-1:] + 0.1), cloud, ShiftParams(KERNELS["epanechnikov"], 0.5)
+    )
     assert_allclose(backend.host(ends.positions), points[-1:], rtol=1e-15, atol=1e-15)
 
 
@@ -91,11 +92,11 @@ def test_extreme_coordinates_and_weights_keep_float64(backend, rng, far, lightes
 def test_radii_are_exact_within_four_walks(backend, rng, kind, weighted):
     points, repeats = make_points(kind, 2100, rng), rng.integers(1, 4 if weighted else 2, 2100)
     queries = points[np.argsort(points[:, 0])[900 : 900 + (1000 if ON_GPU else 40)]]
-    cloud = make_cloud(backend.array(points), backend.array(repeats, float) if weighted else None)
+    cloud = build_index(backend.array(points), backend.array(repeats, float) if weighted else None)
     ordered = np.sort(oracles.squared_distances(queries, np.repeat(points, repeats, axis=0)), axis=1)
     for rank in (2, 630):
         walks = backend.array(np.zeros(len(queries), np.int32))
-        radii = neighbors.radius_holding(backend.array(queries), cloud, rank * (1 - 1e-10), walks)
+        radii = neighbors.kth_neighbor_sq_distance(backend.array(queries), cloud, rank * (1 - 1e-10), walks)
         assert_array_equal(backend.host(radii), ordered[:, rank - 1])
         assert 1 < backend.host(walks).min() <= backend.host(walks).max() <= 4
 
@@ -105,5 +106,7 @@ def test_radii_that_float32_cannot_tell_apart_are_bisected(backend, rng):
     angles = rng.uniform(0, 2 * np.pi, 2000)
     points = np.c_[np.cos(angles), np.sin(angles)] * (1 + 1e-9 * rng.random((2000, 1)))
     queries = np.array([[0.0, 0], [1e25, 0]])
-    radii = neighbors.radius_holding(backend.array(queries), make_cloud(backend.array(points)), 700)
+    radii = neighbors.kth_neighbor_sq_distance(
+        backend.array(queries), build_index(backend.array(points)), 700
+    )
     assert_array_equal(backend.host(radii), np.sort(oracles.squared_distances(queries, points))[:, 699])

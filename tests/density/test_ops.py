@@ -9,8 +9,7 @@ from scipy import interpolate, special
 import gpushift as gs
 from gpushift.core.kernels import KERNELS
 from gpushift.ops.banded import apply_band
-from gpushift.ops.binning import bin_linear, bin_quadratic, covers, extent, interpolate_cubic
-from gpushift.ops.binning.portable import Lattice
+from gpushift.ops.binning import Lattice, bin_linear, bin_quadratic, covers, extent, interpolate_cubic
 from gpushift.ops.kernel_sum import log_kernel_sum
 from tests import backends
 from tests.backends import CUDA, ONE_PER_PATH, on
@@ -135,9 +134,13 @@ def test_a_band_is_its_dense_matrix(name, shape, axis, count, width, stride, sha
 @pytest.mark.parametrize("dimensions", [2, 11])
 def test_kernel_sums(backend, rng, kernel, dimensions):
     points, queries = (rng.normal(size=(count, dimensions)) / dimensions**0.7 for count in (300, 9))
-    weights, sharpness, queries[0] = rng.random(300) * (rng.random(300) > 0.1), rng.uniform(0.5, 2, 300), 5
-    radii = np.linalg.norm(queries[:, None] - points, axis=2) * np.sqrt(sharpness)
-    found = log_kernel_sum(*map(backend.array, (queries, points, weights, sharpness)), KERNELS[kernel])
+    weights, inv_sq_factor, queries[0] = (
+        rng.random(300) * (rng.random(300) > 0.1),
+        rng.uniform(0.5, 2, 300),
+        5,
+    )
+    radii = np.linalg.norm(queries[:, None] - points, axis=2) * np.sqrt(inv_sq_factor)
+    found = log_kernel_sum(*map(backend.array, (queries, points, weights, inv_sq_factor)), KERNELS[kernel])
     np.testing.assert_allclose(
         np.exp(backend.host(found)), oracle.PROFILES[kernel](radii) @ weights, rtol=1e-11
     )
@@ -145,7 +148,7 @@ def test_kernel_sums(backend, rng, kernel, dimensions):
 
 def test_skipping_far_tiles_changes_no_sum(rng):
     points, queries = 30 * rng.normal(size=(1500, 2)), 200 * rng.standard_t(2, size=(300, 2)) / 4
-    weights, sharpness = np.exp(-60 * rng.random(1500)), rng.uniform(0.1, 2, 1500)
-    squared = np.sum((queries[:, None] - points) ** 2, axis=2) * sharpness
-    found = log_kernel_sum(queries, points, weights, sharpness, KERNELS["gaussian"])
+    weights, inv_sq_factor = np.exp(-60 * rng.random(1500)), rng.uniform(0.1, 2, 1500)
+    squared = np.sum((queries[:, None] - points) ** 2, axis=2) * inv_sq_factor
+    found = log_kernel_sum(queries, points, weights, inv_sq_factor, KERNELS["gaussian"])
     np.testing.assert_allclose(found, special.logsumexp(-squared / 2, axis=1, b=weights), rtol=1e-12)

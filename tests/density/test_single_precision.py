@@ -8,11 +8,11 @@ import gpushift as gs
 from gpushift.core.kernels import KERNELS
 from gpushift.density import smoothing
 from gpushift.ops import binning
+from gpushift.ops.binning import Lattice
 from gpushift.ops.binning import cuda as cuda_binning
-from gpushift.ops.binning.portable import Lattice
 from gpushift.ops.kernel_sum import cuda as cuda_sums
 from gpushift.ops.kernel_sum import log_kernel_sum
-from gpushift.ops.kernel_sum.portable import NATIVE
+from gpushift.ops.profiles import PROFILES
 from tests.backends import CUDA, on
 
 pytestmark = on(CUDA[0])
@@ -47,12 +47,12 @@ def test_binning_places_points_as_float64_does(backend, rng, name, shape, origin
     assert launched(backend, "FloatPair")
 
 
-@pytest.mark.parametrize("kernel", NATIVE)
+@pytest.mark.parametrize("kernel", PROFILES)
 def test_kernel_sums_keep_their_tails_and_edges(backend, rng, kernel):
     points = rng.integers(-4, 5, (200, 3)) / 5 + 1e4  # Many lie one bandwidth apart.
     queries = np.r_[points[:9], points[:9] + rng.normal(size=(9, 3)), [[0, 0, 0]]]
-    weights, sharpness = rng.random(200) * rng.choice([0, 1e-60, 1], 200), rng.choice([1.0, 4.0], 200)
-    arguments = queries, points, weights, sharpness
+    weights, inv_sq_factor = rng.random(200) * rng.choice([0, 1e-60, 1], 200), rng.choice([1.0, 4.0], 200)
+    arguments = queries, points, weights, inv_sq_factor
     found = log_kernel_sum(*map(backend.array, arguments), KERNELS[kernel], True)
     assert launched(backend, "single")
     expected = log_kernel_sum(*map(backend.array, arguments), KERNELS[kernel])

@@ -11,13 +11,13 @@ from gpushift.backend.jit import as_read_only, inline, jit
 from gpushift.backend.threads import parallel
 from gpushift.ops.binning.portable import Lattice
 
-_CONVERTED_ROWS = 1 << 15
+_CONVERTED_ROWS = 1 << 15  # Rows of another type or layout are copied this many at a time, in cache.
 _LANES = 12  # A multiple of each dimension that has a kernel, so that a lane keeps to one axis.
-_RUN = 256
+_RUN = 256  # Points located at a time, whose nodes stay in the first cache.
 
 
-def _blocks(array: np.ndarray, start: int, stop: int, dtype: Any, direct: bool) -> Iterator[np.ndarray]:
-    """Flat rows that a kernel can read: all at once, or converted a cacheful at a time."""
+def _iter_blocks(array: np.ndarray, start: int, stop: int, dtype: Any, direct: bool) -> Iterator[np.ndarray]:
+    """Flat rows that a kernel can read: all at once, or converted block by block."""
     rows = max(stop - start, 1) if direct else _CONVERTED_ROWS
     for first in range(start, stop, rows):
         part = array[first : min(first + rows, stop)]
@@ -26,7 +26,8 @@ def _blocks(array: np.ndarray, start: int, stop: int, dtype: Any, direct: bool) 
         yield as_read_only(part.astype(dtype, copy=False)).reshape(-1)
 
 
-def _readable(points: np.ndarray) -> tuple[Any, bool]:
+def _kernel_dtype(points: np.ndarray) -> tuple[Any, bool]:
+    """The type that the kernels read, and whether the points need no copy for that."""
     dtype = np.float32 if points.dtype == np.float32 else np.float64
     return dtype, points.dtype == dtype and points.flags.c_contiguous
 
@@ -37,19 +38,19 @@ def _geometry(lattice: Lattice) -> tuple[tuple[Any, ...], ...]:
 
 
 def bin_linear(points: np.ndarray, weights: np.ndarray | None, lattice: Lattice) -> Any:
-    return _binned(_bin, points, weights, lattice)
+    return _bin_in_threads(_bin_linear, points, weights, lattice)
 
 
 def bin_quadratic(points: np.ndarray, weights: np.ndarray | None, lattice: Lattice) -> Any:
-    return _binned(_bin_quadratic, points, weights, lattice)
+    return _bin_in_threads(_bin_quadratic, points, weights, lattice)
 
 
-def _binned(kernel: Any, points: np.ndarray, weights: np.ndarray | None, lattice: Lattice) -> Any:
+def _bin_in_threads(kernel: Any, points: np.ndarray, weights: np.ndarray | None, lattice: Lattice) -> Any:
     count, dimensions = points.shape
     if dimensions > 3:
         return NotImplemented
     nodes, geometry = math.prod(lattice.shape), _geometry(lattice)
-    dtype, direct = _readable(points)
+    dtype, direct = _kernel_dtype(points)
     direct &= weights is None or (weights.dtype == np.float64 and weights.flags.c_contiguous)
     # Each thread fills a lattice of its own, which pays only if it has enough points.
     pieces = max(1, (count << dimensions) // (2 * nodes))
@@ -57,8 +58,8 @@ def _binned(kernel: Any, points: np.ndarray, weights: np.ndarray | None, lattice
     def task(first: int, last: int) -> tuple[np.ndarray, int]:
         start, stop = count * first // pieces, count * last // pieces
         bins, missed = np.zeros(nodes), 0
-        masses = iter(()) if weights is None else _blocks(weights, start, stop, np.float64, direct)
-        for block in _blocks(points, start, stop, dtype, direct):
+        masses = iter(()) if weights is None else _iter_blocks(weights, start, stop, np.float64, direct)
+        for block in _iter_blocks(points, start, stop, dtype, direct):
             missed += kernel(block, next(masses, None), *geometry, bins)
         return bins, missed
 
@@ -75,7 +76,7 @@ def _add(bins: Any, index: Any, pair: Any) -> None:
 
 
 @jit
-def _bin(points: Any, weights: Any, origin: Any, scale: Any, shape: Any, bins: Any) -> int:
+def _bin_linear(points: Any, weights: Any, origin: Any, scale: Any, shape: Any, bins: Any) -> int:
     """A run of points is located by vector arithmetic, which leaves the scalar loop only its additions."""
     dimensions, missed = len(shape), 0
     count, line = points.size // dimensions, shape[-1]
@@ -86,9 +87,8 @@ def _bin(points: Any, weights: Any, origin: Any, scale: Any, shape: Any, bins: A
         for i in range(size):
             row, node, upper, inside = np.uint64(start + i), 0.0, 0.0, True
             for axis in range(dimensions):
-                position = (points[row * np.uint64(dimensions) + np.uint64(axis)] - origin[axis]) * scale[
-                    axis
-                ]
+                value = points[row * np.uint64(dimensions) + np.uint64(axis)]
+                position = (value - origin[axis]) * scale[axis]
                 within = (position >= 0) & (position < shape[axis] - 1)
                 position = position if within else 0.0
                 below = np.floor(position)
@@ -121,7 +121,7 @@ def _quadratic(position: Any, length: Any) -> Any:
 
 
 @inline
-def _place(points: Any, row: Any, origin: Any, scale: Any, shape: Any) -> Any:
+def _locate(points: Any, row: Any, origin: Any, scale: Any, shape: Any) -> Any:
     """Whether a row is on the lattice, and its position on three axes, of which some may be the same."""
     dimensions = len(shape)
     last, middle = dimensions - 1, max(dimensions - 2, 0)
@@ -137,7 +137,7 @@ def _bin_quadratic(points: Any, weights: Any, origin: Any, scale: Any, shape: An
     dimensions, missed = len(shape), 0
     height, width = shape[max(dimensions - 2, 0)], shape[-1]
     for row in range(points.size // dimensions):
-        inside, x, y, z = _place(points, row, origin, scale, shape)
+        inside, x, y, z = _locate(points, row, origin, scale, shape)
         if not inside:
             missed += 1
             continue
@@ -145,13 +145,13 @@ def _bin_quadratic(points: Any, weights: Any, origin: Any, scale: Any, shape: An
         k, nodes = _quadratic(z, width)
         for plane in range(3 if dimensions == 3 else 1):
             for line in range(3 if dimensions > 1 else 1):
-                index, share = k, 1.0 if weights is None else weights[row]
+                index, coefficient = k, 1.0 if weights is None else weights[row]
                 if dimensions > 1:
-                    index, share = index + (j + line) * width, share * lines[line]
+                    index, coefficient = index + (j + line) * width, coefficient * lines[line]
                 if dimensions == 3:
-                    index, share = index + (i + plane) * height * width, share * planes[plane]
+                    index, coefficient = index + (i + plane) * height * width, coefficient * planes[plane]
                 for node in range(3):
-                    bins[np.uint64(index + node)] += share * nodes[node]
+                    bins[np.uint64(index + node)] += coefficient * nodes[node]
     return missed
 
 
@@ -159,12 +159,12 @@ def extent(points: np.ndarray, low: list[float], high: list[float]) -> Any:
     count, dimensions = points.shape
     if _LANES % dimensions:
         return NotImplemented
-    fences = np.array([low * (_LANES // dimensions), high * (_LANES // dimensions)], np.float64)
+    bounds = np.array([low * (_LANES // dimensions), high * (_LANES // dimensions)], np.float64)
 
     def task(start: int, stop: int) -> np.ndarray:
         ends = np.repeat([[np.inf], [-np.inf]], _LANES, axis=1)
-        for block in _blocks(points, start, stop, *_readable(points)):
-            _extent(block, fences, ends)
+        for block in _iter_blocks(points, start, stop, *_kernel_dtype(points)):
+            _extent(block, bounds, ends)
         return ends
 
     ends = np.stack(parallel(task, count, points.size / 3), axis=1).reshape(2, -1, dimensions)
@@ -172,19 +172,19 @@ def extent(points: np.ndarray, low: list[float], high: list[float]) -> Any:
 
 
 @jit
-def _extent(values: Any, fences: Any, ends: Any) -> None:
-    whole = values.size - values.size % _LANES
-    low, high = simd.load(fences, 0, _LANES), simd.load(fences, _LANES, _LANES)
-    least, most = simd.load(ends, 0, _LANES), simd.load(ends, _LANES, _LANES)
-    for at in range(0, whole, _LANES):
+def _extent(values: Any, bounds: Any, ends: Any) -> None:
+    vectorized = values.size - values.size % _LANES
+    low, high = simd.load(bounds, 0, _LANES), simd.load(bounds, _LANES, _LANES)
+    minima, maxima = simd.load(ends, 0, _LANES), simd.load(ends, _LANES, _LANES)
+    for at in range(0, vectorized, _LANES):
         x = simd.convert(simd.load(values, at, _LANES), np.float64)
-        least = simd.minimum(simd.where(x >= low, x, np.inf), least)
-        most = simd.maximum(simd.where(x <= high, x, -np.inf), most)
-    simd.store(ends, 0, least)
-    simd.store(ends, _LANES, most)
-    for lane in range(values.size - whole):
-        value = values[whole + lane]
-        if fences[0, lane] <= value <= fences[1, lane]:
+        minima = simd.minimum(simd.where(x >= low, x, np.inf), minima)
+        maxima = simd.maximum(simd.where(x <= high, x, -np.inf), maxima)
+    simd.store(ends, 0, minima)
+    simd.store(ends, _LANES, maxima)
+    for lane in range(values.size - vectorized):
+        value = values[vectorized + lane]
+        if bounds[0, lane] <= value <= bounds[1, lane]:
             ends[0, lane], ends[1, lane] = min(ends[0, lane], value), max(ends[1, lane], value)
 
 
@@ -205,7 +205,7 @@ def _for_each_row(
         return NotImplemented
 
     def task(start: int, stop: int) -> None:
-        for block in _blocks(points, start, stop, *_readable(points)):
+        for block in _iter_blocks(points, start, stop, *_kernel_dtype(points)):
             kernel(block, *others, *_geometry(lattice), out[start:])
             start += block.size // dimensions
 
@@ -216,7 +216,7 @@ def _for_each_row(
 @jit
 def _cover(points: Any, origin: Any, scale: Any, shape: Any, out: Any) -> None:
     for row in range(points.size // len(shape)):
-        out[row] = _place(points, row, origin, scale, shape)[0]
+        out[row] = _locate(points, row, origin, scale, shape)[0]
 
 
 @inline
@@ -232,7 +232,7 @@ def _interpolate(points: Any, values: Any, origin: Any, scale: Any, shape: Any, 
     dimensions = len(shape)
     last, middle = dimensions - 1, max(dimensions - 2, 0)
     for row in range(points.size // dimensions):
-        inside, x, y, z = _place(points, row, origin, scale, shape)
+        inside, x, y, z = _locate(points, row, origin, scale, shape)
         out[row] = 0
         if not inside:
             continue
@@ -244,11 +244,14 @@ def _interpolate(points: Any, values: Any, origin: Any, scale: Any, shape: Any, 
         total = simd.splat(0.0, 4)
         for plane in range(4 if dimensions == 3 else 1):
             for line in range(4 if dimensions > 1 else 1):
-                index, share = k, 1.0
+                index, coefficient = k, 1.0
                 if dimensions > 1:
-                    index, share = index + (j + line) * shape[last], lines[line]
+                    index, coefficient = index + (j + line) * shape[last], lines[line]
                 if dimensions == 3:
-                    index, share = index + (i + plane) * shape[middle] * shape[last], share * planes[plane]
-                total = simd.multiply_add(simd.load(values, index, 4), share, total)
+                    index, coefficient = (
+                        index + (i + plane) * shape[middle] * shape[last],
+                        coefficient * planes[plane],
+                    )
+                total = simd.multiply_add(simd.load(values, index, 4), coefficient, total)
         for node in range(4):
             out[row] += simd.lane(total, node) * nodes[node]

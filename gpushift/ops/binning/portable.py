@@ -22,7 +22,7 @@ from gpushift.backend.arrays import (
 from gpushift.backend.chunks import chunk_size, iter_slices
 from gpushift.backend.libraries import Array
 
-_ROWS = 1 << 18
+_ROWS_PER_CHUNK = 1 << 18
 
 
 class Lattice(NamedTuple):
@@ -33,7 +33,7 @@ class Lattice(NamedTuple):
     shape: tuple[int, ...]
 
 
-# From positions in steps and the axis's length, the first node and the share of each node from it on.
+# From positions in steps and the axis's length, the first node and the coefficient of each node from it on.
 Stencil = Callable[[Array, int], tuple[Array, list[Array]]]
 
 
@@ -42,20 +42,20 @@ def _first_node(position: Array, last: int) -> Array:
     return xp.clip(xp.floor(detach(position)), 0.0, float(last))
 
 
-def linear(position: Array, length: int) -> tuple[Array, list[Array]]:
+def linear_stencil(position: Array, length: int) -> tuple[Array, list[Array]]:
     first = _first_node(position, length - 2)
     t = position - first
     return first, [1 - t, t]
 
 
-def quadratic(position: Array, length: int) -> tuple[Array, list[Array]]:
+def quadratic_stencil(position: Array, length: int) -> tuple[Array, list[Array]]:
     """The B-spline, which adds a variance of a quarter step² wherever the point lies."""
     first = _first_node(position - 0.5, length - 3)
     t = position - first - 1
     return first, [(0.5 - t) ** 2 / 2, 0.75 - t * t, (0.5 + t) ** 2 / 2]
 
 
-def cubic(position: Array, length: int) -> tuple[Array, list[Array]]:
+def cubic_stencil(position: Array, length: int) -> tuple[Array, list[Array]]:
     """Lagrange's polynomial through four nodes, one-sided at the ends."""
     first = _first_node(position - 1, length - 4)
     a = position - first
@@ -63,7 +63,7 @@ def cubic(position: Array, length: int) -> tuple[Array, list[Array]]:
     return first, [b * c * d / -6, a * c * d / 2, a * b * d / -2, a * b * c / 6]
 
 
-def _positions(points: Array, lattice: Lattice) -> Iterator[tuple[Array, Array]]:
+def _iter_positions(points: Array, lattice: Lattice) -> Iterator[tuple[Array, Array]]:
     """For each axis, the coordinates in steps, and which of them are within the lattice."""
     for axis, (origin, step, length) in enumerate(zip(*lattice, strict=True)):
         position = (cast(points[:, axis], widest_float(points)) - origin) * (1 / step)
@@ -72,72 +72,74 @@ def _positions(points: Array, lattice: Lattice) -> Iterator[tuple[Array, Array]]
 
 def covers(points: Array, lattice: Lattice) -> Array:
     """Which rows do not miss the lattice."""
-    return reduce(operator.and_, (within for _, within in _positions(points, lattice)))
+    return reduce(operator.and_, (within for _, within in _iter_positions(points, lattice)))
 
 
 def _corners(
     points: Array, lattice: Lattice, stencil: Stencil
 ) -> tuple[Array, Iterator[tuple[Array, Array]]]:
-    """Which rows lie on the lattice, and for each node of the stencil its flat index and share."""
-    xp, inside, first, shares = namespace(points), None, 0, []
-    for (position, within), length in zip(_positions(points, lattice), lattice.shape, strict=True):
+    """Which rows lie on the lattice, and for each node of the stencil its flat index and coefficient."""
+    xp, inside, first, coefficients = namespace(points), None, 0, []
+    for (position, within), length in zip(_iter_positions(points, lattice), lattice.shape, strict=True):
         inside = within if inside is None else inside & within
-        node, share = stencil(xp.where(within, position, xp.zeros_like(position)), length)
+        node, coefficient = stencil(xp.where(within, position, xp.zeros_like(position)), length)
         first = first * length + cast(node, xp.int64)
-        shares.append(share)
-    strides = [math.prod(lattice.shape[axis + 1 :]) for axis in range(len(shares))]
+        coefficients.append(coefficient)
+    strides = [math.prod(lattice.shape[axis + 1 :]) for axis in range(len(coefficients))]
 
     def each() -> Iterator[tuple[Array, Array]]:
-        for corner in itertools.product(range(len(shares[0])), repeat=len(shares)):
-            factors = [share[node] for share, node in zip(shares, corner, strict=True)]
+        for corner in itertools.product(range(len(coefficients[0])), repeat=len(coefficients)):
+            factors = [coefficient[node] for coefficient, node in zip(coefficients, corner, strict=True)]
             offset = sum(node * stride for node, stride in zip(corner, strides, strict=True))
             yield first + offset, math.prod(factors[1:], start=factors[0])
 
     return inside, each()
 
 
-def _chunks(points: Array) -> Iterator[slice]:
-    return iter_slices(points.shape[0], chunk_size(_ROWS, points))
+def _iter_chunks(points: Array) -> Iterator[slice]:
+    return iter_slices(points.shape[0], chunk_size(_ROWS_PER_CHUNK, points))
 
 
-def spread(points: Array, weights: Array | None, lattice: Lattice, stencil: Stencil) -> tuple[Array, int]:
+def scatter_to_lattice(
+    points: Array, weights: Array | None, lattice: Lattice, stencil: Stencil
+) -> tuple[Array, int]:
     xp, wide = namespace(points), widest_float(points)
     bins, kept = zeros((math.prod(lattice.shape),), wide, points), 0
-    for rows in _chunks(points):
+    for rows in _iter_chunks(points):
         inside, corners = _corners(points[rows, :], lattice, stencil)
         mass = cast(inside, wide) if weights is None else cast(inside, wide) * cast(weights[rows], wide)
-        for index, share in corners:
-            bins = scatter(bins, index, share * mass)
+        for index, coefficient in corners:
+            bins = scatter(bins, index, coefficient * mass)
         kept = kept + xp.count_nonzero(inside)
     return xp.reshape(bins, lattice.shape), points.shape[0] - int(kept)  # synchronize
 
 
-def gather(points: Array, values: Array, lattice: Lattice, stencil: Stencil) -> Array:
-    """The adjoint of `spread`: each point's share of the values, and 0 off the lattice."""
+def gather_from_lattice(points: Array, values: Array, lattice: Lattice, stencil: Stencil) -> Array:
+    """The adjoint of `scatter_to_lattice`: the values interpolated at each point, and 0 off the lattice."""
     xp, flat, parts = namespace(points), namespace(points).reshape(values, (-1,)), []
-    for rows in _chunks(points):
+    for rows in _iter_chunks(points):
         inside, corners = _corners(points[rows, :], lattice, stencil)
-        total = sum(share * xp.take(flat, index) for index, share in corners)
+        total = sum(coefficient * xp.take(flat, index) for index, coefficient in corners)
         parts.append(xp.where(inside, total, xp.zeros_like(total)))
     return xp.concat(parts)
 
 
 def bin_linear(points: Array, weights: Array | None, lattice: Lattice) -> tuple[Array, int]:
-    """Share each weight among the 2ᵈ nodes around its point, and count the rows that miss.
+    """Divide each weight among the 2ᵈ nodes around its point, and count the rows that miss.
 
     A row misses if it is NaN, before an axis's first node, or on or after its last.
     """
-    return spread(points, weights, lattice, linear)
+    return scatter_to_lattice(points, weights, lattice, linear_stencil)
 
 
 def bin_quadratic(points: Array, weights: Array | None, lattice: Lattice) -> tuple[Array, int]:
     """As `bin_linear`, among 3ᵈ nodes. Each axis needs three."""
-    return spread(points, weights, lattice, quadratic)
+    return scatter_to_lattice(points, weights, lattice, quadratic_stencil)
 
 
 def interpolate_cubic(points: Array, values: Array, lattice: Lattice) -> Array:
     """The lattice's values at the points, and 0 at those that miss. Each axis needs four nodes."""
-    return gather(points, values, lattice, cubic)
+    return gather_from_lattice(points, values, lattice, cubic_stencil)
 
 
 def extent(points: Array, low: list[float], high: list[float]) -> tuple[list[float], list[float]]:
@@ -147,11 +149,11 @@ def extent(points: Array, low: list[float], high: list[float]) -> tuple[list[flo
     """
     xp, wide = namespace(points), widest_float(points)
     floor, ceiling, far = (move_like(np.array(value, float), points) for value in (low, high, math.inf))
-    least, most = [], []
-    for rows in _chunks(points):
+    minima, maxima = [], []
+    for rows in _iter_chunks(points):
         part = cast(detach(points[rows, :]), wide)
         within = (part >= floor) & (part <= ceiling)
-        least.append(xp.min(xp.where(within, part, far), axis=0))
-        most.append(xp.max(xp.where(within, part, -far), axis=0))
-    ends = to_host(xp.stack([xp.stack(least), xp.stack(most)]))  # synchronize
+        minima.append(xp.min(xp.where(within, part, far), axis=0))
+        maxima.append(xp.max(xp.where(within, part, -far), axis=0))
+    ends = to_host(xp.stack([xp.stack(minima), xp.stack(maxima)]))  # synchronize
     return ends[0].min(axis=0).tolist(), ends[1].max(axis=0).tolist()

@@ -8,30 +8,35 @@ from gpushift.backend.arrays import contiguous, empty, namespace
 from gpushift.backend.declarations import declare_enum
 from gpushift.backend.launcher import WARP, Module, ceil_div
 from gpushift.backend.libraries import Array
-from gpushift.ops.kernel_sum.portable import NATIVE, Profile
+from gpushift.ops.profiles import PROFILES, KernelProfile
 
 _THREADS = 256
 _MAX_AXES = 32  # Beyond this, matrix products win.
 _MIN_SINGLE_PAIRS = 2**20  # Of a query and a point. Fewer take less time in float64 than a second launch.
-_MODULE = Module("kernel_sum.cu", declare_enum("Profile", NATIVE))
+_MODULE = Module("kernel_sum.cu", declare_enum("Profile", PROFILES))
 
 
 def log_kernel_sum(
-    queries: Array, points: Array, weights: Array, sharpness: Array, profile: Profile, single: bool = False
+    queries: Array,
+    points: Array,
+    weights: Array,
+    inv_sq_factor: Array,
+    profile: KernelProfile,
+    single: bool = False,
 ) -> Any:
     (count, axes), rows = points.shape, queries.shape[0]
-    if profile.name not in NATIVE or axes > _MAX_AXES:
+    if profile.name not in PROFILES or axes > _MAX_AXES:
         return NotImplemented
-    queries, points, weights, sharpness = map(contiguous, (queries, points.T, weights, sharpness))
+    queries, points, weights, inv_sq_factor = map(contiguous, (queries, points.T, weights, inv_sq_factor))
     out, blocks = empty((rows,), queries.dtype, queries), ceil_div(rows, _THREADS // WARP)
-    sizes, number = (np.int64(rows), np.int64(count)), np.int32(NATIVE.index(profile.name))
+    sizes, number = (np.int64(rows), np.int64(count)), np.int32(PROFILES.index(profile.name))
     if single and rows * count >= _MIN_SINGLE_PAIRS:
         split = empty((axes + 1, count, 2), namespace(points).float32, points)
-        arguments = points, weights, sharpness, np.int64(count), np.int32(axes), split
+        arguments = points, weights, inv_sq_factor, np.int64(count), np.int32(axes), split
         _MODULE.kernel("split_points")(ceil_div(count, _THREADS), _THREADS, *arguments)
         kernel = _MODULE.kernel("log_kernel_sum_single", axes)
-        kernel(blocks, _THREADS, queries, points, split, sharpness, *sizes, number, out)
+        kernel(blocks, _THREADS, queries, points, split, inv_sq_factor, *sizes, number, out)
     else:
         kernel = _MODULE.kernel("log_kernel_sum")
-        kernel(blocks, _THREADS, queries, points, weights, sharpness, *sizes, np.int32(axes), number, out)
+        kernel(blocks, _THREADS, queries, points, weights, inv_sq_factor, *sizes, np.int32(axes), number, out)
     return out

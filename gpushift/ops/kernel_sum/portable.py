@@ -1,54 +1,43 @@
+"""Kernel sums in array code, by tiles of distances."""
+
 import math
-from typing import Protocol
 
 from gpushift.backend.arrays import detach, namespace
 from gpushift.backend.chunks import chunk_size, iter_slices
 from gpushift.backend.libraries import Array
+from gpushift.ops.profiles import KernelProfile
 
-# The profiles that the twins know. Those after "exponential" are compact.
-NATIVE = (
-    "gaussian",
-    "exponential",
-    "triangular",
-    "cosine",
-    "uniform",
-    "epanechnikov",
-    "biweight",
-    "triweight",
-)
-
-_PAIRS = 1 << 19
-_MAX_LOOPED_AXES = 8
-
-
-class Profile(Protocol):
-    @property
-    def name(self) -> str: ...
-
-    def log_profile(self, squared: Array) -> Array: ...
+_PAIRS_PER_TILE = 1 << 19
+_MIN_QUERIES_PER_TILE = 16
+_MAX_LOOPED_AXES = 8  # With more, distances by a matrix product are faster.
 
 
 def log_kernel_sum(
-    queries: Array, points: Array, weights: Array, sharpness: Array, profile: Profile, single: bool = False
+    queries: Array,
+    points: Array,
+    weights: Array,
+    inv_sq_factor: Array,
+    profile: KernelProfile,
+    single: bool = False,
 ) -> Array:
-    """log Σᵢ weights[i] · profile(sharpness[i] · |query − points[i]|²) for each query.
+    """log Σᵢ weights[i] · profile(inv_sq_factor[i] · |query − points[i]|²) for each query.
 
     Queries are (m, d) and points (n, d), neither empty. All have the device's widest float. `single` says
     that the result will be rounded to float32, so that a twin may work at that precision.
     """
     xp, count = namespace(queries), points.shape[0]
-    columns = min(count, _PAIRS // 16)
-    rows, log_weights, results = chunk_size(_PAIRS, queries) // columns, safe_log(weights), []
+    columns = min(count, _PAIRS_PER_TILE // _MIN_QUERIES_PER_TILE)
+    rows, log_weights, results = chunk_size(_PAIRS_PER_TILE, queries) // columns, safe_log(weights), []
     for block in iter_slices(queries.shape[0], rows):
         parts = []
         for some in iter_slices(count, columns):
-            squared = squared_distances(queries[block, :], points[some, :]) * sharpness[some]
+            squared = _squared_distances(queries[block, :], points[some, :]) * inv_sq_factor[some]
             parts.append(log_sum_exp(profile.log_profile(squared) + log_weights[some]))
         results.append(log_sum_exp(xp.stack(parts, axis=1)))
     return xp.concat(results)
 
 
-def squared_distances(queries: Array, points: Array) -> Array:
+def _squared_distances(queries: Array, points: Array) -> Array:
     xp, dimensions = namespace(queries), queries.shape[1]
     if dimensions <= _MAX_LOOPED_AXES:
         return sum((queries[:, axis, None] - points[:, axis]) ** 2 for axis in range(dimensions))

@@ -1,8 +1,8 @@
-"""Questions about the points of a cloud near a query."""
+"""Nearest neighbors, the distance to the k-th, and non-maximum suppression."""
 
 from gpushift.backend.dispatch import op
 from gpushift.ops.neighbors import portable
 
-nearest = op(portable.nearest)
-radius_holding = op(portable.radius_holding)
-thin = op(portable.thin)
+nearest_neighbor = op(portable.nearest_neighbor)
+kth_neighbor_sq_distance = op(portable.kth_neighbor_sq_distance)
+radius_nms = op(portable.radius_nms)
