@@ -4,12 +4,12 @@ from importlib import import_module
 from typing import Any
 
 from gpushift.clustering.cluster import mean_shift
-from gpushift.clustering.hierarchy import ModeTree, mode_tree
-from gpushift.clustering.regression import modal_regression
 from gpushift.clustering.result import Clustering
-from gpushift.clustering.ridge import ridges
-from gpushift.clustering.scale import robust_scale
-from gpushift.clustering.steps import mean_shift_steps
+from gpushift.clustering.variants.hierarchy import ModeTree, mode_tree
+from gpushift.clustering.variants.regression import modal_regression
+from gpushift.clustering.variants.ridge import ridges
+from gpushift.clustering.variants.scale import robust_scale
+from gpushift.clustering.variants.steps import mean_shift_steps
 
 __all__ = [
     "Clustering",

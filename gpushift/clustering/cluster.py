@@ -1,34 +1,38 @@
 """Clustering by mean shift."""
 
 from dataclasses import replace
-from typing import Any, Literal
+from typing import Literal
 
 from gpushift.backend.dispatch import accepts_dask
-from gpushift.clustering.fit import fit
-from gpushift.clustering.inputs import read
-from gpushift.clustering.modes import warn_if_unsettled
-from gpushift.clustering.result import Clustering, clustering_of
-from gpushift.clustering.settings import MAX_ITER, Settings
-from gpushift.clustering.table import computing
+from gpushift.backend.libraries import Array
+from gpushift.clustering.fit import fit_model
+from gpushift.clustering.inputs import parse_points
+from gpushift.clustering.metrics import Metric, prepare_source
+from gpushift.clustering.modes import warn_if_unconverged
+from gpushift.clustering.options import MAX_ITER, MeanShiftOptions
+from gpushift.clustering.result import Clustering, build_clustering, label_and_rank
+from gpushift.core.bandwidth import BandwidthLike
 from gpushift.core.images import ChannelAxis
+from gpushift.core.kernels import ShiftKernelName
+from gpushift.core.source import numeric_context
 
 
 @accepts_dask
 def mean_shift(
-    points: Any,
-    bandwidth: Any = "auto",
+    points: Array,
+    bandwidth: BandwidthLike | Literal["auto"] = "auto",
     *,
-    kernel: Literal["epanechnikov", "gaussian", "biweight"] = "epanechnikov",
-    weights: Any = None,
-    metric: Literal["euclidean", "cosine", "haversine", "poincare"] = "euclidean",
+    kernel: ShiftKernelName = "epanechnikov",
+    weights: Array | None = None,
+    metric: Metric = "euclidean",
     adaptive: bool | Literal["neighbors", "pilot"] = False,
     min_size: int = 1,
-    seeds: Any = "auto",
+    seeds: Literal["auto", "all"] | Array = "auto",
     labels: Literal["basin", "nearest"] = "basin",
     blurring: bool | Literal["exact", "grid"] = False,
     max_iter: int = MAX_ITER,
     tol: float = 1e-3,
-    mask: Any = None,
+    mask: Array | None = None,
     channel_axis: ChannelAxis = "auto",
     ndim: int = 2,
 ) -> Clustering:
@@ -36,39 +40,42 @@ def mean_shift(
 
     Parameters
     ----------
-    points
-        Shape (n, d), or (n,) in one dimension. With more axes, an image such as (H, W, D) or
-        (D, H, W) whose pixels are the points.
-    bandwidth
+    points : array_like of shape (n, d) or (n,)
+        With more axes, an image such as (H, W, D) or (D, H, W) whose pixels are the points.
+    bandwidth : float, array_like of shape (d,) or (d, d), or "auto"
         A Gaussian's standard deviation or a compact kernel's radius: a number, one number an axis,
         or a matrix. ``"auto"`` is the finest scale at which the clusters are stable.
-    kernel
+    kernel : {"epanechnikov", "gaussian", "biweight"}
         The density's kernel. The Epanechnikov kernel gives a flat window.
-    weights
+    weights : array_like of shape (n,), optional
         One for each point, 0 or more.
-    metric
+    metric : {"euclidean", "cosine", "haversine", "poincare"}
         Under ``"cosine"`` and ``"haversine"``, whose points are (latitude, longitude) in radians,
         the bandwidth is an angle in radians. ``"poincare"`` is hyperbolic distance in the unit ball.
-    adaptive
+    adaptive : bool or {"neighbors", "pilot"}
         Give each point its own bandwidth: from the distance to its neighbours (True), or from a
         pilot density as `kde` does (``"pilot"``).
-    min_size
+    min_size : int
         Clusters of fewer points are dropped, and their points labelled −1.
-    seeds
-        ``"auto"`` climbs from every point of small data. For large data it climbs on a summary, and
-        refines the modes on all the points. ``"all"`` climbs from every point at any size. An array
+    seeds : {"auto", "all"} or array_like of shape (m, d)
+        ``"auto"`` starts from every point of small data. For large data it runs on a coreset, and
+        refines the modes on all the points. ``"all"`` starts from every point at any size. An array
         gives the places to find modes from.
-    labels
-        ``"basin"`` is the mode that a point climbs to, and ``"nearest"`` the nearest mode.
-    blurring
+    labels : {"basin", "nearest"}
+        ``"basin"`` is the mode that a point converges to, and ``"nearest"`` the nearest mode.
+    blurring : bool or {"exact", "grid"}
         Move the points themselves, which takes fewer steps and merges more. ``"grid"`` moves whole
         cells, in up to six dimensions.
-    max_iter, tol
-        A seed stops after a step of at most `tol` bandwidths. It warns if `max_iter` steps are too few.
-    mask
+    max_iter : int
+        The most steps of a seed. It warns if they are too few.
+    tol : float
+        A seed stops after a step of at most this many bandwidths.
+    mask : array_like of bool, optional
         True for the points or pixels that count. The others are labelled −1, even if that is all.
-    channel_axis, ndim
-        The axes of an image. The shape of `mask` tells which holds the channels.
+    channel_axis : int, None or "auto"
+        The axis of an image that holds a pixel's values. The shape of `mask` can tell it.
+    ndim : int
+        The number of spatial axes of an image.
 
     Returns
     -------
@@ -85,12 +92,17 @@ def mean_shift(
     (array([500, 200]), array([[ 2.,  2.],
            [10., 10.]]))
     """
-    settings = Settings.checked(kernel, metric, adaptive, blurring, seeds, labels, min_size, max_iter, tol)
-    given = read(points, weights, mask, channel_axis, ndim, needs_a_point=False)
-    if given.all_masked:  # Given seeds would miss the stand-in.
-        settings = replace(settings, seeds="auto")
-    with computing():
-        table, space = given.table.placed(metric)
-        found = clustering_of(fit(table, space, bandwidth, settings), given, settings.min_size)
-    warn_if_unsettled(found.unconverged, settings.max_iter, stacklevel=4)
+    options = MeanShiftOptions.from_arguments(
+        kernel, metric, adaptive, blurring, seeds, labels, min_size, max_iter, tol
+    )
+    parsed = parse_points(points, weights, mask, channel_axis, ndim, allow_all_masked=True)
+    if parsed.is_all_masked:  # Given seeds would miss the placeholder.
+        options = replace(options, seeds="auto")
+    with numeric_context():
+        model = fit_model(*prepare_source(parsed.source, metric), bandwidth, options)
+        model, row_labels, sizes = label_and_rank(model, parsed, options.min_size)
+        found = build_clustering(
+            model, parsed.to_result(row_labels), sizes, parsed.source.points, parsed.like
+        )
+    warn_if_unconverged(found.unconverged, options.max_iter, stacklevel=4)
     return found

@@ -2,8 +2,8 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from numbers import Real
-from typing import Any
+from numbers import Integral, Real
+from typing import Any, Self
 
 import numpy as np
 
@@ -16,15 +16,18 @@ from gpushift.backend.arrays import (
     namespace,
     take_rows,
     widest_float,
+    zeros,
 )
 from gpushift.backend.libraries import Array, library
 from gpushift.backend.settings import config
-from gpushift.clustering.flat_window import as_counts, bin_seeds, find_centres, mean_neighbor_distance
-from gpushift.clustering.inputs import Given, read
-from gpushift.clustering.space import Space
-from gpushift.clustering.table import Table, computing
+from gpushift.clustering.inputs import ParsedInput, parse_points
+from gpushift.clustering.metrics import MetricSpace
+from gpushift.clustering.sklearn_rules import as_counts, bin_seeds, find_centers, mean_neighbor_distance
+from gpushift.core.source import ArraySource, numeric_context
+from gpushift.core.values import as_array, as_number
 from gpushift.ops.neighbors import nearest_neighbor
 from gpushift.ops.spatial_index import SpatialIndex, build_index, squared_norms
+from gpushift.storage.state import State, Stored, reduce_to_state
 
 try:
     import sklearn.cluster
@@ -33,29 +36,34 @@ except ModuleNotFoundError as error:
         "this needs scikit-learn: install gpushift's `sklearn` extra, or use gpushift.mean_shift"
     ) from error
 from joblib import effective_n_jobs
-from sklearn.utils import check_array, check_random_state
-from sklearn.utils._param_validation import validate_params
+from sklearn.utils import check_array, check_random_state, check_scalar
 from sklearn.utils.validation import check_is_fitted, validate_data
 
+_DEFAULT_QUANTILE = 0.3  # scikit-learn's.
+_PARAMETERS = ("bandwidth", "seeds", "bin_seeding", "min_bin_freq", "cluster_all", "n_jobs", "max_iter")
+_FITTED = ("cluster_centers_", "labels_", "n_iter_", "n_features_in_", "feature_names_in_")
 
-class MeanShift(sklearn.cluster.MeanShift):
+
+class MeanShift(Stored, sklearn.cluster.MeanShift):
     """Mean-shift clustering with scikit-learn's parameters, attributes and results.
 
     It also takes CuPy arrays, tensors and sample weights. Fitted arrays are of the kind of `X`.
 
     Parameters
     ----------
-    bandwidth
+    bandwidth : float, optional
         The radius of the flat window. None uses `estimate_bandwidth`.
-    seeds
-        Where to climb from. None is every point, or the bins if `bin_seeding` is set.
-    bin_seeding, min_bin_freq
-        Climb from each multiple of the bandwidth that at least `min_bin_freq` points round to.
-    cluster_all
+    seeds : array_like of shape (m, d), optional
+        Where to start from. None is every point, or the bins if `bin_seeding` is set.
+    bin_seeding : bool
+        Start from each multiple of the bandwidth that enough points round to.
+    min_bin_freq : int
+        How many points are enough.
+    cluster_all : bool
         If False, points with no centre within the bandwidth are labelled −1.
-    n_jobs
+    n_jobs : int, optional
         The most CPU threads. None leaves that to `gpushift.config`.
-    max_iter
+    max_iter : int
         A seed stops after this many steps beyond its first.
 
     Attributes
@@ -70,70 +78,138 @@ class MeanShift(sklearn.cluster.MeanShift):
     array([0, 0, 0, 1, 1])
     """
 
-    def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> "MeanShift":
-        """Find the centres and label `X`. A whole `sample_weight` acts as that many repeats."""
-        self._validate_params()
-        given = _read(X, sample_weight, self)
-        with _running(self.n_jobs):
-            points, space, cloud = _prepare(given.table, self.bandwidth)
+    def fit(self, X: Array, y: object = None, sample_weight: Array | float | None = None) -> Self:
+        """Find the centres and label `X`.
+
+        Parameters
+        ----------
+        X : array_like of shape (n, d)
+            On any device.
+        y : None
+            Ignored.
+        sample_weight : array_like of shape (n,) or float, optional
+            An integer weight acts as that many repeats.
+
+        Returns
+        -------
+        MeanShift
+            This estimator.
+        """
+        self._check_parameters()
+        parsed = _parse(X, sample_weight, self)
+        with _use_jobs(self.n_jobs):
+            points, space, index = _index_points(parsed.source, self.bandwidth)
             bandwidth = self.bandwidth
             if bandwidth is None:
-                bandwidth = np.float64(mean_neighbor_distance(cloud, 0.3) * space.unit)
-            radius, seeds, spares = space.with_bandwidth(bandwidth)[1], cloud.points, None
+                bandwidth = np.float64(mean_neighbor_distance(index, _DEFAULT_QUANTILE) * space.unit)
+            radius, seeds, fallbacks = space.with_bandwidth(bandwidth)[1], index.points, None
             if self.seeds is not None:
-                given_seeds = Table.read(self.seeds, name="seeds", dimensions=space.dimensions)
-                seeds = space.embed(move_like(given_seeds.points, points))
+                given = parse_points(self.seeds, dimensions=space.dimensions, images=False, name="seeds")
+                seeds = space.embed(move_like(given.source.points, points))
             elif self.bin_seeding:
-                seeds, spares = bin_seeds(points, cloud, space, bandwidth, self.min_bin_freq)
-            centres, steps = find_centres(seeds, spares, cloud, radius, self.max_iter)
-            if not centres.shape[0]:
+                seeds, fallbacks = bin_seeds(points, index, space, bandwidth, self.min_bin_freq)
+            centers, steps = find_centers(seeds, fallbacks, index, radius, self.max_iter)
+            if not centers.shape[0]:
                 raise ValueError(
                     f"No point was within bandwidth={bandwidth:f} of any seed. "
                     "Widen the bandwidth, lower min_bin_freq or give other seeds."
                 )
             narrow = is_floating(points) and dtype_name(points) != "float64"
-            centres = cast(space.restore(centres), namespace(points).float32 if narrow else centres.dtype)
-            self.labels_ = _label(given, centres, None if self.cluster_all else bandwidth)
-        self.cluster_centers_, self.n_iter_ = move_like(centres, given.like), steps - 1
+            centers = cast(space.restore(centers), namespace(points).float32 if narrow else centers.dtype)
+            self.labels_ = _label(parsed, centers, None if self.cluster_all else bandwidth)
+        self.cluster_centers_, self.n_iter_ = move_like(centers, parsed.like), steps - 1
         return self
 
-    def predict(self, X: Any) -> Array:
-        """The nearest centre of each row of `X`."""
+    def predict(self, X: Array) -> Array:
+        """The nearest centre of each row of `X`.
+
+        Parameters
+        ----------
+        X : array_like of shape (n, d)
+            On any device.
+
+        Returns
+        -------
+        array of shape (n,)
+            Of the kind of `X`.
+        """
         check_is_fitted(self)
-        given = _read(X, None, self, reset=False)
-        with _running(self.n_jobs):
-            return _label(given, move_like(as_numpy_view(self.cluster_centers_), given.table.points), None)
+        parsed = _parse(X, None, self, reset=False)
+        with _use_jobs(self.n_jobs):
+            return _label(parsed, move_like(as_numpy_view(self.cluster_centers_), parsed.source.points), None)
+
+    def _check_parameters(self) -> None:
+        if self.bandwidth is not None:
+            check_scalar(self.bandwidth, "bandwidth", Real, min_val=0, include_boundaries="neither")
+        check_scalar(self.min_bin_freq, "min_bin_freq", Integral, min_val=1)
+        check_scalar(self.max_iter, "max_iter", Integral, min_val=0)
+        for name in ("bin_seeding", "cluster_all"):
+            check_scalar(getattr(self, name), name, (bool, np.bool_))
+
+    def _to_state(self) -> tuple[State, Array]:
+        state = {name: getattr(self, name, None) for name in (*_PARAMETERS, *_FITTED)}
+        if isinstance(self.bandwidth, np.generic):  # Its type sets that of the bin seeds.
+            state["bandwidth"] = np.asarray(self.bandwidth)
+        if self.seeds is not None:
+            state["seeds"] = as_array(self.seeds, "seeds")
+        if state["feature_names_in_"] is not None:
+            state["feature_names_in_"] = state["feature_names_in_"].tolist()
+        state["sample_weight_request"] = self.get_metadata_routing().fit.requests.get("sample_weight")
+        centers = state["cluster_centers_"]
+        return state, np.zeros(0) if centers is None else zeros((0,), None, centers)
+
+    @classmethod
+    def _from_state(cls, state: State, like: Array) -> Self:
+        estimator: Any = cls.__new__(cls)
+        vars(estimator).update({name: state[name] for name in _PARAMETERS})
+        vars(estimator).update({name: state[name] for name in _FITTED if state[name] is not None})
+        if isinstance(estimator.bandwidth, np.ndarray):
+            estimator.bandwidth = estimator.bandwidth[()]
+        for name in {"cluster_centers_", "labels_"} & vars(estimator).keys():
+            setattr(estimator, name, move_like(state[name], like))
+        if state["feature_names_in_"] is not None:
+            estimator.feature_names_in_ = np.array(state["feature_names_in_"], object)
+        if state["sample_weight_request"] is not None:
+            with sklearn.config_context(enable_metadata_routing=True):
+                estimator.set_fit_request(sample_weight=state["sample_weight_request"])
+        return estimator
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """As scikit-learn's estimators do, it also keeps the attributes that others have set on it."""
+        others = {name: value for name, value in vars(self).items() if name not in (*_PARAMETERS, *_FITTED)}
+        return *reduce_to_state(self)[:2], others or None
 
 
-@validate_params(
-    sklearn.cluster.estimate_bandwidth._skl_parameter_constraints | {"sample_weight": ["array-like", None]},
-    prefer_skip_nested_validation=True,
-)
 def estimate_bandwidth(
-    X: Any,
+    X: Array,
     *,
-    quantile: float = 0.3,
+    quantile: float = _DEFAULT_QUANTILE,
     n_samples: int | None = None,
-    random_state: Any = 0,
+    random_state: int | np.random.RandomState | None = 0,
     n_jobs: int | None = None,
-    sample_weight: Any = None,
+    sample_weight: Array | None = None,
 ) -> float:
     """The mean distance from a point to its neighbour number n × `quantile`, as in scikit-learn.
 
-    Far strays that would dominate the mean are left out of it, and the result is never 0.
-
     Parameters
     ----------
-    X
-        Shape (n, d), on any device.
-    quantile
+    X : array_like of shape (n, d)
+        On any device.
+    quantile : float
         From 0 to 1.
-    n_samples, random_state
-        Use this many points, drawn with this seed. None uses all.
-    n_jobs
+    n_samples : int, optional
+        Use this many points. None uses all.
+    random_state : int, numpy.random.RandomState or None
+        The seed with which those are drawn.
+    n_jobs : int, optional
         The most CPU threads. None leaves that to `gpushift.config`.
-    sample_weight
-        One weight a point. A whole weight acts as that many repeats.
+    sample_weight : array_like of shape (n,), optional
+        An integer weight acts as that many repeats.
+
+    Returns
+    -------
+    float
+        Never 0. Far outliers that would dominate the mean are left out of it.
 
     Examples
     --------
@@ -141,27 +217,26 @@ def estimate_bandwidth(
     >>> float(gs.estimate_bandwidth([[0], [1], [3], [7]], quantile=0.5))
     2.0
     """
-    table, random = _read(X, sample_weight).table, check_random_state(random_state)
+    quantile = as_number(quantile, "quantile", 0, 1)
+    source, random = _parse(X, sample_weight).source, check_random_state(random_state)
     if n_samples is not None:
-        table = table if table.weights is None else Table(*as_counts(table.points, table.weights))
-        rows = move_like(random.permutation(table.count)[:n_samples], table.points)
-        table = Table(
-            take_rows(table.points, rows), None if table.weights is None else take_rows(table.weights, rows)
-        )
-    with _running(n_jobs):
-        _, space, cloud = _prepare(table, None)
-        return np.float64(mean_neighbor_distance(cloud, quantile) * space.unit)
+        check_scalar(n_samples, "n_samples", Integral, min_val=1)
+        source = ArraySource(*as_counts(source.points, source.weights))
+        source = ArraySource(*source.read(random.permutation(source.count)[:n_samples]))
+    with _use_jobs(n_jobs):
+        _, space, index = _index_points(source, None)
+        return np.float64(mean_neighbor_distance(index, quantile) * space.unit)
 
 
 @contextmanager
-def _running(n_jobs: int | None) -> Iterator[None]:
-    workers = None if n_jobs is None else effective_n_jobs(n_jobs)
-    with config(workers=workers), computing():
+def _use_jobs(n_jobs: int | None) -> Iterator[None]:
+    workers = None if n_jobs is None else effective_n_jobs(check_scalar(n_jobs, "n_jobs", Integral))
+    with config(workers=workers), numeric_context():
         yield
 
 
-def _read(X: Any, weights: Any, estimator: MeanShift | None = None, reset: bool = True) -> Given:
-    """scikit-learn checks what it knows, so that the errors are its own."""
+def _parse(X: Any, weights: Any, estimator: MeanShift | None = None, reset: bool = True) -> ParsedInput:
+    """scikit-learn checks the arrays that it knows, so that the errors are its own."""
     native = np.ma.is_masked(X) or (hasattr(X, "device") and library(X).xp is not np)
     if native and (X.ndim != 2 or not X.shape[0]):
         raise ValueError(f"Expected 2D array with at least one row, got shape {tuple(X.shape)} instead.")
@@ -169,29 +244,27 @@ def _read(X: Any, weights: Any, estimator: MeanShift | None = None, reset: bool 
         X = validate_data(estimator, X, reset=reset, skip_check_array=native)
     elif not native:
         X = check_array(X)
-    return read(X, np.full(X.shape[0], weights) if isinstance(weights, Real) else weights)
+    return parse_points(X, np.full(X.shape[0], weights) if isinstance(weights, Real) else weights)
 
 
-def _prepare(table: Table, bandwidth: float | None) -> tuple[Array, Space, SpatialIndex]:
-    weights = None if table.weights is None else cast(table.weights, widest_float(table.weights))
-    points, weights = as_counts(table.points, weights)
-    space = Space.around(points)
-    return (
-        points,
-        space,
-        build_index(space.embed(points), weights, scale=bandwidth and bandwidth / space.unit),
-    )
+def _index_points(source: ArraySource, bandwidth: float | None) -> tuple[Array, MetricSpace, SpatialIndex]:
+    """The points that have weight, their space, and the index of their coordinates."""
+    weights = None if source.weights is None else cast(source.weights, widest_float(source.weights))
+    points, weights = as_counts(source.points, weights)
+    space = MetricSpace.around(points)
+    scale = bandwidth and bandwidth / space.unit
+    return points, space, build_index(space.embed(points), weights, scale=scale)
 
 
-def _label(given: Given, centres: Array, reach: float | None) -> Array:
-    xp, space = namespace(centres), Space.around(centres)
-    cloud = build_index(space.embed(centres))
+def _label(parsed: ParsedInput, centers: Array, max_distance: float | None) -> Array:
+    xp, space = namespace(centers), MetricSpace.around(centers)
+    index = build_index(space.embed(centers))
 
-    def label(coordinates: Array) -> Array:
-        index = nearest_neighbor(coordinates, cloud)[0]
-        if reach is None:
-            return index
-        distances = xp.sqrt(squared_norms(coordinates - take_rows(cloud.points, index)))
-        return xp.where(distances <= float(reach) / space.unit, index, xp.full_like(index, -1))
+    def label_chunk(coordinates: Array) -> Array:
+        labels = nearest_neighbor(coordinates, index)[0]
+        if max_distance is None:
+            return labels
+        distances = xp.sqrt(squared_norms(coordinates - take_rows(index.points, labels)))
+        return xp.where(distances <= float(max_distance) / space.unit, labels, xp.full_like(labels, -1))
 
-    return given.returned(given.without_masked(given.table.map(space, label, (), xp.int64)))
+    return parsed.to_result(space.embed_source(parsed.source).map_rows(label_chunk, (), xp.int64))

@@ -1,37 +1,34 @@
-"""From any source of points to modes and a labeller.
+"""From any source of points to a `ClusterModel`.
 
-The steps read the data only through `Source`: a sample sets the bandwidth, one pass summarises, the
-summary's points climb, and the modes are refined on all the data by sums that add over chunks.
+A sample sets the bandwidth, one pass builds a coreset, mean shift runs from the coreset's points, and its
+modes are refined on all the data by window sums that add over chunks.
 """
 
-from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
-import numpy as np
-
-from gpushift.backend.arrays import arange, cast, move_like, namespace, take_rows
+from gpushift.backend.arrays import arange, move_like, namespace, take_rows
 from gpushift.backend.libraries import Array
-from gpushift.clustering.adaptive import adaptive_cloud
-from gpushift.clustering.bandwidth import choose_radius
-from gpushift.clustering.blurring import blurred_modes, grid_modes, grid_summary
-from gpushift.clustering.labels import Labeller
+from gpushift.clustering.auto_bandwidth import choose_default_radius
+from gpushift.clustering.coreset import Coreset, build_coreset
+from gpushift.clustering.inputs import parse_points
+from gpushift.clustering.metrics import MetricSpace
+from gpushift.clustering.model import ClusterModel, Labeler
 from gpushift.clustering.modes import (
     Modes,
-    climb_together,
     find_modes,
+    find_nearest,
     flat_equivalent,
-    heaviest_first,
-    merged,
-    nearest_of,
-    polished,
-    refined,
+    merge_modes,
+    polish_modes,
+    refine_modes,
+    shift_in_rounds,
 )
-from gpushift.clustering.settings import Settings, is_auto
-from gpushift.clustering.space import Space
-from gpushift.clustering.summary import Summary, most_exact, summarise
-from gpushift.clustering.table import Source, Table
+from gpushift.clustering.options import MeanShiftOptions, is_auto
+from gpushift.clustering.variants.adaptive import build_adaptive_index
+from gpushift.clustering.variants.blurring import blur_grid, blur_points, build_grid_coreset
 from gpushift.core.bandwidth import as_bandwidth
+from gpushift.core.source import PointSource, add_all
 from gpushift.ops.mean_shift import (
     ShiftParams,
     ShiftResult,
@@ -41,148 +38,118 @@ from gpushift.ops.mean_shift import (
 )
 from gpushift.ops.spatial_index import SpatialIndex, build_index
 
-_MAX_SEPARATE_SEEDS = 2_000
-_WINDOWS_WORTH_A_TREE = 400
+_MAX_SEPARATE_SEEDS = 2_000  # So few are quick to follow one by one under a smooth kernel.
+_WINDOWS_PER_TREE = (
+    400  # A tree of all the points costs about as much as summing so many windows without one.
+)
 
 
-@dataclass(frozen=True)
-class Model:
-    """What a fit leaves. It can be pickled, and holds a summary of the points in place of them."""
-
-    space: Space
-    radius: float
-    bandwidth: float | np.ndarray  # In the user's terms.
-    kernel: str
-    modes: Array
-    labeller: Labeller
-    summary: SpatialIndex
-    steps: int
-    unsettled: int
-
-    def ranked(self, sizes: Array, weights: Array, min_size: int) -> tuple["Model", Array]:
-        """Number the modes from the heaviest, without those of too few points.
-
-        Returns the new model, and the new label of each old one, which is −1 for those dropped.
-        """
-        xp = namespace(sizes)
-        order = heaviest_first(self.modes, weights, self.radius)
-        large = take_rows(sizes, order) >= max(min_size, 1)
-        numbers = xp.where(large, xp.cumulative_sum(cast(large, xp.int64)) - 1, xp.full_like(order, -1))
-        renamed = take_rows(numbers, xp.argsort(order))
-        labeller = replace(self.labeller, modes=take_rows(renamed, self.labeller.modes))
-        return replace(self, modes=take_rows(self.modes, order[large]), labeller=labeller), renamed
-
-
-def fit(source: Source, space: Space, bandwidth: Any, settings: Settings) -> Model:
+def fit_model(
+    source: PointSource, space: MetricSpace, bandwidth: Any, options: MeanShiftOptions
+) -> ClusterModel:
+    """`source` and `space` come from `prepare_source`."""
     space, radius = (space, None) if is_auto(bandwidth) else space.with_bandwidth(bandwidth)
-    if settings.adaptive:
-        cloud, radius = adaptive_cloud(source, space, radius, settings)
-        summary = Summary(cloud.points, cloud.weights, None, radius, exact=True)
+    if options.uses_every_point:
+        source.check_fits("seeds='all'")
+    if options.adaptive:
+        index, radius = build_adaptive_index(source, space, radius, options)
+        coreset = Coreset(index.points, index.weights, None, radius, is_exact=True)
     else:
-        radius = radius or default_radius(source, space) / flat_equivalent(settings.kernel)
-        summary, cloud = _summary_cloud(source, space, radius, settings)
-    rule = settings.rule(radius)
-    if settings.blurring:
-        modes = (grid_modes if settings.blurring == "grid" else blurred_modes)(cloud, rule)
+        radius = radius or choose_default_radius(source, space) / flat_equivalent(options.kernel)
+        coreset = _build_coreset(source, space, radius, options)
+        index = build_index(
+            coreset.points,
+            coreset.weights,
+            scale=radius,
+            curvature=space.curvature,
+            approximate=not coreset.is_exact,
+        )
+    params = options.shift_params(radius)
+    if options.blurring:
+        modes = (blur_grid if options.blurring == "grid" else blur_points)(index, params)
+    elif coreset.is_exact:
+        modes = polish_modes(_find_coreset_modes(index, space, params, options, True), index, params)
     else:
-        modes = _summary_modes(cloud, space, rule, settings, summary.exact)
-        on_all = partial(climb_over, source, space, rule)
-        modes = polished(modes, cloud, rule) if summary.exact else refined(modes, on_all, cloud, rule)
-    if settings.labels == "nearest":
-        centres = build_index(modes.positions, scale=radius, curvature=space.curvature)
-        labeller = Labeller(centres, arange(modes.positions.shape[0], modes.positions))
+        on_all_points = partial(_shift_on_source, space.embed_source(source), space.curvature, params)
+        modes = refine_modes(
+            _find_coreset_modes(index, space, params, options, False), on_all_points, index, params
+        )
+    if options.labels == "nearest":
+        centers = build_index(modes.positions, scale=radius, curvature=space.curvature)
+        labeler = Labeler(centers, arange(modes.positions.shape[0], modes.positions))
     else:
-        labeller = Labeller(cloud, modes.of_seed, summary.keys, summary.side)
+        labeler = Labeler(index, modes.of_seed, coreset.keys, coreset.cell_side)
     stated = (
         space.bandwidth(radius) if is_auto(bandwidth) else as_bandwidth(bandwidth, space.dimensions).value
     )
-    return Model(
+    return ClusterModel(
         space,
         radius,
         stated,
-        settings.kernel.name,
+        options.kernel.name,
         modes.positions,
-        labeller,
-        cloud,
+        index,
+        labeler,
         modes.steps,
-        modes.unsettled,
+        modes.unconverged,
     )
 
 
-def default_radius(source: Source, space: Space) -> float:
-    """The default radius of a flat window."""
-    most = most_exact(space.dimensions) // (1 if space.dimensions <= 3 else 3)
-    points, weights = source.sample(space, most)
-    return choose_radius(build_index(points, weights, curvature=space.curvature, approximate=True), weights)
+def _build_coreset(
+    source: PointSource, space: MetricSpace, radius: float, options: MeanShiftOptions
+) -> Coreset:
+    flat_radius = radius * flat_equivalent(options.kernel)
+    if options.blurring == "grid":
+        return build_grid_coreset(source, space, flat_radius)
+    return build_coreset(source, space, flat_radius, exact=options.uses_every_point)
 
 
-def _summary_cloud(
-    source: Source, space: Space, radius: float, settings: Settings
-) -> tuple[Summary, SpatialIndex]:
-    window = radius * flat_equivalent(settings.kernel)
-    if settings.blurring == "grid":
-        summary = grid_summary(source, space, window)
-    else:
-        summary = summarise(source, space, window, settings.uses_every_point)
-    options: dict[str, Any] = {
-        "scale": radius,
-        "curvature": space.curvature,
-        "approximate": not summary.exact,
-    }
-    return summary, build_index(summary.points, summary.weights, **options)
-
-
-def _summary_modes(
-    cloud: SpatialIndex, space: Space, rule: ShiftParams, settings: Settings, exact: bool
+def _find_coreset_modes(
+    index: SpatialIndex, space: MetricSpace, params: ShiftParams, options: MeanShiftOptions, is_exact: bool
 ) -> Modes:
-    """The modes, and which of them each of the cloud's points reaches."""
-    flat, few = rule.is_flat, cloud.points.shape[0] <= _MAX_SEPARATE_SEEDS
-    separate = exact and (flat or few or settings.uses_every_point)
-    if isinstance(settings.seeds, str):
-        return find_modes(cloud.points, cloud, rule, separate)
-    xp, seeds = namespace(cloud.points), Table.read(settings.seeds, name="seeds", dimensions=space.dimensions)
+    """The modes, and which of them each of the index's points reaches."""
+    has_few_seeds = index.points.shape[0] <= _MAX_SEPARATE_SEEDS
+    exact = is_exact and (params.is_flat or has_few_seeds or options.uses_every_point)
+    if isinstance(options.seeds, str):
+        return find_modes(index.points, index, params, exact)
+    seeds = parse_points(options.seeds, dimensions=space.dimensions, images=False, name="seeds").source
     if not seeds.count:
         raise ValueError("seeds is empty")
-    seeds.check(space, "seeds")
-    ends, _ = climb_together(space.embed(move_like(seeds.points, cloud.points)), cloud, rule, exact=True)
-    found = xp.nonzero(ends.mass > 0)[0]  # synchronize
+    space.check(seeds, "seeds")
+    ends, _ = shift_in_rounds(space.embed(move_like(seeds.points, index.points)), index, params, exact=True)
+    found = namespace(ends.mass).nonzero(ends.mass > 0)[0]  # synchronize
     if not found.shape[0]:
         raise ValueError("no point is within the bandwidth of any seed: widen it, or use seeds='auto'")
-    modes = merged(ends.take(found), arange(found.shape[0], found), cloud, rule)
-    if settings.labels == "nearest":
+    modes = merge_modes(ends.take(found), arange(found.shape[0], found), index, params)
+    if options.labels == "nearest":
         return modes
-    ends, reached = climb_together(cloud.points, cloud, rule, separate)
-    owners = nearest_of(ends.positions, modes.positions, rule.bandwidth, space.curvature)[0]
+    ends, reached = shift_in_rounds(index.points, index, params, exact)
+    owners = find_nearest(ends.positions, modes.positions, params.bandwidth, space.curvature)[0]
     return modes._replace(of_seed=take_rows(owners, reached))
 
 
-def climb_over(source: Source, space: Space, rule: ShiftParams, seeds: Array) -> ShiftResult:
-    """Climb on all the points, a pass over the chunks a step, until one tree of them all would pay."""
+def _shift_on_source(source: PointSource, curvature: int, params: ShiftParams, seeds: Array) -> ShiftResult:
+    """Mean shift on all the coordinates, with a pass for each step, until one tree of them would pay."""
 
     def sums_at(positions: Array) -> Array:
-        block = partial(chunk_sums, positions, space.curvature, rule)
-        return source.fold(space, block, lambda parts: sum(parts))
+        return source.fold(partial(_sum_chunk_windows, positions, curvature, params), add_all, small=True)
 
-    passes = _WINDOWS_WORTH_A_TREE // seeds.shape[0] if source.fits_in_memory else rule.max_steps
+    passes = _WINDOWS_PER_TREE // seeds.shape[0] if source.fits_in_memory else params.max_steps
     if passes:
         ends = iterate_shifts(
-            seeds, sums_at, space.curvature, rule._replace(max_steps=min(passes, rule.max_steps))
+            seeds, sums_at, curvature, params._replace(max_steps=min(passes, params.max_steps))
         )
-        if passes >= rule.max_steps or bool(namespace(seeds).all(ends.converged)):  # synchronize
+        if passes >= params.max_steps or bool(namespace(seeds).all(ends.converged)):  # synchronize
             return ends
         seeds = ends.positions
-    everything = build_index(
-        *source.sample(space, source.count), scale=rule.bandwidth, curvature=space.curvature
-    )
-    return shift_to_convergence(seeds, everything, rule)
+    index = build_index(*source.gather(), scale=params.bandwidth, curvature=curvature)
+    return shift_to_convergence(seeds, index, params)
 
 
-def chunk_sums(
-    positions: Array, curvature: int, rule: ShiftParams, coordinates: Array, weights: Array | None
+def _sum_chunk_windows(
+    positions: Array, curvature: int, params: ShiftParams, coordinates: Array, weights: Array | None
 ) -> Array:
-    options: dict[str, Any] = {
-        "scale": rule.bandwidth,
-        "curvature": curvature,
-        "n_queries": positions.shape[0],
-    }
-    return window_sums(positions, build_index(coordinates, weights, **options), rule)
+    index = build_index(
+        coordinates, weights, scale=params.bandwidth, curvature=curvature, n_queries=positions.shape[0]
+    )
+    return window_sums(positions, index, params)

@@ -3,24 +3,22 @@
 from gpushift.backend.arrays import namespace, scatter, take_rows, zeros
 from gpushift.backend.libraries import Array
 
-
-def weights_or_ones(weights: Array | None, points: Array) -> Array:
-    return namespace(points).ones_like(points[:, 0]) if weights is None else weights
+_MAX_SEPARATE_COLUMNS = 16  # NumPy scatters vectors far faster than short rows.
 
 
-def totals(groups: Array, count: int, values: Array) -> Array:
+def sum_by_group(groups: Array, count: int, values: Array) -> Array:
     """The sum of the values, or rows of values, in each of `count` groups."""
-    if values.ndim == 2 and values.shape[1] <= 16:  # NumPy scatters vectors far faster than rows.
-        columns = [totals(groups, count, values[:, column]) for column in range(values.shape[1])]
+    if values.ndim == 2 and values.shape[1] <= _MAX_SEPARATE_COLUMNS:
+        columns = [sum_by_group(groups, count, values[:, column]) for column in range(values.shape[1])]
         return namespace(values).stack(columns, axis=1)
     return scatter(zeros((count, *values.shape[1:]), values.dtype, values), groups, values)
 
 
-def descending(first: Array, points: Array) -> Array:
+def order_descending(first: Array, points: Array) -> Array:
     """The order of falling `first`, with ties broken by falling coordinates, from the first axis on."""
     xp = namespace(points)
 
-    def by(key: Array, order: Array) -> Array:
+    def sort_by(key: Array, order: Array) -> Array:
         return xp.take(order, xp.argsort(-xp.take(key, order), stable=True))
 
     order = xp.argsort(-points[:, 0], stable=True)
@@ -28,5 +26,5 @@ def descending(first: Array, points: Array) -> Array:
     differs = ranked[1:, :] != ranked[:-1, :]
     if bool(xp.any(differs & ~differs[:, :1])):  # synchronize
         for axis in reversed(range(points.shape[1])):
-            order = by(points[:, axis], order)
-    return by(first, order)
+            order = sort_by(points[:, axis], order)
+    return sort_by(first, order)

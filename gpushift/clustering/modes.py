@@ -1,17 +1,17 @@
-"""From seeds to modes: climb, and keep the strongest of the end points that lie together."""
+"""From seeds to modes: mean shift, and non-maximum suppression of the end points."""
 
 import warnings
 from collections.abc import Callable
 from dataclasses import replace
 from functools import cache
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from gpushift.backend.arrays import arange, cast, namespace, scatter, take_rows, to_host
 from gpushift.backend.libraries import Array
-from gpushift.clustering.groups import descending
-from gpushift.core.kernels import KERNELS
+from gpushift.clustering.groups import order_descending
+from gpushift.core.kernels import KERNELS, RadialKernel
 from gpushift.ops.cells import cell_keys, unique_keys
 from gpushift.ops.mean_shift import ShiftParams, ShiftResult, shift_to_convergence, window_sums
 from gpushift.ops.neighbors import nearest_neighbor, radius_nms
@@ -19,55 +19,60 @@ from gpushift.ops.spatial_index import SpatialIndex, build_index
 
 FLAT = KERNELS["epanechnikov"]  # Its shift weight is a flat window.
 GAUSSIAN = KERNELS["gaussian"]
-_SAME = 1e-9  # In bandwidths: what rounding alone can put between seeds with the same window.
-_NEARLY_SAME = 0.02
-_POLISHED = 1e-6
-_FEW_SEEDS = 64
+_ROUNDING = 1e-9  # In bandwidths: what rounding alone can put between seeds with the same window.
+_MERGE_DISTANCE = 0.02  # In bandwidths. Seeds so close almost always reach the same mode.
+_POLISH_TOLERANCE = 1e-6
+_FEW_SEEDS = 64  # Merging so few would save less than it costs.
+_FIRST_ROUND_STEPS = 2  # Later rounds add half the steps so far, since fewer seeds meet.
+# Modes are ordered by weights to this many parts of the largest, and places to this many of a bandwidth.
+_WEIGHT_RESOLUTION, _PLACE_RESOLUTION = 1e10, 8
 
 
 class Modes(NamedTuple):
     positions: Array
     of_seed: Array  # The mode that each seed reached.
     steps: int  # The most that any seed took.
-    unsettled: int  # How many seeds were still moving then.
+    unconverged: int  # How many seeds were still moving then.
 
 
 @cache
-def flat_equivalent(kernel: Any) -> float:
+def flat_equivalent(kernel: RadialKernel) -> float:
     """The radius of the flat window that smooths about as much as this kernel at bandwidth 1."""
-    return FLAT.per_gaussian(2) / kernel.per_gaussian(2)
+    return FLAT.gaussian_equivalent(2) / kernel.gaussian_equivalent(2)
 
 
-def merge_radius(rule: ShiftParams) -> float:
-    """A flat window stops at many places about a peak, and a smooth one only short of it."""
-    return rule.bandwidth * (1.0 if rule.is_flat else 0.5)
+def merge_radius(params: ShiftParams) -> float:
+    """End points closer than this are one mode. A flat window's scatter more widely about a peak."""
+    return params.bandwidth * (1.0 if params.is_flat else 0.5)
 
 
-def climb_together(
-    seeds: Array, cloud: SpatialIndex, rule: ShiftParams, exact: bool = False
+def shift_in_rounds(
+    seeds: Array, index: SpatialIndex, params: ShiftParams, exact: bool = False
 ) -> tuple[ShiftResult, Array]:
-    """Climb in rounds, between which seeds that have met become one.
+    """Mean shift in rounds of steps, between which seeds that have met become one.
 
     Returns the end points that remain, and which of them each seed reached. With `exact`, seeds meet
     only if they would go on alike.
     """
     if seeds.shape[0] <= _FEW_SEEDS:
-        return shift_to_convergence(seeds, cloud, rule), arange(seeds.shape[0], seeds)
-    xp, met = namespace(seeds), rule.bandwidth * (_SAME if exact else _NEARLY_SAME)
-    if cloud.inv_sq_factor is not None:
-        met /= float(xp.max(cloud.inv_sq_factor)) ** 0.5  # synchronize
+        return shift_to_convergence(seeds, index, params), arange(seeds.shape[0], seeds)
+    xp, merge_distance = namespace(seeds), params.bandwidth * (_ROUNDING if exact else _MERGE_DISTANCE)
+    if index.inv_sq_factor is not None:
+        merge_distance /= float(xp.max(index.inv_sq_factor)) ** 0.5  # synchronize
     finished, routes, taken = [], [], 0
     while seeds.shape[0]:
-        firsts, groups = unique_keys(cell_keys(seeds, met if taken else _SAME * rule.bandwidth))
-        left = rule.max_steps - taken
-        steps = left if firsts.shape[0] <= _FEW_SEEDS else min(left, 2 + taken // 2)
-        ends = shift_to_convergence(take_rows(seeds, firsts), cloud, rule._replace(max_steps=steps))
+        firsts, groups = unique_keys(
+            cell_keys(seeds, merge_distance if taken else _ROUNDING * params.bandwidth)
+        )
+        left = params.max_steps - taken
+        steps = left if firsts.shape[0] <= _FEW_SEEDS else min(left, _FIRST_ROUND_STEPS + taken // 2)
+        ends = shift_to_convergence(take_rows(seeds, firsts), index, params._replace(max_steps=steps))
         ends, taken = ends._replace(steps=ends.steps + taken), taken + steps
         stops = ends.converged if steps < left else xp.ones_like(ends.converged)
-        done, going = xp.nonzero(stops)[0], xp.nonzero(~stops)[0]  # synchronize
+        done, unfinished = xp.nonzero(stops)[0], xp.nonzero(~stops)[0]  # synchronize
         finished.append(ends.take(done))
-        routes.append(take_rows(xp.argsort(xp.concat([done, going])), groups))
-        seeds = take_rows(ends.positions, going)
+        routes.append(take_rows(xp.argsort(xp.concat([done, unfinished])), groups))
+        seeds = take_rows(ends.positions, unfinished)
     # From the last round back: a round's finished seeds come first, then those of the later rounds.
     reached = routes.pop()
     for route, ends_of_round in zip(reversed(routes), reversed(finished[:-1]), strict=True):
@@ -76,99 +81,110 @@ def climb_together(
     return ShiftResult.concat(finished), reached
 
 
-def distinct_ends(ends: ShiftResult, bandwidth: float) -> Array:
+def find_distinct_ends(ends: ShiftResult, bandwidth: float) -> Array:
     """The first of each set of end points that have the same mass, and the same place but for rounding."""
     xp = namespace(ends.mass)
-    return unique_keys(cell_keys(xp.concat([ends.positions / bandwidth, ends.mass[:, None]], axis=1), _SAME))[
-        0
-    ]
+    return unique_keys(
+        cell_keys(xp.concat([ends.positions / bandwidth, ends.mass[:, None]], axis=1), _ROUNDING)
+    )[0]
 
 
-def strongest(points: Array, strengths: Array, radius: float, curvature: int = 0) -> tuple[Array, Array]:
-    """The points that no stronger survivor is within `radius` of.
+def suppress_modes(points: Array, scores: Array, radius: float, curvature: int = 0) -> tuple[Array, Array]:
+    """Non-maximum suppression: keep each point that has no kept point of a higher score within `radius`.
 
-    Returns their indices, strongest first, and which of them is nearest to each point.
+    Returns the indices of those kept, highest first, and which of them is nearest to each point.
     """
-    order = descending(strengths, points)
+    order = order_descending(scores, points)
     kept, owners = radius_nms(take_rows(points, order), radius, curvature)
     return take_rows(order, kept), scatter(namespace(order).zeros_like(order), order, owners)
 
 
-def nearest_of(queries: Array, points: Array, scale: float, curvature: int = 0) -> tuple[Array, Array]:
+def find_nearest(queries: Array, points: Array, scale: float, curvature: int = 0) -> tuple[Array, Array]:
     """Each query's nearest point and squared distance, where the points are asked about only once."""
     return nearest_neighbor(
         queries, build_index(points, scale=scale, curvature=curvature, n_queries=queries.shape[0])
     )
 
 
-def find_modes(seeds: Array, cloud: SpatialIndex, rule: ShiftParams, exact: bool = False) -> Modes:
-    ends, reached = climb_together(seeds, cloud, rule, exact)
-    return merged(ends, reached, cloud, rule)
+def find_modes(seeds: Array, index: SpatialIndex, params: ShiftParams, exact: bool = False) -> Modes:
+    ends, reached = shift_in_rounds(seeds, index, params, exact)
+    return merge_modes(ends, reached, index, params)
 
 
-def refined(
-    modes: Modes, climber: Callable[[Array], ShiftResult], cloud: SpatialIndex, rule: ShiftParams
+def refine_modes(
+    modes: Modes, shift: Callable[[Array], ShiftResult], index: SpatialIndex, params: ShiftParams
 ) -> Modes:
-    """Let the modes climb on, over more points or to a finer tolerance, and merge those that meet."""
-    better = merged(climber(modes.positions), modes.of_seed, cloud, rule)
-    return better._replace(steps=modes.steps, unsettled=max(modes.unsettled, better.unsettled))
+    """Shift the modes further, over more points or to a finer tolerance, and merge those that meet."""
+    refined = merge_modes(shift(modes.positions), modes.of_seed, index, params)
+    return refined._replace(steps=modes.steps, unconverged=max(modes.unconverged, refined.unconverged))
 
 
-def polished(modes: Modes, cloud: SpatialIndex, rule: ShiftParams) -> Modes:
-    """A smooth kernel's modes, taken the rest of the way. A flat window's have arrived."""
-    if rule.is_flat:
+def polish_modes(modes: Modes, index: SpatialIndex, params: ShiftParams) -> Modes:
+    """Converge a smooth kernel's modes to a fine tolerance. A flat window's are exact already."""
+    if params.is_flat:
         return modes
-    fine = rule._replace(tolerance=min(rule.tolerance, _POLISHED))
-    better = refined(modes, lambda positions: shift_to_convergence(positions, cloud, fine), cloud, rule)
-    return better._replace(unsettled=modes.unsettled)  # They had met the tolerance that was asked for.
+    fine = params._replace(tolerance=min(params.tolerance, _POLISH_TOLERANCE))
+    refined = refine_modes(
+        modes, lambda positions: shift_to_convergence(positions, index, fine), index, params
+    )
+    return refined._replace(unconverged=modes.unconverged)  # They had met the tolerance that was asked for.
 
 
-def heaviest_first(modes: Array, weights: Array, bandwidth: float) -> Array:
+def order_by_weight(modes: Array, weights: Array, bandwidth: float) -> Array:
     """The order of falling weight, then of rising place. Coarse keys make it the same on every device."""
     xp = namespace(modes)
-    return descending(xp.round(weights / xp.max(weights) * 1e10), -xp.round(modes / bandwidth * 8))
+    return order_descending(
+        xp.round(weights / xp.max(weights) * _WEIGHT_RESOLUTION),
+        -xp.round(modes / bandwidth * _PLACE_RESOLUTION),
+    )
 
 
-def merged(ends: ShiftResult, reached: Array, cloud: SpatialIndex, rule: ShiftParams) -> Modes:
-    """The highest of the end points that lie together, and the one that stands for each seed's."""
-    xp, (firsts, places) = namespace(reached), unique_keys(cell_keys(ends.positions, _SAME * rule.bandwidth))
-    tops = ends.take(firsts)
-    positions, owners = survivors(tops.positions, _heights(tops, cloud, rule), cloud, merge_radius(rule))
-    unsettled = int(xp.count_nonzero(~take_rows(ends.converged, reached)))  # synchronize
-    return Modes(positions, take_rows(take_rows(owners, places), reached), int(xp.max(ends.steps)), unsettled)
+def merge_modes(ends: ShiftResult, reached: Array, index: SpatialIndex, params: ShiftParams) -> Modes:
+    """Keep the highest of the end points that lie together. `reached` is each seed's end point."""
+    firsts, places = unique_keys(cell_keys(ends.positions, _ROUNDING * params.bandwidth))
+    xp, distinct = namespace(reached), ends.take(firsts)
+    positions, owners = suppress_by_local_bandwidth(
+        distinct.positions, _compute_densities(distinct, index, params), index, merge_radius(params)
+    )
+    unconverged = int(xp.count_nonzero(~take_rows(ends.converged, reached)))  # synchronize
+    return Modes(
+        positions, take_rows(take_rows(owners, places), reached), int(xp.max(ends.steps)), unconverged
+    )
 
 
-def _heights(ends: ShiftResult, cloud: SpatialIndex, rule: ShiftParams) -> Array:
+def _compute_densities(ends: ShiftResult, index: SpatialIndex, params: ShiftParams) -> Array:
     """The density at each end point. Under a compact kernel, the fullest window need not be the highest."""
-    if rule.kernel.shadow_of == GAUSSIAN.name:
+    if params.kernel.shadow_of == GAUSSIAN.name:
         return ends.mass
-    profile = replace(FLAT, shadow_of=rule.kernel.name)  # A window that weighs points as the density does.
-    heights = window_sums(ends.positions, cloud, rule._replace(kernel=profile))[:, -1]
+    profile = replace(FLAT, shadow_of=params.kernel.name)  # Its shift weight is the density's own profile.
+    heights = window_sums(ends.positions, index, params._replace(kernel=profile))[:, -1]
     return cast(heights, namespace(heights).float32)  # So that no device's rounding breaks a tie.
 
 
-def survivors(points: Array, strengths: Array, cloud: SpatialIndex, radius: float) -> tuple[Array, Array]:
-    """The strongest of the points that lie within the local bandwidth, and the nearest of those to each."""
-    if cloud.inv_sq_factor is None:
-        kept, owners = strongest(points, strengths, radius, cloud.curvature)
+def suppress_by_local_bandwidth(
+    points: Array, scores: Array, index: SpatialIndex, radius: float
+) -> tuple[Array, Array]:
+    """`suppress_modes` within `radius` times the index's local factor. Returns the kept points themselves."""
+    if index.inv_sq_factor is None:
+        kept, owners = suppress_modes(points, scores, radius, index.curvature)
         return take_rows(points, kept), owners
-    # Points of like width merge together, the narrowest first.
+    # Points whose squared factors are in the same octave are suppressed together, the narrowest first.
     xp, kept = namespace(points), points[:0, :]
-    bands = xp.round(-xp.log2(take_rows(cloud.inv_sq_factor, nearest_neighbor(points, cloud)[0])))
-    for band in np.unique(to_host(bands)):  # synchronize
-        rows, width = xp.nonzero(bands == float(band))[0], radius * 2 ** float(band / 2)
+    octaves = xp.round(-xp.log2(take_rows(index.inv_sq_factor, nearest_neighbor(points, index)[0])))
+    for octave in np.unique(to_host(octaves)):  # synchronize
+        rows, width = xp.nonzero(octaves == float(octave))[0], radius * 2 ** float(octave / 2)
         some = take_rows(points, rows)
-        found = take_rows(some, strongest(some, take_rows(strengths, rows), width, cloud.curvature)[0])
+        found = take_rows(some, suppress_modes(some, take_rows(scores, rows), width, index.curvature)[0])
         if kept.shape[0]:
-            apart = nearest_of(found, kept, width, cloud.curvature)[1] > width**2
+            apart = find_nearest(found, kept, width, index.curvature)[1] > width**2
             found = take_rows(found, xp.nonzero(apart)[0])
         kept = xp.concat([kept, found])
-    return kept, nearest_of(points, kept, radius, cloud.curvature)[0]
+    return kept, find_nearest(points, kept, radius, index.curvature)[0]
 
 
-def warn_if_unsettled(unsettled: int, max_iter: int, stacklevel: int = 3) -> None:
-    if unsettled:
+def warn_if_unconverged(unconverged: int, max_iter: int, stacklevel: int = 3) -> None:
+    if unconverged:
         message = (
-            f"mean shift did not converge: {unsettled:,} seeds still moved after max_iter={max_iter} steps"
+            f"mean shift did not converge: {unconverged:,} seeds still moved after max_iter={max_iter} steps"
         )
         warnings.warn(message, RuntimeWarning, stacklevel=stacklevel)

@@ -1,39 +1,48 @@
 """What `mean_shift` returns."""
 
+import math
+import warnings
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
-from gpushift.backend.arrays import cast, move_like, namespace, take_rows, to_host, working_float, zeros
-from gpushift.backend.chunks import iter_slices
+from gpushift.backend.arrays import as_numpy_view, cast, move_like, take_rows, to_host, working_float, zeros
+from gpushift.backend.dispatch import accepts_dask
 from gpushift.backend.libraries import Array
-from gpushift.clustering.fit import Model
-from gpushift.clustering.groups import totals
-from gpushift.clustering.inputs import Given, read
-from gpushift.clustering.soft import Walk
-from gpushift.clustering.table import Table, computing
+from gpushift.clustering.inputs import ParsedInput, parse_points
+from gpushift.clustering.model import ClusterModel, split_labels
+from gpushift.clustering.variants.soft import RandomWalk
 from gpushift.core.images import ChannelAxis
+from gpushift.core.source import ArraySource, numeric_context
+from gpushift.storage.state import State, Stored
+
+if TYPE_CHECKING:
+    from gpushift.plotting.clusters import Axes
+
+_MAX_STORED_LAZY_LABELS = 1 << 27  # 1 GiB.
 
 
 @dataclass(frozen=True, eq=False)
-class Clustering:
+class Clustering(Stored):
     """Clusters found by mean shift. Arrays are in the library and on the device of the points.
 
     Attributes
     ----------
-    labels
+    labels : array of int64
         The cluster of each point or pixel, from 0 for the heaviest. −1 is masked, or in a cluster
-        below `min_size`.
-    centers
-        (k, d): the modes.
-    sizes
-        (k,): the number of points in each cluster.
-    bandwidth
+        below `min_size`. For a Dask array of points it is a Dask array.
+    centers : array of shape (k, d)
+        The modes.
+    sizes : array of shape (k,)
+        The number of points in each cluster.
+    bandwidth : float or numpy.ndarray
         As given or chosen. With `adaptive`, the geometric mean of the points' bandwidths.
-    converged, n_iter, unconverged
-        Whether every seed stopped, the most steps that one took, and how many were still moving.
+    converged : bool
+        Whether every seed stopped.
+    n_iter, unconverged : int
+        The most steps that a seed took, and how many seeds were still moving.
     """
 
     labels: Array = field(repr=False)
@@ -43,23 +52,38 @@ class Clustering:
     converged: bool
     n_iter: int
     unconverged: int
-    model: Model = field(repr=False)
+    _model: ClusterModel = field(repr=False)
 
     @classmethod
-    def of(cls, model: Model, labels: Array, sizes: Array, dtype: Any, like: Array) -> "Clustering":
-        centers, sizes = (
-            move_like(part, like) for part in (cast(model.space.restore(model.modes), dtype), sizes)
-        )
-        return cls(
-            labels, centers, sizes, model.bandwidth, not model.unsettled, model.steps, model.unsettled, model
-        )
+    def _from_model(
+        cls, model: ClusterModel, labels: Array, centers: Array, sizes: Array, like: Array
+    ) -> Self:
+        centers, sizes = move_like(centers, like), move_like(sizes, like)
+        summary = model.bandwidth, not model.unconverged, model.n_iter, model.unconverged
+        return cls(labels, centers, sizes, *summary, model)
 
     def predict(
-        self, points: Any, *, mask: Any = None, channel_axis: ChannelAxis = "auto", ndim: int = 2
+        self, points: Array, *, mask: Array | None = None, channel_axis: ChannelAxis = "auto", ndim: int = 2
     ) -> Array:
         """Label points or an image by the rule that gave `labels`, which the fitted points get again.
 
         Under ``labels="basin"`` a new point takes the basin of the nearest fitted point.
+
+        Parameters
+        ----------
+        points : array_like
+            Of shape (n, d), or an image, on any device.
+        mask : array_like of bool, optional
+            True for the points or pixels to label. The others get −1.
+        channel_axis : int, None or "auto"
+            As for `mean_shift`.
+        ndim : int
+            As for `mean_shift`.
+
+        Returns
+        -------
+        array of int64
+            One for each point or pixel, where the points are. A Dask array gives a Dask array.
 
         Examples
         --------
@@ -67,17 +91,31 @@ class Clustering:
         >>> gs.mean_shift([0.0, 0.1, 0.2, 5.0, 5.1], 1.0).predict([4.0, -1.0])
         array([1, 0])
         """
-        given, table = self._queries(points, mask, channel_axis, ndim)
-        with computing():
-            return given.returned(given.without_masked(label(self.model, table)))
+        return predict_labels(points, mask, channel_axis, ndim, self._model)
 
     def memberships(
-        self, points: Any, *, mask: Any = None, channel_axis: ChannelAxis = "auto", ndim: int = 2
+        self, points: Array, *, mask: Array | None = None, channel_axis: ChannelAxis = "auto", ndim: int = 2
     ) -> Array:
-        """How much each point belongs to each cluster: shape (n, k), in rows that sum to 1.
+        """How much each point belongs to each cluster.
 
-        A row holds the chances that a random walk over the data, from that point, reaches each
-        mode first (Chen, Genovese and Wasserman 2016). Masked points get zeros.
+        A row holds the probabilities that a random walk over the data, from that point, reaches each
+        mode first (Chen, Genovese and Wasserman 2016).
+
+        Parameters
+        ----------
+        points : array_like
+            Of shape (n, d), or an image, on any device.
+        mask : array_like of bool, optional
+            True for the points or pixels that count. The others get zeros.
+        channel_axis : int, None or "auto"
+            As for `mean_shift`.
+        ndim : int
+            As for `mean_shift`.
+
+        Returns
+        -------
+        array of shape (n, k)
+            Rows that sum to 1, or one for each pixel, where the points are. A Dask array gives a Dask array.
 
         Examples
         --------
@@ -87,56 +125,120 @@ class Clustering:
         array([[1. , 0. ],
                [0.5, 0.5]])
         """
-        given, table = self._queries(points, mask, channel_axis, ndim)
-        count, dtype = self.centers.shape[0], working_float(table.points)
-        if not count:
-            return given.returned(zeros((table.count, 0), dtype, table.points))
-        with computing():
-            shares = table.map(self.model.space, self._walk, (count,), dtype)
-        return given.returned(given.without_masked(shares, 0))
+        return predict_memberships(points, mask, channel_axis, ndim, self._model, self._walk)
 
-    def plot(self, points: Any, ax: Any = None) -> Any:
-        """Draw points in their clusters' colours, with the centres, and return the Matplotlib axes."""
+    def plot(self, points: Array, ax: "Axes | None" = None) -> "Axes":
+        """Draw points in their clusters' colours, with the centres.
+
+        Parameters
+        ----------
+        points : array_like
+            Of shape (n, d), or an image. More than two dimensions are projected on their principal axes.
+        ax : matplotlib Axes, optional
+            Where to draw. The default is a new figure.
+
+        Returns
+        -------
+        matplotlib Axes
+            Those that were drawn on.
+        """
         from gpushift.plotting.clusters import plot_clusters
 
-        table = self._queries(points, None, "auto", 2)[1]
-        host = to_host(table.points).astype(np.float64, copy=False)  # synchronize
-        if self.model.space.metric == "cosine":
-            host = self.model.space.embed(host)
-        return plot_clusters(host, to_host(self.predict(points)).ravel(), to_host(self.centers), ax=ax)
+        model, (parsed, source) = self._model, _parse_queries(points, None, "auto", 2, self._model)
+        host = to_host(source.points).astype(np.float64, copy=False)  # synchronize
+        if model.space.metric == "cosine":
+            host = model.space.embed(host)
+        with numeric_context():
+            labels = to_host(parsed.to_result(model.label(source))).ravel()
+        return plot_clusters(host, labels, to_host(self.centers), ax=ax)
 
     @cached_property
-    def _walk(self) -> Walk:
-        return Walk.over(self.model)
+    def _walk(self) -> RandomWalk | None:
+        with numeric_context():
+            return RandomWalk.from_model(self._model) if self.centers.shape[0] else None
 
-    def _queries(self, points: Any, mask: Any, channel_axis: ChannelAxis, ndim: int) -> tuple[Given, Table]:
-        given = read(points, None, mask, channel_axis, ndim, self.model.space.dimensions)
-        given.table.check(self.model.space)
-        return given, Table(move_like(given.table.points, self.model.modes))
+    def _to_state(self) -> tuple[State, Array]:
+        labels = self.labels
+        if hasattr(labels, "dask"):
+            labels = _compute_labels(labels)
+        state = {
+            "labels": labels,
+            "centers": self.centers,
+            "sizes": self.sizes,
+            "model": self._model.to_state(),
+        }
+        return state, zeros((0,), None, self.centers)
+
+    @classmethod
+    def _from_state(cls, state: State, like: Array) -> Self:
+        with numeric_context():
+            model = ClusterModel.from_state(state["model"], as_numpy_view(like))
+        labels = None if state["labels"] is None else move_like(state["labels"], like)
+        return cls._from_model(model, labels, state["centers"], state["sizes"], like)
 
 
-def label(model: Model, table: Table) -> Array:
-    # Each chunk indexes the cells afresh, so it should not be much smaller than they are many.
-    least_rows = 0 if model.labeller.keys is None else model.labeller.keys.shape[0]
-    return table.map(model.space, model.labeller, (), namespace(table.points).int64, least_rows)
-
-
-def clustering_of(model: Model, given: Given, min_size: int) -> Clustering:
-    """Label every point, then number the clusters by weight."""
-    table, count = given.table, model.modes.shape[0]
-    xp, labels = namespace(table.points), label(model, table)
-    chunks = list(iter_slices(table.count, max(1 << 17, count, table.count // 64)))
-    sizes = weights = 0
-    for span in chunks:
-        counted = xp.ones_like(labels[span]) if given.valid is None else cast(given.valid[span], xp.int64)
-        sizes = sizes + totals(labels[span], count, counted)
-        if table.weights is not None:
-            weights = weights + totals(labels[span], count, cast(table.weights[span], model.modes.dtype))
-    model, renamed = model.ranked(
-        sizes, cast(sizes, model.modes.dtype) if table.weights is None else weights, min_size
+def _compute_labels(lazy: Any) -> Array | None:
+    if (count := math.prod(lazy.shape)) <= _MAX_STORED_LAZY_LABELS:
+        return lazy.compute()
+    warnings.warn(
+        f"{count:,} labels are too many to store with a clustering, so its `labels` will be None: "
+        "`predict` gives them again from the same points",
+        stacklevel=4,
     )
-    for span in chunks:
-        labels[span] = take_rows(renamed, labels[span])
-    sizes = take_rows(sizes, xp.argsort(renamed))[count - model.modes.shape[0] :]
-    labels = given.returned(given.without_masked(labels))
-    return Clustering.of(model, labels, sizes, working_float(table.points), given.like)
+    return None
+
+
+def build_clustering(
+    model: ClusterModel, labels: Array, sizes: Array, points: Array, like: Array
+) -> Clustering:
+    """The result for a ranked model. Its centers have the precision of `points`."""
+    centers = cast(model.space.restore(model.modes), working_float(points))
+    return Clustering._from_model(model, labels, centers, sizes, like)
+
+
+def label_and_rank(
+    model: ClusterModel, parsed: ParsedInput, min_size: int
+) -> tuple[ClusterModel, Array, Array]:
+    """Label every row, and number the clusters by weight. Returns the new model, its labels and its sizes."""
+    labels, count = model.label(parsed.source), model.modes.shape[0]
+    members = model.count_members(labels, parsed.valid, parsed.source.rescale_weights().weights)
+    model, sizes, new_labels = model.rank(*members, min_size)
+    for span in split_labels(labels, count):
+        labels[span] = take_rows(new_labels, labels[span])
+    return model, labels, sizes
+
+
+def _parse_queries(
+    points: Array, mask: Array | None, channel_axis: ChannelAxis, ndim: int, model: ClusterModel
+) -> tuple[ParsedInput, ArraySource]:
+    """The queries as they were given, and on the model's device."""
+    parsed = parse_points(points, None, mask, channel_axis, ndim, model.space.dimensions)
+    model.space.check(parsed.source)
+    return parsed, parsed.source.with_arrays(move_like(parsed.source.points, model.modes), None)
+
+
+@accepts_dask
+def predict_labels(
+    points: Array, mask: Array | None, channel_axis: ChannelAxis, ndim: int, model: ClusterModel
+) -> Array:
+    parsed, source = _parse_queries(points, mask, channel_axis, ndim, model)
+    with numeric_context():
+        return parsed.to_result(model.label(source))
+
+
+@accepts_dask
+def predict_memberships(
+    points: Array,
+    mask: Array | None,
+    channel_axis: ChannelAxis,
+    ndim: int,
+    model: ClusterModel,
+    walk: RandomWalk | None,
+) -> Array:
+    """`walk` is None where there are no clusters."""
+    parsed, source = _parse_queries(points, mask, channel_axis, ndim, model)
+    count, dtype = model.modes.shape[0], working_float(source.points)
+    if walk is None:
+        return parsed.to_result(zeros((source.count, 0), dtype, source.points), 0)
+    with numeric_context():
+        return parsed.to_result(model.space.embed_source(source).map_rows(walk, (count,), dtype), 0)

@@ -1,6 +1,7 @@
 """The one reading of a bandwidth: a number, one number an axis, or a matrix."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -18,6 +19,12 @@ from gpushift.backend.arrays import (
 )
 from gpushift.backend.libraries import Array, is_tensor
 from gpushift.core.values import as_array
+
+# A number, one number an axis, or a matrix.
+BandwidthLike = float | Sequence[float] | Sequence[Sequence[float]] | Array
+
+# For a matrix, scaled to correlations so that the axes' units do not matter.
+_MAX_ASYMMETRY, _MIN_EIGENVALUE = 1e-4, 1e-14
 
 
 @dataclass(frozen=True)
@@ -44,7 +51,7 @@ class Bandwidth:
 
     @property
     def widths(self) -> np.ndarray:
-        """How far the unit ball reaches on a line through its centre along each axis."""
+        """How far the unit ball reaches on a line through its center along each axis."""
         root = to_host(self.root)
         return root if self.is_diagonal else 1 / np.linalg.norm(np.linalg.inv(root), axis=0)
 
@@ -54,18 +61,20 @@ class Bandwidth:
         xp = namespace(self.root)
         return xp.sum(xp.log(self.root if self.is_diagonal else xp.linalg.diagonal(self.root)))
 
-    def scaled(self, factor: float) -> "Bandwidth":
+    def scale(self, factor: float) -> "Bandwidth":
         """The same shape, `factor` times as wide."""
         return Bandwidth(self.value * factor ** max(np.ndim(self.value), 1), self.root * factor)
 
-    def narrowed(self, variances: np.ndarray) -> "Bandwidth":
-        """With these taken off the diagonal of H."""
-        xp, less = namespace(self.root), _like(variances, self.root)
+    def subtract_variances(self, variances: np.ndarray) -> "Bandwidth":
+        """H − diag(variances)."""
+        xp, less = namespace(self.root), _cast_like(variances, self.root)
         if self.is_diagonal:
             return _from_root(xp.sqrt(self.root**2 - less))
-        return _from_root(xp.linalg.cholesky(self.root @ self.root.T - _like(np.diag(variances), self.root)))
+        return _from_root(
+            xp.linalg.cholesky(self.root @ self.root.T - _cast_like(np.diag(variances), self.root))
+        )
 
-    def along(self, axes: list[int]) -> "Bandwidth":
+    def marginal(self, axes: list[int]) -> "Bandwidth":
         """The bandwidth of the marginal over these axes."""
         rows = self.root[axes]
         if np.ndim(self.value) == 0:
@@ -73,13 +82,13 @@ class Bandwidth:
         return _from_root(rows if self.is_diagonal else namespace(rows).linalg.cholesky(rows @ rows.T))
 
     def whiten(self, offsets: Array) -> Array:
-        """Offsets of shape (..., d) in units where the bandwidth is 1. Centre points first."""
+        """Offsets of shape (..., d) in units where the bandwidth is 1. Center points first."""
         if self.is_diagonal:
-            return offsets / _like(self.root, offsets)
-        return matmul(offsets, _like(namespace(self.root).linalg.inv(self.root).T, offsets))
+            return offsets / _cast_like(self.root, offsets)
+        return matmul(offsets, _cast_like(namespace(self.root).linalg.inv(self.root).T, offsets))
 
     def unwhiten(self, offsets: Array) -> Array:
-        root = _like(self.root, offsets)
+        root = _cast_like(self.root, offsets)
         return offsets * root if self.is_diagonal else matmul(offsets, root.T)
 
 
@@ -88,7 +97,7 @@ def _from_root(root: Array) -> Bandwidth:
     return Bandwidth(host if host.ndim == 1 else host @ host.T, root)
 
 
-def _like(array: Array, like: Array) -> Array:
+def _cast_like(array: Array, like: Array) -> Array:
     return cast(move_like(array, like), like.dtype)
 
 
@@ -112,8 +121,11 @@ def as_bandwidth(value: Any, dimensions: int) -> Bandwidth:
             host if host.ndim else float(host), source + zeros((dimensions,), source.dtype, source)
         )
     scales = np.sqrt(np.diag(host))
-    correlation = host / scales / scales[:, None]  # So that the test does not depend on the axes' units.
-    if abs(correlation - correlation.T).max() > 1e-4 or np.linalg.eigvalsh(correlation)[0] < 1e-14:
+    correlation = host / scales / scales[:, None]
+    if (
+        abs(correlation - correlation.T).max() > _MAX_ASYMMETRY
+        or np.linalg.eigvalsh(correlation)[0] < _MIN_EIGENVALUE
+    ):
         raise ValueError(f"a bandwidth matrix must be symmetric and positive definite, not {host.tolist()}")
     if not tracked and np.count_nonzero(host) == dimensions:
         return Bandwidth(host, scales)

@@ -9,6 +9,8 @@ _HOMES = {
     "kde": "density",
     "mean_shift": "clustering",
     "mean_shift_filter": "filters",
+    "predict_labels": "clustering",
+    "predict_memberships": "clustering",
     "ranklets": "filters",
     "segment": "segmentation",
     "select_bandwidth": "density",

@@ -1,91 +1,92 @@
-"""`mean_shift`: the in-memory fit, on a source whose passes are Dask's, and lazy labels."""
+"""`mean_shift`: the in-memory fit on a `DaskSource`, and lazy labels and memberships."""
 
 import math
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
-from operator import attrgetter
 from typing import Any
 
 import dask.array as da
 import numpy as np
 
 from gpushift import clustering
-from gpushift.backend.arrays import cast, move_like, namespace, take_rows, working_float, zeros
+from gpushift.backend.arrays import move_like, working_float, zeros
 from gpushift.backend.libraries import Array
-from gpushift.clustering.fit import Model, fit
-from gpushift.clustering.groups import totals
+from gpushift.clustering import result
+from gpushift.clustering.fit import fit_model
 from gpushift.clustering.inputs import pixel_layout
-from gpushift.clustering.modes import warn_if_unsettled
-from gpushift.clustering.result import Clustering, label
-from gpushift.clustering.settings import Settings
-from gpushift.clustering.table import computing
+from gpushift.clustering.metrics import prepare_source
+from gpushift.clustering.model import ClusterModel
+from gpushift.clustering.modes import warn_if_unconverged
+from gpushift.clustering.options import MeanShiftOptions
+from gpushift.clustering.result import Clustering, build_clustering
+from gpushift.clustering.variants.soft import RandomWalk
 from gpushift.core.images import ChannelAxis
+from gpushift.core.points import divide_weights, find_valid_rows
+from gpushift.core.source import ArraySource, numeric_context
 from gpushift.distributed.arguments import as_lazy, channels_last, lazy_mask, namesake_of, stand_in
-from gpushift.distributed.points import Chunk, Chunks
-from gpushift.distributed.tables import ChunkedTable, read_chunk
+from gpushift.distributed.point_blocks import PointBlock, PointBlocks
+from gpushift.distributed.source import DaskSource
 
 
 @namesake_of(clustering.mean_shift)
 def mean_shift(
-    points: da.Array, bandwidth: Any, weights: Any, mask: Any, channel_axis: Any, ndim: int, **options: Any
+    points: da.Array, bandwidth: Any, weights: Any, mask: Any, channel_axis: Any, ndim: int, **others: Any
 ) -> Clustering:
-    settings = Settings.checked(**options)
-    chunks, shape = _read(points, weights, mask, channel_axis, ndim)
+    options = MeanShiftOptions.from_arguments(**others)
+    blocks, shape = _parse_points(points, weights, mask, channel_axis, ndim)
     try:
-        found = _fitted(chunks, bandwidth, settings)
+        found = _fit(blocks, bandwidth, options)
     except ValueError:
-        if any(chunks.collect(attrgetter("has_rows"))):
+        if blocks.fold(_has_valid_rows, any):
             raise
-        masked = zeros((1, chunks.like.shape[1]), chunks.like.dtype, chunks.like)
-        found = LazyClustering(**vars(clustering.mean_shift(masked, bandwidth, mask=[False], **options)))
-    warn_if_unsettled(found.unconverged, settings.max_iter, stacklevel=5)
-    return replace(found, labels=_for_each_row(found, Clustering.predict, chunks, shape, np.int64(-1)))
+        masked = zeros((1, blocks.like.shape[1]), blocks.like.dtype, blocks.like)
+        found = clustering.mean_shift(masked, bandwidth, mask=[False], **others)
+    warn_if_unconverged(found.unconverged, options.max_iter, stacklevel=5)
+    return replace(found, labels=_map_labels(blocks, shape, found._model))
 
 
-def _fitted(chunks: Chunks, bandwidth: Any, settings: Settings) -> Clustering:
-    with computing():
-        source = ChunkedTable(chunks, settings.metric)
-        model = fit(source, source.space, bandwidth, settings)
-        sizes, masses = chunks.fold(partial(_tally, model), _added)
-        model, renamed = model.ranked(sizes, masses, settings.min_size)
-    sizes = take_rows(sizes, namespace(sizes).argsort(renamed))[len(sizes) - len(model.modes) :]
-    return LazyClustering.of(model, None, sizes, working_float(chunks.like), chunks.like)
+def predict_labels(
+    points: da.Array, mask: Any, channel_axis: ChannelAxis, ndim: int, model: ClusterModel
+) -> da.Array:
+    return _map_labels(*_parse_points(points, None, mask, channel_axis, ndim, model.space.dimensions), model)
 
 
-class LazyClustering(Clustering):
-    """A `Clustering` whose labels are a Dask array, as are its answers for Dask arrays."""
-
-    def predict(
-        self, points: Any, *, mask: Any = None, channel_axis: ChannelAxis = "auto", ndim: int = 2
-    ) -> Array:
-        if not isinstance(points, da.Array):
-            return super().predict(points, mask=mask, channel_axis=channel_axis, ndim=ndim)
-        queries = _read(points, None, mask, channel_axis, ndim, self.model.space.dimensions)
-        return _for_each_row(self, Clustering.predict, *queries, np.int64(-1))
-
-    def memberships(
-        self, points: Any, *, mask: Any = None, channel_axis: ChannelAxis = "auto", ndim: int = 2
-    ) -> Array:
-        if not isinstance(points, da.Array):
-            return super().memberships(points, mask=mask, channel_axis=channel_axis, ndim=ndim)
-        chunks, shape = _read(points, None, mask, channel_axis, ndim, self.model.space.dimensions)
-        blank = np.zeros(len(self.centers), working_float(chunks.like))
-        return _for_each_row(self, Clustering.memberships, chunks, shape, blank)
+def predict_memberships(
+    points: da.Array,
+    mask: Any,
+    channel_axis: ChannelAxis,
+    ndim: int,
+    model: ClusterModel,
+    walk: RandomWalk | None,
+) -> da.Array:
+    blocks, shape = _parse_points(points, None, mask, channel_axis, ndim, model.space.dimensions)
+    blank = np.zeros(len(model.modes), working_float(blocks.like))
+    return _map_rows(partial(result.predict_memberships, model=model, walk=walk), blocks, shape, blank)
 
 
-def _read(
+def _fit(blocks: PointBlocks, bandwidth: Any, options: MeanShiftOptions) -> Clustering:
+    """The result without its labels."""
+    with numeric_context():
+        source, space = prepare_source(DaskSource(blocks), options.metric)
+        model = fit_model(source, space, bandwidth, options)
+        sizes, masses = blocks.fold(partial(_count_members, model, source.weight_unit), _add_counts)
+        model, sizes, _ = model.rank(sizes, masses, options.min_size)
+    return build_clustering(model, None, sizes, blocks.like, blocks.like)
+
+
+def _parse_points(
     points: da.Array,
     weights: Any,
     mask: Any,
     channel_axis: ChannelAxis,
     ndim: int,
     dimensions: int | None = None,
-) -> tuple[Chunks, tuple[int, ...]]:
+) -> tuple[PointBlocks, tuple[int, ...]]:
     """The points or pixels as a table, and the shape of their labels."""
     points = as_lazy(points, "points")
     if points.ndim <= 2:
-        return Chunks.of(points, weights, mask, dimensions), points.shape[:1]
+        return PointBlocks.from_arrays(points, weights, mask, dimensions), points.shape[:1]
     mask = None if mask is None else as_lazy(mask, "mask")
     layout = pixel_layout(
         points.shape, ndim, channel_axis, mask if mask is None else stand_in(mask.shape), dimensions
@@ -98,42 +99,45 @@ def _read(
         mask = as_rows(mask).all(axis=1)
     if weights is not None and (weights := as_lazy(weights, "weights")).shape == layout.pixel_shape:
         weights = weights.reshape(-1)
-    return Chunks.of(as_rows(points), weights, mask, dimensions), layout.pixel_shape
+    return PointBlocks.from_arrays(as_rows(points), weights, mask, dimensions), layout.pixel_shape
 
 
-def _tally(model: Model, chunk: Chunk) -> tuple[Array, Array] | None:
-    """How many points each mode has, and their weight."""
-    if not chunk.has_rows:
+def _has_valid_rows(block: PointBlock) -> bool:
+    return block.read() is not None
+
+
+def _count_members(model: ClusterModel, weight_unit: float, block: PointBlock) -> tuple[Array, Array] | None:
+    if (found := block.read()) is None:
         return None
-    with computing():
-        given, count = read_chunk(chunk._replace(weights=None)), len(model.modes)
-        labels = label(model, given.table)
-    xp = namespace(labels)
-    sizes = totals(
-        labels, count, xp.ones_like(labels) if given.valid is None else cast(given.valid, xp.int64)
+    (points, weights), valid = found
+    with numeric_context():
+        labels = model.label(ArraySource(points))
+    return model.count_members(
+        labels, valid, None if weights is None else divide_weights(weights, weight_unit)
     )
-    if chunk.weights is None:
-        return sizes, cast(sizes, model.modes.dtype)
-    if not chunk.has_weight:
-        return sizes, zeros((count,), model.modes.dtype, labels)
-    return sizes, totals(labels, count, cast(read_chunk(chunk).table.weights, model.modes.dtype))
 
 
-def _added(parts: list[tuple[Array, Array]]) -> tuple[Array, ...]:
+def _add_counts(parts: list[tuple[Array, Array]]) -> tuple[Array, ...]:
     return tuple(map(sum, zip(*parts, strict=True)))
 
 
-def _for_each_row(
-    found: Clustering, method: Callable[..., Array], chunks: Chunks, shape: tuple[int, ...], blank: Any
+def _map_labels(blocks: PointBlocks, shape: tuple[int, ...], model: ClusterModel) -> da.Array:
+    return _map_rows(partial(result.predict_labels, model=model), blocks, shape, np.int64(-1))
+
+
+def _map_rows(
+    predict: Callable[..., Array], blocks: PointBlocks, shape: tuple[int, ...], blank: Any
 ) -> da.Array:
-    """A method's answers for all the rows. `blank` has the shape and type of one answer."""
-    step = partial(_answer, replace(found, labels=None), method)
-    meta = move_like(np.empty((0, *blank.shape), blank.dtype), chunks.like)
-    answers = chunks._replace(weights=None).map(
-        step, chunks=(chunks.points.chunks[0], *zip(blank.shape)), meta=meta
+    """`predict`'s answers for all the rows. `blank` has the shape and type of one answer."""
+    meta = move_like(np.empty((0, *blank.shape), blank.dtype), blocks.like)
+    if blocks.weights is not None and not np.ma.isMA(blocks.weights._meta):  # Only their mask could matter.
+        blocks = blocks._replace(weights=None)
+    chunks = (blocks.points.chunks[0], *zip(blank.shape))
+    return blocks.map(partial(_predict_block, predict), chunks=chunks, meta=meta).reshape(
+        *shape, *blank.shape
     )
-    return answers.reshape(*shape, *blank.shape)
 
 
-def _answer(found: Clustering, method: Callable[..., Array], chunk: Chunk) -> Array:
-    return method(found, chunk.points, mask=chunk.mask)
+def _predict_block(predict: Callable[..., Array], block: PointBlock) -> Array:
+    valid = find_valid_rows(block.points, block.mask, block.weights)
+    return predict(block.points, valid, "auto", 2)

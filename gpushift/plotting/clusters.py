@@ -5,14 +5,16 @@ from typing import Any
 
 import numpy as np
 from matplotlib import colormaps
+from matplotlib.axes import Axes
 from matplotlib.cm import ScalarMappable
 from matplotlib.collections import LineCollection
 from matplotlib.colors import ListedColormap, Normalize
 
-_MAX_DRAWN = 30_000
-_MIN_PER_CLUSTER = 200
-_MAX_NUMBERED = 30
-_GREY = (0.75, 0.75, 0.75)
+_MAX_DRAWN_POINTS = 30_000
+_MIN_DRAWN_PER_CLUSTER = 200
+_MAX_NUMBERED_CENTERS = 30
+_MARKER_AREA, _MARKER_SIZES = 12_000, (1.5, 20)  # In points²: of all the markers together, and of one.
+_GRAY = (0.75, 0.75, 0.75)
 # The strong colours first, and no grey, which is for unassigned points.
 _COLORS = np.array(colormaps["tab20"](np.r_[0:14:2, 16, 18, 1:14:2, 17, 19]))[:, :3]
 
@@ -28,14 +30,14 @@ def plot_clusters(
 
     One column gives a histogram. More than two are projected on their two principal axes.
     """
-    ax = _axes(ax)
+    ax = _given_or_new_axes(ax)
     points = points.reshape(len(labels), -1)
     centers = centers.reshape(-1, points.shape[1]).astype(np.float64)
-    rows, stands_for = _sample(labels)
+    rows, weights = _choose_rows(labels)
     shown, labels = points[rows].astype(np.float64), labels[rows]
     names = list(names) if names is not None else [f"axis {axis}" for axis in range(points.shape[1])]
     if shown.shape[1] == 1:
-        _histogram(ax, shown[:, 0], labels, stands_for)
+        _draw_histogram(ax, shown[:, 0], labels, weights)
         centers, names = np.c_[centers, np.zeros(len(centers))], [names[0], "points"]
     else:
         if shown.shape[1] > 2:
@@ -43,7 +45,7 @@ def plot_clusters(
             axes = np.linalg.eigh((shown - mean).T @ (shown - mean))[1][:, :-3:-1]
             shown, centers = (shown - mean) @ axes, (centers - mean) @ axes
             names = ["first principal axis", "second principal axis"]
-        size = float(np.clip(12_000 / len(shown), 1.5, 20))
+        size = float(np.clip(_MARKER_AREA / len(shown), *_MARKER_SIZES))
         ax.scatter(*shown.T, c=_colors(labels), s=size, linewidths=0, rasterized=True)
     ax.scatter(
         *centers.T,
@@ -54,23 +56,23 @@ def plot_clusters(
         clip_on=False,
         zorder=3,
     )
-    for number, center in enumerate(centers[:_MAX_NUMBERED]):
+    for number, center in enumerate(centers[:_MAX_NUMBERED_CENTERS]):
         ax.annotate(str(number), center, xytext=(6, 6), textcoords="offset points", fontweight="bold")
-    _color_bar(ax, len(centers))
+    _draw_color_bar(ax, len(centers))
     ax.ticklabel_format(useOffset=False, scilimits=(-5, 10))
     ax.set_xlabel(names[0], parse_math=False)
     ax.set_ylabel(names[1], parse_math=False)
     return ax
 
 
-def _color_bar(ax: Any, clusters: int) -> None:
+def _draw_color_bar(ax: Any, clusters: int) -> None:
     shown = min(max(clusters, 1), len(_COLORS))
     shades = ScalarMappable(Normalize(-0.5, shown - 0.5), ListedColormap(_COLORS[:shown]))
     label = "cluster" if clusters <= shown else f"cluster, modulo {shown}"
     ax.figure.colorbar(shades, ax=ax, ticks=range(shown), label=label)
 
 
-def _axes(ax: Any) -> Any:
+def _given_or_new_axes(ax: Axes | None) -> Axes:
     if ax is not None:
         return ax
     from matplotlib import pyplot
@@ -79,19 +81,23 @@ def _axes(ax: Any) -> Any:
 
 
 def _colors(labels: np.ndarray) -> np.ndarray:
-    return np.where(labels[:, None] < 0, _GREY, _COLORS[labels % len(_COLORS)])
+    return np.where(labels[:, None] < 0, _GRAY, _COLORS[labels % len(_COLORS)])
 
 
-def _sample(labels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def _choose_rows(labels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Rows to draw, among which small clusters still show, and how many points each stands for."""
     sizes = np.bincount(labels + 1)
-    least = min(_MIN_PER_CLUSTER, _MAX_DRAWN / len(sizes))
-    chances = np.clip(least / np.maximum(sizes, 1), _MAX_DRAWN / len(labels), 1).astype(np.float32)
-    rows = np.flatnonzero(np.random.default_rng(0).random(len(labels), np.float32) < chances[labels + 1])
-    return rows, 1 / chances[labels[rows] + 1]
+    min_drawn = min(_MIN_DRAWN_PER_CLUSTER, _MAX_DRAWN_POINTS / len(sizes))
+    probabilities = np.clip(min_drawn / np.maximum(sizes, 1), _MAX_DRAWN_POINTS / len(labels), 1).astype(
+        np.float32
+    )
+    rows = np.flatnonzero(
+        np.random.default_rng(0).random(len(labels), np.float32) < probabilities[labels + 1]
+    )
+    return rows, 1 / probabilities[labels[rows] + 1]
 
 
-def _histogram(ax: Any, values: np.ndarray, labels: np.ndarray, weights: np.ndarray) -> None:
+def _draw_histogram(ax: Any, values: np.ndarray, labels: np.ndarray, weights: np.ndarray) -> None:
     edges = np.histogram_bin_edges(values, int(np.clip(2 * len(values) ** 0.5, 10, 150)))
     shades, below = np.where(labels < 0, -1, labels % len(_COLORS)), np.zeros(len(edges) - 1)
     for shade in np.unique(shades):
@@ -104,7 +110,7 @@ def plot_mode_tree(
     bandwidths: np.ndarray, centers: list[np.ndarray], parents: list[np.ndarray], stable: int, ax: Any = None
 ) -> Any:
     """Draw each mode's path up through the bandwidths, in the colour of its cluster at level `stable`."""
-    ax = _axes(ax)
+    ax = _given_or_new_axes(ax)
     if centers[0].shape[1] == 1:
         places = [level[:, 0] for level in centers]
         ax.set_xlabel("mode")
@@ -121,8 +127,8 @@ def plot_mode_tree(
         lines = np.stack([np.c_[places[level], places[level + 1][above]], heights], axis=2)
         ax.add_collection(LineCollection(list(lines), colors=colors.get(level, "black"), linewidths=1.2))
     ax.scatter(places[stable], np.full(len(places[stable]), bandwidths[stable]), c=colors[stable], zorder=3)
-    ax.axhline(bandwidths[stable], color=_GREY, linestyle="--", linewidth=1, label="most stable", zorder=0)
-    _color_bar(ax, len(centers[stable]))
+    ax.axhline(bandwidths[stable], color=_GRAY, linestyle="--", linewidth=1, label="most stable", zorder=0)
+    _draw_color_bar(ax, len(centers[stable]))
     ax.set_yscale("log")
     ax.set_ylabel("bandwidth")
     ax.autoscale_view()

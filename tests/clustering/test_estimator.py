@@ -118,8 +118,6 @@ def test_pipelines_clones_pickles_and_frames():
 @pytest.mark.parametrize(
     ("options", "points"),
     [
-        ({"bandwidth": 0}, POINTS),
-        ({"max_iter": -1}, POINTS),
         ({}, POINTS[:, 0]),
         ({}, [[0, np.nan], [1, 1]]),
         ({"bandwidth": 0.1, "seeds": [[99, 99]]}, POINTS),
@@ -131,6 +129,29 @@ def test_errors_are_scikit_learns(options, points):
     with pytest.raises(theirs.type) as ours:
         gs.MeanShift(**options).fit(points)
     assert str(ours.value)[:50] == str(theirs.value)[:50]
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"bandwidth": 0},
+        {"bandwidth": "2"},
+        {"max_iter": -1},
+        {"min_bin_freq": 0},
+        {"cluster_all": "no"},
+        {"n_jobs": 1.5},
+    ],
+)
+def test_the_parameters_that_scikit_learn_refuses_are_named(options):
+    for kind in sklearn.cluster.MeanShift, gs.MeanShift:
+        with pytest.raises((ValueError, TypeError), match=next(iter(options))):
+            kind(**options).fit(POINTS)
+
+
+@pytest.mark.parametrize("options", [{"quantile": 1.5}, {"quantile": np.nan}, {"n_samples": 0}])
+def test_bad_options_of_the_estimate_are_named(options):
+    with pytest.raises(ValueError, match=next(iter(options))):
+        gs.estimate_bandwidth(POINTS, **options)
 
 
 @on(*ONE_PER_PATH)

@@ -3,7 +3,7 @@ import pytest
 from scipy import optimize, stats
 
 import gpushift as gs
-from gpushift.density.selectors import METHODS
+from gpushift.density.selectors.select import METHODS
 from tests.density.oracle import COLUMNS, FAITHFUL, R
 
 IN_R = {

@@ -6,7 +6,7 @@ from numpy.testing import assert_allclose
 
 import gpushift as gs
 from gpushift.core.kernels import KERNELS
-from gpushift.density import smoothing
+from gpushift.density import convolution
 from gpushift.ops import binning
 from gpushift.ops.binning import Lattice
 from gpushift.ops.binning import cuda as cuda_binning
@@ -22,7 +22,7 @@ pytestmark = on(CUDA[0])
 def at_any_size(monkeypatch):
     monkeypatch.setattr(cuda_binning, "_MIN_SINGLE_POINTS", 0)
     monkeypatch.setattr(cuda_sums, "_MIN_SINGLE_PAIRS", 0)
-    monkeypatch.setattr(smoothing, "_MIN_FLOAT32_NODES", 0)
+    monkeypatch.setattr(convolution, "_MIN_FLOAT32_NODES", 0)
 
 
 def launched(backend, word):

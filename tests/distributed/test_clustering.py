@@ -41,8 +41,8 @@ def test_the_clusters(points, options):
 
 
 def test_points_that_do_not_fit_are_never_gathered(points, monkeypatch):
-    monkeypatch.setattr("gpushift.distributed.tables._NUMBERS_THAT_FIT", 0)
-    monkeypatch.setattr("gpushift.distributed.points._MAX_GATHERED_NUMBERS", 2 * 20_000)
+    monkeypatch.setattr("gpushift.distributed.source._MAX_NUMBERS_IN_MEMORY", 0)
+    monkeypatch.setattr("gpushift.distributed.source.MAX_GATHERED_NUMBERS", 2 * 20_000)
     lazy = da.from_array(points + 1.7e9, CHUNKS)
     found = gs.mean_shift(lazy, 3.0)
     assert found.sizes.tolist() == [15_000, 10_000, 5_000]
@@ -102,3 +102,17 @@ def test_errors_name_the_first_bad_row(points):
     points[[9_000, 25_000]] = np.inf
     with pytest.raises(ValueError, match="row 9000 is"):
         gs.mean_shift(da.from_array(points, CHUNKS))
+
+
+def test_a_masked_weight_masks_its_row(points):
+    weights = np.ma.array(np.ones(COUNT), mask=np.arange(COUNT) >= 29_000)
+    expected = gs.mean_shift(points, 3.0, weights=weights)
+    assert_array_equal(expected.labels, gs.mean_shift(points, 3.0, mask=~weights.mask).labels)
+    assert_same(gs.mean_shift(da.from_array(points, CHUNKS), 3.0, weights=weights), expected)
+
+
+def test_a_fit_in_memory_predicts_lazily(points):
+    (lazy, reads), found = counted(da.from_array(points, (10_000, 2))), gs.mean_shift(points[::30], 3.0)
+    labels = found.predict(lazy)
+    assert not reads
+    assert_array_equal(labels.compute(), found.predict(points))

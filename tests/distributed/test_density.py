@@ -72,8 +72,7 @@ def test_rounded_points_are_binned_as_smoothly_as_in_memory(points):
 def test_masked_rows(points):
     masked = np.ma.masked_less(points, -0.8)
     assert_same(gs.kde(da.from_array(masked, CHUNKS)), gs.kde(masked))
-    with pytest.raises(TypeError, match="meta"):
-        gs.kde(da.from_array(masked, CHUNKS, meta=points[:0]))
+    assert_same(gs.kde(da.from_array(masked, CHUNKS, meta=points[:0])), gs.kde(masked))
 
 
 def test_few_points_unknown_chunks_and_adaptive_kernels(points):
@@ -83,7 +82,7 @@ def test_few_points_unknown_chunks_and_adaptive_kernels(points):
 
 
 def test_the_result_reads_the_chunks_for_exact_values(points, rng, monkeypatch):
-    monkeypatch.setattr("gpushift.distributed.points._MAX_GATHERED_NUMBERS", 100)
+    monkeypatch.setattr("gpushift.distributed.source.MAX_GATHERED_NUMBERS", 100)
     weights = rng.random(COUNT) * (points[:, 0] > -0.5)
     found, expected = (gs.kde(p, 0.4, weights=weights) for p in (da.from_array(points, CHUNKS), points))
     assert_allclose(found.log([[0, 0], [40, -9]]), expected.log([[0, 0], [40, -9]]))

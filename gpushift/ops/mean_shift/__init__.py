@@ -12,6 +12,7 @@ __all__ = [
     "gaussian_means",
     "iterate_shifts",
     "outer_products",
+    "portable",
     "shift_to_convergence",
     "window_sums",
 ]

@@ -1,7 +1,6 @@
 """Mean shift with Numba. Neighboring seeds step together, in runs of `BRANCHING`."""
 
 import math
-from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -41,7 +40,7 @@ def window_sums(queries: np.ndarray, index: SpatialIndex, params: ShiftParams) -
 def shift_to_convergence(seeds: np.ndarray, index: SpatialIndex, params: ShiftParams) -> ShiftResult:
     if index.tree is None or params.ridge_dimension:
         return iterate_shifts(
-            seeds, partial(window_sums, index=index, params=params), index.curvature, params
+            seeds, lambda positions: window_sums(positions, index, params), index.curvature, params
         )
     positions, sums, steps, converged = _run(seeds, index.tree, index.curvature, params)
     return ShiftResult(positions, sums[:, -1], steps, converged)

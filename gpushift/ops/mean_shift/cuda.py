@@ -1,7 +1,6 @@
 """Launching mean shift. Indexes without a tree go by matrix products, in array code."""
 
 import math
-from functools import partial
 from typing import Any
 
 from gpushift.backend.arrays import empty, namespace
@@ -42,7 +41,7 @@ def shift_to_convergence(seeds: Array, index: SpatialIndex, params: ShiftParams)
         return NotImplemented
     if params.ridge_dimension:
         return iterate_shifts(
-            seeds, partial(window_sums, index=index, params=params), index.curvature, params
+            seeds, lambda positions: window_sums(positions, index, params), index.curvature, params
         )
     positions, sums, steps, converged = _run(seeds, index, params, False)
     return ShiftResult(positions, sums[:, -1], steps, converged)

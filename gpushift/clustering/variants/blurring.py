@@ -1,0 +1,51 @@
+"""Blurring mean shift, in which the points themselves move and merge (Fukunaga and Hostetler 1975)."""
+
+from gpushift.backend.arrays import arange, take_rows
+from gpushift.clustering.coreset import Cells, Coreset, build_cell_coreset
+from gpushift.clustering.metrics import MetricSpace
+from gpushift.clustering.modes import Modes, flat_equivalent
+from gpushift.core.source import PointSource
+from gpushift.ops.cells import blur_cells, cell_sums
+from gpushift.ops.mean_shift import ShiftParams, shift_to_convergence
+from gpushift.ops.neighbors import radius_nms
+from gpushift.ops.spatial_index import SpatialIndex, build_index, project_to_manifold
+
+_MERGE_DISTANCE = 0.02  # In bandwidths. Points so close become one.
+_ACTIVE_RADIUS = 0.8  # Of the window. Beyond it a smooth kernel's weight is too small to matter.
+_MAX_GRID_AXES = 6  # A cell has 3ᵈ neighbors.
+_GRID_SIDE = 2 / 3  # Of the radius, so that three cells span the window.
+
+
+def blur_points(index: SpatialIndex, params: ShiftParams) -> Modes:
+    """Stop once no point has another in its window: a Gaussian would go on to merge them all."""
+    curvature, window = index.curvature, params.bandwidth * flat_equivalent(params.kernel)
+    labels = arange(index.points.shape[0], index.points)
+    for step in range(1, params.max_steps + 1):
+        moved = shift_to_convergence(index.points, index, params._replace(max_steps=1)).positions
+        keys, sums, groups = cell_sums(moved, index.weights, _MERGE_DISTANCE * params.bandwidth)
+        cells = Cells(keys, sums)
+        points, labels = (
+            project_to_manifold(cells.centroids, curvature, cells.centroids),
+            take_rows(groups, labels),
+        )
+        unconverged = points.shape[0] - radius_nms(points, _ACTIVE_RADIUS * window, curvature)[0].shape[0]
+        if not unconverged:
+            return Modes(points, labels, step, 0)
+        index = build_index(points, cells.weights, scale=params.bandwidth, curvature=curvature)
+    return Modes(points, labels, step, unconverged)
+
+
+def build_grid_coreset(source: PointSource, space: MetricSpace, window: float) -> Coreset:
+    """Cells a third as wide as those that will move, which they tile exactly."""
+    if space.dimensions > _MAX_GRID_AXES:
+        raise ValueError(
+            f"blurring='grid' takes up to {_MAX_GRID_AXES} dimensions, not {space.dimensions}: "
+            "use blurring=True"
+        )
+    return build_cell_coreset(source, space, window * _GRID_SIDE / 3)
+
+
+def blur_grid(index: SpatialIndex, params: ShiftParams) -> Modes:
+    """Each cell moves to the mean of the 3ᵈ cells around it, as in MeanShift++ and GridShift."""
+    side = params.bandwidth * flat_equivalent(params.kernel) * _GRID_SIDE
+    return Modes(*blur_cells(index.points, index.weights, side, params.sq_tolerance, params.max_steps))
