@@ -14,7 +14,7 @@ import numpy as np
 
 from gpushift.storage.state import State
 from gpushift.storage.version0 import clustering, density, tracking
-from gpushift.storage.version0.record import Record
+from gpushift.storage.version0.record import Opaque, Record
 
 _FEATURES = clustering, density, tracking
 # By a public class's module and name, the function from its record to its state.
@@ -56,6 +56,9 @@ _STAND_INS: dict[str, Callable[..., Any]] = {
     "torch.storage._load_from_bytes": _read_storage,
     "torch._utils._rebuild_tensor_v2": _read_tensor,
     "cupy._core.core.array": np.asarray,
+    **dict.fromkeys(
+        ("functools.partial", "builtins.getattr", "__builtin__.getattr"), Opaque
+    ),  # In densities.
     "gpushift.storage.restore": lambda name, version, state, like: _Stated((name, version, state)),
 }
 
@@ -66,12 +69,17 @@ def _record_class(name: str) -> type[Record]:
 
 
 class _Unpickler(pickle.Unpickler):
+    holds_dask_tasks = False
+
     def find_class(self, module: str, name: str) -> Any:
         full = f"{module}.{name}"
+        self.holds_dask_tasks |= full == clustering.LAZY_CLUSTERING
         if full in _RECORDS:
             return _record_class(full)
         if full in _ARRAY_PARTS:
             return super().find_class(module, name)
+        if full not in _STAND_INS and self.holds_dask_tasks:
+            return Opaque
         if full not in _STAND_INS:
             raise pickle.UnpicklingError(
                 f"it names {full}, which is no part of a stored object of gpushift's"
@@ -90,4 +98,4 @@ def read_pickle(file: BinaryIO) -> tuple[str, int, State]:
     name = type(found).__name__
     if name not in _CONVERTERS:
         raise ValueError(f"it holds a {name}, not a result, accumulator, estimator or tracker")
-    return name.rpartition(".")[2], 1, _CONVERTERS[name](found)
+    return name.rpartition(".")[2].removeprefix("Lazy"), 1, _CONVERTERS[name](found)
