@@ -144,6 +144,7 @@ def prepare_source(source: _Source, metric: str = "euclidean") -> tuple[_Source,
         raise ValueError(f"haversine points are (latitude, longitude), not {source.dimensions} columns")
     space = MetricSpace(metric, source.dimensions)
     rows = source.fold_parts(partial(_check_and_pick_rows, space, source.count), add_all)
+    source.is_checked = True
     if not space.curvature:
         space = MetricSpace.around(np.concatenate(rows))
     return source.rescale_weights().drop_zero_weights(), space
@@ -151,11 +152,13 @@ def prepare_source(source: _Source, metric: str = "euclidean") -> tuple[_Source,
 
 def _check_and_pick_rows(space: MetricSpace, total_rows: int, part: ArraySource) -> list[np.ndarray]:
     """For `MetricSpace.around`, this part's share of the rows at even steps among those with weight."""
+    part.check()
     space.check(part)
     if space.curvature:
         return []
-    has_zeros = part.weights is not None and part.may_have_zero_weights
-    rows = namespace(part.points).nonzero(part.weights)[0] if has_zeros else None  # synchronize
+    rows = None
+    if part.weights is not None and part.may_have_zero_weights:
+        rows = namespace(part.points).nonzero(part.weights > 0)[0]  # synchronize
     count = part.count if rows is None else rows.shape[0]
     step = -(-count * total_rows // (part.count * MEDIAN_ROWS))
     picks = slice(-part.first_row % step % count, None, step)

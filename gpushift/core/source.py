@@ -73,6 +73,7 @@ class PointSource(ABC):
     dimensions: int
     like: Array  # Of the library, device, type and width of the rows before any transform.
     is_weighted: bool  # A lazy source may learn this only in its first pass, from masked blocks.
+    is_checked = False  # Whether every row is known to be finite. A pass that has shown it may set this.
     is_lazy = False
     fits_in_memory = True
     has_weight_gradient = False
@@ -87,7 +88,7 @@ class PointSource(ABC):
 
     @abstractmethod
     def check(self) -> None:
-        """Raise for the first row that is not finite. Only the first call reads the points."""
+        """Raise for the first row that is not finite. It reads nothing if `is_checked` is set."""
 
     @abstractmethod
     def check_fits(self, purpose: str) -> None:
@@ -189,7 +190,6 @@ class ArraySource(PointSource):
         self.points = self.like = points
         self.weights, self.is_weighted, self.first_row = weights, weights is not None, first_row
         self.count, self.dimensions = points.shape
-        self.is_checked = False
         self.largest_weight: float | None = None  # Where known.
         self.has_weight_gradient = needs_gradient(weights)
 
@@ -271,9 +271,11 @@ class ArraySource(PointSource):
 
     def fold_chunks(self, step: Callable[..., Result], combine: Combine[Result], small: bool) -> Result:
         """`fold` within one part."""
+        if not (small or self.transforms):
+            return step(self.points, self.weights)
         if not small:
             size = chunk_size(_TRANSFORMED_NUMBERS, self.points) // self.points.shape[1]
-            spans = iter_slices(self.count, max(size if self.transforms else self.count, 1))
+            spans = iter_slices(self.count, max(size, 1))
             return reduce(lambda *pair: combine([*pair]), (step(*self.read(span)) for span in spans))
         # Merging like a binary counter bounds both the results held and the times each is merged.
         stack: list[tuple[int, Result]] = []
@@ -331,7 +333,7 @@ class ArraySource(PointSource):
 def take_weighted_rows(points: Array, weights: Array) -> Chunk:
     """The rows whose weight is not 0, without gradients."""
     points, weights = detach(points), detach(weights)
-    rows = namespace(weights).nonzero(weights)[0]  # synchronize
+    rows = namespace(weights).nonzero(weights > 0)[0]  # synchronize
     if rows.shape[0] == weights.shape[0]:
         return points, weights
     return take_rows(points, rows), take_rows(weights, rows)

@@ -39,6 +39,14 @@ def bin_chunk(points: Array, weights: Array | None, lattice: Lattice, quadratic:
     return Bins(counts, lattice, np.square(lattice.step) / (4 if quadratic else 6), missed)
 
 
+def _bin_part(part: ArraySource, lattice: Lattice, quadratic: bool) -> Bins:
+    """It also checks the points, for free if none misses: a row that is not finite would."""
+    bins = part.fold(partial(bin_chunk, lattice=lattice, quadratic=quadratic), _add_bins)
+    if bins.missed:
+        part.check()
+    return bins
+
+
 def _add_bins(parts: list[Bins]) -> Bins:
     return parts[0]._replace(
         counts=add_all([part.counts for part in parts]), missed=sum(part.missed for part in parts)
@@ -93,9 +101,8 @@ class Dataset:
         return self.source.fold(step, _join_extents, small=has_zeros and self.source.is_weighted)
 
     def bin(self, lattice: Lattice, quadratic: bool = False) -> Bins:
-        bins = self.source.fold(partial(bin_chunk, lattice=lattice, quadratic=quadratic), _add_bins)
-        if bins.missed:  # A row that is not finite misses too.
-            self.source.check()
+        bins = self.source.fold_parts(partial(_bin_part, lattice=lattice, quadratic=quadratic), _add_bins)
+        self.source.is_checked = True
         return bins
 
     def gather(self) -> Chunk:

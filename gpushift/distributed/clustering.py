@@ -110,8 +110,10 @@ def _count_members(model: ClusterModel, weight_unit: float, block: PointBlock) -
     if (found := block.read()) is None:
         return None
     (points, weights), valid = found
+    source = ArraySource(points, first_row=block.first_row)
+    source.check()  # The fit skipped this block if it has no weight.
     with numeric_context():
-        labels = model.label(ArraySource(points))
+        labels = model.label(source)
     return model.count_members(
         labels, valid, None if weights is None else divide_weights(weights, weight_unit)
     )

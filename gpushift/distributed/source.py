@@ -37,7 +37,7 @@ class _BlockStats(NamedTuple):
 
 
 class DaskSource(PointSource):
-    """Its first pass, whatever the step, also checks the values and finds the unit of the weights."""
+    """Its first pass, whatever the step, also checks and measures the weights, and finds any masks."""
 
     is_lazy = True
 
@@ -70,7 +70,12 @@ class DaskSource(PointSource):
     @property
     def _reader(self) -> "_PartReader":
         return _PartReader(
-            self.transforms, self.dimensions, self.is_weighted, self.weight_unit, self._drops_zero_weights
+            self.transforms,
+            self.dimensions,
+            self.is_checked,
+            self.is_weighted,
+            self.weight_unit,
+            self._drops_zero_weights,
         )
 
     @property
@@ -78,8 +83,9 @@ class DaskSource(PointSource):
         return max(block.largest for block in self._stats)
 
     def check(self) -> None:
-        if not self._stats:
-            self.fold_parts(_count_rows, add_all)
+        if not self.is_checked:
+            self.fold_parts(_check_part, add_all)
+            self.is_checked = True
 
     def check_fits(self, purpose: str) -> None:
         if self.count > (limit := MAX_GATHERED_NUMBERS // self.like.shape[1]):
@@ -107,7 +113,8 @@ class DaskSource(PointSource):
 
     @property
     def _part_weights(self) -> np.ndarray:
-        self.check()
+        if not self._stats:
+            self.check()
         return np.array([block.relative_total * (block.largest / self.weight_unit) for block in self._stats])
 
     @property
@@ -124,6 +131,7 @@ class _PartReader(NamedTuple):
 
     transforms: tuple[Transform, ...]
     dimensions: int
+    is_checked: bool
     is_weighted: bool
     weight_unit: float
     drops_zero_weights: bool
@@ -133,7 +141,6 @@ class _PartReader(NamedTuple):
         if (part := _read_block(block)) is None:
             return None
         part = ArraySource.from_table(part.points, part.weights, block.first_row)
-        part.check()
         return self._run_on_part(step, part, *items), {block.first_row: _measure(part)}
 
     def run(self, step: Callable[..., Any], block: PointBlock, *items: Any) -> Any:
@@ -148,7 +155,7 @@ class _PartReader(NamedTuple):
         part = part.with_arrays(
             points, divide_weights(weights, self.weight_unit) if self.is_weighted else None
         )
-        part.transforms, part.dimensions, part.is_checked = self.transforms, self.dimensions, True
+        part.transforms, part.dimensions, part.is_checked = self.transforms, self.dimensions, self.is_checked
         with numeric_context():
             return step(part, *items)
 
@@ -157,14 +164,11 @@ def _read_block(block: PointBlock) -> ArraySource | None:
     if (found := block.read()) is None:
         return None
     (points, weights), _ = found
-    if weights is None:
-        return ArraySource(points, first_row=block.first_row)
-    has_weight = bool(namespace(weights).any(weights != 0))  # synchronize
-    return (
-        ArraySource(points, cast(weights, working_float(weights)), first_row=block.first_row)
-        if has_weight
-        else None
-    )
+    if weights is not None:
+        if not bool(namespace(weights).any(weights != 0)):  # synchronize
+            return None
+        weights = cast(weights, working_float(weights))
+    return ArraySource(points, weights, first_row=block.first_row)
 
 
 def _measure(part: ArraySource) -> _BlockStats:
@@ -183,5 +187,6 @@ def _combine_first(combine: Combine[Any], parts: list[tuple[Any, dict[int, _Bloc
         return combine(list(results)), {start: block for some in stats for start, block in some.items()}
 
 
-def _count_rows(part: ArraySource) -> int:
+def _check_part(part: ArraySource) -> int:
+    part.check()
     return part.count

@@ -49,10 +49,9 @@ def test_passes_and_samples_do_not_depend_on_the_blocks(cuts, unit, masked, smal
     np.testing.assert_equal(*samples)
 
 
-def test_the_first_pass_also_checks_and_measures(rng):
+def test_the_first_pass_also_measures_the_weights(rng):
     lazy, reads = counted(da.from_array(rng.normal(size=(COUNT, 2)), (30, 2)))
     source = DaskSource(PointBlocks.from_arrays(lazy, np.arange(COUNT) % 3))
     assert not reads
     source.fold(sum_points, add_all)
-    source.check()
-    assert (source.total_weight, source.drop_zero_weights().count, len(reads)) == (90, 60, 3)
+    assert (source.total_weight, source.part_fractions.tolist(), len(reads)) == (90, [1 / 3] * 3, 3)
