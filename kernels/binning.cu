@@ -1,9 +1,9 @@
 // Binning and extents of points in up to three dimensions. Sums are double, since a float stops counting at 2^24.
 #include "float_pair.cuh"
 
-// The share of one of WIDTH nodes, for a point `t` steps past the first: linear, or the quadratic B-spline.
+// The coefficient of one of WIDTH nodes, for a point `t` steps past the first: linear, or the quadratic B-spline.
 template <int WIDTH, typename Real>
-__device__ __forceinline__ Real share_of(int node, Real t) {
+__device__ __forceinline__ Real coefficient_of(int node, Real t) {
     if (WIDTH == 2) return node ? t : 1 - t;
     const Real gap = node == 1 ? t - 1 : node ? t - Real(0.5) : Real(1.5) - t;
     return node == 1 ? Real(0.75) - gap * gap : gap * gap / 2;
@@ -12,7 +12,7 @@ __device__ __forceinline__ Real share_of(int node, Real t) {
 // A point's first node along an axis, and how many steps past it the point lies. False if it misses.
 template <int WIDTH>
 __device__ __forceinline__ bool locate(double x, const Lattice& lattice, int axis, int& node, double& t) {
-    // Fused with the subtraction below, the product would give a point on a node a negative share.
+    // Fused with the subtraction below, the product would give a point on a node a negative weight.
     const double position = __dmul_rn(x - lattice.origin[axis], lattice.scale[axis]);
     if (!(position >= 0 && position < lattice.shape[axis] - 1)) return false;
     node = min(int(position - (WIDTH - 2) * 0.5), lattice.shape[axis] - WIDTH), t = position - node;
@@ -82,16 +82,16 @@ __global__ void bin_points(const T* __restrict__ points, const Real* __restrict_
         const Real weight = weights ? weights[row] : 1;
 #pragma unroll
         for (int corner = 0; corner < CORNERS; corner++) {
-            Real share = weight;
+            Real mass = weight;
             int node = 0, rest = corner;
 #pragma unroll
             for (int axis = 0; axis < D; axis++, rest /= WIDTH) {
                 const int step = LANES > 1 && axis == D - 1 ? own_corner : rest % WIDTH;
-                share *= share_of<WIDTH>(step, t[axis]), node = node * lattice.shape[axis] + first[axis] + step;
+                mass *= coefficient_of<WIDTH>(step, t[axis]), node = node * lattice.shape[axis] + first[axis] + step;
             }
-            if (share == 0) continue;
-            if (lattice.shared_nodes) add_atomically(own + node, share);
-            else atomicAdd(bins + node, widen(share));
+            if (mass == 0) continue;
+            if (lattice.shared_nodes) add_atomically(own + node, mass);
+            else atomicAdd(bins + node, widen(mass));
         }
     }
     missed = warp_sum(missed);

@@ -51,7 +51,7 @@ def _jobs(count):
     ring = np.c_[np.cos(x), np.sin(x)] + rng.normal(0, 0.07, (count, 2))
     y = np.where(rng.random(count) < 0.7, np.sin(x), x - 8) + rng.normal(0, 0.2, count)
     residuals = np.where(rng.random(count) < 0.3, rng.normal(size=count), rng.uniform(-50, 50, count))
-    ladder, at = np.geomspace(0.3, 8, 20), np.linspace(0, 6, 200)
+    bandwidths, at = np.geomspace(0.3, 8, 20), np.linspace(0, 6, 200)
     shift, share = partial(partial, gs.mean_shift), _share(count)
 
     yield "adaptive", [points], shift(bandwidth=2.0, adaptive=True), _adaptive, share
@@ -59,7 +59,7 @@ def _jobs(count):
     yield (
         "mode_tree",
         [points],
-        partial(gs.mode_tree, bandwidths=ladder),
+        partial(gs.mode_tree, bandwidths=bandwidths),
         lambda p: _gaussian_climb(_seeds(p), p, 0.3),
         share,
     )

@@ -63,9 +63,9 @@ def parse_points(
             row_weights = xp.reshape(as_array_like(row_weights, "weights", array), (count,))
     table, row_weights = reshape_to_rows(array, row_weights, name=name, dimensions=dimensions)
     valid = find_valid_rows(table, mask, *masked_arrays)
-    is_all_masked = (
-        valid is not None and table.shape[0] > 0 and not bool(namespace(valid).any(valid))
-    )  # synchronize
+    is_all_masked = False
+    if valid is not None and table.shape[0]:
+        is_all_masked = not bool(namespace(valid).any(valid))  # synchronize
     if is_all_masked and not allow_all_masked and dimensions is None:
         raise ValueError("every point is masked")
     chunk = _make_placeholder(table) if is_all_masked else fill_masked_rows(table, row_weights, valid, name)

@@ -84,10 +84,8 @@ class MetricSpace:
     def _check_chunk(self, points: Array, name: str, first_row: int) -> None:
         xp, points = namespace(points), cast(points, widest_float(points))
         if self.metric == "cosine":
-            bad, why = (
-                xp.all(points == 0, axis=1),
-                "has no direction under the cosine metric: drop or mask it",
-            )
+            bad = xp.all(points == 0, axis=1)
+            why = "has no direction under the cosine metric: drop or mask it"
         elif self.metric == "haversine":
             bad = (xp.abs(points[:, 0]) > math.pi / 2 + _ANGLE_SLACK) | (
                 xp.abs(points[:, 1]) > 2 * math.pi + _ANGLE_SLACK

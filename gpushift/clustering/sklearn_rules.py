@@ -37,7 +37,7 @@ _MAX_FLOAT32_BINS, _MAX_FLOAT32_BANDWIDTH = 1e4, 1e30
 
 
 def as_counts(points: Array, weights: Array | None) -> Chunk:
-    """The points that have weight. Integer weights are repeats, and inlier_mean are scaled to a mean of 1."""
+    """The points that have weight. Integer weights are repeats, and others are scaled to a mean of 1."""
     if weights is None:
         return points, None
     xp, (points, weights) = namespace(points), take_weighted_rows(points, weights)

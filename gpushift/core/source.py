@@ -230,9 +230,8 @@ class ArraySource(PointSource):
         if self.may_have_zero_weights:
             points, weights = take_weighted_rows(points, weights)
         xp = namespace(weights)
-        return self.with_arrays(
-            points, None if bool(xp.min(weights) == xp.max(weights)) else weights
-        )  # synchronize
+        are_equal = bool(xp.min(weights) == xp.max(weights))  # synchronize
+        return self.with_arrays(points, None if are_equal else weights)
 
     @property
     def total_weight(self) -> Array:

@@ -131,10 +131,8 @@ def _inlier_extent(ordered: Array, cumulative: Array) -> Box:
         )
         return np.moveaxis(to_host(xp.take_along_axis(ordered, places, axis=2)), 2, 0)  # synchronize
 
-    (low, high), (first, last) = (
-        find_outlier_bounds(quantiles),
-        quantiles([_NEGLIGIBLE_TAIL, 1 - _NEGLIGIBLE_TAIL]),
-    )
+    low, high = find_outlier_bounds(quantiles)
+    first, last = quantiles([_NEGLIGIBLE_TAIL, 1 - _NEGLIGIBLE_TAIL])
     return _extent(ordered, np.maximum(low, first), np.minimum(high, last))
 
 

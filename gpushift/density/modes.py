@@ -152,10 +152,8 @@ def _ascend_by_mean_shift(mixture: Mixture) -> np.ndarray:
         scale=1.0,
         inv_sq_factor=None if mixture.factors is None else xp.concat([inv_sq_factor] * len(images)),
     )
-    seeds, params = (
-        detach(bandwidth.whiten(seeds - center)),
-        ShiftParams(kernel, 1.0, _SHIFT_TOLERANCE, _MAX_SHIFT_STEPS),
-    )
+    seeds = detach(bandwidth.whiten(seeds - center))
+    params = ShiftParams(kernel, 1.0, _SHIFT_TOLERANCE, _MAX_SHIFT_STEPS)
     if kernel.shadow_of:
         ends = shift_to_convergence(seeds, index, params)
     else:  # Only array code has this kernel's slope.

@@ -56,7 +56,7 @@ def test_defaults_find_every_cluster(sizes, centres, spreads):
     assert agreement(found.labels, truth) > 0.998
 
 
-def test_defaults_survive_rounding_clutter_and_strays(rng):
+def test_defaults_survive_rounding_clutter_and_outliers(rng):
     points, truth = blobs([600, 400], [[0, 0], [14, 0]], 1.5)
     cluttered = np.r_[points, rng.uniform(-40, 50, (250, 2))]
     for spoiled in (

@@ -182,12 +182,12 @@ def test_large_offsets_leave_two_blobs(offset, dtype, axes, bin_seeding):
 
 
 @pytest.mark.parametrize("far", [1e6, 1e300, -1.7e308])
-def test_a_far_stray_does_not_ruin_the_bandwidth(far):
+def test_a_far_outlier_does_not_ruin_the_bandwidth(far):
     labels = gs.MeanShift().fit(np.r_[POINTS, [[far, 0]]]).labels_
     assert agreement(labels[:-1], TRUTH) == 1
 
 
-def test_long_tails_and_far_clusters_are_not_strays():
+def test_long_tails_and_far_clusters_are_not_outliers():
     rng = np.random.default_rng(1)
     for points in (blobs([475, 25], [[0, 0], [100, 100]])[0], np.linspace(2e-3, 1, 500)[:, None] ** -1.5):
         points = rng.permutation(points)

@@ -1,4 +1,4 @@
-"""`mean_shift` on so many points that it climbs a summary of them."""
+"""`mean_shift` on so many points that it runs on a coreset of them."""
 
 import pickle
 import tracemalloc
@@ -45,7 +45,7 @@ def check_large(backend, axes, kernel, width, rng):
     np.testing.assert_array_equal(backend.host(again), labels[::7])
 
 
-def test_the_summary_gives_nearly_the_labels_of_every_seed():
+def test_the_coreset_gives_nearly_the_labels_of_every_seed():
     points = large(2)[0]
     assert (
         np.mean(gs.mean_shift(points, 2.0).labels == gs.mean_shift(points, 2.0, seeds="all").labels) > 0.998

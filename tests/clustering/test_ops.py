@@ -17,8 +17,8 @@ from tests.clustering import oracles
 def test_seeds_end_where_the_plain_iteration_ends(backend, kernel, rng):
     points, _ = oracles.blobs([600, 500], [[0, 0], [5, 1]])
     weights, seeds = rng.random(len(points)), points[:70]
-    cloud = build_index(backend.array(points), backend.array(weights))
-    ends = shift_to_convergence(backend.array(seeds), cloud, ShiftParams(KERNELS[kernel], 2.0, max_steps=6))
+    index = build_index(backend.array(points), backend.array(weights))
+    ends = shift_to_convergence(backend.array(seeds), index, ShiftParams(KERNELS[kernel], 2.0, max_steps=6))
     positions, steps = oracles.climb(seeds, points, 2.0, kernel, weights, max_steps=6)
     np.testing.assert_allclose(backend.host(ends.positions), positions, atol=1e-6)
     np.testing.assert_array_equal(backend.host(ends.steps), steps)
@@ -56,11 +56,11 @@ def test_pruning_leaves_out_no_point_at_a_windows_edge(name, shape, kernel, band
     weights, inv_sq_factor = rng.random(1100), rng.choice([0.25, 1, 4], 1100) if adaptive else np.ones(1100)
     with backends.use(name) as backend:
         own = backend.array(inv_sq_factor) if adaptive else None
-        cloud = build_index(
+        index = build_index(
             backend.array(points), backend.array(weights), inv_sq_factor=own, curvature=curvature
         )
         sums = backend.host(
-            window_sums(backend.array(queries), cloud, ShiftParams(KERNELS[kernel], bandwidth))
+            window_sums(backend.array(queries), index, ShiftParams(KERNELS[kernel], bandwidth))
         )
     pulls = oracles.window_weights(queries, points, bandwidth, kernel, weights, inv_sq_factor, curvature)
     np.testing.assert_allclose(sums, pulls @ np.c_[points, np.ones(1100)], atol=1e-6)
@@ -69,19 +69,19 @@ def test_pruning_leaves_out_no_point_at_a_windows_edge(name, shape, kernel, band
 @on("numpy", CUDA[0])
 def test_a_tree_of_three_levels(backend, rng):
     points, queries = rng.normal(size=(34_000, 2)), np.array([[0.1, 0.2], [2.0, 1], [-3, -2], [9, 9]])
-    cloud, squared = build_index(backend.array(points)), oracles.squared_distances(queries, points)
-    sums = window_sums(backend.array(queries), cloud, ShiftParams(KERNELS["epanechnikov"], 2.0))
+    index, squared = build_index(backend.array(points)), oracles.squared_distances(queries, points)
+    sums = window_sums(backend.array(queries), index, ShiftParams(KERNELS["epanechnikov"], 2.0))
     np.testing.assert_allclose(backend.host(sums), (squared <= 4) @ np.c_[points, np.ones(34_000)], atol=1e-8)
     np.testing.assert_array_equal(
-        backend.host(nearest_neighbor(backend.array(queries), cloud)[0]), squared.argmin(axis=1)
+        backend.host(nearest_neighbor(backend.array(queries), index)[0]), squared.argmin(axis=1)
     )
 
 
 @on(*ONE_PER_PATH)
 def test_a_seed_with_an_empty_window_stays(backend):
-    cloud = build_index(backend.array([[0.0, 0], [1, 0]]))
+    index = build_index(backend.array([[0.0, 0], [1, 0]]))
     ends = shift_to_convergence(
-        backend.array([[9.0, 9], [-1, 0]]), cloud, ShiftParams(KERNELS["epanechnikov"], 1.0)
+        backend.array([[9.0, 9], [-1, 0]]), index, ShiftParams(KERNELS["epanechnikov"], 1.0)
     )
     np.testing.assert_array_equal(backend.host(ends.positions), [[9, 9], [0.5, 0]])
     np.testing.assert_array_equal(backend.host(ends.mass), [0, 2])
@@ -108,27 +108,27 @@ def test_window_sums_and_neighbours_match_brute_force(name, count, shape, kernel
     )
     squared = oracles.squared_distances(queries, points, curvature)
     with backends.use(name) as backend:
-        cloud = build_index(
+        index = build_index(
             *map(backend.array, (points, weights)),
             curvature=curvature,
             inv_sq_factor=backend.array(inv_sq_factor),
         )
         sums = backend.host(
-            window_sums(backend.array(queries), cloud, ShiftParams(KERNELS[kernel], bandwidth))
+            window_sums(backend.array(queries), index, ShiftParams(KERNELS[kernel], bandwidth))
         )
-        index, least = map(backend.host, nearest_neighbor(backend.array(queries), cloud))
+        closest, least = map(backend.host, nearest_neighbor(backend.array(queries), index))
     pulls = oracles.window_weights(queries, points, bandwidth, kernel, weights, inv_sq_factor, curvature)
     np.testing.assert_allclose(sums, pulls @ np.c_[points, np.ones(count)], rtol=1e-5, atol=1e-5)
-    np.testing.assert_array_equal(index, squared.argmin(axis=1))
+    np.testing.assert_array_equal(closest, squared.argmin(axis=1))
     np.testing.assert_allclose(least, squared.min(axis=1))
 
 
 @on(*ONE_PER_PATH)
 def test_the_first_of_equally_near_points_wins(backend, rng):
     points, queries = rng.integers(0, 6, (300, 2)).astype(float), rng.integers(0, 12, (40, 2)) / 2
-    index, _ = nearest_neighbor(backend.array(queries), build_index(backend.array(points)))
+    closest, _ = nearest_neighbor(backend.array(queries), build_index(backend.array(points)))
     np.testing.assert_array_equal(
-        backend.host(index), oracles.squared_distances(queries, points).argmin(axis=1)
+        backend.host(closest), oracles.squared_distances(queries, points).argmin(axis=1)
     )
 
 
@@ -141,10 +141,10 @@ def test_the_radius_that_holds_a_weight(backend, axes, rounded, weighted, rng):
     points = rng.normal(size=(2000, axes)) * 3
     points, repeats = points.round() if rounded else points, rng.integers(1, 4 if weighted else 2, 2000)
     queries = points[: 2 if backend.driver else 200]
-    cloud = build_index(backend.array(points), backend.array(repeats, float) if weighted else None)
+    index = build_index(backend.array(points), backend.array(repeats, float) if weighted else None)
     ordered = np.sort(oracles.squared_distances(queries, np.repeat(points, repeats, axis=0)), axis=1)
     for rank in (1, 60, repeats.sum()):
-        radii = backend.host(kth_neighbor_sq_distance(backend.array(queries), cloud, rank))
+        radii = backend.host(kth_neighbor_sq_distance(backend.array(queries), index, rank))
         np.testing.assert_allclose(radii, ordered[:, rank - 1], atol=1e-10)
 
 
@@ -152,9 +152,9 @@ def test_the_radius_that_holds_a_weight(backend, axes, rounded, weighted, rng):
 @pytest.mark.parametrize(("axes", "radius"), [(2, 0.2), (20, 4.5)])
 def test_thinning_is_greedy(backend, axes, radius, rng):
     points, kept = rng.normal(size=(700, axes)), []
-    for index, point in enumerate(points):
+    for closest, point in enumerate(points):
         if (np.linalg.norm(points[kept] - point, axis=1) > radius).all():
-            kept.append(index)
+            kept.append(closest)
     survivors, owners = map(backend.host, radius_nms(backend.array(points), radius, 0))
     np.testing.assert_array_equal(survivors, kept)
     np.testing.assert_array_equal(owners, oracles.squared_distances(points, points[kept]).argmin(axis=1))

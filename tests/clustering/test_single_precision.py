@@ -49,11 +49,11 @@ def test_flat_windows_hold_the_same_points(name, kind, radius, weighted, seed):
         make_points(kind, 1100, rng),
         rng.integers(0, 4, 1100).astype(float) if weighted else None,
     )
-    queries, rule = points[rng.integers(1100, size=QUERIES)], ShiftParams(KERNELS["epanechnikov"], radius)
+    queries, params = points[rng.integers(1100, size=QUERIES)], ShiftParams(KERNELS["epanechnikov"], radius)
     with backends.use(name) as backend:
-        cloud = build_index(backend.array(points), backend.array(weights) if weighted else None)
-        assert shift._single_arguments(cloud, QUERIES, rule)
-        sums = backend.host(window_sums(backend.array(queries), cloud, rule))
+        index = build_index(backend.array(points), backend.array(weights) if weighted else None)
+        assert shift._single_arguments(index, QUERIES, params)
+        sums = backend.host(window_sums(backend.array(queries), index, params))
     inside = (oracles.squared_distances(queries, points) <= radius**2) * (weights if weighted else 1)
     assert_array_equal(sums[:, -1], inside.sum(axis=1))
     assert_allclose(sums[:, :-1], inside @ points, rtol=1e-12, atol=1e-10)
@@ -65,12 +65,12 @@ def test_flat_windows_hold_the_same_points(name, kind, radius, weighted, seed):
 def test_seeds_end_where_the_plain_iteration_ends(backend, kernel, count, rng):
     points = oracles.blobs([300, 200], [[900, 0], [905, 1]])[0]
     weights, seeds = rng.uniform(0.1, 1, 500), np.r_[points[: count - 1], [[-1e40, 0]]]
-    cloud, rule = (
+    index, params = (
         build_index(backend.array(points), backend.array(weights)),
         ShiftParams(KERNELS[kernel], 2.0, max_steps=4),
     )
-    assert shift._single_arguments(cloud, count, rule)
-    ends = shift_to_convergence(backend.array(seeds), cloud, rule)
+    assert shift._single_arguments(index, count, params)
+    ends = shift_to_convergence(backend.array(seeds), index, params)
     expected = oracles.climb(seeds[:-1], points, 2.0, kernel, weights, max_steps=4)[0]
     assert_allclose(backend.host(ends.positions), np.r_[expected, seeds[-1:]], rtol=0, atol=1e-6)
 
@@ -79,9 +79,9 @@ def test_seeds_end_where_the_plain_iteration_ends(backend, kernel, count, rng):
 @pytest.mark.parametrize(("far", "lightest"), [(1e30, 1), (1e9, 1), (5, 1e-15), (5, 1e-60)])
 def test_extreme_coordinates_and_weights_keep_float64(backend, rng, far, lightest):
     points, weights = np.r_[rng.normal(size=(99, 2)), [[far, 0]]], np.r_[np.ones(99), lightest]
-    cloud = build_index(backend.array(points), backend.array(weights))
+    index = build_index(backend.array(points), backend.array(weights))
     ends = shift_to_convergence(
-        backend.array(points[-1:] + 0.1), cloud, ShiftParams(KERNELS["epanechnikov"], 0.5)
+        backend.array(points[-1:] + 0.1), index, ShiftParams(KERNELS["epanechnikov"], 0.5)
     )
     assert_allclose(backend.host(ends.positions), points[-1:], rtol=1e-15, atol=1e-15)
 
@@ -92,11 +92,11 @@ def test_extreme_coordinates_and_weights_keep_float64(backend, rng, far, lightes
 def test_radii_are_exact_within_four_walks(backend, rng, kind, weighted):
     points, repeats = make_points(kind, 2100, rng), rng.integers(1, 4 if weighted else 2, 2100)
     queries = points[np.argsort(points[:, 0])[900 : 900 + (1000 if ON_GPU else 40)]]
-    cloud = build_index(backend.array(points), backend.array(repeats, float) if weighted else None)
+    index = build_index(backend.array(points), backend.array(repeats, float) if weighted else None)
     ordered = np.sort(oracles.squared_distances(queries, np.repeat(points, repeats, axis=0)), axis=1)
     for rank in (2, 630):
         walks = backend.array(np.zeros(len(queries), np.int32))
-        radii = neighbors.kth_neighbor_sq_distance(backend.array(queries), cloud, rank * (1 - 1e-10), walks)
+        radii = neighbors.kth_neighbor_sq_distance(backend.array(queries), index, rank * (1 - 1e-10), walks)
         assert_array_equal(backend.host(radii), ordered[:, rank - 1])
         assert 1 < backend.host(walks).min() <= backend.host(walks).max() <= 4
 

@@ -1,4 +1,4 @@
-"""A result owns what it needs, and large data stands in it as bins and strays."""
+"""A result owns what it needs, and large data stands in it as bins and outliers."""
 
 import pickle
 import weakref
@@ -54,7 +54,7 @@ def test_a_result_outlives_its_arrays(rng, count, options):
 
 
 @pytest.mark.usefixtures("small_is_large")
-def test_lone_points_and_strays_are_kept_exactly(backend, rng):
+def test_lone_points_and_outliers_are_kept_exactly(backend, rng):
     points = np.r_[rng.normal(0, 0.3, (30_000, 2)), [[2.51, 0.37], [-1.93, -2.18], [900, 5]]]
     density = gs.kde(backend.array(points), 0.4, bounds=(-1, 1), shape=15)
     queries = [[9.0, 1.0], [-200.0, -200.0], [900.3, 5.0]]

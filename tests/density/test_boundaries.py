@@ -1,4 +1,4 @@
-"""`kde` at the edges of its grid, and beside walls."""
+"""`kde` at the edges of its grid, and beside boundaries."""
 
 import numpy as np
 import pytest
@@ -36,7 +36,7 @@ def test_boundaries_by_axis(rng, kernel, method, bandwidth):
 
 
 @pytest.mark.parametrize("sign", [1, -1])
-def test_one_wall(backend, rng, sign):
+def test_one_boundary(backend, rng, sign):
     points = sign * rng.exponential(size=5000)
     density = gs.kde(
         backend.array(points), 0.1, bounds=(0, None) if sign > 0 else (None, 0), boundary="reflect"
@@ -56,7 +56,7 @@ def test_reflection_without_bounds_is_at_the_ends_of_the_data(rng):
 
 @pytest.mark.parametrize("method", ["fft", "exact"])
 @pytest.mark.parametrize("bounds", [(0, 1), (0, None)])
-def test_walls_mirror_a_tilted_kernel(rng, method, bounds):
+def test_boundaries_mirror_a_correlated_kernel(rng, method, bounds):
     points, matrix = rng.random((30, 2)) ** 3, [[0.02, 0.017], [0.017, 0.02]]
     density = gs.kde(points, matrix, bounds=bounds, boundary="reflect", shape=61, method=method)
     assert oracle.integral(density.values, density.axes) == pytest.approx(1, abs=1e-4)

@@ -8,7 +8,7 @@ from tests.density import oracle
 from tests.density.oracle import assert_near_peak
 
 
-def test_a_clump_among_many_strays_gets_a_grid_of_its_own_size(rng):
+def test_a_clump_among_many_outliers_gets_a_grid_of_its_own_size(rng):
     points = rng.normal(size=(200_000, 2)) * np.where(np.arange(200_000) % 10, 1e-3, 1)[:, None]
     density = gs.kde(points)
     assert density.values.size < 2**22
@@ -16,7 +16,7 @@ def test_a_clump_among_many_strays_gets_a_grid_of_its_own_size(rng):
     assert_near_peak(density(points[1:9]), oracle.exact(points[1:9], points, density.bandwidth), 2e-3)
 
 
-def test_strays_do_not_stretch_the_map(rng):
+def test_outliers_do_not_stretch_the_map(rng):
     points = rng.normal([500_000, 5_400_000], [800, 300], (200_000, 2))
     clean = gs.kde(points)
     points[:10] = 0
@@ -30,7 +30,7 @@ def test_strays_do_not_stretch_the_map(rng):
 
 
 @pytest.mark.parametrize(("far", "outside"), [(0, 0), (9, 0), (-15, 0), (1e4, 1 / 200_000)])
-def test_the_grid_of_a_large_sample_holds_rare_points_but_not_strays(rng, far, outside):
+def test_the_grid_of_a_large_sample_holds_rare_points_but_not_outliers(rng, far, outside):
     points = rng.normal(size=200_000)
     points[77] = far
     density = gs.kde(points)
@@ -41,7 +41,7 @@ def test_the_grid_of_a_large_sample_holds_rare_points_but_not_strays(rng, far, o
     )
 
 
-def test_a_stray_among_few_and_a_heavy_point_among_many(rng):
+def test_an_outlier_among_few_and_a_heavy_point_among_many(rng):
     assert gs.kde(np.r_[rng.normal(size=40), -9999]).mass_outside == pytest.approx(1 / 41, rel=0.01)
     points, weights = rng.normal(size=50_000), np.ones(50_000)
     points[123], weights[123] = 40, 25_000

@@ -88,7 +88,7 @@ def test_modes_are_climbed_from_nodes_that_no_kernel_reaches(rng):
     assert density.log(modes[0]) >= density.log(points).max() - 1e-9
 
 
-def test_modes_on_walls_and_across_the_seam(rng):
+def test_modes_on_boundaries_and_across_the_seam(rng):
     angles = np.degrees(rng.vonmises(0, 8, 3000))
     (mode,) = gs.kde(np.r_[angles, -angles], 15, bounds=(0, 360), boundary="periodic").modes()
     assert min(mode[0], 360 - mode[0]) < 0.05

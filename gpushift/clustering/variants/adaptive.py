@@ -42,9 +42,8 @@ def build_adaptive_index(
     if radius is None:
         window = choose_radius(_apply_factors(plain, factors, dimensions), plain.weights)
         # A radius that suits a large cluster would widen a sparse one's windows until they reach it.
-        longest = float(
-            xp.sort(distances)[(distances.shape[0] - 1) * _SPARSE_PERCENTILE // 100]
-        )  # synchronize
+        rank = (distances.shape[0] - 1) * _SPARSE_PERCENTILE // 100
+        longest = float(xp.sort(distances)[rank])  # synchronize
         widest = longest * _MAX_WINDOW ** max(2 / dimensions, 1)  # On a line, neighbors lie far closer.
         factors = xp.clip(factors, None, max(widest / window, _MIN_FACTOR_CAP))
         radius = window / flat_equivalent(options.kernel)

@@ -24,10 +24,8 @@ def blur_points(index: SpatialIndex, params: ShiftParams) -> Modes:
         moved = shift_to_convergence(index.points, index, params._replace(max_steps=1)).positions
         keys, sums, groups = cell_sums(moved, index.weights, _MERGE_DISTANCE * params.bandwidth)
         cells = Cells(keys, sums)
-        points, labels = (
-            project_to_manifold(cells.centroids, curvature, cells.centroids),
-            take_rows(groups, labels),
-        )
+        points = project_to_manifold(cells.centroids, curvature, cells.centroids)
+        labels = take_rows(groups, labels)
         unconverged = points.shape[0] - radius_nms(points, _ACTIVE_RADIUS * window, curvature)[0].shape[0]
         if not unconverged:
             return Modes(points, labels, step, 0)

@@ -17,7 +17,7 @@ from gpushift.ops.spatial_index import SpatialIndex, build_index
 
 # The first bandwidth is this many times this quantile of the absolute residuals of a sample.
 _FIRST_BANDWIDTH, _FIRST_QUANTILE, _SAMPLE_ROWS = 0.6, 0.2, 1_000
-# Later ones are this many times the scale, and at min_scale this many times the gap between values.
+# Later ones are this many times the scale, and at least this many times the gap between values.
 _BANDWIDTH_PER_SCALE, _BANDWIDTH_PER_GAP = 0.4, 0.6
 _ENOUGH_POINTS, _MAX_WIDENING = 2_000, 3  # Fewer points get a wider kernel, or chance would make valleys.
 _MAX_ROUNDS, _SCALE_TOLERANCE, _PEAK_TOLERANCE = 40, 0.02, 0.01
@@ -153,11 +153,9 @@ def _fit_gaussian(
     right, powers = offsets > 0, np.stack([offsets <= 0, offsets > 0, offsets, offsets**2]) * masses
     left_total, right_total = powers[:2].sum(axis=1).tolist()
     total = left_total + right_total
-    center, inliers, floors = (
-        0.0,
-        _FIRST_INLIER_FRACTION * total,
-        ((1 - _FIRST_INLIER_FRACTION) * total / (below + above),) * 2,
-    )
+    center = 0.0
+    inliers = _FIRST_INLIER_FRACTION * total
+    floors = ((1 - _FIRST_INLIER_FRACTION) * total / (below + above),) * 2
     for _ in range(_MAX_EM_STEPS):
         odds = np.exp(np.minimum(((offsets - center) / scale) ** 2 / 2, _MAX_EXPONENT))
         odds *= np.where(right, floors[1], floors[0]) * (scale * math.sqrt(2 * math.pi) / inliers)

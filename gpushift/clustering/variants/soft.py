@@ -1,7 +1,6 @@
 """Soft clustering by a random walk that the modes absorb (Chen, Genovese and Wasserman 2016)."""
 
 from dataclasses import dataclass
-from typing import Any
 
 from gpushift.backend.arrays import arange, cast, device, namespace, scatter, take_rows
 from gpushift.backend.chunks import iter_slices
@@ -31,10 +30,8 @@ _MIN_MASS = 1e-3  # In a window, below which the states beyond its reach may mat
 # data would mix before they end, and all memberships would be equal.
 _MODE_WEIGHT_FRACTION = 0.05
 _LEAK = 1e-6  # The probability of a step straight to the nearest mode, which ends walks that are cut off.
-_MAX_EXPONENT, _MIN_LOG_PROBABILITY = (
-    1e30,
-    -60.0,
-)  # They avoid overflow, and denormal results, which are slow.
+_MAX_EXPONENT = 1e30  # Avoids overflow.
+_MIN_LOG_PROBABILITY = -60.0  # Avoids denormal results, which are slow.
 _TEMPORARY_TILES = 8  # A tile of distances is divided among about so many temporaries.
 
 
@@ -44,9 +41,7 @@ class RandomWalk:
 
     states: SpatialIndex  # Points that stand for the data, then the modes. Weights are logarithms.
     absorption: Array  # (points, modes): the probability that a walk from each point ends at each mode.
-    payload_index: (
-        SpatialIndex | None
-    )  # The states with those probabilities as payload, where the modes are few.
+    payload_index: SpatialIndex | None  # The states with those as payload, where the modes are few.
 
     @classmethod
     def from_model(cls, model: ClusterModel) -> "RandomWalk":
@@ -54,17 +49,14 @@ class RandomWalk:
         if modes.shape[0] > _MAX_MODES:
             raise ValueError(f"memberships take at most {_MAX_MODES:,} clusters, not {modes.shape[0]:,}")
         width = model.radius * flat_equivalent(KERNELS[model.kernel]) / flat_equivalent(GAUSSIAN)
-        points, weights, spacing = (
-            index.points,
-            weights_or_ones(index.weights, index.points),
-            _STATE_SPACING * width,
-        )
+        points = index.points
+        weights = weights_or_ones(index.weights, index.points)
+        spacing = _STATE_SPACING * width
         if index.inv_sq_factor is not None:
             weights, spacing = xp.ones_like(weights), spacing / float(xp.max(index.inv_sq_factor)) ** 0.5
         owners = model.labeler(points) + 1
-        mode_weights = sum_by_group(owners, modes.shape[0] + 1, weights)[1:] * _MODE_WEIGHT_FRACTION + xp.min(
-            weights
-        )
+        cluster_weights = sum_by_group(owners, modes.shape[0] + 1, weights)[1:]
+        mode_weights = cluster_weights * _MODE_WEIGHT_FRACTION + xp.min(weights)
         points, weights = _merge_states(points, weights, spacing, index.curvature)
         places = xp.concat([points, modes])
         inv_sq_factor = xp.full_like(places[:, 0], width**-2)
@@ -79,22 +71,20 @@ class RandomWalk:
         count, transitions = points.shape[0], (1 - _LEAK) * _transition_probabilities(points, states)
         closest = find_nearest(points, modes, width, index.curvature)[0]
         leaks = _LEAK * cast(closest[:, None] == arange(modes.shape[0], modes), transitions.dtype)
-        absorption = xp.clip(
-            xp.linalg.solve(_identity(points) - transitions[:, :count], transitions[:, count:] + leaks),
-            0.0,
-            None,
-        )
+        # With Q the steps among points and R those to modes, the absorption probabilities are (I − Q)⁻¹ R.
+        solved = xp.linalg.solve(_identity(points) - transitions[:, :count], transitions[:, count:] + leaks)
+        absorption = xp.clip(solved, 0.0, None)
         if modes.shape[0] > _MAX_PAYLOAD_MODES:
             return cls(states, absorption, None)
-        payload = xp.concat([absorption, _identity(modes)])
-        options: dict[str, Any] = {
-            "curvature": index.curvature,
-            "inv_sq_factor": inv_sq_factor,
-            "payload": payload,
-        }
-        return cls(
-            states, absorption, build_index(places, xp.exp(logs - xp.max(logs)), scale=width, **options)
+        payload_index = build_index(
+            places,
+            xp.exp(logs - xp.max(logs)),
+            scale=width,
+            curvature=index.curvature,
+            inv_sq_factor=inv_sq_factor,
+            payload=xp.concat([absorption, _identity(modes)]),
         )
+        return cls(states, absorption, payload_index)
 
     def __call__(self, coordinates: Array) -> Array:
         """The probabilities of absorption of a walk that starts with a step from each of these points."""
@@ -109,11 +99,9 @@ class RandomWalk:
         return memberships / xp.sum(memberships, axis=1, keepdims=True)
 
     def _step_to_every_state(self, coordinates: Array) -> Array:
-        count, rows, parts = (
-            self.absorption.shape[0],
-            tile_shape(coordinates, self.states, whole_rows=True)[0],
-            [],
-        )
+        count = self.absorption.shape[0]
+        rows = tile_shape(coordinates, self.states, whole_rows=True)[0]
+        parts = []
         for span in iter_slices(coordinates.shape[0], rows // _TEMPORARY_TILES + 1):
             transitions = _transition_probabilities(coordinates[span, :], self.states)
             parts.append(transitions[:, :count] @ self.absorption + transitions[:, count:])

@@ -133,17 +133,13 @@ def sheather_jones(spectrum: Spectrum, search: SearchRange, deviation: float) ->
     def roughness(order: int, pilot: float) -> float:
         return _roughness(squared, power, order, pilot**2 / 2) * size / max(size - 1, 1)
 
-    second, third = (
-        roughness(2, _SJ_PILOTS[0] * size ** (-1 / 7)),
-        roughness(3, _SJ_PILOTS[1] * size ** (-1 / 9)),
-    )
+    second = roughness(2, _SJ_PILOTS[0] * size ** (-1 / 7))
+    third = roughness(3, _SJ_PILOTS[1] * size ** (-1 / 9))
     ratio = _SJ_RATIO * (second / third) ** (1 / 7)
     width, lower = _SJ_START * size ** (-1 / 5), search.lower[0] / deviation
     for _ in range(_MAX_SJ_STEPS):  # The map is increasing, so this closes in on the root from one side.
-        last, width = (
-            width,
-            (2 * math.sqrt(math.pi) * size * roughness(2, ratio * width ** (5 / 7))) ** (-1 / 5),
-        )
+        last = width
+        width = (2 * math.sqrt(math.pi) * size * roughness(2, ratio * width ** (5 / 7))) ** (-1 / 5)
         if abs(width / last - 1) < _SJ_TOLERANCE or not lower < width < _MAX_SJ_WIDTH:
             break
     return np.clip(width * deviation, search.lower, _SJ_OVERSHOOT * search.upper)
@@ -173,9 +169,8 @@ def two_stage_plugin(spectrum: Spectrum) -> np.ndarray:
     """The plug-in matrix of Wand and Jones (1994) for sphered data, with one scalar pilot a stage."""
     dimensions = len(spectrum.frequencies)
     squared, power = spectrum.radial(np.ones(dimensions))
-    rougher = _log_point_roughness(
-        4, dimensions
-    )  # A standard normal is a single point smoothed for a time of 1.
+    # A standard normal is a single point smoothed for a time of 1.
+    rougher = _log_point_roughness(4, dimensions)
     # In several dimensions Botev's wider first pilot brings the result closer to that of R's ks.
     gain = 1 if dimensions == 1 else _botev_gain(3, dimensions)
     time = math.exp(_log_pilot_time(rougher, 3, dimensions, spectrum.size, gain))

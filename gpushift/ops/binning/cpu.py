@@ -236,11 +236,9 @@ def _interpolate(points: Any, values: Any, origin: Any, scale: Any, shape: Any, 
         out[row] = 0
         if not inside:
             continue
-        (i, planes), (j, lines), (k, nodes) = (
-            _cubic(x, shape[0]),
-            _cubic(y, shape[middle]),
-            _cubic(z, shape[last]),
-        )
+        i, planes = _cubic(x, shape[0])
+        j, lines = _cubic(y, shape[middle])
+        k, nodes = _cubic(z, shape[last])
         total = simd.splat(0.0, 4)
         for plane in range(4 if dimensions == 3 else 1):
             for line in range(4 if dimensions > 1 else 1):
@@ -248,10 +246,8 @@ def _interpolate(points: Any, values: Any, origin: Any, scale: Any, shape: Any, 
                 if dimensions > 1:
                     index, coefficient = index + (j + line) * shape[last], lines[line]
                 if dimensions == 3:
-                    index, coefficient = (
-                        index + (i + plane) * shape[middle] * shape[last],
-                        coefficient * planes[plane],
-                    )
+                    index = index + (i + plane) * shape[middle] * shape[last]
+                    coefficient = coefficient * planes[plane]
                 total = simd.multiply_add(simd.load(values, index, 4), coefficient, total)
         for node in range(4):
             out[row] += simd.lane(total, node) * nodes[node]

@@ -119,10 +119,8 @@ def _copy_borderline(
 ) -> int:
     while lanes:
         lane, lanes = np.uint64(first_lane(lanes)), lanes & (lanes - 1)
-        block, place = (
-            np.uint64(n_borderline) // np.uint64(BRANCHING),
-            np.uint64(n_borderline) % np.uint64(BRANCHING),
-        )
+        block = np.uint64(n_borderline) // np.uint64(BRANCHING)
+        place = np.uint64(n_borderline) % np.uint64(BRANCHING)
         for column in range(leaves.shape[1]):
             borderline[block, column, place] = leaves[np.uint64(leaf), column, lane]
         n_borderline += 1

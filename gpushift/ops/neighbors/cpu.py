@@ -158,10 +158,8 @@ def _gather_shell(
             within += simd.where(far < low, load_row(tree.sums, node, masses), 0.0)
             top = push_children(tree, node, lanes & ~mask_bits(far < low), stack, top)
             continue
-        squared, weights = (
-            leaf_distances(tree.leaves, ~node, queries, query, curvature),
-            load_row(tree.leaves, ~node, masses),
-        )
+        squared = leaf_distances(tree.leaves, ~node, queries, query, curvature)
+        weights = load_row(tree.leaves, ~node, masses)
         within += simd.where(squared < low, weights, 0.0)
         simd.store(shell, filled * 2 * BRANCHING, squared)
         simd.store(shell, (filled * 2 + 1) * BRANCHING, simd.where(squared < low, 0.0, weights))
@@ -238,10 +236,8 @@ def _suppress(
             squared = leaf_distances(tree.leaves, ~node, points, point, curvature)
             lanes = mask_bits(squared <= sq_radius)
             while lanes:
-                other, gap = (
-                    tree.order[~node * BRANCHING + first_lane(lanes)],
-                    simd.lane(squared, first_lane(lanes)),
-                )
+                other = tree.order[~node * BRANCHING + first_lane(lanes)]
+                gap = simd.lane(squared, first_lane(lanes))
                 if owners[other] < 0 or gap < gaps[other]:
                     owners[other], gaps[other] = size, gap
                 lanes &= lanes - 1

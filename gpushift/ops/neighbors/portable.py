@@ -33,10 +33,8 @@ def nearest_neighbor(queries: Array, index: SpatialIndex) -> tuple[Array, Array]
             if span.start == 0:
                 best, least = closest, distance
             else:
-                best, least = (
-                    xp.where(distance < least, closest + span.start, best),
-                    xp.minimum(distance, least),
-                )
+                best = xp.where(distance < least, closest + span.start, best)
+                least = xp.minimum(distance, least)
         indices.append(best)
         distances.append(least)
     return xp.concat(indices), xp.clip(cast(xp.concat(distances), queries.dtype), 0.0, None)

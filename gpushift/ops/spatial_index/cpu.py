@@ -126,10 +126,10 @@ def maybe_build_tree(points: np.ndarray, index: SpatialIndex, n_queries: float) 
 
 def empty_blocks(*shapes: tuple[int, int]) -> list[np.ndarray]:
     """Arrays (count, rows, BRANCHING) that start on cache lines. Vectors across lines would cost double."""
-    room, parts = empty_aligned(BRANCHING * sum(map(math.prod, shapes)), np.float64), []
+    buffer, parts = empty_aligned(BRANCHING * sum(map(math.prod, shapes)), np.float64), []
     for count, rows in shapes:
-        parts.append(room[: count * rows * BRANCHING].reshape(count, rows, BRANCHING))
-        room = room[count * rows * BRANCHING :]
+        parts.append(buffer[: count * rows * BRANCHING].reshape(count, rows, BRANCHING))
+        buffer = buffer[count * rows * BRANCHING :]
     return parts
 
 

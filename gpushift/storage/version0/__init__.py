@@ -56,9 +56,9 @@ _STAND_INS: dict[str, Callable[..., Any]] = {
     "torch.storage._load_from_bytes": _read_storage,
     "torch._utils._rebuild_tensor_v2": _read_tensor,
     "cupy._core.core.array": np.asarray,
-    **dict.fromkeys(
-        ("functools.partial", "builtins.getattr", "__builtin__.getattr"), Opaque
-    ),  # In densities.
+    "functools.partial": Opaque,  # This and getattr are in densities.
+    "builtins.getattr": Opaque,
+    "__builtin__.getattr": Opaque,
     "gpushift.storage.restore": lambda name, version, state, like: _Stated((name, version, state)),
 }
 
