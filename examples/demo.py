@@ -69,7 +69,7 @@ def tracking(photo, axes, video):
     with io.VideoWriter(video, rate=RATE, overwrite=True) as writer:
         for index, frame in enumerate(frames):
             found = tracker.update(frame).to_host()
-            writer.write(annotator.drawn(frame, found.boxes, found.lost), index / RATE)
+            writer.write(annotator.draw(frame, found.boxes, found.lost), index / RATE)
             centres.append(found.boxes[0, :2] + found.boxes[0, 2:] / 2)
     axes.imshow(frames[FRAMES // 2])
     axes.plot(*np.transpose(centres), "c")

@@ -20,7 +20,7 @@ from bench import results
 LEFT_OUT = ("bicycle", "crossing", "dragonbaby", "human3", "skiing", "woman")
 ABLATIONS = {
     "fixed size": {"scale_rate": 0.0, "aspect_rate": 0.0},
-    "no back-projection in locating": {"colour_share": 0.0},
+    "no back-projection in locating": {"color_weight": 0.0},
     "no filter updates": {"filter_rate": 0.0},
     "never lost": {"keep_score": 0.0},
 }
@@ -40,7 +40,7 @@ def follower(kind: type) -> Follower:
 
 
 def retuned(**changes: float) -> Follower:
-    return follower(type("Retuned", (gs.Tracker,), {"_tuning": gs.Tracker._tuning._replace(**changes)}))
+    return follower(type("Retuned", (gs.Tracker,), {"_params": gs.Tracker._params._replace(**changes)}))
 
 
 def csrt(frames: np.ndarray, box: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -38,7 +38,7 @@ def preview(job: Job, targets: list[Target], start: int, fps: float | None) -> N
         frame = _first_frame(job, video, video.frames(start, start + 1), start)
         shown = [target for target in targets if target.first_frame == start]
         annotator = Annotator(frame.pixels, [target.name for target in shown])
-        pixels = annotator.drawn(frame.pixels, _checked_boxes(shown, frame), np.zeros(len(shown), bool))
+        pixels = annotator.draw(frame.pixels, _checked_boxes(shown, frame), np.zeros(len(shown), bool))
         save_png(plot_preview(pixels, f"Frame {frame.number}, at {frame.time:.3f} s"), stage / name)
 
 
@@ -138,7 +138,7 @@ def _video_writer(
     waiting: deque[Future[None]] = deque()
 
     def encode(frame: "io.Frame", boxes: np.ndarray, scores: np.ndarray, lost: np.ndarray) -> None:
-        writer.write(annotator.drawn(frame.pixels, boxes, lost), frame.time - first.time)
+        writer.write(annotator.draw(frame.pixels, boxes, lost), frame.time - first.time)
 
     def write(*arguments: Any) -> None:
         waiting.append(thread.submit(encode, *arguments))

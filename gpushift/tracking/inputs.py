@@ -1,26 +1,27 @@
 """What a tracker accepts as frames, boxes and ids."""
 
+from collections.abc import Set
 from functools import lru_cache
-from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from gpushift.backend.arrays import as_numpy_view, detach, namespace, to_host
 from gpushift.backend.libraries import Array
 from gpushift.core.images import ChannelAxis, image_layout
 from gpushift.core.values import as_array
 
-MAX_TARGETS = 20_000
-_MAX_BOX = 16  # In frames' widths or heights.
+MAX_TARGETS = 20_000  # Their models then take about 500 MB.
+_MAX_BOX = 16  # In frames' widths or heights. A larger box is a mistake, and its corners lose digits.
 
 
-def as_image(image: Any, name: str) -> Array:
+def as_image(image: Array, name: str) -> Array:
     return as_numpy_view(detach(as_array(image, name)))
 
 
 def as_pixels(frame: Array, channel_axis: ChannelAxis) -> Array:
     """One image as a (height, width, 1 or 3) view. An alpha channel is left out."""
-    axis = _channel_axis(tuple(frame.shape), channel_axis)
+    axis = _find_channel_axis(tuple(frame.shape), channel_axis)
     if axis is None:
         return frame[..., None]
     pixels = frame if axis == 2 else namespace(frame).permute_dims(frame, (1 - axis, 2, axis))
@@ -28,7 +29,7 @@ def as_pixels(frame: Array, channel_axis: ChannelAxis) -> Array:
 
 
 @lru_cache(maxsize=16)  # A video asks the same of every frame.
-def _channel_axis(shape: tuple[int, ...], channel_axis: ChannelAxis) -> int | None:
+def _find_channel_axis(shape: tuple[int, ...], channel_axis: ChannelAxis) -> int | None:
     if len(shape) not in (2, 3) or 0 in shape:
         raise ValueError(f"frame must be one grey or colour image, not an array of shape {shape}")
     if len(shape) == 2:
@@ -40,30 +41,32 @@ def _channel_axis(shape: tuple[int, ...], channel_axis: ChannelAxis) -> int | No
     return axis
 
 
-def as_boxes(boxes: Any, height: int, width: int) -> np.ndarray:
+def as_boxes(boxes: ArrayLike, height: int, width: int) -> np.ndarray:
     """Rows of x, y, width and height on the host, each reaching into the frame."""
     rows = to_host(as_array(boxes, "boxes")).astype(np.float64, order="C")  # synchronize
     if rows.shape in ((0,), (4,)):
         rows = rows.reshape(-1, 4)
     if rows.ndim != 2 or rows.shape[1] != 4:
         raise ValueError(f"boxes must have shape (n, 4), as x, y, width, height, not {rows.shape}")
-    most_wide, most_tall = _MAX_BOX * width, _MAX_BOX * height
+    max_width, max_height = _MAX_BOX * width, _MAX_BOX * height
     for row, (x, y, wide, tall) in enumerate(rows.tolist()):  # For a few boxes, ten times as fast as arrays.
-        if not (0 < wide <= most_wide and 0 < tall <= most_tall and -wide < x < width and -tall < y < height):
+        if not (
+            0 < wide <= max_width and 0 < tall <= max_height and -wide < x < width and -tall < y < height
+        ):
             frame = f"the {width}x{height} frame"
             faults = {
                 "is not finite": not np.isfinite(rows[row]).all(),
                 "has no area: give x, y, width, height": min(wide, tall) <= 0,
-                f"is over {_MAX_BOX} times {frame}": wide > most_wide or tall > most_tall,
+                f"is over {_MAX_BOX} times {frame}": wide > max_width or tall > max_height,
             }
             fault = next(filter(faults.get, faults), f"lies outside {frame}")
             raise ValueError(f"box {row}, ({x:g}, {y:g}, {wide:g}, {tall:g}), {fault}")
     return rows
 
 
-def rows_of(ids: Any, known: np.ndarray) -> np.ndarray:
+def find_rows(ids: ArrayLike | Set[int], known: np.ndarray) -> np.ndarray:
     """Where each id stands among the known ones, which are in rising order."""
-    listed = sorted(ids) if isinstance(ids, set | frozenset) else ids
+    listed = sorted(ids) if isinstance(ids, Set) else ids
     wanted = to_host(as_array(listed, "ids")).reshape(-1)  # synchronize
     if wanted.dtype == np.bool_:
         raise TypeError("ids must be numbers, not a mask: pass tracks.ids[mask]")

@@ -1,7 +1,7 @@
 """Histogram back-projection."""
 
 import math
-from typing import Any
+from collections.abc import Sequence
 
 import numpy as np
 
@@ -20,10 +20,12 @@ from gpushift.backend.libraries import Array
 from gpushift.core.images import ChannelAxis, Layout, image_layout, valid_values
 from gpushift.core.values import as_array, as_integer
 from gpushift.ops import back_project as ops
+from gpushift.tracking.exposure import MAX_VALID, find_extremes
 from gpushift.tracking.inputs import as_image
-from gpushift.tracking.levels import MISSING, extremes
 
-MAX_BINS = 1 << 24
+BinBounds = Sequence[float] | Sequence[Sequence[float]] | np.ndarray
+
+MAX_BINS = 1 << 24  # float32 numbers the bins exactly up to here.
 
 
 def back_project(
@@ -32,26 +34,26 @@ def back_project(
     bins: int = 16,
     *,
     mask: Array | None = None,
-    bounds: Any = None,
+    bounds: BinBounds | None = None,
     channel_axis: ChannelAxis = "auto",
 ) -> Array:
     """For each pixel, how common its colour is in a sample of the target.
 
     Parameters
     ----------
-    image
+    image : array
         An image or a batch of them.
-    sample
+    sample : array
         A picture of the target, such as a crop of an earlier frame, with the image's channels.
-    bins
+    bins : int
         How many along each channel.
-    mask
+    mask : array of bool, optional
         True for the pixels of `sample` that count.
-    bounds
+    bounds : (float, float) or a sequence of them, optional
         The (low, high) that the bins span, or one pair a channel. By default (0, 256) for uint8, and
         otherwise the range of the image's values. A pixel outside them, or NaN, gives 0.
-    channel_axis
-        By default the last axis, else the one before the spatial axes, if its length is at most 4.
+    channel_axis : int, None or "auto"
+        By default the last axis, else the one before the spatial axes, if its length is at peak 4.
 
     Returns
     -------
@@ -81,8 +83,8 @@ def back_project(
     if 0 in array.shape:
         return move_like(zeros(layout.pixel_shape, xp.float32, array), original)
     pixels = _as_rows(array, layout)
-    low, high = _bounds(pixels, bounds)
-    axes, entries = (low, _scale(low, high, bins), bins), bins**channels + 1
+    low, high = _find_bounds(pixels, bounds)
+    axes, entries = (low, _compute_scale(low, high, bins), bins), bins**channels + 1
     # Looking the sample up in a table of the entries' own numbers gives its bins.
     numbers = cast(arange(entries, pixels), xp.float32)
     places = cast(ops.back_project(_as_rows(example, example_layout), *axes, numbers), xp.int64)
@@ -91,9 +93,9 @@ def back_project(
         places = xp.where(xp.reshape(valid, (-1,)), places, 0)
     table = cast(scatter(zeros((entries,), xp.int64, pixels), places, xp.ones_like(places)), xp.float32)
     table[0] = 0.0
-    if not (most := xp.max(table)):  # synchronize
+    if not (peak := xp.max(table)):  # synchronize
         raise ValueError("no pixel of sample lies within the bounds and the mask: has it the image's range?")
-    found = ops.back_project(pixels, *axes, table / most)
+    found = ops.back_project(pixels, *axes, table / peak)
     return move_like(xp.reshape(found, layout.pixel_shape), original)
 
 
@@ -102,7 +104,7 @@ def _as_rows(image: Array, layout: Layout) -> Array:
     return pixels if dtype_name(pixels) in ("uint8", "uint16") else cast(pixels, working_float(pixels))
 
 
-def _scale(low: Array, high: Array, bins: int) -> Array:
+def _compute_scale(low: Array, high: Array, bins: int) -> Array:
     """Bins a unit, rounded so that `high` stays within the last bin."""
     xp = namespace(low)
     span = xp.where(high > low, high - low, 1.0)
@@ -110,13 +112,13 @@ def _scale(low: Array, high: Array, bins: int) -> Array:
     return xp.where(span * scale > bins, scale * (1 - xp.finfo(span.dtype).eps), scale)
 
 
-def _bounds(pixels: Array, bounds: Any) -> tuple[Array, Array]:
+def _find_bounds(pixels: Array, bounds: BinBounds | None) -> tuple[Array, Array]:
     xp, real, channels = namespace(pixels), working_float(pixels), pixels.shape[1]
     if bounds is None and dtype_name(pixels) != "uint8":
         values = cast(pixels, real)[None, ...]
         low, high = xp.min(values, axis=(1, 2)), xp.max(values, axis=(1, 2))
-        if not xp.maximum(-low, high)[0] < MISSING:  # synchronize
-            low, high = extremes(values)  # Five times the work.
+        if not xp.maximum(-low, high)[0] < MAX_VALID:  # synchronize
+            low, high = find_extremes(values)  # Five times the work.
         return xp.tile(low, (channels,)), xp.tile(high, (channels,))
     pairs = to_host(as_array((0, 256) if bounds is None else bounds, "bounds")).astype(float)  # synchronize
     rows = pairs.reshape(-1, 2).tolist() if pairs.shape in ((2,), (channels, 2)) else []

@@ -2,11 +2,12 @@
 
 from functools import cached_property
 
+import numpy as np
+
 from gpushift.backend.arrays import move_like, namespace, zeros
 from gpushift.backend.libraries import Array
 from gpushift.ops import track
-from gpushift.ops.track import recipe
-from gpushift.ops.track.records import fields, length
+from gpushift.ops.track import MODEL, MOTION, TrackerParams, TrackerState, split_fields
 from gpushift.tracking.base import BaseTracker
 
 
@@ -18,14 +19,14 @@ class Tracker(BaseTracker):
 
     Parameters
     ----------
-    frame
+    frame : array
         The first frame: grey or colour in either channel order, of any real type and range.
-    boxes
+    boxes : array_like, optional
         (n, 4) of x, y, width and height in pixels, or one such box. Their ids are 0 to n - 1.
-    device
+    device : {"auto", "cpu", "cuda"}, optional
         Where the state and the results live: by default, with `frame`. NumPy frames can feed a tracker
         on ``"cuda"``. ``"auto"`` is a working GPU if there is one.
-    channel_axis
+    channel_axis : int, None or "auto"
         By default the last axis, else the first, if its length is at most 4.
 
     Examples
@@ -41,26 +42,30 @@ class Tracker(BaseTracker):
     array([ True])
     """
 
-    _tuning = recipe.Tuning()
+    _params = TrackerParams()
 
     @cached_property
     def _tables(self) -> Array:
-        return move_like(recipe.host_tables(self._tuning), self._state_like)
+        return move_like(track.make_tables(self._params), self._state_like)
 
-    def _start(self, pixels: Array, centres: Array, sizes: Array, low: Array, gain: Array) -> recipe.State:
-        xp, count = namespace(pixels), centres.shape[0]
-        blank = recipe.State(
-            *(zeros((count, length(layout)), xp.float32, pixels) for layout in (recipe.MOTION, recipe.MODEL))
+    def _start(self, pixels: Array, centers: Array, sizes: Array, low: Array, gain: Array) -> TrackerState:
+        xp, count = namespace(pixels), centers.shape[0]
+        blank = TrackerState(
+            *(zeros((count, track.record_length(layout)), xp.float32, pixels) for layout in (MOTION, MODEL))
         )
-        motion = fields(blank.motion, recipe.MOTION)
-        motion.place[...], motion.seen[...], motion.size[...] = centres, centres, sizes
+        motion = split_fields(blank.motion, MOTION)
+        motion.center[...], motion.last_seen[...], motion.size[...] = centers, centers, sizes
         motion.first_aspect[...] = sizes[:, 0] / sizes[:, 1]
         motion.low[...], motion.gain[...] = low, gain
-        return track.start(pixels, blank, self._tables, self._tuning)
+        return track.start(pixels, blank, self._tables, self._params)
 
-    def _levels(self, state: recipe.State) -> tuple[Array, Array]:
-        motion = fields(state.motion, recipe.MOTION)
-        return motion.low, motion.gain
+    def _advance(self, pixels: Array, targets: TrackerState) -> tuple[TrackerState, Array, Array, Array]:
+        return track.advance(pixels, targets, self._tables, self._params)
 
-    def _advance(self, pixels: Array, state: recipe.State) -> tuple[recipe.State, Array, Array, Array]:
-        return track.advance(pixels, state, self._tables, self._tuning)
+    def _split_targets(self) -> dict[str, Array]:
+        motion, model = self._targets
+        return vars(split_fields(motion, MOTION)) | vars(split_fields(model, MODEL))
+
+    def _join_targets(self, fields: dict[str, np.ndarray]) -> TrackerState:
+        rows = (track.join_fields(fields, layout) for layout in (MOTION, MODEL))
+        return TrackerState._make(move_like(array, self._state_like) for array in rows)

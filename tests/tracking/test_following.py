@@ -74,12 +74,12 @@ def test_awkward_targets(sprite, box):
 def test_a_hidden_target_is_lost_and_frozen(gap):
     tracker = gs.Tracker(scene((RED, BOX)), BOX)
     last = follow(tracker, [scene((RED, BOX))] * 3).boxes[-1]
-    model = tracker._state.model.copy()
+    model = tracker._targets.model.copy()
     tracks = follow(tracker, [gap] * 40)
     assert tracks.lost.all()
     assert (tracks.boxes == last).all()
     assert ((tracks.scores >= 0) & (tracks.scores < 0.6)).all()
-    np.testing.assert_array_equal(tracker._state.model, model)
+    np.testing.assert_array_equal(tracker._targets.model, model)
 
 
 @pytest.mark.parametrize("length", [3, 20, 60])

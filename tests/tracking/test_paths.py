@@ -68,7 +68,7 @@ def test_agree_on_planar_floats_with_nan(backend):
 
 @on("torch-portable")
 def test_the_portable_path_takes_uint16_and_more_targets_than_one_batch(backend, monkeypatch):
-    monkeypatch.setattr("gpushift.ops.track.portable._TARGETS_AT_ONCE", 2)
+    monkeypatch.setattr("gpushift.ops.track.portable._TARGETS_PER_BATCH", 2)
     assert_agree(
         backend, [frame.astype(np.uint16) for frame in FRAMES[:3]], [TWIN, EDGE, HIDER], backend.array
     )

@@ -4,7 +4,7 @@ from gpushift.backend.arrays import arange, cast, dtype_name, empty, gather, nam
 from gpushift.backend.chunks import chunk_size, iter_slices
 from gpushift.backend.libraries import Array
 
-_PIXELS_AT_ONCE = 1 << 17
+_PIXELS_PER_CHUNK = 1 << 17  # The temporaries fit a CPU's cache.
 
 
 def back_project(pixels: Array, low: Array, scale: Array, bins: int, table: Array) -> Array:
@@ -15,20 +15,22 @@ def back_project(pixels: Array, low: Array, scale: Array, bins: int, table: Arra
     """
     xp, (count, channels) = namespace(pixels), pixels.shape
 
-    def offsets(values: Array, channel: int) -> Array:
+    def find_entries(values: Array, channel: int) -> Array:
         with np.errstate(all="ignore"):
             levels = (cast(values, low.dtype) - low[channel]) * scale[channel]
             inside = cast(xp.clip(levels, None, bins - 1.0), xp.int32) * bins**channel
         return xp.where((levels >= 0) & (levels <= bins), inside, -(bins**channels))
 
-    is_bytes, out = dtype_name(pixels) == "uint8", empty((count,), xp.float32, pixels)
-    by_byte = [offsets(arange(256, pixels), channel) for channel in range(channels) if is_bytes]
-    for rows in iter_slices(count, chunk_size(_PIXELS_AT_ONCE, pixels)):
+    is_uint8, out = dtype_name(pixels) == "uint8", empty((count,), xp.float32, pixels)
+    by_byte = [find_entries(arange(256, pixels), channel) for channel in range(channels) if is_uint8]
+    for rows in iter_slices(count, chunk_size(_PIXELS_PER_CHUNK, pixels)):
         index: Array = 1
         for channel in range(channels):
             values = pixels[rows, channel]
             index += (
-                gather(by_byte[channel], cast(values, xp.int32)) if is_bytes else offsets(values, channel)
+                gather(by_byte[channel], cast(values, xp.int32))
+                if is_uint8
+                else find_entries(values, channel)
             )
         out[rows] = gather(table, xp.clip(index, 0, None))
     return out

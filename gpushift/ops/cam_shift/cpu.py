@@ -1,3 +1,5 @@
+"""CamShift's sums in Numba, over strips of columns."""
+
 from typing import Any
 
 import numpy as np
@@ -13,14 +15,18 @@ _LANES = 16
 _BAND = 56  # Rows over which float32 adds up bytes exactly.
 _PLACES = np.arange(_LANES, dtype=np.float64)
 
-register_jitable(geometry.ellipse)
-cut, widen, refit = jit(geometry.cut), jit(geometry.widen), jit(geometry.refit)
+register_jitable(geometry.fit_ellipse)
+clip_windows, pad_windows, fit_windows = (
+    jit(geometry.clip_windows),
+    jit(geometry.pad_windows),
+    jit(geometry.fit_windows),
+)
 
 
-def climb(weights: np.ndarray, windows: np.ndarray, most_steps: int, least_square: int) -> np.ndarray:
-    rows, moved, size = _in_rows(weights), windows.copy(), weights.shape[::-1]
+def shift_windows(weights: np.ndarray, windows: np.ndarray, max_iter: int, min_sq_step: int) -> np.ndarray:
+    rows, moved, size = _with_contiguous_rows(weights), windows.copy(), weights.shape[::-1]
     parallel(
-        lambda first, stop: _climb(rows, size, moved[first:stop], most_steps, least_square),
+        lambda first, stop: _shift_windows(rows, size, moved[first:stop], max_iter, min_sq_step),
         len(moved),
         len(moved) * _NANOSECONDS_PER_WINDOW,
         pieces_per_worker=4,
@@ -28,17 +34,17 @@ def climb(weights: np.ndarray, windows: np.ndarray, most_steps: int, least_squar
     return moved
 
 
-def moments(weights: np.ndarray, windows: np.ndarray) -> np.ndarray:
-    rows, sums = _in_rows(weights), np.empty((len(windows), 6))
+def sum_moments(weights: np.ndarray, windows: np.ndarray) -> np.ndarray:
+    rows, sums = _with_contiguous_rows(weights), np.empty((len(windows), 6))
     parallel(
-        lambda first, stop: _moments(rows, windows[first:stop], sums[first:stop]),
+        lambda first, stop: _sum_moments(rows, windows[first:stop], sums[first:stop]),
         len(windows),
         len(windows) * _NANOSECONDS_PER_WINDOW,
     )
     return sums
 
 
-def _in_rows(weights: np.ndarray) -> np.ndarray:
+def _with_contiguous_rows(weights: np.ndarray) -> np.ndarray:
     """With rows that vectors can be loaded from. A crop of a larger map is not copied."""
     if weights.shape[1] < _LANES:
         weights = np.pad(weights, ((0, 0), (0, _LANES)))
@@ -46,7 +52,7 @@ def _in_rows(weights: np.ndarray) -> np.ndarray:
 
 
 @inline_no_alloc
-def _zero(weight: Any) -> Any:
+def _make_zero(weight: Any) -> Any:
     """Of the type that such weights are added up in."""
     if isinstance(weight, np.uint8):
         return np.float32(0)
@@ -54,9 +60,9 @@ def _zero(weight: Any) -> Any:
 
 
 @inline_no_alloc
-def _band_sums(weights: np.ndarray, left: int, top: int, stop: int) -> tuple[Any, Any, Any]:
+def _sum_band(weights: np.ndarray, left: int, top: int, stop: int) -> tuple[Any, Any, Any]:
     """For each column of a strip, the weighted sums of 1, y and yy, with y counted from `top`."""
-    y = _zero(weights[0, 0])
+    y = _make_zero(weights[0, 0])
     plain = linear = square = simd.splat(y, _LANES)
     for row in range(top, stop):
         stored = simd.load(weights[np.uint64(row)], left, _LANES)
@@ -68,7 +74,7 @@ def _band_sums(weights: np.ndarray, left: int, top: int, stop: int) -> tuple[Any
 
 
 @inline_no_alloc
-def _sums(weights: np.ndarray, window: np.ndarray) -> tuple[float, ...]:
+def _sum_window(weights: np.ndarray, window: np.ndarray) -> tuple[float, ...]:
     """A strip of columns at a time, so that the lanes are added up once a strip and not once a row."""
     left, top, width, height = window[0], window[1], window[2], window[3]
     total = across = down = xx = xy = yy = 0.0
@@ -76,7 +82,7 @@ def _sums(weights: np.ndarray, window: np.ndarray) -> tuple[float, ...]:
         start = min(left + first, weights.shape[1] - _LANES)
         plain = linear = square = simd.splat(0.0, _LANES)
         for y in range(0, height, _BAND):
-            ones, ys, squares = _band_sums(weights, start, top + y, top + min(y + _BAND, height))
+            ones, ys, squares = _sum_band(weights, start, top + y, top + min(y + _BAND, height))
             plain, linear = plain + ones, linear + ys + y * ones
             square += squares + y * (2 * ys + y * ones)
         x = simd.load(_PLACES, 0, _LANES) + (start - left)
@@ -90,12 +96,12 @@ def _sums(weights: np.ndarray, window: np.ndarray) -> tuple[float, ...]:
 
 
 @jit
-def _climb(
-    weights: np.ndarray, size: tuple[int, int], windows: np.ndarray, most_steps: int, least_square: int
+def _shift_windows(
+    weights: np.ndarray, size: tuple[int, int], windows: np.ndarray, max_iter: int, min_sq_step: int
 ) -> None:
     for window in windows:
-        for _ in range(most_steps):
-            sums, square = _sums(weights, window)[:3], 0
+        for _ in range(max_iter):
+            sums, square = _sum_window(weights, window)[:3], 0
             if not sums[0]:
                 break
             for axis in range(2):
@@ -103,12 +109,12 @@ def _climb(
                 step = round(sums[1 + axis] / sums[0] - side / 2)
                 window[axis] = min(max(place + step, 0), size[axis] - side)
                 square += (window[axis] - place) ** 2
-            if square < least_square:
+            if square < min_sq_step:
                 break
 
 
 @jit
-def _moments(weights: np.ndarray, windows: np.ndarray, out: np.ndarray) -> None:
+def _sum_moments(weights: np.ndarray, windows: np.ndarray, out: np.ndarray) -> None:
     for row in range(len(windows)):
-        for column, value in enumerate(_sums(weights, windows[row])):
+        for column, value in enumerate(_sum_window(weights, windows[row])):
             out[row, column] = value

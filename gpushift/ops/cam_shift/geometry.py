@@ -1,6 +1,6 @@
 """OpenCV's arithmetic on the windows themselves, on the host. cpu.py compiles these same functions.
 
-They take a box at a time: array code would spend longer on one box than it takes to climb.
+They take a box at a time: array code would spend longer on one box than it takes to shift it.
 """
 
 import math
@@ -11,7 +11,7 @@ import numpy as np
 _MARGIN = 10  # CamShift measures this many pixels beyond the window, so that it can grow.
 
 
-def ellipse(xp: Any, xx: Any, xy: Any, yy: Any) -> tuple[Any, Any, Any]:
+def fit_ellipse(xp: Any, xx: Any, xy: Any, yy: Any) -> tuple[Any, Any, Any]:
     """The short side, long side and angle of the filled ellipse that has these central moments.
 
     `xp` is `math` for numbers, or the namespace of arrays.
@@ -21,7 +21,7 @@ def ellipse(xp: Any, xx: Any, xy: Any, yy: Any) -> tuple[Any, Any, Any]:
     return 4 * xp.sqrt(abs(mean - spread)), 4 * xp.sqrt(abs(mean + spread)), angle
 
 
-def cut(boxes: np.ndarray, size: tuple[int, int]) -> np.ndarray:
+def clip_windows(boxes: np.ndarray, size: tuple[int, int]) -> np.ndarray:
     """The windows of float boxes on a map of this width and height."""
     windows = np.empty(boxes.shape, np.int64)
     for row in range(len(boxes)):
@@ -32,7 +32,7 @@ def cut(boxes: np.ndarray, size: tuple[int, int]) -> np.ndarray:
     return windows
 
 
-def widen(windows: np.ndarray, size: tuple[int, int]) -> np.ndarray:
+def pad_windows(windows: np.ndarray, size: tuple[int, int]) -> np.ndarray:
     """The areas that CamShift measures."""
     areas = np.empty(windows.shape, np.int64)
     for row in range(len(windows)):
@@ -42,22 +42,24 @@ def widen(windows: np.ndarray, size: tuple[int, int]) -> np.ndarray:
     return areas
 
 
-def refit(windows: np.ndarray, areas: np.ndarray, sums: np.ndarray, size: tuple[int, int]) -> np.ndarray:
-    """Fit the windows, in place, to the `moments` of their areas. Gives their oriented boxes."""
+def fit_windows(
+    windows: np.ndarray, areas: np.ndarray, sums: np.ndarray, size: tuple[int, int]
+) -> np.ndarray:
+    """Fit the windows, in place, to the `sum_moments` of their areas. Gives their oriented boxes."""
     oriented = np.zeros((len(windows), 5), np.float32)
     for row in range(len(windows)):
         total = sums[row, 0]
         if total > 0:
             x, y = sums[row, 1] / total, sums[row, 2] / total
             xx, xy, yy = sums[row, 3] / total, sums[row, 4] / total, sums[row, 5] / total
-            short, long, angle = ellipse(math, xx - x * x, xy - x * y, yy - y * y)
+            short, long, angle = fit_ellipse(math, xx - x * x, xy - x * y, yy - y * y)
             oriented[row, 2], oriented[row, 3], oriented[row, 4] = short, long, angle
             slants = abs(math.sin(math.radians(angle))), abs(math.cos(math.radians(angle)))
             for axis in range(2):
-                centre = round(areas[row, axis] + (y if axis else x))
+                center = round(areas[row, axis] + (y if axis else x))
                 reach = round(max(long * slants[axis], short * slants[1 - axis]))
-                side = min(reach + 2, 2 * (size[axis] - centre))
-                windows[row, axis] = first = max(centre - side // 2, 0)
+                side = min(reach + 2, 2 * (size[axis] - center))
+                windows[row, axis] = first = max(center - side // 2, 0)
                 windows[row, 2 + axis] = min(side, size[axis] - first)
         for axis in range(2):
             oriented[row, axis] = windows[row, axis] + windows[row, 2 + axis] / 2

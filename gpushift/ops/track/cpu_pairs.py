@@ -35,7 +35,7 @@ def _splitter(kind: Any) -> Any:
     return split
 
 
-floats, wholes = _splitter(float64), _splitter(int64)
+floats, integers = _splitter(float64), _splitter(int64)
 
 
 def _address(context: Any, builder: Any, field: Any, value: Any) -> Any:

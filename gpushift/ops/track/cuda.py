@@ -9,47 +9,55 @@ from gpushift.backend.arrays import cast, contiguous, dtype_name, empty, memory_
 from gpushift.backend.declarations import Struct
 from gpushift.backend.launcher import Module, c_type
 from gpushift.backend.libraries import Array
-from gpushift.ops.track import recipe
-from gpushift.ops.track.recipe import State, Tuning, packed
-from gpushift.ops.track.records import declarations
+from gpushift.ops.track import config
+from gpushift.ops.track.config import TrackerParams, TrackerState, pack_params
+from gpushift.ops.track.records import declare_records
 
 _THREADS = 320
 _SHARED_BYTES = 64 * 1024  # Fits every card.
 # The channels are interleaved, or lie in planes.
 _SHAPE = Struct("Shape", height="i4", width="i4", channels="i4", pixel_step="i4", channel_step="i4")
-_MODULE = Module("track.cu", declarations(vars(recipe)), _SHAPE, THREADS=_THREADS, SHARED_BYTES=_SHARED_BYTES)
+_MODULE = Module(
+    "track.cu", declare_records(vars(config)), _SHAPE, THREADS=_THREADS, SHARED_BYTES=_SHARED_BYTES
+)
 
 
-def start(pixels: Array, state: State, tables: Array, tuning: Tuning) -> State:
-    _launch("start_targets", pixels, state, tables, tuning)
+def start(pixels: Array, state: TrackerState, tables: Array, params: TrackerParams) -> TrackerState:
+    _launch("start_targets", pixels, state, tables, params)
     return state
 
 
-def advance(pixels: Array, state: State, tables: Array, tuning: Tuning) -> tuple[State, Array, Array, Array]:
+def advance(
+    pixels: Array, state: TrackerState, tables: Array, params: TrackerParams
+) -> tuple[TrackerState, Array, Array, Array]:
     xp, count = namespace(pixels), state.motion.shape[0]
     boxes, scores = empty((count, 4), xp.float32, pixels), empty((count,), xp.float32, pixels)
     lost = empty((count,), xp.bool, pixels)
     # Blocks read each other's motion while they write their own. One alone needs no copy.
     before = xp.asarray(state.motion, copy=True) if count > 1 else state.motion
-    _launch("advance_targets", pixels, state, tables, tuning, before, boxes, scores, lost)
+    _launch("advance_targets", pixels, state, tables, params, before, boxes, scores, lost)
     return state, boxes, scores, lost
 
 
-def _launch(name: str, pixels: Array, state: State, tables: Array, tuning: Tuning, *more: Any) -> None:
+def _launch(
+    name: str, pixels: Array, state: TrackerState, tables: Array, params: TrackerParams, *more: Any
+) -> None:
     if dtype_name(pixels) == "float64":  # Reading doubles would spill registers.
         pixels = cast(pixels, state.motion.dtype)
     planar = memory_order(pixels) == (2, 0, 1)
     stored = contiguous(namespace(pixels).permute_dims(pixels, (2, 0, 1)) if planar else pixels)
-    shape, settings = _describe(*pixels.shape, planar, tuning)
+    shape, settings = _pack_arguments(*pixels.shape, planar, params)
     arguments = stored, shape, *state, tables, settings, *more
     _MODULE.kernel(name, c_type(pixels))(state.motion.shape[0], _THREADS, *arguments, shared=_SHARED_BYTES)
 
 
 @lru_cache(maxsize=16)
-def _describe(height: int, width: int, channels: int, planar: bool, tuning: Tuning) -> tuple[np.ndarray, ...]:
+def _pack_arguments(
+    height: int, width: int, channels: int, planar: bool, params: TrackerParams
+) -> tuple[np.ndarray, ...]:
     pixel_step, channel_step = (1, height * width) if planar else (channels, 1)
     shape = _SHAPE(
         height=height, width=width, channels=channels, pixel_step=pixel_step, channel_step=channel_step
     )
-    settings = packed(tuning, np.float32)
+    settings = pack_params(params, np.float32)
     return shape, settings.view(f"V{settings.nbytes}")

@@ -1,148 +1,100 @@
-"""Finding a batch of targets on the array API: where they were heading, then nearby, then anywhere."""
+"""The best peaks in a batch's windows, and a target's best place in a scanned area, on the array API."""
 
-import math
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from gpushift.backend.arrays import arange, cast, gather, to_host
+from gpushift.backend.arrays import to_host
 from gpushift.backend.libraries import Array
-from gpushift.ops.track.portable_looking import Batch, vertex
-from gpushift.ops.track.portable_patches import correlate, offsets, spectra
-from gpushift.ops.track.recipe import (
-    NEAR,
-    OTHER_SIZES,
-    RESIZED,
+from gpushift.ops.track import policy
+from gpushift.ops.track.config import (
+    EXCLUDES,
+    MOTION,
     SCAN_PITCH,
     SCAN_ROUNDING,
     SHIFTS,
-    TABLES,
-    THUMBNAIL,
+    TEMPLATE,
     TINY,
-    host_tables,
+    TrackerParams,
 )
-from gpushift.ops.track.records import fields
+from gpushift.ops.track.patches import correlate, transform
+from gpushift.ops.track.portable_response import TargetBatch
+from gpushift.ops.track.records import read_records, split_fields
 
 
 class Sighting(NamedTuple):
+    """What the filter's update needs of a window."""
+
     cells: Array
     response: Array
-    shift: Array  # In cells.
-    place: Array
-    score: Array
+    shift: Array  # Of the peak from the middle, in cells.
 
 
-def search(batch: Batch, before: Any) -> tuple[Sighting, Array, Array]:
-    """The best sighting of each target, which are found, and which of those are sure.
+class NeighborIndex:
+    """Every target's motion as the last frame left it, on the host."""
 
-    `before` is every target's motion, as the last frame left it.
-    """
-    xp, tuning, motion = batch.xp, batch.tuning, batch.motion
-    best = _locate(batch, before, motion.place + motion.velocity)
-    found = best.score >= xp.where(motion.standing < 0, tuning.regain_score, batch.tables.needed[0])
-    sure = found & ((best.score >= tuning.confirm_score) | (motion.unsure == 0))
-    for row in np.flatnonzero(~to_host(sure)).tolist():  # synchronize
-        alone, plan = batch.alone(row), fields(host_tables(tuning), TABLES)
-        for attempt in range(NEAR, RESIZED + 1):
-            if sure[row] or (attempt == RESIZED and found[row]):  # synchronize
-                break
-            if attempt == RESIZED:
-                alone.motion.size *= float(plan.other_sizes[int(motion.unsure[row]) % OTHER_SIZES])
-            centre = _scan(alone, before, plan, attempt)
-            room = xp.minimum(centre, batch.frame_size - centre)
-            if attempt == RESIZED and xp.any(2 * room < alone.motion.size):
-                break  # What the frame's edge cuts off could be of any size.
-            other = _locate(alone, before, centre)
-            score = float(other.score[0])
-            if score >= max(plan.needed[attempt], float(best.score[row]) * tuning.jump_margin):
-                for whole, part in zip(best, other, strict=True):
-                    whole[row, ...] = part[0, ...]
-                found[row], sure[row] = True, score >= tuning.confirm_score
-        if not found[row]:
-            alone.motion.size[...] = before.size[alone.rows, :]
-    return best, found, sure
+    def __init__(self, rows: np.ndarray, params: TrackerParams) -> None:
+        self.rows, self._params = rows.copy(), params
+        self._motions, fields = read_records(self.rows, MOTION), split_fields(self.rows, MOTION)
+        self._predicted, self._sizes = fields.center + fields.velocity, fields.size
 
-
-def _locate(batch: Batch, before: Any, centres: Array) -> Sighting:
-    xp, pitches = batch.xp, batch.cell_size(batch.motion.size)
-    cells, response, blurred = batch.look(centres, pitches)
-    fused = response + batch.tuning.colour_share * (blurred - response)
-    sides = fused[:, 1:-1, :-2], fused[:, :-2, 1:-1], fused[:, 1:-1, 2:], fused[:, 2:, 1:-1]
-    inner = (..., slice(1, -1), slice(1, -1))
-    maps = xp.stack([*sides, fused[inner], response[inner], blurred[inner]], axis=1)
-    peaks = fused[inner] >= xp.max(maps[:, :4, ...], axis=1)
-    ranks = xp.where(peaks, fused[inner] * batch.tables.peak_weights[inner], -math.inf)
-    shift, best, any_left = _best_unclaimed(batch, before, ranks, centres, pitches)
-    flat = xp.reshape(maps, (*maps.shape[:2], (SHIFTS - 2) ** 2))
-    there = gather(flat, arange(flat.shape[0], flat)[:, None], arange(flat.shape[1], flat), best[:, None])
-    shift += vertex(there[:, 0:2], there[:, 4:5], there[:, 2:4], TINY)
-    score = xp.where(any_left, batch.match(there[:, 5], there[:, 6]) / batch.motion.usual, 0.0)
-    return Sighting(cells, response, shift, centres + shift * pitches, score)
+    def find_best_allowed(
+        self, row: int, motion: Any, ranks: np.ndarray, center: Any, pitch: np.ndarray
+    ) -> tuple[int, int]:
+        """The column and row of the highest of `ranks`, a map around `center`, that no neighbour excludes."""
+        shape, size, all_flags = np.array(ranks.shape[::-1]), self._sizes[row], 0
+        horizon = abs(center - self._predicted[row]) + shape * pitch / 2 + size
+        for index in np.flatnonzero((abs(self._predicted - self._predicted[row]) <= horizon).all(1)).tolist():
+            if index == row:
+                continue
+            flags = policy.relate_neighbor(
+                self._motions[row], self._motions[index], row < index, self._params
+            )
+            all_flags |= flags
+            if flags & EXCLUDES:
+                middle = (self._predicted[index] - center) / pitch + (shape - 1) / 2
+                radius = self._params.exclusion_radius * size / pitch
+                ends = np.maximum([np.ceil(middle - radius), np.floor(middle + radius) + 1], 0)
+                (left, top), (right, bottom) = ends.astype(int)
+                ranks[top:bottom, left:right] = -np.inf
+        policy.note_neighbors(motion, all_flags)
+        return divmod(int(ranks.argmax()), ranks.shape[1])[::-1]
 
 
-def _best_unclaimed(
-    batch: Batch, before: Any, ranks: Array, centres: Array, pitches: Array
-) -> tuple[Array, Array, Array]:
-    """Each map's best place that no rival claims: its offset from the middle, its index, and if it exists."""
-    xp, (count, rows, columns) = batch.xp, ranks.shape
-    if before.size.shape[0] > 1:
-        ranks = xp.where(_claimed(batch, before, ranks, centres, pitches), -math.inf, ranks)
-    else:
-        batch.motion.apart[...], batch.motion.crossing[...] = 1.0, 0.0
-    ranks = xp.reshape(ranks, (count, -1))
-    best = xp.argmax(ranks, axis=1)
-    place = cast(xp.stack([best % columns, best // columns], axis=1), xp.float32)
-    return place - batch.pair((columns - 1) / 2, (rows - 1) / 2), best, xp.max(ranks, axis=1) > -math.inf
+def find_peaks(
+    batch: TargetBatch, neighbors: NeighborIndex, searches: list[Any], motions: list[Any]
+) -> tuple[Sighting, list[float]]:
+    """Set each search's `peak`. Gives the windows, and the peaks' matches."""
+    centers, sizes = (batch.upload([getattr(one, name) for one in searches]) for name in ("window", "size"))
+    pitches = batch.cell_size(sizes)
+    cells, on_device, colors = batch.compute_response(centers, pitches)
+    response, color, pitch, weights = map(
+        to_host, (on_device, colors, pitches, batch.tables.peak_weights)
+    )  # synchronize
+    fused = response + batch.params.color_weight * (color - response)
+    around = np.max([np.roll(fused, step, axis) for step in (-1, 1) for axis in (1, 2)], axis=0)
+    ranks = np.where((fused >= around) & (weights > 0), fused * weights, -np.inf)
+    shifts, matches = np.zeros((len(searches), 2)), [0.0] * len(searches)
+    for i, (search, motion) in enumerate(zip(searches, motions, strict=True)):
+        x, y = neighbors.find_best_allowed(batch.rows.start + i, motion, ranks[i], search.window, pitch[i])
+        if ranks[i, y, x] > -np.inf:
+            lines = (x, fused[i, y, x - 1 : x + 2].tolist()), (y, fused[i, y - 1 : y + 2, x].tolist())
+            shifts[i] = [at - SHIFTS // 2 + policy.fit_parabola(a, b, c, TINY) for at, (a, b, c) in lines]
+            matches[i] = policy.combine_cues(float(response[i, y, x]), float(color[i, y, x]), batch.params)
+        search.peak = (search.window + shifts[i] * pitch[i]).tolist()
+    return Sighting(cells, on_device, batch.upload(shifts)), matches
 
 
-def _claimed(batch: Batch, before: Any, ranks: Array, centres: Array, pitches: Array) -> Array:
-    """Which places of each map are a rival's. It also notes who stands apart, and who is crossing."""
-    xp, tuning, own = batch.xp, batch.tuning, batch.rows
-    headings, sizes = before.place + before.velocity, before.size[own, None, :]
-    everyone = arange(headings.shape[0], ranks)
-    ratios, order = before.size / sizes, everyone - everyone[own, None]
-    unlike, gap, speed = (
-        xp.maximum(pairs[..., 0], pairs[..., 1])
-        for pairs in (
-            xp.maximum(ratios, 1 / ratios),
-            xp.abs(headings - headings[own, None, :]) / sizes,
-            xp.abs(before.velocity - before.velocity[own, None, :]) / sizes,
-        )
-    )
-    alike, lead = (unlike <= tuning.rival_size) & (order != 0), before.standing - before.standing[own, None]
-    rivals = alike & (before.apart * before.apart[own, None] > 0)
-    outranks = (lead > 0) | ((lead == 0) & (order < 0))
-    claims = rivals & (before.standing >= 0) & (outranks | (gap >= tuning.claim))
-    crossing = rivals & (gap < tuning.crossing_reach) & (speed > tuning.crossing_speed)
-    batch.motion.crossing[...] = cast(xp.any(crossing, axis=1), xp.float32)
-    batch.motion.apart[...] = xp.where(xp.any(alike & (gap < tuning.claim), axis=1), before.apart[own], 1.0)
-
-    def covered(axis: int) -> Array:
-        places = centres[:, axis, None] + offsets(ranks.shape[2 - axis], ranks) * pitches[:, axis, None]
-        near = xp.abs(places[..., None] - headings[:, axis]) <= tuning.claim * sizes[..., axis, None]
-        return cast(near & claims[:, None, :], xp.float32)
-
-    return covered(1) @ xp.matrix_transpose(covered(0)) > 0
-
-
-def _scan(batch: Batch, before: Any, plan: Any, attempt: int) -> Array:
-    """For a batch of one: the place in this attempt's area that looks most like it."""
-    xp, tuning, motion, weights = batch.xp, batch.tuning, batch.motion, batch.tables.scan_weights
-    unsure, size = int(motion.unsure[0]), to_host(motion.size)[0].astype(float)  # synchronize
-    pitch, frame = size * SCAN_PITCH, np.array(batch.pixels.shape[1::-1])
-    if attempt == NEAR:
-        centre = motion.place + motion.velocity
-        extent = 2 * size * min(tuning.near_reach + tuning.near_growth * unsure, tuning.near_limit)
-    else:
-        parts = np.ceil(np.maximum(plan.parts[attempt], frame / (tuning.scan_limit * pitch)))
-        part, extent = int(plan.first_part[attempt] + plan.pace[attempt] * unsure), frame / parts
-        centre = batch.pair(*(np.array([part, part // parts[0]]) % parts + 0.5) * extent)
-    columns, rows = (int(count + SCAN_ROUNDING) + THUMBNAIL - 1 for count in extent / pitch)
-    pitches, weighted = batch.pair(*pitch), weights * batch.thumbnail
-    patches = batch.patches(centre, pitches, (columns, rows))
-    variance = xp.sum(weighted * batch.thumbnail) - xp.sum(xp.sum(weighted, axis=(2, 3)) ** 2)
-    rest = tuning.scan_colour_weight * (variance + tuning.least_variance) * batch.likeness(patches)
+def scan(batch: TargetBatch, neighbors: NeighborIndex, search: Any, motion: Any) -> list[float]:
+    """For a batch of one: the place in the search's area that best matches its template and colours."""
+    xp, params, weights = batch.xp, batch.params, batch.tables.scan_weights
+    pitch, weighted = np.array(search.size) * SCAN_PITCH, weights * batch.template
+    columns, rows = (int(count + SCAN_ROUNDING) + TEMPLATE - 1 for count in search.extent / pitch)
+    patches = batch.sample(batch.upload([search.window]), batch.upload([pitch]), (columns, rows))
+    variance = xp.sum(weighted * batch.template) - xp.sum(xp.sum(weighted, axis=(2, 3)) ** 2)
+    rest = params.scan_color_weight * (variance + params.min_variance) * batch.back_project(patches)
     planes = xp.concat([patches, (rest - xp.sum(patches * patches, axis=1))[:, None, ...]], axis=1)
     kernel = xp.concat([2 * weighted, weights[None, None, ...]], axis=1)
-    ranks = correlate(spectra(planes, (rows, columns)), (rows, columns), kernel)
-    return centre + _best_unclaimed(batch, before, ranks, centre, pitches)[0] * pitches
+    ranks = to_host(correlate(transform(planes, (rows, columns)), (rows, columns), kernel))[0]  # synchronize
+    best = neighbors.find_best_allowed(batch.rows.start, motion, ranks, search.window, pitch)
+    return (search.window + (best - (np.array(ranks.shape[::-1]) - 1) / 2) * pitch).tolist()

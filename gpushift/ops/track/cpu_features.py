@@ -10,8 +10,7 @@ from numba.extending import intrinsic
 from gpushift.backend import simd
 from gpushift.backend.jit import fused_no_alloc, inline_no_alloc
 from gpushift.ops.cpu_scalars import larger, smaller
-from gpushift.ops.track.cpu_pairs import Pair, pair, wholes
-from gpushift.ops.track.recipe import (
+from gpushift.ops.track.config import (
     BINS,
     CELL,
     CHANNELS,
@@ -25,7 +24,9 @@ from gpushift.ops.track.recipe import (
     SHIFTS,
     SIDE,
     STAGGER,
+    TRIALS,
 )
+from gpushift.ops.track.cpu_pairs import Pair, integers, pair
 
 PLANE = SIDE * SIDE
 MAP = SHIFTS * SHIFTS
@@ -50,31 +51,33 @@ SCRATCH = np.dtype(
         ("blends", np.float32, 2 * SIDE),
         ("planes", np.float32, 4 * PLANE),  # Red, green, blue and brightness.
         ("bins", np.uint32, PLANE),
-        ("shares", np.float32, BINS),  # For each bin, how much of that colour is the target's.
+        ("color_odds", np.float32, BINS),  # For each bin, P(target | colour).
         ("votes", np.float32, 2 * BINS),
         ("cells", np.float32, GRID * GRID * CHANNELS),
         ("scanned", np.float32, 4 * PLANE),
         ("ranks", np.float32, PLANE),
         ("small", np.float32, WEIGHTS),  # Something of the filter's shape.
-        ("likeness", np.float32, GRID * GRID),  # The back-projection, by cell.
+        ("back_projection", np.float32, GRID * GRID),  # The back-projection, by cell.
         ("energy", np.float32, GRID * GRID),
         ("response", np.float32, MAP),
         ("blurred", np.float32, MAP),
         ("fused", np.float32, MAP),
+        ("trials", np.float32, TRIALS),
     ],
     align=True,
 )
 
 
-class Target(NamedTuple):
+class TargetContext(NamedTuple):
     """Records, which Numba passes as a pointer each. Arrays would take seven words, and long to compile."""
 
     frame: Any
     work: Any
     motion: Any
+    search: Any
     model: Any
     tables: Any
-    tuning: Any
+    params: Any
 
 
 at = np.uint64  # An index that Numba need not check for wrapping around.
@@ -104,29 +107,29 @@ def _values_at(typer: Any, addresses: Any, pixel_type: Any) -> Any:
 
 
 @intrinsic
-def _colour_at(typer: Any, address: Any) -> Any:
+def _color_at(typer: Any, address: Any) -> Any:
     """Four neighbouring bytes as a vector of float32."""
-    stored, colour = simd.Vector(numba.uint8, 4), simd.Vector(numba.float32, 4)
+    stored, color = simd.Vector(numba.uint8, 4), simd.Vector(numba.float32, 4)
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         pointer = builder.inttoptr(args[0], context.get_value_type(stored).as_pointer())
-        return builder.uitofp(builder.load(pointer, align=1), context.get_value_type(colour))
+        return builder.uitofp(builder.load(pointer, align=1), context.get_value_type(color))
 
-    return colour(address), emit
+    return color(address), emit
 
 
 @inline_no_alloc
-def frame_size(target: Target) -> Pair:
+def frame_size(target: TargetContext) -> Pair:
     return pair(target.frame.width, target.frame.height)
 
 
 @inline_no_alloc
-def _place_taps(target: Target, centre: Pair, pitch: Pair, shape: Pair) -> None:
+def _place_taps(target: TargetContext, center: Pair, pitch: Pair, shape: Pair) -> None:
     work, strides = target.work, pair(target.frame.column_bytes, target.frame.row_bytes)
     gap, last = simd.maximum(simd.floor(pitch / 2 + 0.5), 1), frame_size(target) - 1
-    columns, rows = wholes(shape)
+    columns, rows = integers(shape)
     for i in range(larger(columns, rows)):
-        position = centre + (i - (shape - 1) / 2) * pitch - gap / 2
+        position = center + (i - (shape - 1) / 2) * pitch - gap / 2
         first = simd.floor(position)
         simd.store(work.blends, 2 * i, simd.convert((position - first + (gap - 1) / 2) / gap, np.float32))
         for tap in range(2):
@@ -135,23 +138,23 @@ def _place_taps(target: Target, centre: Pair, pitch: Pair, shape: Pair) -> None:
 
 
 @inline_no_alloc
-def _blend_rows(target: Target, columns: int, rows: int) -> None:
+def _blend_rows(target: TargetContext, columns: int, rows: int) -> None:
     frame, taps, blends, planes = target.frame, target.work.taps, target.work.blends, target.work.planes
     pixel_type = frame.pixel_type
-    packed = (pixel_type == _BYTES) & (frame.channels == 3) & (frame.channel_bytes == 1)
+    pack_params = (pixel_type == _BYTES) & (frame.channels == 3) & (frame.channel_bytes == 1)
     for y in range(rows):
         below, down, start = taps[at(4 * y + 3)], blends[at(2 * y + 1)], y * columns
         upper, lower = frame.address + taps[at(4 * y + 1)], frame.address + below
         # All three colours at once. That reads a byte past each pixel, so a later row must follow in memory.
-        if packed & (below >= 0) & (below < (frame.height - 1) * frame.row_bytes):
+        if pack_params & (below >= 0) & (below < (frame.height - 1) * frame.row_bytes):
             for x in range(columns):
                 left, right, across = taps[at(4 * x)], taps[at(4 * x + 2)], blends[at(2 * x)]
-                above, under = _colour_at(upper + left), _colour_at(lower + left)
-                above += (_colour_at(upper + right) - above) * across
-                under += (_colour_at(lower + right) - under) * across
-                colour = above + (under - above) * down
+                above, under = _color_at(upper + left), _color_at(lower + left)
+                above += (_color_at(upper + right) - above) * across
+                under += (_color_at(lower + right) - under) * across
+                color = above + (under - above) * down
                 for channel in range(3):
-                    planes[at(channel * PLANE + start + x)] = simd.lane(colour, channel)
+                    planes[at(channel * PLANE + start + x)] = simd.lane(color, channel)
             continue
         for _ in range(frame.channels):
             for x in range(columns):
@@ -165,13 +168,13 @@ def _blend_rows(target: Target, columns: int, rows: int) -> None:
 
 
 @fused_no_alloc
-def sample(target: Target, centre: Pair, pitch: Pair, shape: Pair) -> None:
+def sample(target: TargetContext, center: Pair, pitch: Pair, shape: Pair) -> None:
     """Fill `planes` and `bins` with a patch of `shape` columns and rows."""
-    columns, rows = wholes(shape)
-    _place_taps(target, centre, pitch, shape)
+    columns, rows = integers(shape)
+    _place_taps(target, center, pitch, shape)
     _blend_rows(target, columns, rows)
     planes, step = target.work.planes, PLANE * (target.frame.channels > 1)
-    low, gain, headroom = target.motion.low, target.motion.gain, target.tuning.headroom
+    low, gain, headroom = target.motion.low, target.motion.gain, target.params.headroom
     for i in range(0, rows * columns, 8):
         brightness, index = simd.splat(np.float32(0), 8), simd.splat(np.uint32(0), 8)
         for channel in range(2, -1, -1):  # Grey is read from plane 0, so that goes last.
@@ -186,15 +189,15 @@ def sample(target: Target, centre: Pair, pitch: Pair, shape: Pair) -> None:
 
 
 @fused_no_alloc
-def describe(target: Target, count: int, cells: np.ndarray) -> None:
-    """Turn the sampled patch into `count` x `count` cells, and their `likeness`."""
-    work, tuning, side = target.work, target.tuning, count * CELL + 2
+def compute_features(target: TargetContext, count: int, cells: np.ndarray) -> None:
+    """Turn the sampled patch into `count` x `count` cells, and their `back_projection`."""
+    work, params, side = target.work, target.params, count * CELL + 2
     planes, energy = work.planes, work.energy
     cosines, sines = simd.load(target.tables.cosines, 0, 8), simd.load(target.tables.sines, 0, 8)
     for cell in range(count * count):
         corner = (cell // count * CELL + 1) * side + cell % count * CELL + 1
         edges = simd.splat(np.float32(0), DIRECTIONS)
-        red = green = blue = likeness = np.float32(0)
+        red = green = blue = back_projection = np.float32(0)
         for y in range(CELL):
             for i in range(corner + y * side, corner + y * side + CELL):
                 light = 3 * PLANE + i
@@ -206,16 +209,19 @@ def describe(target: Target, count: int, cells: np.ndarray) -> None:
                 red += planes[at(i)]
                 green += planes[at(PLANE + i)]
                 blue += planes[at(2 * PLANE + i)]
-                likeness += work.shares[work.bins[at(i)]]
+                back_projection += work.color_odds[work.bins[at(i)]]
         edges *= _CELL_MEAN * EDGE_GAIN
         simd.store(cells, cell * CHANNELS, edges)
-        energy[at(cell)], work.likeness[at(cell)] = simd.total(edges * edges), likeness * _CELL_MEAN
-        brightness, gain = (red + green + blue) * (1 / 3), tuning.colour_gain * _CELL_MEAN
-        colour = cell * CHANNELS + DIRECTIONS
-        cells[at(colour)] = (red - brightness) * gain
-        cells[at(colour + 1)] = (green - brightness) * gain
-        cells[at(colour + 2)] = (blue - brightness) * gain
-        cells[at(colour + 3)] = brightness * (tuning.brightness_gain * _CELL_MEAN)
+        energy[at(cell)], work.back_projection[at(cell)] = (
+            simd.total(edges * edges),
+            back_projection * _CELL_MEAN,
+        )
+        brightness, gain = (red + green + blue) * (1 / 3), params.color_gain * _CELL_MEAN
+        color = cell * CHANNELS + DIRECTIONS
+        cells[at(color)] = (red - brightness) * gain
+        cells[at(color + 1)] = (green - brightness) * gain
+        cells[at(color + 2)] = (blue - brightness) * gain
+        cells[at(color + 3)] = brightness * (params.brightness_gain * _CELL_MEAN)
     for y in range(count):
         rows = larger(y - 1, 0), y, y, smaller(y + 1, count - 1)
         for x in range(count):
@@ -223,7 +229,7 @@ def describe(target: Target, count: int, cells: np.ndarray) -> None:
             for row in rows:
                 middle = energy[at(row * count + x)]
                 around += energy[at(row * count + left)] + energy[at(row * count + right)] + (middle + middle)
-            contrast = np.sqrt(np.float32(around / 16 + tuning.faint_edge * tuning.faint_edge))
+            contrast = np.sqrt(np.float32(around / 16 + params.min_contrast * params.min_contrast))
             start = (y * count + x) * CHANNELS
             simd.store(cells, start, simd.load(cells, start, DIRECTIONS) / contrast)
 
@@ -233,7 +239,7 @@ def correlate(
     image: np.ndarray, kernel: np.ndarray, out: np.ndarray, size: int, depth: int, shape: Pair
 ) -> None:
     """Slide a `size` x `size` x `depth` kernel over the image, for an output of `shape` columns and rows."""
-    columns, rows = wholes(shape)
+    columns, rows = integers(shape)
     run, stride, last = size * depth, (columns + size - 1) * depth, rows * columns - 1
     for i0 in range(0, rows * columns, 6):
         # Six outputs at a time share each load of the kernel, and hide each other's latency.

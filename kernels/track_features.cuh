@@ -1,6 +1,6 @@
 // Resampling, describing and correlating patches, by a whole block in its shared memory.
 // Each function that the block calls together ends with a barrier.
-// cuda.py puts the constants and the structs of gpushift/ops/track/recipe.py before this.
+// cuda.py puts the constants and the structs of gpushift/ops/track/config.py before this.
 #include "common.cuh"
 
 constexpr int WARPS = THREADS / WARP;
@@ -11,12 +11,13 @@ constexpr int TILE = 40;  // Positions along a tile of a scan.
 #define FOR_EACH(i, count) _Pragma("unroll 1") for (int i = threadIdx.x; i < (count); i += THREADS)
 
 struct Shared {
-    float4 cells[GRID * GRID * QUADS];  // Also a scan's tile, and the middle of the survey.
+    float4 cells[GRID * GRID * QUADS];  // Also a scan's tile, and the middle of the context.
     float4 filter[FILTER_QUADS], small[FILTER_QUADS];
     float4 partial[WARPS], filter_means[QUADS];
     Motion motion;
+    Search search;
     float tried[TRIALS];
-    float likeness[GRID * GRID], energy[GRID * GRID];
+    float back_projection[GRID * GRID], energy[GRID * GRID];
     float response[SHIFTS * SHIFTS], blurred[SHIFTS * SHIFTS];
     union {
         u16 brightness[SIDE * SIDE];  // Fixed point, to fit.
@@ -26,7 +27,7 @@ struct Shared {
 };
 static_assert(sizeof(Shared) <= SHARED_BYTES && sizeof(Model) % sizeof(float4) == 0);
 static_assert(THREADS >= SHIFTS * SHIFTS && THREADS >= FILTER_QUADS, "each takes a thread");
-static_assert((TILE + THUMBNAIL - 1) * (TILE + THUMBNAIL - 1) <= GRID * GRID * QUADS, "a tile must fit");
+static_assert((TILE + TEMPLATE - 1) * (TILE + TEMPLATE - 1) <= GRID * GRID * QUADS, "a tile must fit");
 
 __device__ __forceinline__ Shared& shared() { return *dynamic_shared<Shared>(); }
 
@@ -108,9 +109,9 @@ struct Frame : Shape {
     float low, gain, headroom;
 
     // Red, green, blue and brightness, `steps` pitches from the centre.
-    __device__ float4 sample(float2 centre, float2 pitch, float2 steps) const {
-        const Taps x(centre.x + steps.x * pitch.x, pitch.x, width),
-            y(centre.y + steps.y * pitch.y, pitch.y, height);
+    __device__ float4 sample(float2 center, float2 pitch, float2 steps) const {
+        const Taps x(center.x + steps.x * pitch.x, pitch.x, width),
+            y(center.y + steps.y * pitch.y, pitch.y, height);
         const T *upper = pixels + (i64)y.low * width * pixel_step,
                 *lower = pixels + (i64)y.high * width * pixel_step;
         const auto read = [&](int channel) {
@@ -128,43 +129,43 @@ struct Frame : Shape {
     }
 };
 
-__device__ __forceinline__ int colour_bin(float4 colour) {
-    const int red = clamp(colour.x * LEVELS, 0, LEVELS - 1), blue = clamp(colour.z * LEVELS, 0, LEVELS - 1);
-    return (blue * LEVELS + (int)clamp(colour.y * LEVELS + STAGGER, 0, LEVELS - 1)) * LEVELS + red;
+__device__ __forceinline__ int color_bin(float4 color) {
+    const int red = clamp(color.x * LEVELS, 0, LEVELS - 1), blue = clamp(color.z * LEVELS, 0, LEVELS - 1);
+    return (blue * LEVELS + (int)clamp(color.y * LEVELS + STAGGER, 0, LEVELS - 1)) * LEVELS + red;
 }
 
 // How much of this colour is the target's.
-__device__ __forceinline__ float likeness(float4 colour, const float2* colours, const Tuning& tuning) {
-    const float2 shares = colours[colour_bin(colour)];
-    return __fdividef(shares.x, shares.x + shares.y + tuning.rare_colour);
+__device__ __forceinline__ float back_projection(float4 color, const float2* colors, const Params& params) {
+    const float2 fractions = colors[color_bin(color)];
+    return __fdividef(fractions.x, fractions.x + fractions.y + params.min_color_mass);
 }
 
-// Sample and describe `count` x `count` cells of the given size. With `colours`, also fill `likeness`.
+// Sample and describe `count` x `count` cells of the given size. With `colors`, also fill `back_projection`.
 template <typename T>
-__device__ __forceinline__ void describe(
-    const Frame<T>& frame, const Tables& tables, const Tuning& tuning, const float2* colours, float2 centre,
+__device__ __forceinline__ void compute_features(
+    const Frame<T>& frame, const Tables& tables, const Params& params, const float2* colors, float2 center,
     float2 cell_size, int count, float4* cells
 ) {
     Shared& s = shared();
     const int side = count * CELL + 2;
-    const float units = 65535 / (1 + 2 * tuning.headroom);
+    const float units = 65535 / (1 + 2 * params.headroom);
     const auto sample = [&](int x, int y) {
-        const float4 colour = frame.sample(centre, cell_size * (1.f / CELL), from_middle(x, y, side, side));
-        s.brightness[y * side + x] = __float2int_rn((colour.w + tuning.headroom) * units);
-        return colour;
+        const float4 color = frame.sample(center, cell_size * (1.f / CELL), from_middle(x, y, side, side));
+        s.brightness[y * side + x] = __float2int_rn((color.w + params.headroom) * units);
+        return color;
     };
     FOR_EACH(cell, count * count) {
-        float4 colour = {};
+        float4 color = {};
         float alike = 0;
 #pragma unroll 3
         for (int i = 0; i < CELL * CELL; i++) {
             const float4 one = sample(cell % count * CELL + 1 + i % CELL, cell / count * CELL + 1 + i / CELL);
-            colour = colour + one * (1.f / (CELL * CELL));
-            if (colours) alike += likeness(one, colours, tuning);
+            color = color + one * (1.f / (CELL * CELL));
+            if (colors) alike += back_projection(one, colors, params);
         }
-        float4 features = (colour - float4{colour.w, colour.w, colour.w, 0}) * tuning.colour_gain;
-        features.w = colour.w * tuning.brightness_gain;
-        cells[cell * QUADS + 2] = features, s.likeness[cell] = alike / (CELL * CELL);
+        float4 features = (color - float4{color.w, color.w, color.w, 0}) * params.color_gain;
+        features.w = color.w * params.brightness_gain;
+        cells[cell * QUADS + 2] = features, s.back_projection[cell] = alike / (CELL * CELL);
     }
     FOR_EACH(i, 4 * (side - 2)) {  // The rim, which only the gradients need.
         const int along = i / 4 + 1, edge = i % 2 * (side - 1);
@@ -197,7 +198,7 @@ __device__ __forceinline__ void describe(
                           y = min(max(cell / count + dy, 0), count - 1);
                 around += s.energy[y * count + x] * (dx ? 1 : 2) * (dy ? 1 : 2);
             }
-        const float scale = rsqrtf(around / 16 + tuning.faint_edge * tuning.faint_edge);
+        const float scale = rsqrtf(around / 16 + params.min_contrast * params.min_contrast);
         for (int quad = 0; quad < 2; quad++) cells[cell * QUADS + quad] = cells[cell * QUADS + quad] * scale;
     }
     __syncthreads();

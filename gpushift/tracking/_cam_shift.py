@@ -2,6 +2,8 @@
 
 from typing import Any, NamedTuple
 
+from numpy.typing import ArrayLike
+
 from gpushift.backend.arrays import (
     as_numpy_view,
     cast,
@@ -18,6 +20,8 @@ from gpushift.ops import cam_shift as ops
 from gpushift.storage.state import State, reduce_to_state
 from gpushift.tracking.inputs import as_boxes
 
+_MAX_ITER = 100_000  # Bounds the time of a window that swings between two places.
+_MAX_TOLERANCE = 1e9  # Its square fits int64.
 _READ_IN_PLACE = ("uint8", "uint16", "float32", "float64")
 
 
@@ -26,9 +30,9 @@ class CamShiftResult(NamedTuple):
 
     Attributes
     ----------
-    boxes
+    boxes : array
         x, y, width and height of the window to start the next frame from.
-    oriented
+    oriented : array
         Centre x and y, the short side, the long side, and the long side's angle in degrees, clockwise
         from upright, from 0 to 180. That is the order and meaning of OpenCV's ``RotatedRect``.
     """
@@ -47,17 +51,21 @@ class CamShiftResult(NamedTuple):
         return reduce_to_state(self)
 
 
-def shift_boxes(probability: Array, boxes: Any, *, max_iter: int = 100, tolerance: float = 1.0) -> Array:
+def shift_boxes(
+    probability: Array, boxes: ArrayLike, *, max_iter: int = 100, tolerance: float = 1.0
+) -> Array:
     """Move boxes uphill on a map by mean shift, as ``cv2.meanShift`` does.
 
     Parameters
     ----------
-    probability
+    probability : array
         A 2-D map of weights in any unit. NaN, infinite and negative values count as 0.
-    boxes
+    boxes : array_like
         x, y, width and height, or (n, 4) of them. They are rounded to whole pixels and cut to the map.
-    max_iter, tolerance
-        A box stops after this many steps, or at a step of fewer pixels than `tolerance`.
+    max_iter : int
+        A box stops after this many steps.
+    tolerance : float
+        A box stops at a step of fewer pixels than this.
 
     Returns
     -------
@@ -73,16 +81,29 @@ def shift_boxes(probability: Array, boxes: Any, *, max_iter: int = 100, toleranc
     array([38, 18, 12, 12])
     """
     original, boxes = as_array(probability, "probability"), as_array(boxes, "boxes")
-    return _like_boxes(_climbed(_as_map(original), boxes, max_iter, tolerance), boxes, original)
+    return _shape_like_boxes(_shift_windows(_as_map(original), boxes, max_iter, tolerance), boxes, original)
 
 
 def cam_shift(
-    probability: Array, boxes: Any, *, max_iter: int = 100, tolerance: float = 1.0
+    probability: Array, boxes: ArrayLike, *, max_iter: int = 100, tolerance: float = 1.0
 ) -> CamShiftResult:
     """`shift_boxes`, then fit each box's size and angle to the weights, as ``cv2.CamShift`` does.
 
-    The parameters are those of `shift_boxes`. A box that covers no weight stays, and its oriented box has
-    no size.
+    Parameters
+    ----------
+    probability : array
+        A 2-D map of weights, as for `shift_boxes`.
+    boxes : array_like
+        x, y, width and height, or (n, 4) of them.
+    max_iter : int
+        A box stops after this many steps.
+    tolerance : float
+        A box stops at a step of fewer pixels than this.
+
+    Returns
+    -------
+    CamShiftResult
+        A box that covers no weight stays, and its oriented box has no size.
 
     Examples
     --------
@@ -94,18 +115,23 @@ def cam_shift(
     """
     original, boxes = as_array(probability, "probability"), as_array(boxes, "boxes")
     weights = _as_map(original)
-    windows, size = to_host(_climbed(weights, boxes, max_iter, tolerance)), _size(weights)  # synchronize
-    areas = ops.widen(windows, size)
-    sums = to_host(ops.moments(weights, move_like(areas, weights)))  # synchronize
-    oriented = ops.refit(windows, areas, sums, size)
-    return CamShiftResult(_like_boxes(windows, boxes, original), _like_boxes(oriented, boxes, original))
+    windows, size = (
+        to_host(_shift_windows(weights, boxes, max_iter, tolerance)),
+        _get_size(weights),
+    )  # synchronize
+    areas = ops.pad_windows(windows, size)
+    sums = to_host(ops.sum_moments(weights, move_like(areas, weights)))  # synchronize
+    oriented = ops.fit_windows(windows, areas, sums, size)
+    return CamShiftResult(
+        _shape_like_boxes(windows, boxes, original), _shape_like_boxes(oriented, boxes, original)
+    )
 
 
-def _like_boxes(rows: Array, boxes: Array, like: Array) -> Array:
+def _shape_like_boxes(rows: Array, boxes: Array, like: Array) -> Array:
     return move_like(rows[0, :] if tuple(boxes.shape) == (4,) else rows, like)
 
 
-def _size(weights: Array) -> tuple[int, int]:
+def _get_size(weights: Array) -> tuple[int, int]:
     return weights.shape[1], weights.shape[0]
 
 
@@ -116,8 +142,8 @@ def _as_map(probability: Array) -> Array:
     return weights if dtype_name(weights) in _READ_IN_PLACE else cast(weights, working_float(weights))
 
 
-def _climbed(weights: Array, boxes: Array, max_iter: int, tolerance: float) -> Array:
-    most_steps = as_integer(max_iter, "max_iter", 1, 100_000)
-    least_square = max(round(as_number(tolerance, "tolerance", 0, 1e9) ** 2), 1)
-    windows = ops.cut(as_boxes(boxes, *weights.shape), _size(weights))
-    return ops.climb(weights, move_like(windows, weights), most_steps, least_square)
+def _shift_windows(weights: Array, boxes: Array, max_iter: int, tolerance: float) -> Array:
+    max_iter = as_integer(max_iter, "max_iter", 1, _MAX_ITER)
+    min_sq_step = max(round(as_number(tolerance, "tolerance", 0, _MAX_TOLERANCE) ** 2), 1)
+    windows = ops.clip_windows(as_boxes(boxes, *weights.shape), _get_size(weights))
+    return ops.shift_windows(weights, move_like(windows, weights), max_iter, min_sq_step)

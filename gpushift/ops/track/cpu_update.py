@@ -1,0 +1,110 @@
+"""Adapting one target's size, filter, colours and template in Numba."""
+
+import math
+
+import numpy as np
+
+from gpushift.backend import simd
+from gpushift.backend.jit import fused_no_alloc
+from gpushift.ops.track.config import (
+    BINS,
+    CHANNELS,
+    CONTEXT,
+    CONTEXT_PER_BOX,
+    FILTER,
+    POOL,
+    SHIFTS,
+    TEMPLATE,
+    TEMPLATE_MARGIN,
+    TINY,
+    TRIALS,
+)
+from gpushift.ops.track.cpu_features import (
+    MAP,
+    PLANE,
+    WEIGHTS,
+    TargetContext,
+    at,
+    back_correlate,
+    frame_size,
+    sample,
+)
+from gpushift.ops.track.cpu_pairs import Pair, floats, pair, read
+from gpushift.ops.track.cpu_response import MIDDLE, channel_means, compute_box_features, find_span, respond
+
+
+@fused_no_alloc
+def try_sizes(target: TargetContext) -> None:
+    """Fill `trials` with the filter's response to the box at each trial size."""
+    motion, old = target.motion, read(target.motion.size)
+    weights, cells, tried = target.model.filter[:], target.work.small[:], target.work.trials
+    mean = channel_means(weights)  # Taken out, so that only the pattern counts.
+    for trial in range(TRIALS):
+        size = old * simd.convert(simd.load(target.tables.trials, 2 * trial, 2), np.float64)
+        compute_box_features(target, read(motion.center), size, np.int64(FILTER), cells)
+        total = simd.splat(np.float32(0), CHANNELS)
+        for i in range(0, WEIGHTS, CHANNELS):
+            total += simd.load(cells, i, CHANNELS) * (simd.load(weights, i, CHANNELS) - mean)
+        tried[at(trial)] = simd.total(total)
+
+
+@fused_no_alloc
+def update_filter(target: TargetContext, shift: Pair, rate: float) -> None:
+    """Move the filter towards a response that peaks at `shift` and is 0 elsewhere."""
+    work, params = target.work, target.params
+    response, change, direction = work.response, work.ranks[:], work.small[:]
+    for i in range(SHIFTS):
+        off = (i - MIDDLE - shift) / params.peak_width
+        across, down = floats(off * off / -2)
+        change[at(i)], change[at(SHIFTS + i)] = math.exp(across), math.exp(down)
+    for y in range(SHIFTS):
+        bell = simd.load(change, 0, SHIFTS) * change[at(SHIFTS + y)]
+        simd.store(work.fused, y * SHIFTS, bell - simd.load(response, y * SHIFTS, SHIFTS))
+    back_correlate(work)
+    slope = curvature = 0.0
+    for cell in range(FILTER * FILTER):
+        gradient = simd.load(direction, cell * CHANNELS, CHANNELS)
+        focused = gradient * target.tables.focus[at(cell)]
+        simd.store(direction, cell * CHANNELS, focused)
+        slope += simd.total(gradient * focused)
+    respond(work.cells[:], direction, change)
+    for i in range(MAP):
+        curvature += change[at(i)] * change[at(i)]
+    length = np.float32(rate * slope / (curvature + params.damping * slope + TINY))
+    for i in range(WEIGHTS):
+        target.model.filter[at(i)] += length * direction[at(i)]
+    for i in range(MAP):
+        response[at(i)] += length * change[at(i)]
+
+
+@fused_no_alloc
+def update_color_model(target: TargetContext, color_rates: Pair, template_rate: float) -> None:
+    """Blend what is in and around the box into the two histograms and the template."""
+    work, model, votes, middle = target.work, target.model, target.work.votes, frame_size(target) / 2
+    center = read(target.motion.center)
+    pitch = read(target.motion.size) / CONTEXT_PER_BOX
+    shape = pair(CONTEXT, CONTEXT)
+    sample(target, center, pitch, shape)
+    (left, top), (right, bottom) = find_span(middle - center, middle, pitch, shape)
+    totals = simd.splat(np.float32(0), 2)
+    for i in range(2 * BINS):
+        votes[at(i)] = 0
+    for y in range(top, bottom):
+        for i in range(y * CONTEXT + left, y * CONTEXT + right):
+            vote, place = simd.load(target.tables.zones, 2 * i, 2), 2 * work.bins[at(i)]
+            simd.store(votes, place, simd.load(votes, place, 2) + vote)
+            totals += vote
+    rates, fraction = simd.convert(color_rates, np.float32), 1 / simd.maximum(totals, 1)
+    for i in range(0, 2 * BINS, 2):
+        old = simd.load(model.histograms, i, 2)
+        simd.store(model.histograms, i, old + rates * (simd.load(votes, i, 2) * fraction + TINY - old))
+    for i in range(TEMPLATE * TEMPLATE):
+        corner = (i // TEMPLATE * CONTEXT + i % TEMPLATE) * POOL + TEMPLATE_MARGIN * (CONTEXT + 1)
+        for channel in range(3):
+            pool = simd.splat(np.float32(0), POOL)
+            for y in range(POOL):
+                pool += simd.load(work.planes, channel * PLANE + corner + y * CONTEXT, POOL)
+            old_value = model.scan_template[at(3 * i + channel)]
+            model.scan_template[at(3 * i + channel)] += template_rate * (
+                simd.total(pool) / (POOL * POOL) - old_value
+            )
