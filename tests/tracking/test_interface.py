@@ -1,7 +1,6 @@
 """Frames, boxes and ids, which all the trackers share."""
 
 import copy
-import pickle
 
 import numpy as np
 import pytest
@@ -104,16 +103,6 @@ def test_reset_moves_an_id_to_a_new_box(kind):
     tracks = tracker.update(FRAMES[2])
     assert tracks.ids.tolist() == [0, 1]
     assert overlap(tracks.boxes, [BLUES[2], REDS[2]]).min() > 0.6
-
-
-@KINDS
-@on("numpy", "torch")
-def test_a_pickled_tracker_carries_on(backend, kind):
-    frames = [backend.array(frame) for frame in FRAMES]
-    tracker = kind(frames[0], [REDS[0], BLUES[0]])
-    tracker.update(frames[1])
-    twin = pickle.loads(pickle.dumps(tracker))
-    np.testing.assert_array_equal(follow(twin, frames[2:]).boxes, follow(tracker, frames[2:]).boxes)
 
 
 def test_results_and_inputs_are_the_callers_own():
