@@ -1,70 +1,60 @@
 """The decorators for Numba code. Only an op's CPU files import this, so Numba loads on first use."""
 
 from collections.abc import Callable
-from contextlib import suppress
 from functools import partial
-from types import SimpleNamespace
 from typing import Any
 
 import numba
 import numpy as np
-from numba.core.caching import FunctionCache
-from numba.core.codegen import JITCodeLibrary
-from numba.core.compiler import Compiler
-from numba.core.runtime import rtsys
+from numba import types
+from numba.extending import intrinsic, register_jitable
 from numpy.typing import DTypeLike
 
 from gpushift.backend.arrays import contiguous
 
-
-class _QuickCache(FunctionCache):
-    def load_overload(self, signature: Any, context: Any) -> Any:
-        # Numba's own first imports all that compiling would need, which is half of a warm start.
-        rtsys.initialize(context)
-        with self._guard_against_spurious_io_errors():
-            return self._load_overload(signature, context)
-
-
-class _LinkedOnly(JITCodeLibrary):
-    """Numba would optimise a function, and make machine code of it, again for each caller above it."""
-
-    codegen = SimpleNamespace(set_env=lambda name, env: None)  # There is no machine code to tell of it.
-
-    def _optimize_final_module(self) -> None:
-        pass
-
-    def _finalize_final_module(self) -> None:
-        self._finalized = True
-
-
-class _PartCompiler(Compiler):
-    def __init__(self, typing: Any, target: Any, library: Any, *others: Any) -> None:
-        super().__init__(typing, target, _LinkedOnly(target.codegen(), "part"), *others)
+CACHE_LINE_BYTES = 64
 
 
 def jit(function: Callable[..., Any] | None = None, **options: Any) -> Any:
-    """Compile a kernel that releases the GIL, and keep it on disk where a folder is writable."""
+    """Compile a kernel that Python calls. It releases the GIL, and is cached where a folder is writable."""
     if function is None:
-        return lambda later: jit(later, **options)
-    kernel = numba.njit(function, nogil=True, error_model="numpy", no_cfunc_wrapper=True, **options)
-    with suppress(RuntimeError):  # Numba's way of saying that it has nowhere to write.
-        kernel._cache = _QuickCache(function)
-    return kernel
+        return partial(jit, **options)
+    compile_lazily = partial(numba.njit, function, nogil=True, error_model="numpy", **options)
+    try:
+        return compile_lazily(cache=True)
+    except RuntimeError:  # Numba found no writable folder.
+        return compile_lazily()
 
 
-# Functions that only kernels call: they go through LLVM with their kernel.
-part: Any = partial(
-    numba.njit,
-    pipeline_class=_PartCompiler,
-    error_model="numpy",
-    no_cpython_wrapper=True,
-    no_cfunc_wrapper=True,
-    forceinline=False,  # Left unsaid, it would be inherited from the first caller.
-)
-inline: Any = part(forceinline=True)
-# These compile sooner still, but can neither allocate nor return an array.
-inline_no_alloc: Any = part(forceinline=True, _nrt=False)
-fused_no_alloc: Any = part(fastmath={"contract"}, _nrt=False)
+# For functions that only kernels call. LLVM optimizes each one alone before it inlines it, so a loop
+# is fully unrolled only if its count is a constant in the function that holds it.
+inline: Any = register_jitable(error_model="numpy", forceinline=True)
+# `forceinline` is inherited from the caller unless it is given.
+subroutine: Any = register_jitable(error_model="numpy", forceinline=False)
+# May contract a * b + c into one fused multiply-add.
+fused_subroutine: Any = register_jitable(error_model="numpy", forceinline=False, fastmath={"contract"})
+inline_no_alloc, fused_no_alloc = inline, fused_subroutine
+
+
+@intrinsic
+def borrow(typer: Any, value: Any) -> Any:
+    """An array, or a tuple that holds arrays, as views that are not reference-counted.
+
+    Numba counts references, atomically, each time an array is passed to a helper. Where it cannot prune
+    those counts from an inner loop, they double a kernel's time. Borrow only a kernel's own arguments,
+    which Python keeps alive, and do not return them.
+    """
+
+    def drop_owners(context: Any, builder: Any, kind: Any, struct: Any) -> Any:
+        if isinstance(kind, types.Array):
+            field = context.data_model_manager[kind].get_field_position("meminfo")
+            return builder.insert_value(struct, struct.type.elements[field](None), field)
+        for index, item in enumerate(kind if isinstance(kind, types.BaseTuple) else ()):
+            borrowed = drop_owners(context, builder, item, builder.extract_value(struct, index))
+            struct = builder.insert_value(struct, borrowed, index)
+        return struct
+
+    return value(value), lambda context, builder, _, args: drop_owners(context, builder, value, args[0])
 
 
 def as_read_only(array: np.ndarray) -> np.ndarray:
@@ -74,11 +64,8 @@ def as_read_only(array: np.ndarray) -> np.ndarray:
     return view
 
 
-_CACHE_LINE = 64
-
-
 def empty_aligned(count: int, dtype: DTypeLike) -> np.ndarray:
-    """An uninitialised array that starts on a cache line, so that no vector straddles two."""
-    buffer = np.empty(count * np.dtype(dtype).itemsize + _CACHE_LINE, np.uint8)
-    start = -buffer.ctypes.data % _CACHE_LINE
-    return buffer[start : start - _CACHE_LINE].view(dtype)
+    """An uninitialized array that starts on a cache line, so that no vector straddles two."""
+    buffer = np.empty(count * np.dtype(dtype).itemsize + CACHE_LINE_BYTES, np.uint8)
+    start = -buffer.ctypes.data % CACHE_LINE_BYTES
+    return buffer[start : start - CACHE_LINE_BYTES].view(dtype)

@@ -1,6 +1,6 @@
 """Fixed-width vectors for Numba kernels, on LLVM's generic vector types, so they run on any CPU.
 
-Numba's auto-vectoriser widens narrow integers and gives up on many loops. A vector here keeps its
+Numba's auto-vectorizer widens narrow integers and gives up on many loops. A vector here keeps its
 element type through `+ - * / & | ^ << >>`, integers wrap, and a scalar operand takes the vector's type.
 Comparisons give masks. Lane counts must be compile-time constants.
 """
@@ -11,10 +11,10 @@ from typing import Any
 
 from llvmlite import ir
 from numba import config, types
-from numba.core import cgutils
 from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
 
 _I32 = ir.IntType(32)
+_FLOAT, _SIGNED, _UNSIGNED = range(3)  # Number kinds, which index the tuples of instructions below.
 
 
 class Vector(types.Type):
@@ -30,55 +30,63 @@ class _VectorModel(models.PrimitiveModel):
         super().__init__(manager, vector, ir.VectorType(element, vector.lanes))
 
 
-def _family(vector: Vector) -> int:
-    """0 for floats, 1 for signed integers, 2 for unsigned integers and masks."""
-    return 0 if isinstance(vector.dtype, types.Float) else 1 if getattr(vector.dtype, "signed", False) else 2
+def _number_kind(vector: Vector) -> int:
+    """A mask counts as unsigned."""
+    if isinstance(vector.dtype, types.Float):
+        return _FLOAT
+    return _SIGNED if getattr(vector.dtype, "signed", False) else _UNSIGNED
 
 
-def _call(builder: Any, name: str, result: Any, *args: Any) -> Any:
+def _call_llvm(builder: Any, name: str, result: Any, *args: Any) -> Any:
+    signature = ir.FunctionType(result, [arg.type for arg in args])
+    return builder.call(builder.module.declare_intrinsic(name, fnty=signature), args)
+
+
+def _call_vector_intrinsic(builder: Any, name: str, result: Any, *args: Any) -> Any:
     """Call an LLVM intrinsic that is overloaded on its last argument's vector type."""
     over = args[-1].type
-    signature = ir.FunctionType(result, [arg.type for arg in args])
-    full_name = f"llvm.{name}.v{over.count}{over.element.intrinsic_name}"
-    return builder.call(cgutils.get_or_insert_function(builder.module, signature, full_name), args)
+    return _call_llvm(builder, f"llvm.{name}.v{over.count}{over.element.intrinsic_name}", result, *args)
 
 
-def _shuffle(builder: Any, first: Any, second: Any, picks: Sequence[int]) -> Any:
+def _emit_shuffle(builder: Any, first: Any, second: Any, picks: Sequence[int]) -> Any:
     return builder.shuffle_vector(first, second, ir.Constant(ir.VectorType(_I32, len(picks)), list(picks)))
 
 
-def _spread(context: Any, builder: Any, value: Any, kind: Any, vector: Vector) -> Any:
+def _broadcast(context: Any, builder: Any, value: Any, kind: Any, vector: Vector) -> Any:
+    """`value`, of Numba type `kind`, as a vector."""
     if isinstance(kind, Vector):
         return value
     blank = ir.Constant(context.get_value_type(vector), None)
     single = builder.insert_element(blank, context.cast(builder, value, kind, vector.dtype), _I32(0))
-    return _shuffle(builder, single, blank, [0] * vector.lanes)
+    return _emit_shuffle(builder, single, blank, [0] * vector.lanes)
 
 
-def _common(*kinds: Any) -> Vector | None:
+def _find_vector_type(*kinds: Any) -> Vector | None:
+    """The one vector type among operands that are otherwise scalars, or None."""
     vectors = {kind for kind in kinds if not isinstance(kind, types.Number | types.Boolean)}
     vector = vectors.pop() if len(vectors) == 1 else None
     return vector if isinstance(vector, Vector) else None
 
 
-def _pointer(context: Any, builder: Any, signature: Any, args: Any, vector: Vector) -> Any:
+def _emit_pointer(context: Any, builder: Any, signature: Any, args: Any, vector: Vector) -> Any:
     array = context.make_array(signature.args[0])(context, builder, args[0])
     index = context.cast(builder, args[1], signature.args[1], types.intp)
     if config.BOUNDSCHECK:
         for end in (index, builder.add(index, index.type(vector.lanes - 1))):
-            cgutils.do_boundscheck(context, builder, end, array.nitems)
+            with builder.if_then(builder.icmp_unsigned(">=", end, array.nitems), likely=False):
+                context.call_conv.return_user_exc(builder, IndexError, ("vector is out of bounds",))
     return builder.bitcast(builder.gep(array.data, [index]), context.get_value_type(vector).as_pointer())
 
 
 @intrinsic(prefer_literal=True)
 def load(typer: Any, array: Any, index: Any, lanes: Any) -> Any:
-    """`lanes` neighbouring elements of a contiguous array, from a flat index."""
+    """`lanes` adjacent elements of a contiguous array, from a flat index."""
     if not isinstance(lanes, types.IntegerLiteral):
         return None
     vector = Vector(array.dtype, lanes.literal_value)
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        return builder.load(_pointer(context, builder, signature, args, vector), align=1)
+        return builder.load(_emit_pointer(context, builder, signature, args, vector), align=1)
 
     return vector(array, index, lanes), emit
 
@@ -88,7 +96,7 @@ def store(typer: Any, array: Any, index: Any, vector: Any) -> Any:
     """Write a vector into a contiguous array of its element type, at a flat index."""
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> None:
-        builder.store(args[2], _pointer(context, builder, signature, args, vector), align=1)
+        builder.store(args[2], _emit_pointer(context, builder, signature, args, vector), align=1)
 
     return (types.void(array, index, vector), emit) if array.dtype == vector.dtype else None
 
@@ -99,12 +107,46 @@ def prefetch(typer: Any, array: Any, index: Any) -> Any:
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> None:
         data = context.make_array(array)(context, builder, args[0]).data
-        address = builder.bitcast(builder.gep(data, [args[1]]), cgutils.voidptr_t)
-        kind = ir.FunctionType(ir.VoidType(), [address.type, _I32, _I32, _I32])
-        hint = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
-        builder.call(hint, [address, _I32(0), _I32(3), _I32(1)])  # To read, kept close, as data.
+        address = builder.bitcast(builder.gep(data, [args[1]]), context.get_value_type(types.voidptr))
+        # The flags: for reading, into every cache level, as data.
+        _call_llvm(builder, "llvm.prefetch.p0", ir.VoidType(), address, _I32(0), _I32(3), _I32(1))
 
     return types.void(array, types.intp), emit
+
+
+def allocate_on_stack(builder: Any, element: Any, count: int | None = None) -> Any:
+    """For intrinsics: a pointer to stack memory. LLVM promotes only the entry block's to registers."""
+    with builder.goto_entry_block():
+        return builder.alloca(element, count)
+
+
+@intrinsic(prefer_literal=True)
+def stack_array(typer: Any, like: Any, count: Any) -> Any:
+    """An uninitialized array of the type of the 1-D contiguous `like`, which LLVM can keep in registers.
+
+    It lives until the function that makes it returns.
+    """
+    if not isinstance(count, types.IntegerLiteral):
+        return None
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        array, position = args[0], context.data_model_manager[like].get_field_position
+        length = context.get_constant(types.intp, count.literal_value)
+        data = allocate_on_stack(builder, context.get_data_type(like.dtype), count.literal_value)
+        array = builder.insert_value(array, data, position("data"))
+        array = builder.insert_value(array, length, position("nitems"))
+        array = builder.insert_value(array, length, [position("shape"), 0])
+        return builder.insert_value(
+            array, array.type.elements[position("meminfo")](None), position("meminfo")
+        )
+
+    return like(like, count), emit
+
+
+@intrinsic
+def trailing_zeros(typer: Any, bits: Any) -> Any:
+    """The index of an integer's lowest set bit, or its width if it is 0."""
+    return bits(bits), lambda _, builder, __, args: builder.cttz(args[0], ir.IntType(1)(0))
 
 
 @intrinsic(prefer_literal=True)
@@ -113,13 +155,14 @@ def splat(typer: Any, value: Any, lanes: Any) -> Any:
     if not isinstance(lanes, types.IntegerLiteral):
         return None
     vector = Vector(value, lanes.literal_value)
-    return vector(value, lanes), lambda context, builder, _, args: _spread(
+    return vector(value, lanes), lambda context, builder, _, args: _broadcast(
         context, builder, args[0], value, vector
     )
 
 
 @intrinsic
 def lane(typer: Any, vector: Any, index: Any) -> Any:
+    """`vector[index]`."""
     return vector.dtype(vector, index), lambda _, builder, __, args: builder.extract_element(*args)
 
 
@@ -127,18 +170,18 @@ def lane(typer: Any, vector: Any, index: Any) -> Any:
 def convert(typer: Any, vector: Any, dtype: Any) -> Any:
     """Each lane as another type, such as `np.float32` or `array.dtype`, by C's rules."""
     result = Vector(dtype.dtype, vector.lanes)
-    old, new = _family(vector), _family(result)
+    old, new = _number_kind(vector), _number_kind(result)
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         target = context.get_value_type(result)
         if target == args[0].type:
             return args[0]
-        if (old == 0) != (new == 0):
-            name = ("", "fptosi", "fptoui")[new] if old == 0 else ("", "sitofp", "uitofp")[old]
+        if (old == _FLOAT) != (new == _FLOAT):
+            name = ("", "fptosi", "fptoui")[new] if old == _FLOAT else ("", "sitofp", "uitofp")[old]
         elif result.dtype.bitwidth > getattr(vector.dtype, "bitwidth", 1):
             name = ("fpext", "sext", "zext")[old]
         else:
-            name = "trunc" if old else "fptrunc"
+            name = "fptrunc" if old == _FLOAT else "trunc"
         return getattr(builder, name)(args[0], target)
 
     return result(vector, dtype), emit
@@ -162,12 +205,13 @@ def reinterpret(typer: Any, vector: Any, dtype: Any) -> Any:
 
 @intrinsic
 def where(typer: Any, mask: Any, chosen: Any, other: Any) -> Any:
-    vector = _common(chosen, other)
+    """`numpy.where`. At least one of `chosen` and `other` is a vector."""
+    vector = _find_vector_type(chosen, other)
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         assert vector is not None
-        first = _spread(context, builder, args[1], chosen, vector)
-        return builder.select(args[0], first, _spread(context, builder, args[2], other, vector))
+        first = _broadcast(context, builder, args[1], chosen, vector)
+        return builder.select(args[0], first, _broadcast(context, builder, args[2], other, vector))
 
     return vector and (vector(mask, chosen, other), emit)
 
@@ -175,12 +219,14 @@ def where(typer: Any, mask: Any, chosen: Any, other: Any) -> Any:
 @intrinsic
 def multiply_add(typer: Any, first: Any, second: Any, addend: Any) -> Any:
     """`first * second + addend` on floats, fused where the CPU can."""
-    vector = _common(first, second, addend)
+    vector = _find_vector_type(first, second, addend)
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         assert vector is not None
-        values = [_spread(context, builder, *pair, vector) for pair in zip(args, signature.args, strict=True)]
-        return _call(builder, "fmuladd", values[0].type, *values)
+        values = [
+            _broadcast(context, builder, *pair, vector) for pair in zip(args, signature.args, strict=True)
+        ]
+        return _call_vector_intrinsic(builder, "fmuladd", values[0].type, *values)
 
     return vector and (vector(first, second, addend), emit)
 
@@ -191,10 +237,10 @@ def total(typer: Any, vector: Any) -> Any:
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         element = args[0].type.element
-        if _family(vector):
+        if _number_kind(vector) != _FLOAT:
             name = "or" if vector.dtype == types.boolean else "add"
-            return _call(builder, f"vector.reduce.{name}", element, args[0])
-        result = _call(builder, "vector.reduce.fadd", element, element(-0.0), args[0])
+            return _call_vector_intrinsic(builder, f"vector.reduce.{name}", element, args[0])
+        result = _call_vector_intrinsic(builder, "vector.reduce.fadd", element, element(-0.0), args[0])
         result.fastmath.add("reassoc")
         return result
 
@@ -207,29 +253,39 @@ def shuffler(picks: Sequence[int]) -> Any:
     @intrinsic
     def shuffle(typer: Any, first: Any, second: Any) -> Any:
         result = Vector(first.dtype, len(picks))
-        return result(first, second), lambda _, builder, __, args: _shuffle(builder, args[0], args[1], picks)
+        return result(first, second), lambda _, builder, __, args: _emit_shuffle(
+            builder, args[0], args[1], picks
+        )
 
     return shuffle
 
 
-def _unary(name: str) -> Any:
+def _make_unary(name: str) -> Any:
     @intrinsic
     def apply(typer: Any, vector: Any) -> Any:
-        return vector(vector), lambda _, builder, __, args: _call(builder, name, args[0].type, args[0])
+        return vector(vector), lambda _, builder, __, args: _call_vector_intrinsic(
+            builder, name, args[0].type, args[0]
+        )
 
     return apply
 
 
-def _binary(function: Any, emit: Callable[[Any, int, Any, Any], Any], *, gives_mask: bool = False) -> Any:
+def _register_binary(
+    function: Any, emit: Callable[[Any, int, Any, Any], Any], *, gives_mask: bool = False
+) -> Any:
+    """Overload `function` for vectors, by `emit(builder, number_kind, first, second)`."""
+
     def result_type(first: Any, second: Any) -> Vector | None:
-        vector = _common(first, second)
+        vector = _find_vector_type(first, second)
         return Vector(types.boolean, vector.lanes) if vector and gives_mask else vector
 
     def lower(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        vector = _common(*signature.args)
+        vector = _find_vector_type(*signature.args)
         assert vector is not None
-        values = [_spread(context, builder, *pair, vector) for pair in zip(args, signature.args, strict=True)]
-        return emit(builder, _family(vector), *values)
+        values = [
+            _broadcast(context, builder, *pair, vector) for pair in zip(args, signature.args, strict=True)
+        ]
+        return emit(builder, _number_kind(vector), *values)
 
     type_callable(function)(lambda _: result_type)
     for operands in ((Vector, Vector), (Vector, types.Number), (types.Number, Vector)):
@@ -237,30 +293,32 @@ def _binary(function: Any, emit: Callable[[Any, int, Any, Any], Any], *, gives_m
     return function
 
 
-def _instruction(*by_family: str) -> Any:
-    return lambda builder, family, first, second: getattr(builder, by_family[family])(first, second)
+def _make_arithmetic(*by_kind: str) -> Any:
+    return lambda builder, number_kind, first, second: getattr(builder, by_kind[number_kind])(first, second)
 
 
-def _comparison(symbol: str) -> Any:
-    def emit(builder: Any, family: int, first: Any, second: Any) -> Any:
+def _make_comparison(symbol: str) -> Any:
+    def emit(builder: Any, number_kind: int, first: Any, second: Any) -> Any:
         floats = builder.fcmp_unordered if symbol == "!=" else builder.fcmp_ordered
-        return (floats, builder.icmp_signed, builder.icmp_unsigned)[family](symbol, first, second)
+        return (floats, builder.icmp_signed, builder.icmp_unsigned)[number_kind](symbol, first, second)
 
     return emit
 
 
-def _selection(symbol: str) -> Any:
+def _make_extremum(symbol: str) -> Any:
     def select(first: Any, second: Any) -> Any:
         raise TypeError("vectors exist only inside Numba kernels")
 
-    compare = _comparison(symbol)
-    return _binary(select, lambda builder, family, a, b: builder.select(compare(builder, family, a, b), a, b))
+    compare = _make_comparison(symbol)
+    return _register_binary(
+        select, lambda builder, number_kind, a, b: builder.select(compare(builder, number_kind, a, b), a, b)
+    )
 
 
-absolute, floor, rint, sqrt = map(_unary, ("fabs", "floor", "rint", "sqrt"))
-minimum, maximum = _selection("<"), _selection(">")
+absolute, floor, rint, sqrt = map(_make_unary, ("fabs", "floor", "rint", "sqrt"))
+minimum, maximum = _make_extremum("<"), _make_extremum(">")
 
-for _name, _by_family in {
+for _name, _by_kind in {
     "add": ("fadd", "add", "add"),
     "sub": ("fsub", "sub", "sub"),
     "mul": ("fmul", "mul", "mul"),
@@ -272,7 +330,7 @@ for _name, _by_family in {
     "rshift": ("", "ashr", "lshr"),
 }.items():
     for _form in (f"__{_name}__", f"__i{_name}__"):
-        _binary(getattr(operator, _form), _instruction(*_by_family))
+        _register_binary(getattr(operator, _form), _make_arithmetic(*_by_kind))
 
 for _name, _symbol in {"lt": "<", "le": "<=", "gt": ">", "ge": ">=", "eq": "==", "ne": "!="}.items():
-    _binary(getattr(operator, _name), _comparison(_symbol), gives_mask=True)
+    _register_binary(getattr(operator, _name), _make_comparison(_symbol), gives_mask=True)

@@ -5,7 +5,7 @@ from functools import lru_cache
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
-from gpushift.backend.jit import as_read_only, inline, jit, part
+from gpushift.backend.jit import as_read_only, inline, jit, subroutine
 from gpushift.backend.simd import load, multiply_add, rint, splat, store
 from gpushift.backend.threads import parallel
 from gpushift.ops.borders import beyond_ends
@@ -156,7 +156,7 @@ def _along_columns(
         write_columns(out, plane, column, width, buffer, spacing, weights[-1, 1], rounds)
 
 
-@part
+@subroutine
 def _passes(
     buffer: np.ndarray,
     start: int,

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from gpushift.backend.jit import inline_no_alloc, part
+from gpushift.backend.jit import inline, subroutine
 from gpushift.backend.simd import convert, load, prefetch, rint, shuffle_type, shuffler, store
 from gpushift.ops.cpu_buffers import put
 
@@ -19,20 +19,20 @@ _low_halves = shuffler([0, 1, 2, 3, 8, 9, 10, 11])
 _high_halves = shuffler([4, 5, 6, 7, 12, 13, 14, 15])
 
 
-@inline_no_alloc
+@inline
 def _loaded(buffer: np.ndarray, index: int, scale: float, rounds: bool, image: np.ndarray) -> Any:
     vector = load(buffer, index, 8) * scale
     return convert(rint(vector) if rounds else vector, shuffle_type(image.dtype))
 
 
-@inline_no_alloc
+@inline
 def _quarter(a: Any, b: Any, c: Any, d: Any) -> tuple[Any, ...]:
     """Four vectors, transposed within each half."""
     a, b, c, d = _low_singles(a, b), _high_singles(a, b), _low_singles(c, d), _high_singles(c, d)
     return _low_pairs(a, c), _high_pairs(a, c), _low_pairs(b, d), _high_pairs(b, d)
 
 
-@inline_no_alloc
+@inline
 def _four_rows(image: np.ndarray, index: int, stride: int) -> tuple[Any, ...]:
     kind = shuffle_type(image.dtype)
     return _quarter(
@@ -43,7 +43,7 @@ def _four_rows(image: np.ndarray, index: int, stride: int) -> tuple[Any, ...]:
     )
 
 
-@inline_no_alloc
+@inline
 def _four_positions(
     buffer: np.ndarray, place: int, scale: float, rounds: bool, image: np.ndarray
 ) -> tuple[Any, ...]:
@@ -55,7 +55,7 @@ def _four_positions(
     )
 
 
-@part
+@subroutine
 def read_rows(source: np.ndarray, row: int, buffer: np.ndarray, start: int, scale: float) -> None:
     size, rows = source.shape[1] * source.shape[2], source.shape[0] - row
     for lane in range(0, LANES, 8):
@@ -73,7 +73,7 @@ def read_rows(source: np.ndarray, row: int, buffer: np.ndarray, start: int, scal
                 store(buffer, place + x * LANES + k, convert(value, buffer.dtype) * scale)
 
 
-@part
+@subroutine
 def write_rows(out: np.ndarray, row: int, buffer: np.ndarray, scale: float, rounds: bool) -> None:
     size, rows = out.shape[1] * out.shape[2], min(LANES, out.shape[0] - row)
     for lane in range(0, rows, 8):
@@ -90,7 +90,7 @@ def write_rows(out: np.ndarray, row: int, buffer: np.ndarray, scale: float, roun
                 put(out, index + k * size + x, load(buffer, x * LANES + lane + k, 1) * scale, rounds)
 
 
-@part
+@subroutine
 def read_columns(
     source: np.ndarray,
     plane: int,
@@ -114,7 +114,7 @@ def read_columns(
             )
 
 
-@part
+@subroutine
 def write_columns(
     out: np.ndarray,
     plane: int,

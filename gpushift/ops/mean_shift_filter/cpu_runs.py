@@ -8,7 +8,6 @@ from typing import Any, NamedTuple
 
 import numpy as np
 from numba import types
-from numba.core import cgutils
 from numba.extending import intrinsic
 
 from gpushift.backend import simd
@@ -54,20 +53,6 @@ def _lanes_of(typer: Any, array: Any) -> Any:
 
 
 @intrinsic
-def _on_stack(typer: Any, like: Any) -> Any:
-    """Room that LLVM can turn into registers, which it never does with an allocated array."""
-
-    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        array, size = context.make_array(like)(context, builder), like.dtype.bitwidth // 8
-        data = cgutils.alloca_once(builder, context.get_data_type(like.dtype), size=_STACK_VALUES)
-        shape, strides = ([context.get_constant(types.intp, n)] for n in (_STACK_VALUES, size))
-        context.populate_array(array, data=data, shape=shape, strides=strides, itemsize=size, meminfo=None)
-        return array._getvalue()
-
-    return like(like), emit
-
-
-@intrinsic
 def _if_floats(typer: Any, array: Any, first: Any, second: Any) -> Any:
     """Choose while compiling, between things of different types."""
     choice = 1 if isinstance(array.dtype, types.Float) else 2
@@ -95,6 +80,7 @@ def _spend_codes(room, difference, channel, clamped):  # type: ignore[no-untyped
 def _add_strip(values, at, pitch, first, stop, room, colors):  # type: ignore[no-untyped-def]
     """Go down the rows from `first` to `stop` past `at`. Returns each lane's count and its sum of rows."""
     vectors, channels, kind = colors
+    channels = len(kind.unrolled) or channels  # A constant in this function, so that its loops unroll.
     lanes, step = _lanes_of(values), channels * pitch
     misses = running = zero = room - room
     at, end = at + first * step, at + stop * step
@@ -136,6 +122,7 @@ def _sum_windows(values, geometry, rule, colors, scratch, image, pixel, abreast)
     """Add up one pixel's window, or those of the vector of pixels that are still `abreast` of it."""
     (_, _, depth, height, width), reach, origin, straight, turned = geometry
     (vectors, channels, kind), (_, numbers, states, totals, _) = colors, scratch
+    channels = len(kind.unrolled) or channels
     lanes, target = _lanes_of(values), (totals, pixel, abreast, values)
     z, y = np.intp(states[_Z * RUN + pixel]), np.intp(states[_Y * RUN + pixel])
     x = np.intp(states[_X * RUN + pixel])
@@ -225,7 +212,7 @@ def _move(states, totals, pixel, channels, origin, whole, like):  # type: ignore
 def shift_runs(values, kind, geometry, rule, scratch, shifted, positions, start, stop):  # type: ignore[no-untyped-def]
     (batch, channels, depth, height, width), _, origin, straight, _ = geometry
     spacious, numbers, states, totals, moving = scratch
-    vectors = _on_stack(spacious) if len(kind.unrolled) else spacious
+    vectors = simd.stack_array(spacious, _STACK_VALUES) if len(kind.unrolled) else spacious
     channels = len(kind.unrolled) if len(kind.unrolled) else channels
     colors, lanes = (vectors, channels, kind), _lanes_of(values)
     plane, lines = depth * height * width, batch * depth * height

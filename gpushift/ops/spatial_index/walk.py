@@ -3,7 +3,6 @@
 from typing import Any
 
 import numpy as np
-from numba.cpython.unsafe.numbers import trailing_zeros
 
 from gpushift.backend import simd
 from gpushift.backend.jit import inline_no_alloc
@@ -43,7 +42,7 @@ def lanes_of(mask: Any) -> int:
 
 @inline_no_alloc
 def first_lane(lanes: int) -> int:
-    return trailing_zeros(lanes)
+    return simd.trailing_zeros(lanes)
 
 
 @inline_no_alloc

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from gpushift.backend.jit import as_read_only, inline_no_alloc, jit
+from gpushift.backend.jit import as_read_only, borrow, inline, jit
 from gpushift.backend.simd import convert, load, prefetch, splat, store
 from gpushift.backend.threads import parallel
 from gpushift.ops.borders import beyond_ends
@@ -63,6 +63,9 @@ def _tiles(
     row_ends: np.ndarray,
     column_ends: np.ndarray,
 ) -> None:
+    source, out, buffer, taps, row_ends, column_ends = borrow(
+        (source, out, buffer, taps, row_ends, column_ends)
+    )
     _, height, width, inner = source.shape
     rows, columns, channels, pitch, together, above, beside, rounds = sizes
     # The buffer holds the sums of the few rows that are filtered together, and then the tile.
@@ -103,7 +106,7 @@ def _tiles(
                     _copy(buffer, place, out, index, run * depth, taps[1], rounds > 0, out, index)
 
 
-@inline_no_alloc
+@inline
 def _copy(
     source: np.ndarray,
     index: int,
@@ -127,7 +130,7 @@ def _copy(
         put(target, place + k, convert(load(source, index + k, 16), like) * scale, rounds)
 
 
-@inline_no_alloc
+@inline
 def _weigh(
     buffer: np.ndarray,
     start: int,

@@ -4,7 +4,6 @@ from typing import Any, NamedTuple
 
 import numba
 import numpy as np
-from numba.core import cgutils
 from numba.extending import intrinsic
 
 from gpushift.backend import simd
@@ -86,14 +85,16 @@ def _values_at(typer: Any, addresses: Any, pixel_type: Any) -> Any:
     values = numba.types.UniTuple(numba.float32, len(addresses))
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        result = cgutils.alloca_once(builder, context.get_value_type(values))
+        result = simd.allocate_on_stack(builder, context.get_value_type(values))
         done = builder.append_basic_block()
         switch = builder.switch(args[1], done)
         for code, kind in enumerate(getattr(numba, name) for name in PIXEL_TYPES):
             builder.position_at_end(builder.append_basic_block())
             switch.add_case(code, builder.block)
             pointer = context.get_value_type(kind).as_pointer()
-            places = (builder.inttoptr(place, pointer) for place in cgutils.unpack_tuple(builder, args[0]))
+            places = (
+                builder.inttoptr(builder.extract_value(args[0], k), pointer) for k in range(len(values))
+            )
             found = [context.cast(builder, builder.load(at, align=1), kind, numba.float32) for at in places]
             builder.store(context.make_tuple(builder, values, found), result)
             builder.branch(done)
