@@ -5,6 +5,7 @@ from importlib import import_module
 from pathlib import Path
 
 import gpushift
+from gpushift.backend.dispatch import get_portable
 
 PAGE = Path(__file__).with_name("api.md")
 SECTIONS = {
@@ -55,10 +56,10 @@ def _entry(name, thing):
 def _op_rows(folder):
     package, groups = import_module(f"gpushift.ops.{folder.name}"), {}
     for name, thing in list(vars(package).items()):
-        if hasattr(thing, "__wrapped__"):
+        if callable(thing) and (portable := get_portable(thing)):
             twins = (import_module(f"{package.__name__}.{path}") for path in ("cpu", "cuda"))
-            found = (getattr(twin, thing.__name__, thing.__wrapped__) for twin in twins)
-            marks = " | ".join("" if function is thing.__wrapped__ else "✓" for function in found)
+            found = (getattr(twin, thing.__name__, portable) for twin in twins)
+            marks = " | ".join("" if function is portable else "✓" for function in found)
             groups.setdefault(marks, []).append(f"`{name}`")
     for index, (marks, names) in enumerate(groups.items()):
         yield f"| {folder.name} | {', '.join(names)} | {marks} | {'' if index else _summary(package)} |"

@@ -18,15 +18,15 @@ struct Planes : PlanesShape {
 
 // Signed integers in the order of the values. Floats compare by their bits, as the card flushes denormals.
 template <typename T>
-__device__ __forceinline__ int ordered(T value) { return value; }
-__device__ __forceinline__ int ordered(u32 value) { return value ^ 0x80000000u; }
-__device__ __forceinline__ i64 ordered(i64 value) { return value; }
-__device__ __forceinline__ i64 ordered(u64 value) { return value ^ 1ull << 63; }
-__device__ __forceinline__ int ordered(float value) {
+__device__ __forceinline__ int to_ordered_key(T value) { return value; }
+__device__ __forceinline__ int to_ordered_key(u32 value) { return value ^ 0x80000000u; }
+__device__ __forceinline__ i64 to_ordered_key(i64 value) { return value; }
+__device__ __forceinline__ i64 to_ordered_key(u64 value) { return value ^ 1ull << 63; }
+__device__ __forceinline__ int to_ordered_key(float value) {
     const int bits = __float_as_int(value);
     return bits < 0 ? -(bits & 0x7fffffff) : bits;
 }
-__device__ __forceinline__ i64 ordered(double value) {
+__device__ __forceinline__ i64 to_ordered_key(double value) {
     const i64 bits = __double_as_longlong(value);
     return bits < 0 ? -(bits & 0x7fffffffffffffffll) : bits;
 }

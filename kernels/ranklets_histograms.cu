@@ -6,7 +6,7 @@
 // to a level. Each warp slides a window along at most 32 pixels of the row, with eight levels to a lane.
 #include "ranklets.cuh"
 
-constexpr int LEVELS = 8, WORDS = LEVELS / 4;  // A lane's.
+constexpr int LEVELS = 8, WORDS = LEVELS / 4;  // For each lane.
 
 // A lane's counts for the upper and the lower half of a column.
 struct alignas(16) Column {
@@ -14,7 +14,7 @@ struct alignas(16) Column {
 };
 
 // One word of this lane's counts for one pixel: a 1 in each byte from the pixel's level up.
-__device__ __forceinline__ u32 counts_of(int level, int word) {
+__device__ __forceinline__ u32 cumulative_counts(int level, int word) {
     return __funnelshift_lc(0, 0x01010101u, max(8 * (level - LEVELS * lane_of_thread() - 4 * word), 0));
 }
 
@@ -48,7 +48,7 @@ __device__ __forceinline__ void slide(int (&counts)[LEVELS], const u32 (&plus)[W
     }
 }
 
-// The sums of signs of the first three quadrants against the window. The lanes' shares may wrap.
+// The sums of signs of the first three quadrants against the window. The lanes' partial sums may wrap.
 __device__ __forceinline__ void sum_signs(const int (&quadrants)[4][LEVELS], u32 (&signs)[3]) {
     int window[LEVELS + 2];
 #pragma unroll
@@ -58,10 +58,10 @@ __device__ __forceinline__ void sum_signs(const int (&quadrants)[4][LEVELS], u32
     window[LEVELS + 1] = lane_of_thread() < WARP - 1 ? after : 0;
 #pragma unroll
     for (int quadrant = 0; quadrant < 3; quadrant++) {
-        u32 share = 0;
+        u32 partial = 0;
 #pragma unroll
-        for (int v = 0; v < LEVELS; v++) share += quadrants[quadrant][v] * u32(window[v] - window[v + 2]);
-        signs[quadrant] = warp_sum(share);
+        for (int v = 0; v < LEVELS; v++) partial += quadrants[quadrant][v] * u32(window[v] - window[v + 2]);
+        signs[quadrant] = warp_sum(partial);
     }
 }
 
@@ -91,7 +91,7 @@ __global__ void __launch_bounds__(MAX_WARPS * WARP, 1)
             Column counts = own_columns[i * WARP];
 #pragma unroll
             for (int word = 0; word < WORDS; word++)
-                counts.halves[0][word] += counts_of(of_column & 255, word), counts.halves[1][word] += counts_of(of_column >> 8, word);
+                counts.halves[0][word] += cumulative_counts(of_column & 255, word), counts.halves[1][word] += cumulative_counts(of_column >> 8, word);
             own_columns[i * WARP] = counts;
         }
     }
@@ -131,9 +131,9 @@ __global__ void __launch_bounds__(MAX_WARPS * WARP, 1)
             Column counts = own_columns[i * WARP];
 #pragma unroll
             for (int word = 0; word < WORDS; word++) {
-                const u32 crossing = counts_of(of_column >> 8 & 255, word);
-                counts.halves[0][word] += crossing - counts_of(of_column & 255, word);
-                counts.halves[1][word] += counts_of(of_column >> 16, word) - crossing;
+                const u32 crossing = cumulative_counts(of_column >> 8 & 255, word);
+                counts.halves[0][word] += crossing - cumulative_counts(of_column & 255, word);
+                counts.halves[1][word] += cumulative_counts(of_column >> 16, word) - crossing;
             }
             own_columns[i * WARP] = counts;
         }

@@ -10,6 +10,7 @@ from gpushift.backend.settings import kernel_policy
 
 
 def namespace(array: Array) -> Any:
+    """The array API namespace of the array's library, by convention called `xp`."""
     return library(array).xp
 
 
@@ -17,13 +18,23 @@ def device(array: Array) -> Any:
     return array.device
 
 
+def is_device_array(value: object) -> bool:
+    """Whether a value is an array with a device of its own, which `numpy.asarray` must not be given."""
+    return hasattr(value, "device") and library(value).xp is not np
+
+
+def supports_autograd(value: object) -> bool:
+    """Whether a value is an array whose library can record gradients."""
+    return hasattr(value, "device") and library(value).has_autograd
+
+
 def dtype_name(array: Array) -> str:
     """The element type without its library: "uint8", "float32", "bool"."""
-    return _name_of(array.__class__, array.dtype)
+    return _format_dtype(array.__class__, array.dtype)
 
 
 @cache
-def _name_of(array_type: Any, dtype: Any) -> str:
+def _format_dtype(array_type: Any, dtype: Any) -> str:
     # The array's type is in the key because libraries' dtypes must not be compared with each other.
     return dtype.name if isinstance(dtype, np.dtype) else str(dtype).rpartition(".")[2]
 
@@ -58,6 +69,7 @@ def widen(array: Array) -> Array:
     xp, wide = namespace(array), cast(array, widest_float(array))
     if not library(array).flushes_denormals(array):
         return wide
+    # A float32 denormal has an exponent field of 0, and is its 23 low bits times 2⁻¹⁴⁹.
     bits = contiguous(array).view(xp.int32)
     magnitude = bits & 0x7FFFFFFF
     denormal = cast(xp.where(bits < 0, -magnitude, magnitude), xp.float64) * 2.0**-149
@@ -87,7 +99,7 @@ def contiguous(array: Array) -> Array:
 
 
 def memory_order(array: Array) -> tuple[int, ...] | None:
-    """The axes from the slowest in memory to the fastest, or None if they stand so already."""
+    """The axes from the slowest in memory to the fastest, or None if that is their order already."""
     strides = library(array).strides(array)
     if strides is None or 0 in strides:
         return None
@@ -115,7 +127,7 @@ def take_rows(array: Array, index: Array) -> Array:
 
 
 def scatter(target: Array, index: Array, values: Array, reduction: Reduction = "add") -> Array:
-    """Fold `values[i]` into `target[index[i]]`. Use the result: `target` may or may not change."""
+    """Combine `values[i]` into `target[index[i]]`. Use the result: `target` may or may not change."""
     return library(target).scatter(target, index, values, reduction) if index.shape[0] else target
 
 
@@ -143,6 +155,7 @@ def move_like(array: Array, like: Array) -> Array:
 
 
 def needs_gradient(value: object) -> bool:
+    """Whether operations on this value are being recorded for autograd."""
     if not getattr(value, "requires_grad", False):
         return False
     import torch
@@ -180,7 +193,7 @@ def gather(array: Array, *indices: Array) -> Array:
 
 
 def kth_smallest(rows: Array, rank: int) -> Array:
-    """The value that sorting would put at place `rank` of each row. The rows may be reordered."""
+    """The value that sorting would put at index `rank` of each row. The rows may be reordered."""
     if is_tensor(rows):
         return rows.topk(rank + 1, largest=False, sorted=False).values.amax(1)
     xp = namespace(rows)

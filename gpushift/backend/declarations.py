@@ -31,7 +31,7 @@ def declare_enum(name: str, members: Iterable[str]) -> str:
 
 
 class Struct:
-    """A struct that a kernel takes by value. Its text is its declaration, and a call fills it.
+    """A struct that a kernel takes by value. `str` gives its declaration, and a call packs its fields.
 
     A field is a NumPy type such as ``"i4"`` or ``"(3, 2)f8"``, or another `Struct`, declared before it.
 
@@ -60,5 +60,5 @@ class Struct:
         """The struct's bytes, as a kernel's argument. An inner struct is a tuple of its fields."""
         if values.keys() != self._fields.keys():
             raise TypeError(f"{self.name} takes {', '.join(self._fields)}, not {', '.join(values)}")
-        # CuPy would spend a microsecond on each named field.
+        # Viewed as plain bytes, since CuPy would spend a microsecond on each named field.
         return np.array([tuple(map(values.get, self._fields))], self.dtype).view(self._opaque)

@@ -6,7 +6,7 @@ import sys
 from functools import cache
 from importlib import import_module, metadata
 from importlib.util import find_spec
-from typing import Any, Literal
+from typing import Any, Literal, TypedDict
 
 import numpy as np
 
@@ -15,8 +15,24 @@ from gpushift.backend.arrays import move_like, to_host
 from gpushift.backend.libraries import Array, is_tensor, library
 from gpushift.backend.settings import kernel_policy, worker_limit
 
+_MAX_QUOTED_CHARACTERS = 300  # A compiler's log can run to pages.
 
-def _cupy_problem() -> str | None:
+
+class GpuInfo(TypedDict):
+    name: str
+    memory: int
+    capability: str
+
+
+class MachineInfo(TypedDict):
+    versions: dict[str, str]
+    workers: int
+    gpus: list[GpuInfo]
+    gpu_problem: str | None
+    paths: dict[str, str]
+
+
+def _diagnose_cupy() -> str | None:
     """Why CuPy can use no GPU, if it cannot."""
     try:
         _load_driver()
@@ -28,28 +44,29 @@ def _cupy_problem() -> str | None:
     except (ImportError, OSError, RuntimeError) as error:
         return f"CuPy cannot reach a GPU: {' '.join(str(error).split())}"
     try:
-        _compile_trial(cupy)
+        _try_compiling(cupy)
     except Exception as error:  # CuPy's CompileException has no narrower base.
+        log = " ".join(str(error).split())[:_MAX_QUOTED_CHARACTERS]
         return (
             "CuPy finds a GPU but cannot run a kernel on it. If the CUDA headers or NVRTC are missing, "
-            f"gpushift's `cuda12` or `cuda13` extra installs them: {' '.join(str(error).split())[:300]}"
+            f"gpushift's `cuda12` or `cuda13` extra installs them: {log}"
         )
     return None
 
 
 def _load_driver() -> None:
-    """Without one, this fails far sooner than CuPy imports."""
+    """Raises OSError if there is no NVIDIA driver, far sooner than importing CuPy would show it."""
     if sys.platform == "linux" and find_spec("cupy"):
         ctypes.CDLL("libcuda.so.1")
 
 
 @cache
-def _compile_trial(cupy: Any) -> None:
-    """Every array call of CuPy's compiles against the CUDA headers, which its wheel does not hold."""
+def _try_compiling(cupy: Any) -> None:
+    """Raises if the CUDA headers are missing. CuPy's array calls need them, and its wheel lacks them."""
     cupy.empty(1).astype(np.float16)
 
 
-def _cupy_cards() -> list[dict[str, Any]]:
+def _list_gpus() -> list[GpuInfo]:
     runtime = launcher.load_cupy().cuda.runtime
     return [
         {
@@ -68,10 +85,15 @@ def to_device(array: Array, device: Literal["auto", "cpu", "cuda"] = "auto") -> 
 
     Parameters
     ----------
-    array
+    array : array_like
         An array, a tensor, or anything that `numpy.asarray` takes.
-    device
+    device : {"auto", "cpu", "cuda"}
         ``"auto"`` is a working GPU if there is one, else the CPU. ``"cuda"`` raises if there is none.
+
+    Returns
+    -------
+    array
+        The same values on that device. Under ``"auto"`` a masked array stays on the CPU.
 
     Examples
     --------
@@ -84,28 +106,28 @@ def to_device(array: Array, device: Literal["auto", "cpu", "cuda"] = "auto") -> 
     if np.ma.is_masked(array) and device == "cuda":
         raise TypeError("the GPU has no masked arrays: move the data and the mask separately, and pass mask=")
     if device == "cpu" or np.ma.is_masked(array):
-        return array.cpu() if is_tensor(array) else _on_host(array)
+        return array.cpu() if is_tensor(array) else _to_numpy(array)
     if is_tensor(array):
         problem = None if sys.modules["torch"].cuda.is_available() else "torch finds no GPU"
     else:
-        problem = _cupy_problem()
+        problem = _diagnose_cupy()
     if problem and device == "cuda":
         raise RuntimeError(f"cannot move to CUDA. {problem}")
     if problem:
-        return array if is_tensor(array) else _on_host(array)
+        return array if is_tensor(array) else _to_numpy(array)
     if hasattr(array, "device") and library(array).hardware(array) == "cuda":
         return array
     if is_tensor(array):
         return array.cuda()
-    host = _on_host(array)
+    host = _to_numpy(array)
     return move_like(host.astype(host.dtype.newbyteorder("="), copy=False), launcher.load_cupy().empty(0))
 
 
-def _on_host(array: Any) -> np.ndarray:
+def _to_numpy(array: Any) -> np.ndarray:
     return to_host(array) if hasattr(array, "device") and not np.ma.isMA(array) else np.asanyarray(array)
 
 
-def info() -> dict[str, Any]:
+def info() -> MachineInfo:
     """Report the libraries, the devices, and the path that each kind of array would take.
 
     Returns
@@ -121,24 +143,27 @@ def info() -> dict[str, Any]:
     >>> gs.info()["paths"]["numpy"]
     'numba'
     """
-    problem = _cupy_problem()
-    cards = [] if problem else _cupy_cards()
+    problem = _diagnose_cupy()
+    gpus = [] if problem else _list_gpus()
     torch = import_module("torch") if find_spec("torch") else None
     cpu, cuda = ("portable", "portable") if kernel_policy() == "off" else ("numba", "cuda")
     versions = {"gpushift": sys.modules["gpushift"].__version__, "python": platform.python_version()}
     names = ("numpy", "scipy", "numba", "cupy", "cupy-cuda12x", "cupy-cuda13x", "torch", "dask")
     versions |= {name: found.version for name in names for found in metadata.distributions(name=name)}
-    paths = {
-        "numpy": cpu,
-        "cupy": cards and cuda,
-        "torch cpu": torch and cpu,
-        "torch cuda": torch and torch.cuda.is_available() and (cuda if cards else "portable"),
-        "torch mps": torch and torch.backends.mps.is_available() and "portable",
-    }
+    paths = dict.fromkeys(("numpy", "cupy", "torch cpu", "torch cuda", "torch mps"), "unavailable")
+    paths["numpy"] = cpu
+    if gpus:
+        paths["cupy"] = cuda
+    if torch:
+        paths["torch cpu"] = cpu
+    if torch and torch.cuda.is_available():
+        paths["torch cuda"] = cuda if gpus else "portable"
+    if torch and torch.backends.mps.is_available():
+        paths["torch mps"] = "portable"
     return {
         "versions": versions,
         "workers": worker_limit(),
-        "gpus": cards,
+        "gpus": gpus,
         "gpu_problem": problem,
-        "paths": {kind: path or "unavailable" for kind, path in paths.items()},
+        "paths": paths,
     }

@@ -1,4 +1,4 @@
-"""From an array to the code that serves it."""
+"""Dispatch: choose an op's Numba, CUDA or portable twin by its first argument."""
 
 import sys
 import warnings
@@ -19,6 +19,7 @@ Result = TypeVar("Result")
 Path = Literal["cpu", "cuda", "portable"]
 
 _INSTALL_CUPY = "install gpushift's `cuda12` or `cuda13` extra, whichever matches the driver"
+_portable_twins: dict[Callable[..., Any], Callable[..., Any]] = {}
 
 
 def choose_path(array: Array) -> Path:
@@ -51,22 +52,28 @@ def op(portable: Callable[Parameters, Result]) -> Callable[Parameters, Result]:
     package = portable.__module__.rpartition(".")[0]
 
     @cache
-    def twin(path: Path) -> Any:
+    def load_twin(path: Path) -> Any:
         return getattr(import_module(f"{package}.{path}"), portable.__name__, None)
 
     @wraps(portable)
     def dispatch(*args: Any, **kwargs: Any) -> Any:
         path = choose_path(args[0])
-        if path == "portable" or twin(path) is None:
+        if path == "portable" or load_twin(path) is None:
             return portable(*args, **kwargs)
         if path == "cpu" and is_tensor(args[0]):
-            result = twin(path)(*_map_arrays(to_host, args), **_map_arrays(to_host, kwargs))
+            result = load_twin(path)(*_map_arrays(to_host, args), **_map_arrays(to_host, kwargs))
             result = _map_arrays(lambda array: move_like(array, args[0]), result)
         else:
-            result = twin(path)(*args, **kwargs)
+            result = load_twin(path)(*args, **kwargs)
         return portable(*args, **kwargs) if result is NotImplemented else result
 
+    _portable_twins[dispatch] = portable
     return dispatch
+
+
+def get_portable(function: Callable[..., Any]) -> Any:
+    """The portable twin of an op, or None if `function` is not an op."""
+    return _portable_twins.get(function)
 
 
 def _map_arrays(convert: Callable[[Array], Array], value: Any) -> Any:
@@ -78,7 +85,7 @@ def _map_arrays(convert: Callable[[Array], Array], value: Any) -> Any:
 
 
 def accepts_dask(function: Callable[Parameters, Result]) -> Callable[Parameters, Result]:
-    """Hand calls whose first argument is a Dask array to the namesake in `gpushift.distributed`."""
+    """Send calls on a Dask array to the function of the same name in `gpushift.distributed`."""
     first = function.__code__.co_varnames[0]
 
     @wraps(function)

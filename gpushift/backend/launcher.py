@@ -1,4 +1,4 @@
-"""The one door to CUDA: compile a kernel, check its arguments, launch it on the caller's stream."""
+"""The CUDA launcher: compile a kernel, check its arguments, and launch it on the caller's stream."""
 
 import re
 from functools import cache
@@ -13,7 +13,7 @@ from gpushift.backend.libraries import Array, library
 
 WARP = 32
 OPTIONS = ("--std=c++17",)
-_SHARED_WITHOUT_OPT_IN = 32 * 1024  # The limit is 48 KB less the kernel's static share.
+_SHARED_WITHOUT_OPT_IN = 32 * 1024  # The limit is 48 KB less the kernel's static shared memory.
 _NULL = np.uintp(0)
 
 

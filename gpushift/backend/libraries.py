@@ -1,22 +1,33 @@
-"""What differs between array libraries. Nothing else in the package asks which one it is given."""
+"""What differs between array libraries.
+
+Code outside `backend` never asks which library an array has. It asks what the library can do.
+"""
 
 import os
 import sys
 from contextlib import AbstractContextManager, nullcontext
 from functools import lru_cache
+from importlib import import_module
 from typing import Any, Literal, TypeAlias
 
 import array_api_compat
 import numpy as np
 
+from gpushift.backend.settings import worker_limit
+
+# NumPy, CuPy, torch and Dask share no static type, and most of them need not be installed.
 Array: TypeAlias = Any
 Reduction = Literal["add", "minimum", "maximum"]
 _SIGN_BIT = np.uint64(1 << 63)
 _CURRENT_STREAM = nullcontext()
+# NumPy copies a large strided array with a short last axis faster one channel at a time.
+_MAX_SHORT_AXIS, _MIN_SIZE_TO_COPY_BY_CHANNEL = 4, 4096
 
 
 class Library:
     """Any library that follows the array API standard."""
+
+    has_autograd = False
 
     def __init__(self, xp: Any) -> None:
         self.xp = xp
@@ -53,6 +64,17 @@ class Library:
         """Whether arithmetic and casts take the array's values below 1.2e-38 for zero."""
         return False
 
+    def has_arithmetic(self, dtype: Any) -> bool:
+        """Whether arrays of this type can be computed with on every device, and not just stored."""
+        return True
+
+    def get_fft(self) -> tuple[Any, dict[str, int]]:
+        """The fastest module with `rfftn` and `irfftn`, and the options to call them with."""
+        return self.xp.fft, {}
+
+    def sum_squares(self, vector: Array) -> Array:
+        return self.xp.sum(vector * vector)
+
     def running_sum(self, array: Array) -> Array:
         return self.xp.cumulative_sum(array, axis=-1)
 
@@ -76,25 +98,11 @@ class Library:
         return xp.where(hit, combine(target, xp.take(values, last, axis=0)), target)
 
 
-class NumPy(Library):
-    def hardware(self, array: Array) -> Literal["cpu", "cuda", "other"]:
-        return "cpu"
-
-    def contiguous(self, array: Array) -> Array:
-        if array.flags.c_contiguous:
-            return array
-        if array.shape[-1] > 4 or array.size < 4096:
-            return array.copy(order="C")
-        copy = np.empty(array.shape, array.dtype)
-        for channel in range(array.shape[-1]):  # NumPy would start a loop for each pixel.
-            copy[..., channel] = array[..., channel]
-        return copy
+class _NumPyLike(Library):
+    """What NumPy and CuPy have in common."""
 
     def strides(self, array: Array) -> tuple[int, ...] | None:
         return None if array.flags.c_contiguous else array.strides
-
-    def to_host(self, array: Array) -> np.ndarray:
-        return np.asarray(array)
 
     def has_float64(self, device: Any) -> bool:
         return True
@@ -104,8 +112,32 @@ class NumPy(Library):
         return target
 
 
+class NumPy(_NumPyLike):
+    def hardware(self, array: Array) -> Literal["cpu", "cuda", "other"]:
+        return "cpu"
+
+    def contiguous(self, array: Array) -> Array:
+        if array.flags.c_contiguous:
+            return array
+        if array.shape[-1] > _MAX_SHORT_AXIS or array.size < _MIN_SIZE_TO_COPY_BY_CHANNEL:
+            return array.copy(order="C")
+        copy = np.empty(array.shape, array.dtype)
+        for channel in range(array.shape[-1]):
+            copy[..., channel] = array[..., channel]
+        return copy
+
+    def to_host(self, array: Array) -> np.ndarray:
+        return np.asarray(array)
+
+    def get_fft(self) -> tuple[Any, dict[str, int]]:
+        return import_module("scipy.fft"), {"workers": worker_limit()}
+
+    def sum_squares(self, vector: Array) -> Array:
+        return np.einsum("i,i", vector, vector)  # It needs no temporary, and wakes no BLAS threads.
+
+
 class _CuPyNamespace:
-    """array-api-compat's, less the calls that wait, compile for seconds or lose digits."""
+    """array-api-compat's namespace, with the calls replaced that wait, compile for seconds or lose digits."""
 
     def __init__(self, compat: Any) -> None:
         self._compat = compat
@@ -114,7 +146,7 @@ class _CuPyNamespace:
         setattr(self, name, getattr(self._compat, name))
         return getattr(self, name)
 
-    # Their `clip` and `sign` index by boolean masks, which waits for the device.
+    # Its `clip` and `sign` index by boolean masks, which waits for the device.
 
     def clip(self, array: Array, /, min: Any = None, max: Any = None) -> Array:
         result = array if min is None else self.maximum(array, min)
@@ -144,7 +176,7 @@ class _CuPyNamespace:
         return self.where(rest < 0, rest + divisor, rest)
 
 
-class CuPy(NumPy):
+class CuPy(_NumPyLike):
     def __init__(self, xp: Any) -> None:
         super().__init__(_CuPyNamespace(xp))
 
@@ -181,7 +213,7 @@ class CuPy(NumPy):
             return _flip_negative(self.scatter(next(keys), index, next(keys), reduction)).view(np.float64)
         if target.dtype != np.int64:
             return super().scatter(target, index, values, reduction)
-        # Every release has atomics on uint64, whose sums wrap alike and whose order is a sign bit away.
+        # Every CuPy has atomics on uint64. Sums wrap as in int64, and flipping the sign bit keeps the order.
         if reduction == "add":
             super().scatter(target.view(np.uint64), index, values.astype(np.uint64), reduction)
             return target
@@ -206,6 +238,8 @@ def _flip_negative(bits: Array) -> Array:
 
 
 class Torch(Library):
+    has_autograd = True
+
     def __init__(self, xp: Any) -> None:
         super().__init__(xp)
         self.torch = sys.modules["torch"]
@@ -239,6 +273,9 @@ class Torch(Library):
 
     def has_float64(self, device: Any) -> bool:
         return device.type != "mps"
+
+    def has_arithmetic(self, dtype: Any) -> bool:
+        return dtype not in (self.torch.uint16, self.torch.uint32, self.torch.uint64)
 
     def has_low_precision_matmul(self, array: Array) -> bool:
         torch, kind = self.torch, array.device.type

@@ -25,12 +25,17 @@ def config(*, workers: int | None = None, kernels: Kernels | None = None) -> Ite
 
     Parameters
     ----------
-    workers
+    workers : int, optional
         The most CPU threads that a call may use. The default is the cores that the process may
         use, or ``OMP_NUM_THREADS`` if that is fewer.
-    kernels
+    kernels : {"auto", "require", "off"}, optional
         ``"auto"`` uses Numba or CUDA kernels where the array's device has them, ``"require"`` raises
         where it has none, and ``"off"`` always runs the portable array code.
+
+    Returns
+    -------
+    context manager
+        It restores the outer settings on exit. A setting that is left out keeps its outer value.
 
     Examples
     --------
@@ -52,10 +57,12 @@ def config(*, workers: int | None = None, kernels: Kernels | None = None) -> Ite
 
 
 def kernel_policy() -> Kernels:
+    """The `kernels` setting in force."""
     return _current.get().kernels
 
 
 def worker_limit() -> int:
+    """The `workers` setting in force, or its default."""
     if chosen := _current.get().workers:
         return int(chosen)
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1

@@ -1,8 +1,8 @@
 """One thread pool for every Numba kernel.
 
 Numba's own parallel layers kill forked children or abort under concurrent callers, so kernels
-release the GIL and are dealt out here. An executor would add 20 µs to each call, and refuse work once
-the main thread has ended.
+release the GIL and are shared among threads here. An executor would add 20 µs to each call, and refuse
+work once the main thread has ended.
 """
 
 import itertools
@@ -18,7 +18,7 @@ from gpushift.backend.settings import worker_limit
 
 Result = TypeVar("Result")
 
-_NANOSECONDS_WORTH_A_THREAD = 100_000
+_MIN_NANOSECONDS_PER_THREAD = 100_000  # About five times the cost of waking one.
 
 
 class _Pool:
@@ -26,10 +26,10 @@ class _Pool:
 
     def __init__(self) -> None:
         self._jobs: SimpleQueue[Callable[[], None]] = SimpleQueue()
-        self._started, self._most = 0, os.cpu_count() or 1
+        self._started, self._max_threads = 0, os.cpu_count() or 1
 
     def run(self, jobs: list[Callable[[], None]]) -> None:
-        while self._started < min(len(jobs), self._most):
+        while self._started < min(len(jobs), self._max_threads):
             self._started += 1
             Thread(target=self._serve, name="gpushift", daemon=True).start()
         for job in jobs:
@@ -53,44 +53,44 @@ def parallel(
     `nanoseconds` is a rough cost of the whole job on one thread: small jobs run inline. Raise
     `pieces_per_worker` where the items' costs are uneven.
     """
-    workers = min(count, int(nanoseconds // _NANOSECONDS_WORTH_A_THREAD))
+    workers = min(count, int(nanoseconds // _MIN_NANOSECONDS_PER_THREAD))
     if workers < 2 or (workers := min(workers, worker_limit())) < 2:
         return [task(0, count)]
     pieces = min(count, workers * pieces_per_worker)
-    tickets = itertools.count()
+    next_piece = itertools.count()
     results: list[Any] = [None] * pieces
     errors: list[BaseException] = []
 
-    def drain() -> None:
-        while not errors and (piece := next(tickets)) < pieces:
+    def run_pieces() -> None:
+        while not errors and (piece := next(next_piece)) < pieces:
             results[piece] = task(count * piece // pieces, count * (piece + 1) // pieces)
 
-    def assist(turn: Lock) -> None:
-        if turn.acquire(blocking=False):
+    def run_worker(claim: Lock) -> None:
+        if claim.acquire(blocking=False):
             try:
-                drain()
+                run_pieces()
             except BaseException as error:
                 errors.append(error)
-            turn.release()
+            claim.release()
 
-    turns = [Lock() for _ in range(workers - 1)]
+    claims = [Lock() for _ in range(workers - 1)]
     try:
-        _pool().run([partial(assist, turn) for turn in turns])
-        drain()
+        _pool().run([partial(run_worker, claim) for claim in claims])
+        run_pieces()
     finally:
-        tickets = itertools.count(pieces)  # After Ctrl-C or an error, deal no more.
-        for turn in turns:  # Waits for a helper at work, and shuts out one that is still queued.
-            turn.acquire()
+        next_piece = itertools.count(pieces)  # After Ctrl-C or an error, start no more pieces.
+        for claim in claims:  # Waits for a worker that is running, and cancels one that is still queued.
+            claim.acquire()
     if errors:
         raise errors[0]
     return results
 
 
-_blas_owner = Lock()
+_blas_lock = Lock()
 
 
 @cache
-def _blas_libraries() -> Any:
+def _find_blas() -> Any:
     from threadpoolctl import ThreadpoolController
 
     return ThreadpoolController().select(user_api="blas")
@@ -100,13 +100,13 @@ def _blas_libraries() -> Any:
 def one_blas_thread() -> Iterator[None]:
     """Hold BLAS to one thread, while gpushift's own workers call it.
 
-    The limit is the whole process's and only its setter can lift it, so other callers borrow it.
+    The limit holds for the whole process, so only the first of several concurrent callers sets and lifts it.
     """
-    if not _blas_owner.acquire(blocking=False):
+    if not _blas_lock.acquire(blocking=False):
         yield
         return
     try:
-        with _blas_libraries().limit(limits=1):
+        with _find_blas().limit(limits=1):
             yield
     finally:
-        _blas_owner.release()
+        _blas_lock.release()

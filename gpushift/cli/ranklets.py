@@ -38,7 +38,7 @@ def ranklets(
     )
 
 
-def _ranklets(job: Job, channel_axis: Any, given_sizes: list[float], mode: str) -> None:
+def _ranklets(job: Job, channel_axis: Any, given_sizes: list[float], mode: options.Mode) -> None:
     import numpy as np
 
     from gpushift.cli.inputs import image_for

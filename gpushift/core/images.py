@@ -1,4 +1,4 @@
-"""The one rule for an image's axes, and for its mask."""
+"""How every function reads an image's axes and its mask."""
 
 import math
 from typing import Any, Literal, NamedTuple, TypeAlias
@@ -9,11 +9,11 @@ from gpushift.core.values import as_array_like, as_integer, get_mask
 
 ChannelAxis: TypeAlias = int | Literal["auto"] | None
 
-_MAX_AUTO_CHANNELS = 4
+_MAX_AUTO_CHANNELS = 4  # RGBA. A longer axis could as well be space or a batch.
 
 
 class Layout(NamedTuple):
-    """Which axes of an image are space and which is channels. The others are a batch."""
+    """An image's spatial axes and its channel axis. The other axes are a batch."""
 
     shape: tuple[int, ...]
     spatial_axes: tuple[int, ...]

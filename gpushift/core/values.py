@@ -7,21 +7,21 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from gpushift.backend.arrays import dtype_name, move_like, namespace
-from gpushift.backend.libraries import Array, library
+from gpushift.backend.arrays import dtype_name, is_device_array, move_like, namespace
+from gpushift.backend.libraries import Array
 
 _Result = TypeVar("_Result")
-_USUAL_TYPES = frozenset(map(np.dtype, "?bBhHiIlLqQefd"))
-_UNCHANGING = frozenset({int, float, bool, str, type(None)})
+_NATIVE_REAL_DTYPES = frozenset(map(np.dtype, "?bBhHiIlLqQefd"))
+_IMMUTABLE_TYPES = frozenset({int, float, bool, str, type(None)})
 
 
-def cache_scalars(check: Callable[..., _Result]) -> Callable[..., _Result]:
-    """Check the same positional numbers and words only once. Other values may change between calls."""
-    cached = lru_cache(maxsize=256, typed=True)(check)
+def cache_scalars(function: Callable[..., _Result]) -> Callable[..., _Result]:
+    """Cache calls whose arguments are all immutable scalars. Others, such as arrays, may change in place."""
+    cached = lru_cache(maxsize=256, typed=True)(function)
 
-    @wraps(check)
+    @wraps(function)
     def call(*args: Any) -> _Result:
-        return cached(*args) if _UNCHANGING.issuperset(map(type, args)) else check(*args)
+        return cached(*args) if _IMMUTABLE_TYPES.issuperset(map(type, args)) else function(*args)
 
     return call
 
@@ -31,10 +31,10 @@ def as_array(value: Any, name: str) -> Array:
 
     A masked array gives its data: see `get_mask` for its mask.
     """
-    if type(value) is np.ndarray and value.dtype in _USUAL_TYPES:
+    if type(value) is np.ndarray and value.dtype in _NATIVE_REAL_DTYPES:
         return value
-    if not hasattr(value, "device") or library(value).xp is np:
-        value = _convert(value, name)
+    if not is_device_array(value):
+        value = _convert_with_numpy(value, name)
     if "complex" in dtype_name(value):
         raise TypeError(f"{name} must hold real numbers, not {dtype_name(value)}")
     return value
@@ -43,13 +43,13 @@ def as_array(value: Any, name: str) -> Array:
 def _stack_on_device(items: list[Any] | tuple[Any, ...], name: str) -> Array:
     """A sequence that holds arrays which NumPy cannot read, such as the scalars of a GPU's reductions."""
     parts = [as_array(item, name) for item in items]
-    like = next((part for part in parts if not isinstance(part, np.ndarray)), None)
+    like = next((part for part in parts if is_device_array(part)), None)
     if like is None or len({tuple(part.shape) for part in parts}) > 1:
         raise TypeError(f"{name} must be a rectangular array of numbers")
     return namespace(like).stack([move_like(part, like) for part in parts])
 
 
-def _convert(value: Any, name: str) -> Array:
+def _convert_with_numpy(value: Any, name: str) -> Array:
     try:
         array = np.asarray(value)
         if array.dtype == object and array.ndim:  # Data frames of mixed or nullable columns.
@@ -67,7 +67,7 @@ def _convert(value: Any, name: str) -> Array:
 
 
 def as_array_like(value: Any, name: str, like: Array) -> Array:
-    """A companion of the main array, such as its weights or mask, on that array's device."""
+    """`as_array`, moved to the library and device of `like`. For weights and masks."""
     return move_like(as_array(value, name), like)
 
 
@@ -91,6 +91,7 @@ def as_number(value: Any, name: str, low: float = -math.inf, high: float = math.
 
 
 def as_positive(value: Any, name: str, high: float = math.inf) -> float:
+    """A finite number above 0, up to `high`."""
     number = as_number(value, name, high=high)
     if number <= 0:
         raise ValueError(f"{name} must be above 0, not {value}")
@@ -98,6 +99,7 @@ def as_positive(value: Any, name: str, high: float = math.inf) -> float:
 
 
 def as_integer(value: Any, name: str, low: float = 0, high: float = math.inf) -> int:
+    """An integer from `low` to `high`. A float such as 3.0 is accepted."""
     number = as_number(value, name, low, high)
     if not number.is_integer():
         raise ValueError(f"{name} must be a whole number, not {value}")

@@ -1,4 +1,4 @@
-"""The filters, tile by tile."""
+"""The filters on Dask arrays: each tile is filtered with a halo, and then cropped."""
 
 from collections.abc import Callable, Sequence
 from functools import partial
@@ -17,7 +17,7 @@ from gpushift.core.values import per_axis
 from gpushift.distributed.arguments import as_lazy, lazy_mask, namesake_of
 from gpushift.distributed.blocks import Chunks, map_blocks
 from gpushift.distributed.tiles import Tile, Tiling
-from gpushift.filters.box import boxes_for_radius, boxes_for_sigma
+from gpushift.filters._blur import parse_radius, parse_sigma
 from gpushift.filters.ranks import window_sizes
 from gpushift.ops.box import reach
 from gpushift.segmentation.filtering import window_reach
@@ -26,22 +26,22 @@ from gpushift.segmentation.filtering import window_reach
 @namesake_of(filters.box_blur)
 def box_blur(image: da.Array, mask: Any, **options: Any) -> da.Array:
     image, layout = read_image(image, options)
-    boxes = boxes_for_radius(layout, options["radius"], options["passes"])
-    return _filtered(filters.box_blur, image, mask, layout, [*map(reach, boxes)], options)
+    boxes = parse_radius(layout, options["radius"], options["passes"])
+    return _map_tiles(filters.box_blur, image, mask, layout, [*map(reach, boxes)], options)
 
 
 @namesake_of(filters.blur)
 def blur(image: da.Array, mask: Any, **options: Any) -> da.Array:
     image, layout = read_image(image, options)
-    boxes = boxes_for_sigma(layout, options["sigma"], options["passes"], options["method"])
-    return _filtered(filters.blur, image, mask, layout, [*map(reach, boxes)], options)
+    boxes = parse_sigma(layout, options["sigma"], options["passes"], options["method"])
+    return _map_tiles(filters.blur, image, mask, layout, [*map(reach, boxes)], options)
 
 
 @namesake_of(filters.ranklets)
 def ranklets(image: da.Array, **options: Any) -> da.Array:
     image, layout = read_image(image, options)
     halo = [max(window_sizes(options["size"])) // 2] * len(layout.spatial_axes)
-    return _filtered(filters.ranklets, image, None, layout, halo, options)
+    return _map_tiles(filters.ranklets, image, None, layout, halo, options)
 
 
 @namesake_of(segmentation.mean_shift_filter)
@@ -62,14 +62,14 @@ def mean_shift_filter(image: da.Array, mask: Any, **options: Any) -> Any:
 
 
 def read_image(image: da.Array, options: dict[str, Any]) -> tuple[da.Array, Layout]:
-    """Also settles the axes in `options`, since a tile's shape could suggest others."""
+    """Also fixes the axes in `options`, since "auto" could read a tile's shape differently."""
     image = as_lazy(image, "image")
     layout = image_layout(image.shape, options["ndim"], options["channel_axis"])
     options.update(ndim=len(layout.spatial_axes), channel_axis=layout.channel_axis)
     return image, layout
 
 
-def _filtered(
+def _map_tiles(
     function: Callable[..., Array],
     image: da.Array,
     mask: Any,
@@ -77,6 +77,7 @@ def _filtered(
     halo: Sequence[int],
     options: dict[str, Any],
 ) -> da.Array:
+    """`halo` is the filter's reach along each spatial axis. The result may have new leading axes."""
     function = partial(function, **options)
     meta = function(meta_from_array(image))  # An empty image: it checks the options, and gives the type.
     leading: Chunks = tuple((n,) for n in meta.shape[: meta.ndim - image.ndim])

@@ -1,42 +1,41 @@
 """The transpose of a blur, for its gradient."""
 
-from gpushift.backend.arrays import arange, namespace
+from gpushift.backend.arrays import arange, cast, namespace
 from gpushift.backend.libraries import Array
-from gpushift.filters.sweeps import Sweep, run_sweeps
-from gpushift.filters.widths import weight_beyond
-from gpushift.ops.box import Box, single_passes
+from gpushift.filters.passes import AxisPasses, Passes, run_passes
+from gpushift.filters.widths import sum_taps_outside
+from gpushift.ops.box import Box, split_passes
 
 
-def adjoint_sweeps(gradient: Array, sweeps: tuple[Sweep, ...], mode: str) -> Array:
-    """The transpose of `run_sweeps`. A pass is a symmetric matrix, but for two of the borders."""
+def run_adjoint_passes(gradient: Array, passes: Passes, mode: str) -> Array:
+    """The transpose of `run_passes`. A pass is a symmetric matrix, except under "nearest" and "mirror"."""
     xp = namespace(gradient)
     if mode == "nearest":
-        for axis, boxes in sweeps:
-            for box in reversed(single_passes(boxes)):
-                gradient = _nearest_adjoint(gradient, axis, box)
+        for axis, boxes in passes:
+            for box in reversed(split_passes(boxes)):
+                gradient = _run_nearest_adjoint(gradient, axis, box)
         return gradient
-    backward = tuple(Sweep(axis, boxes[::-1]) for axis, boxes in sweeps)
+    backward = tuple(AxisPasses(axis, boxes[::-1]) for axis, boxes in passes)
     if mode != "mirror":
-        return run_sweeps(gradient, backward, mode)
-    # A mirrored line holds its two ends half as often as the rest.
-    share = xp.ones_like(gradient[(slice(1),) * gradient.ndim])
-    for axis, _ in sweeps:
-        position = _positions(gradient, axis)
-        share = xp.where((position == 0) | (position == gradient.shape[axis] - 1), share / 2, share)
-    return run_sweeps(gradient / share, backward, mode) * share
+        return run_passes(gradient, backward, mode)
+    # Aᵀ = D A D⁻¹, where D is diagonal with ½ at a line's ends: a mirrored line holds those half as often.
+    diagonal = xp.ones_like(gradient[(slice(1),) * gradient.ndim])
+    for axis, _ in passes:
+        position = _arange_along(gradient, axis)
+        diagonal = xp.where((position == 0) | (position == gradient.shape[axis] - 1), diagonal / 2, diagonal)
+    return run_passes(gradient / diagonal, backward, mode) * diagonal
 
 
-def _positions(array: Array, axis: int) -> Array:
+def _arange_along(array: Array, axis: int) -> Array:
     return namespace(array).reshape(arange(array.shape[axis], array), (-1,) + (1,) * (array.ndim - 1 - axis))
 
 
-def _nearest_adjoint(gradient: Array, axis: int, box: Box) -> Array:
-    """The taps that fall off an end all read the value there. Only tensors come here."""
-    result = run_sweeps(gradient, (Sweep(axis, (box,)),), "constant")
-    count = min(box.margin, gradient.shape[axis])
-    distance = _positions(gradient.narrow(axis, 0, count), axis).to(gradient.dtype)
-    fallen = weight_beyond(box, distance)
-    result.narrow(axis, 0, 1).add_((gradient.narrow(axis, 0, count) * fallen).sum(axis, keepdim=True))
-    far_end = gradient.narrow(axis, -count, count).flip(axis)
-    result.narrow(axis, -1, 1).add_((far_end * fallen).sum(axis, keepdim=True))
+def _run_nearest_adjoint(gradient: Array, axis: int, box: Box) -> Array:
+    """A pass with zeros outside, plus the taps that fall outside, which all read the value at the end."""
+    xp, before = namespace(gradient), (slice(None),) * axis
+    result = run_passes(gradient, (AxisPasses(axis, (box,)),), "constant")
+    head, tail = gradient[(*before, slice(box.margin))], gradient[(*before, slice(-box.margin, None))]
+    outside = sum_taps_outside(box, cast(_arange_along(head, axis), gradient.dtype))
+    result[(*before, 0)] += xp.sum(head * outside, axis=axis)
+    result[(*before, -1)] += xp.sum(xp.flip(tail, axis=axis) * outside, axis=axis)
     return result

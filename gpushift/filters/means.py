@@ -1,4 +1,4 @@
-"""Sweeps of an image of any type, with or without a mask."""
+"""Blur an image of any type, with or without a mask."""
 
 from typing import Any
 
@@ -12,59 +12,64 @@ from gpushift.backend.arrays import (
     widest_float,
     working_float,
 )
-from gpushift.backend.autograd import linear
+from gpushift.backend.autograd import apply_linear
+from gpushift.backend.dispatch import get_portable
 from gpushift.backend.libraries import Array
-from gpushift.filters.adjoint import adjoint_sweeps
-from gpushift.filters.sweeps import Sweep, run_sweeps
-from gpushift.filters.widths import weight_beyond
-from gpushift.ops import masking
-from gpushift.ops.box import single_passes
-from gpushift.ops.masking import portable
+from gpushift.filters.adjoint import run_adjoint_passes
+from gpushift.filters.passes import AxisPasses, Passes, run_passes
+from gpushift.filters.widths import sum_taps_outside
+from gpushift.ops.box import split_passes
+from gpushift.ops.masking import divide_by_weights, restore_dtype, zero_masked
 
-_SWEPT_AS_THEY_ARE = {"float32", "float64", "int8", "uint8", "int16", "uint16", "int32", "uint32"}
-
-
-def plain_mean(image: Array, sweeps: tuple[Sweep, ...], mode: str) -> Array:
-    if dtype_name(image) in _SWEPT_AS_THEY_ARE:
-        return linear(image, run_sweeps, adjoint_sweeps, sweeps, mode)
-    return portable.restored(plain_mean(cast(image, _float_for(image)), sweeps, mode), image)
+_NATIVE_DTYPES = {"float32", "float64", "int8", "uint8", "int16", "uint16", "int32", "uint32"}
+# Broadcasting a mask along a last axis this short is slower than blurring each channel by itself.
+_MAX_SPLIT_CHANNELS = 4
 
 
-def masked_mean(image: Array, valid: Array, sweeps: tuple[Sweep, ...], mode: str) -> Array:
-    """The blur of the values that count, over the blur of their weights."""
-    xp, swept_axes = namespace(image), {sweep.axis for sweep in sweeps}
-    shape = tuple(image.shape[axis] if axis in swept_axes else n for axis, n in enumerate(valid.shape))
-    weights = run_sweeps(xp.broadcast_to(xp.astype(valid, _float_for(image)), shape), sweeps, mode)
-    if mode == "constant":  # The zeros outside count too, in a window that holds a value.
-        weights = xp.where(weights > 0, weights + _share_outside(weights, sweeps), 0.0)
-    ends = portable if needs_gradient(image) else masking
+def blur_unmasked(image: Array, passes: Passes, mode: str) -> Array:
+    """Types that the ops do not read are converted to floats and back."""
+    if dtype_name(image) in _NATIVE_DTYPES:
+        return apply_linear(image, run_passes, run_adjoint_passes, passes, mode)
+    return restore_dtype(blur_unmasked(cast(image, _choose_float(image)), passes, mode), image)
 
-    def mean(part: Array) -> Array:
+
+def blur_masked(image: Array, valid: Array, passes: Passes, mode: str) -> Array:
+    """Normalized convolution: blur(image × valid) / blur(valid)."""
+    xp, blurred_axes = namespace(image), {axis for axis, _ in passes}
+    shape = tuple(image.shape[axis] if axis in blurred_axes else n for axis, n in enumerate(valid.shape))
+    weights = run_passes(xp.broadcast_to(xp.astype(valid, _choose_float(image)), shape), passes, mode)
+    if mode == "constant":  # The zeros outside count as valid, in a window that holds a valid pixel.
+        weights = xp.where(weights > 0, weights + _compute_weight_outside(weights, passes), 0.0)
+    zero, divide = zero_masked, divide_by_weights
+    if needs_gradient(image):  # Only array code is recorded.
+        zero, divide = get_portable(zero), get_portable(divide)
+
+    def normalize(part: Array) -> Array:
         part = contiguous(part)
-        sums = plain_mean(ends.counted(part, valid, dtype_name(weights)), sweeps, mode)
-        return ends.quotient(sums, weights, part)
+        return divide(blur_unmasked(zero(part, valid, dtype_name(weights)), passes, mode), weights, part)
 
-    if shape[-1] == 1 < image.shape[-1] <= 4:  # Broadcasting along a short last axis is slow.
-        return xp.concat([mean(image[..., at : at + 1]) for at in range(image.shape[-1])], axis=-1)
-    return mean(image)
+    if shape[-1] == 1 < image.shape[-1] <= _MAX_SPLIT_CHANNELS:
+        return xp.concat([normalize(image[..., k : k + 1]) for k in range(image.shape[-1])], axis=-1)
+    return normalize(image)
 
 
-def _share_outside(like: Array, sweeps: tuple[Sweep, ...]) -> Array:
-    """How much of each window lies beyond the edges.
+def _compute_weight_outside(like: Array, passes: Passes) -> Array:
+    """The fraction of each pixel's window that lies outside the image.
 
-    One minus a blur of ones would leave rounding errors, which outweigh the far corners of a window.
+    1 − blur(ones) would leave rounding errors larger than the weights in a window's far corners.
     """
-    xp, share = namespace(like), 0.0
-    for axis, boxes in sweeps:
-        places = cast(arange(like.shape[axis], like), widest_float(like))
-        lost = xp.zeros_like(places)
-        for box in single_passes(boxes):
-            fallen = weight_beyond(box, places)
-            lost = run_sweeps(lost, (Sweep(0, (box,)),), "constant") + fallen + xp.flip(fallen)
-        lost = xp.reshape(cast(lost, like.dtype), (-1,) + (1,) * (like.ndim - 1 - axis))
-        share = share + lost * (1 - share)
-    return share
+    xp, fraction = namespace(like), 0.0
+    for axis, boxes in passes:
+        positions = cast(arange(like.shape[axis], like), widest_float(like))
+        outside = xp.zeros_like(positions)
+        for box in split_passes(boxes):
+            before = sum_taps_outside(box, positions)
+            outside = run_passes(outside, (AxisPasses(0, (box,)),), "constant") + before + xp.flip(before)
+        outside = xp.reshape(cast(outside, like.dtype), (-1,) + (1,) * (like.ndim - 1 - axis))
+        fraction = fraction + outside * (1 - fraction)
+    return fraction
 
 
-def _float_for(image: Array) -> Any:
+def _choose_float(image: Array) -> Any:
+    """Integers take the widest, so that every device rounds them alike."""
     return widest_float(image) if "int" in dtype_name(image) else working_float(image)

@@ -4,14 +4,13 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
-import numpy as np
-
 from gpushift.backend.arrays import (
     as_numpy_view,
     cast,
     detach,
     dtype_name,
     empty,
+    is_device_array,
     is_floating,
     move_like,
     namespace,
@@ -21,11 +20,10 @@ from gpushift.backend.dispatch import accepts_dask
 from gpushift.backend.libraries import Array
 from gpushift.core.images import ChannelAxis, image_layout
 from gpushift.core.values import as_array, as_choice, as_integer, get_mask, is_sequence
-from gpushift.ops.borders import MODES
-from gpushift.ops.ranklets import rank_windows
-from gpushift.ops.ranklets.portable import comparable, void_windows
+from gpushift.ops.borders import MODES, BorderMode
+from gpushift.ops.ranklets import as_comparable, compute_ranklets, propagate_nan
 
-MAX_SIZE = 512
+MAX_SIZE = 512  # Work and scratch memory grow with the window's area.
 
 
 @accepts_dask
@@ -33,7 +31,7 @@ def ranklets(
     image: Array,
     size: int | Sequence[int],
     *,
-    mode: str = "reflect",
+    mode: BorderMode = "reflect",
     ndim: int = 2,
     channel_axis: ChannelAxis = "auto",
 ) -> Array:
@@ -73,7 +71,8 @@ def ranklets(
     [0.0, 0.0, 0.5, 1.0, 0.5, 0.0]
     """
     original = as_array(image, "image")
-    sizes, mode = window_sizes(size), as_choice(mode, "mode", MODES)
+    sizes = window_sizes(size)
+    as_choice(mode, "mode", MODES)
     layout = image_layout(original.shape, ndim, channel_axis)
     if len(layout.spatial_axes) == 3:
         raise ValueError(
@@ -85,7 +84,7 @@ def ranklets(
     if 0 in layout.shape:
         return move_like(empty((*leading, *layout.shape), xp.float32, values), original)
 
-    # Channels join the batch. Counted from the end, an axis is the same one in the image and the result.
+    # Channels join the batch. Negative axes mean the same in the image and in the result.
     channels = None if layout.channel_axis is None else layout.channel_axis - values.ndim
     front = -values.ndim
 
@@ -93,9 +92,9 @@ def ranklets(
         array = array if channels is None else xp.moveaxis(array, channels, front)
         return xp.reshape(array, (-1, *(1, *layout.spatial_shape)[-2:]))
 
-    result = rank_windows(as_planes(values), sizes, mode)
+    result = compute_ranklets(as_planes(values), sizes, mode)
     if (masked := get_mask(image)) is not None:
-        result = void_windows(result, as_planes(masked), sizes, mode)
+        result = propagate_nan(result, as_planes(masked), sizes, mode)
     if channels is None:
         return move_like(xp.reshape(result, (*leading, *layout.shape)), original)
     result = xp.reshape(result, (*leading, layout.channels, *layout.pixel_shape))
@@ -135,20 +134,20 @@ def ranklet(treatment: Array, control: Array) -> Array:
     -0.4
     """
     first, second = _as_sample(treatment, "treatment"), _as_sample(control, "control")
-    like = second if isinstance(first, np.ndarray) else first
+    like = first if is_device_array(first) else second
     first, second = (as_numpy_view(move_like(sample, like)) for sample in (first, second))
     xp, real = namespace(first), widest_float(first)
     if first.dtype != second.dtype:
         fit_int64 = not any(is_floating(one) or dtype_name(one) == "uint64" for one in (first, second))
         first, second = (cast(sample, xp.int64 if fit_int64 else real) for sample in (first, second))
-    # Sorting the first as well makes the searches run through memory in order.
-    first, second = (xp.sort(comparable(sample), stable=False) for sample in (first, second))
+    # Σ sign(t − c) = #(c < t) − #(c > t). Sorted queries run through memory in order.
+    first, second = (xp.sort(as_comparable(sample), stable=False) for sample in (first, second))
     below, not_above = (xp.searchsorted(second, first, side=side) for side in ("left", "right"))
     signs = cast(xp.sum(below + not_above - second.shape[0], keepdims=True), real)
     result = signs / xp.full_like(signs, float(first.shape[0] * second.shape[0]))
     if is_floating(first):
-        void = xp.any(xp.isnan(first)) | xp.any(xp.isnan(second))
-        result = xp.where(void, xp.full_like(result, math.nan), result)
+        has_nan = xp.any(xp.isnan(first)) | xp.any(xp.isnan(second))
+        result = xp.where(has_nan, xp.full_like(result, math.nan), result)
     return move_like(result, like)[0]
 
 

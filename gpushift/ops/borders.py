@@ -1,14 +1,18 @@
 """What lies beyond an image's edge, by SciPy's names. kernels/borders.cuh has the device's twin."""
 
+from typing import Literal, get_args
+
 import numpy as np
 
 from gpushift.backend.arrays import arange, is_floating, namespace
 from gpushift.backend.declarations import declare_enum
 from gpushift.backend.libraries import Array
 
-MODES = ("reflect", "mirror", "nearest", "wrap", "constant")
+BorderMode = Literal["reflect", "mirror", "nearest", "wrap", "constant"]
+MODES = get_args(BorderMode)
 BORDER_ENUM = declare_enum("Border", MODES)
-SYMMETRIC_MODES = ("reflect", "mirror", "wrap")  # A blur keeps these, so one border serves all its passes.
+# A symmetric filter preserves these extensions, so extending once equals extending before each pass.
+SYMMETRIC_MODES = ("reflect", "mirror", "wrap")
 
 
 def source_index(position: Array, length: int, mode: str) -> Array:
@@ -33,18 +37,18 @@ def extend_axis(array: Array, axis: int, start: int, stop: int, mode: str) -> Ar
     """
     xp, length, skip = namespace(array), array.shape[axis], int(mode == "mirror")
 
-    def part(first: int, last: int) -> Array:
+    def take_slice(first: int, last: int) -> Array:
         return array[(slice(None),) * (axis % array.ndim) + (slice(first, last), ...)]
 
     if 0 <= start <= stop <= length:
-        return part(start, stop)
+        return take_slice(start, stop)
     before, after = max(-start, 0), max(stop - length, 0)
-    near = max(before, after, start, length - stop) < length
+    reflects_once = max(before, after, start, length - stop) < length
     # Slices cost far less than an index, but torch cannot flip every integer type.
-    if near and mode in ("reflect", "mirror") and is_floating(array):
-        ends = part(skip, skip + before), part(length - skip - after, length - skip)
+    if reflects_once and mode in ("reflect", "mirror") and is_floating(array):
+        ends = take_slice(skip, skip + before), take_slice(length - skip - after, length - skip)
         head, tail = (xp.flip(end, axis=axis) for end in ends)
-        return xp.concat([head, part(start + before, stop - after), tail], axis=axis)
+        return xp.concat([head, take_slice(start + before, stop - after), tail], axis=axis)
     index = source_index(arange(stop - start, array) + start, length, mode)
     if mode != "constant":
         return xp.take(array, index, axis=axis)
@@ -53,7 +57,7 @@ def extend_axis(array: Array, axis: int, start: int, stop: int, mode: str) -> Ar
     return xp.where(inside, taken, xp.zeros_like(taken))
 
 
-def beyond_ends(length: int, count: int, mode: str) -> np.ndarray:
-    """`source_index` of the `count` positions before a line, and of those after it, going outward."""
+def tabulate_border(length: int, count: int, mode: str) -> np.ndarray:
+    """(2, count): `source_index` of the positions before a line, and of those after it, going outward."""
     steps = np.arange(count)
     return source_index(np.stack([-1 - steps, length + steps]), length, mode)

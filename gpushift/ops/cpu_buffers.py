@@ -4,25 +4,25 @@ from typing import Any
 
 import numpy as np
 
-from gpushift.backend.jit import inline
+from gpushift.backend.jit import CACHE_LINE_BYTES, inline
 from gpushift.backend.simd import convert, rint, store
 
 
 @inline
-def first_aligned(buffer: np.ndarray) -> Any:
+def find_aligned_start(buffer: np.ndarray) -> Any:
     """The first index on a cache line. Finding it in Python would double the cost of a small call."""
-    return -np.intp(buffer.ctypes.data) % 64 // buffer.itemsize
+    return -np.intp(buffer.ctypes.data) % CACHE_LINE_BYTES // buffer.itemsize
 
 
 @inline
-def put(array: np.ndarray, index: int, vector: Any, rounds: bool) -> None:
-    """Store floats as the array's type."""
+def store_converted(array: np.ndarray, index: int, vector: Any, rounds: bool) -> None:
+    """Store a vector of floats as the array's type, rounded to nearest if `rounds`."""
     store(array, index, convert(rint(vector) if rounds else vector, array.dtype))
 
 
 @inline
-def source_at(position: int, length: int, ends: np.ndarray) -> int:
-    """`source_index`, looked up in the table that `beyond_ends` gives."""
+def look_up_source(position: int, length: int, border: np.ndarray) -> int:
+    """`source_index`, from the table that `tabulate_border` gives."""
     if position < 0:
-        return ends[0, -1 - position]
-    return position if position < length else ends[1, position - length]
+        return border[0, -1 - position]
+    return position if position < length else border[1, position - length]

@@ -7,13 +7,13 @@ from numba import types
 from numba.extending import intrinsic
 
 
-def _chooser(beats: Any) -> Any:
+def _make_extremum(comparison: Any) -> Any:
     @intrinsic
     def choose(typer: Any, first: Any, second: Any) -> Any:
         kind = typer.unify_types(first, second)
 
         def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-            compare = context.get_function(beats, types.boolean(kind, kind))
+            compare = context.get_function(comparison, types.boolean(kind, kind))
             return builder.select(compare(builder, args[::-1]), args[1], args[0])
 
         return kind(kind, kind), emit
@@ -21,4 +21,4 @@ def _chooser(beats: Any) -> Any:
     return choose
 
 
-larger, smaller = _chooser(operator.gt), _chooser(operator.lt)
+larger, smaller = _make_extremum(operator.gt), _make_extremum(operator.lt)

@@ -12,5 +12,5 @@ def new_figure(width: float = 8, height: float = 6) -> Figure:
 
 
 def save_png(figure: Figure, path: Path) -> None:
-    """Draws once, where `savefig` draws twice."""
+    """Faster than `savefig`, which draws a figure with a layout engine twice."""
     FigureCanvasAgg(figure).print_png(path, pil_kwargs={"compress_level": 1})

@@ -9,15 +9,17 @@ from matplotlib.figure import Figure
 ORIENTATIONS = ("vertical", "horizontal", "diagonal")
 
 _PANEL_INCHES, _DPI = 4.5, 100
+_MIN_ASPECT = 0.4  # A thinner panel has no room for its title and ticks.
+_COLORBAR_INCHES = 0.2
 _LEFT, _RIGHT, _BELOW, _ABOVE, _BETWEEN = 0.8, 1.1, 0.6, 0.35, 0.15  # Margins in inches.
 
 
 def plot_responses(responses: np.ndarray, sizes: list[int], corner: Sequence[int] = (0, 0)) -> Figure:
-    """`responses` is (sizes, 3, H, W, bands), from `corner` on. Bands are averaged, and gaps are grey."""
+    """`responses` is (sizes, 3, H, W, bands), starting at pixel `corner`. Bands are averaged. NaN is gray."""
     (height, width), (y, x) = responses.shape[2:4], corner
     extent = (x, x + width, y + height, y)
     step = max(1, int(max(height, width) / (_PANEL_INCHES * _DPI)))
-    across, down = _PANEL_INCHES * np.clip([width / height, height / width], 0.4, 1)
+    across, down = _PANEL_INCHES * np.clip([width / height, height / width], _MIN_ASPECT, 1)
     # Placed by hand: a layout engine would draw everything twice, which takes longer than the ranklets.
     inches = np.array([_LEFT + 3 * (across + _BETWEEN) + _RIGHT, _BELOW + len(sizes) * (down + _ABOVE)])
     figure, scale = Figure(tuple(inches), _DPI), np.tile(inches, 2)
@@ -31,6 +33,7 @@ def plot_responses(responses: np.ndarray, sizes: list[int], corner: Sequence[int
         axes.locator_params(nbins=5, integer=True)
         for axis, name, is_outer in (axes.xaxis, "x", row == len(sizes) - 1), (axes.yaxis, "y", column == 0):
             axis.set(label_text=f"{name} (pixels)", visible=is_outer)
-    bar = figure.add_axes(tuple((inches[0] - _RIGHT, _BELOW, 0.2, inches[1] - _BELOW - _ABOVE) / scale))
+    bar_box = inches[0] - _RIGHT, _BELOW, _COLORBAR_INCHES, inches[1] - _BELOW - _ABOVE
+    bar = figure.add_axes(tuple(bar_box / scale))
     figure.colorbar(image, bar, label="ranklet", ticks=[-1, 0, 1])
     return figure

@@ -183,12 +183,12 @@ def test_channels_batches_and_several_sizes(backend, rng, order, options):
 @pytest.mark.parametrize(("dtype", "size"), [("uint8", 4), ("uint8", 32), ("float32", 18), ("float32", 40)])
 def test_tiles_leave_no_seams(backend, rng, monkeypatch, dtype, size):
     monkeypatch.setattr(portable, "_TILE_SIDE", 50)
-    monkeypatch.setattr(portable, "_ELEMENTS_AT_ONCE", 20_000)
-    monkeypatch.setattr(cpu, "_tiling", cpu._tiling.__wrapped__)
-    monkeypatch.setattr(cpu, "_is_better_turned", lambda planes, size: False)
-    for method in *cpu._METHODS, cpu.Lines:
-        monkeypatch.setattr(method, "tile", staticmethod(lambda half: (9, 45)))
-    monkeypatch.setattr(cuda, "_PADDED_PIXELS_AT_ONCE", 1)
+    monkeypatch.setattr(portable, "_VALUES_PER_CHUNK", 20_000)
+    monkeypatch.setattr(cpu, "_plan_tiles", cpu._plan_tiles.__wrapped__)
+    monkeypatch.setattr(cpu, "_should_transpose", lambda planes, size: False)
+    for method in *cpu._METHODS, cpu.SingleRow:
+        monkeypatch.setattr(method, "choose_tile_shape", staticmethod(lambda half: (9, 45)))
+    monkeypatch.setattr(cuda, "_PADDED_PIXELS_PER_LAUNCH", 1)
     for shape in (2, 2, 110), (2, 70, 2), (11, 1, 50):
         images = noise(rng, shape, dtype)
         expected = np.stack([oracle(plane, size) for plane in images], 1)
@@ -225,7 +225,7 @@ def test_keys_that_differ_in_their_last_bits_keep_their_order(rng):
     image = rng.choice([-1e300, 0.3, 0.7, np.inf], (150, 460))
     image.view(np.int64)[np.isfinite(image)] += rng.integers(-(2**18), 2**18, np.isfinite(image).sum())
     levels = np.unique(image, return_inverse=True)[1].reshape(image.shape)
-    assert cpu._tiling(*image.shape, 8, 4, "reflect").method is cpu.PairsOfRanks
+    assert cpu._plan_tiles(*image.shape, 8, 4, "reflect").method is cpu.RankedRowPairs
     assert_array_equal(gs.ranklets(image, 8), gs.ranklets(levels.astype(np.float32), 8))
 
 

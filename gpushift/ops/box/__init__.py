@@ -2,8 +2,8 @@
 
 from gpushift.backend.dispatch import op
 from gpushift.ops.box import portable
-from gpushift.ops.box.portable import Arithmetic, Box, reach, single_passes
+from gpushift.ops.box.portable import Arithmetic, Box, reach, split_passes
 
-__all__ = ["Arithmetic", "Box", "box_lines", "reach", "single_passes"]
+__all__ = ["Arithmetic", "Box", "box_lines", "reach", "split_passes"]
 
 box_lines = op(portable.box_lines)

@@ -1,3 +1,5 @@
+"""Box passes in array calls. Window sums are built by doubling, in log₂(width) additions."""
+
 from typing import NamedTuple
 
 from gpushift.backend.arrays import cast, namespace
@@ -5,11 +7,11 @@ from gpushift.backend.chunks import iter_slices
 from gpushift.backend.libraries import Array
 from gpushift.ops.borders import SYMMETRIC_MODES, extend_axis
 
-_VALUES_AT_ONCE = 1 << 20
+_VALUES_PER_CHUNK = 1 << 20  # Bounds the temporaries, at 4 MB each in float32.
 
 
 class Box(NamedTuple):
-    """`repeats` passes of: `weight` × the sum within `radius`, plus `edge_weight` × the next two."""
+    """`repeats` passes of: `weight` × the sum within `radius`, plus `edge_weight` × the next two values."""
 
     repeats: int
     radius: int
@@ -18,15 +20,16 @@ class Box(NamedTuple):
 
     @property
     def margin(self) -> int:
+        """How far one pass reads to either side."""
         return self.radius + (self.edge_weight > 0)
 
 
 class Arithmetic(NamedTuple):
-    """How the sums are carried. The scales are powers of two, so they lose nothing."""
+    """The number format of the sums. The scales are powers of two, so scaling is exact."""
 
     work: str  # "float32" or "float64"
     result: str  # The type given back. Integers are rounded to nearest, ties to even.
-    whole: bool  # Round after each pass. Sums of whole numbers are exact, so every twin agrees.
+    whole: bool  # Fixed point: round after each pass. Sums are then exact, so every device agrees.
     scale_in: float = 1.0
     scale_out: float = 1.0
 
@@ -36,7 +39,8 @@ def reach(boxes: tuple[Box, ...]) -> int:
     return sum(box.repeats * box.margin for box in boxes)
 
 
-def single_passes(boxes: tuple[Box, ...]) -> list[Box]:
+def split_passes(boxes: tuple[Box, ...]) -> list[Box]:
+    """One box for each pass."""
     return [box._replace(repeats=1) for box in boxes for _ in range(box.repeats)]
 
 
@@ -45,23 +49,23 @@ def box_lines(
 ) -> Array:
     """Run one or two boxes along the middle axis of (outer, length, inner), with borders at each pass.
 
-    No sum is ever subtracted from, so a NaN or a huge value reaches only the windows that hold it.
+    Sums of floats never subtract, so a NaN or a huge value reaches only the windows that hold it.
     With `overwrite`, the result may take the input's memory.
     """
     xp = namespace(lines)
     outer, length, inner = lines.shape
     axis = 0 if outer > 1 else 2
     count = lines.shape[axis]
-    step = max(1, _VALUES_AT_ONCE * count // (outer * length * inner))
+    step = max(1, _VALUES_PER_CHUNK * count // (outer * length * inner))
     parts = []
     for span in iter_slices(count, step):
         part = lines[span, ...] if axis == 0 else lines[..., span]
         part = cast(part, getattr(xp, arithmetic.work)) * arithmetic.scale_in
-        once = mode in SYMMETRIC_MODES and reach(boxes) < length
-        part = _padded(part, reach(boxes), mode) if once else part
+        pads_once = mode in SYMMETRIC_MODES and reach(boxes) < length
+        part = _pad(part, reach(boxes), mode) if pads_once else part
         for box in boxes:
             for _ in range(box.repeats):
-                part = _one_pass(part if once else _padded(part, box.margin, mode), box)
+                part = _run_pass(part if pads_once else _pad(part, box.margin, mode), box)
                 part = xp.round(part) if arithmetic.whole else part
         part = part * arithmetic.scale_out
         part = xp.round(part) if "int" in arithmetic.result else part
@@ -69,11 +73,11 @@ def box_lines(
     return xp.concat(parts, axis=axis) if len(parts) > 1 else parts[0]
 
 
-def _padded(lines: Array, margin: int, mode: str) -> Array:
+def _pad(lines: Array, margin: int, mode: str) -> Array:
     length = lines.shape[1]
     if mode in ("reflect", "mirror"):
         return extend_axis(lines, 1, -margin, length + margin, mode)
-    # An index is slow, so it serves only the ends.
+    # These modes need an index, which is slow, so it gathers only the two borders.
     before, after = (
         extend_axis(lines, 1, -margin, 0, mode),
         extend_axis(lines, 1, length, length + margin, mode),
@@ -81,15 +85,15 @@ def _padded(lines: Array, margin: int, mode: str) -> Array:
     return namespace(lines).concat([before, lines, after], axis=1)
 
 
-def _one_pass(padded: Array, box: Box) -> Array:
+def _run_pass(padded: Array, box: Box) -> Array:
     if not box.edge_weight:
-        return _window_sums(padded, 2 * box.radius + 1) * box.weight
+        return _sum_windows(padded, 2 * box.radius + 1) * box.weight
     edges = padded[:, : -2 * box.margin, :] + padded[:, 2 * box.margin :, :]
-    return _window_sums(padded[:, 1:-1, :], 2 * box.radius + 1) * box.weight + edges * box.edge_weight
+    return _sum_windows(padded[:, 1:-1, :], 2 * box.radius + 1) * box.weight + edges * box.edge_weight
 
 
-def _window_sums(values: Array, width: int) -> Array:
-    """Sums of an odd `width` of neighbours, from sums of 1, 2, 4... as its binary digits say."""
+def _sum_windows(values: Array, width: int) -> Array:
+    """Sums of an odd `width` of adjacent values, from a sum of 2ᵏ values for each set bit k of `width`."""
     count = values.shape[1] - width + 1
     sums, covered, run = values[:, :count, :], 1, 1
     while covered < width:

@@ -2,5 +2,8 @@
 
 from gpushift.backend.dispatch import op
 from gpushift.ops.ranklets import portable
+from gpushift.ops.ranklets.portable import as_comparable, propagate_nan
 
-rank_windows = op(portable.rank_windows)
+__all__ = ["as_comparable", "compute_ranklets", "propagate_nan"]
+
+compute_ranklets = op(portable.compute_ranklets)

@@ -1,4 +1,8 @@
-"""From the four fields of sums between quadrants to ranklets, by the formulas in portable.py."""
+"""From sums of signs between quadrants to ranklets, by the formulas in portable.py.
+
+For each row of windows, a method fills four fields, `stride` apart: AB, AC, AD and BC at every column.
+CD is the AB of h rows lower, and BD the AC of h columns further right.
+"""
 
 from functools import cache
 from typing import Any
@@ -8,18 +12,18 @@ import numpy as np
 from gpushift.backend import simd
 from gpushift.backend.jit import inline
 
-BESIDE, UNDER, FALLING, RISING = range(4)  # AB or CD, AC or BD, AD, BC
-FIELDS = 4
-FLOATS = 8
+AB, AC, AD, BC = range(4)
+N_FIELDS = 4
+_OUTPUT_LANES = 8  # One AVX2 vector of float32.
 
 
-def padded_length(length: int) -> int:
-    """A row's length in whole vectors of 32, an odd number of them so that rows spread over the cache."""
+def pad_stride(length: int) -> int:
+    """A row's length rounded up to an odd multiple of 32, so that rows fall in different cache sets."""
     return (-(-length // 32) | 1) * 32
 
 
 @cache
-def holding(largest: int) -> np.dtype:
+def choose_sum_dtype(largest: int) -> np.dtype:
     """The narrowest signed type for sums of that many signs."""
     return np.min_scalar_type(-largest - 1)
 
@@ -28,31 +32,29 @@ def holding(largest: int) -> np.dtype:
 def write_row(
     fields: Any, top: int, middle: int, half: int, stride: int, sums: Any, out: Any, target: int, width: int
 ) -> None:
-    """`top` and `middle` are where those rows of the windows start in `fields`. `sums` gives a type."""
-    pairs = np.float32(4 * half**4)
-    for start in range(0, width, FLOATS):
-        x = max(0, min(start, width - FLOATS))  # The last vector overlaps the one before.
-        ab, cd = _widened(fields, top + x, sums), _widened(fields, middle + x, sums)
-        at = top + UNDER * stride + x
-        ac, bd = _widened(fields, at, sums), _widened(fields, at + half, sums)
-        ad, bc = (
-            _widened(fields, top + FALLING * stride + x, sums),
-            _widened(fields, top + RISING * stride + x, sums),
-        )
-        _put(out[0], target + x, ab + cd + ad - bc, pairs, width)
-        _put(out[1], target + x, ac + bd + ad + bc, pairs, width)
-        _put(out[2], target + x, ab - cd + ac - bd, pairs, width)
+    """`top` and `middle` index the fields of those rows of the windows. Only the type of `sums` is used."""
+    n_pairs = np.float32(4 * half**4)
+    for start in range(0, width, _OUTPUT_LANES):
+        x = max(0, min(start, width - _OUTPUT_LANES))  # The last vector overlaps the one before.
+        ab, cd = _load_wide(fields, top + x, sums), _load_wide(fields, middle + x, sums)
+        at = top + AC * stride + x
+        ac, bd = _load_wide(fields, at, sums), _load_wide(fields, at + half, sums)
+        ad = _load_wide(fields, top + AD * stride + x, sums)
+        bc = _load_wide(fields, top + BC * stride + x, sums)
+        _store_ranklets(out[0], target + x, ab + cd + ad - bc, n_pairs, width)
+        _store_ranklets(out[1], target + x, ac + bd + ad + bc, n_pairs, width)
+        _store_ranklets(out[2], target + x, ab - cd + ac - bd, n_pairs, width)
 
 
 @inline
-def _widened(fields: Any, index: int, sums: Any) -> Any:
-    return simd.convert(simd.load(fields, index, FLOATS), sums.dtype)
+def _load_wide(fields: Any, index: int, sums: Any) -> Any:
+    return simd.convert(simd.load(fields, index, _OUTPUT_LANES), sums.dtype)
 
 
 @inline
-def _put(out: Any, index: int, signs: Any, pairs: float, width: int) -> None:
-    ranklets = simd.convert(signs, np.float32) / pairs
-    if width >= FLOATS:
+def _store_ranklets(out: Any, index: int, signs: Any, n_pairs: float, width: int) -> None:
+    ranklets = simd.convert(signs, np.float32) / n_pairs
+    if width >= _OUTPUT_LANES:
         simd.store(out, index, ranklets)
     else:
         for lane in range(width):

@@ -4,7 +4,7 @@ A window of side 2h has quadrants A B over C D. With PQ the sum of sign(p - q) o
 
     vertical = AB + CD + AD - BC    horizontal = AC + BD + AD + BC    diagonal = AB - CD + AC - BD
 
-over the 4h⁴ pairs. Each PQ is a sum over pairs of rows, so each sign is taken once for all its windows.
+divided by the 4h⁴ pairs. Each PQ is a sum over pairs of rows, so each sign is taken once for all its windows.
 """
 
 import math
@@ -14,30 +14,30 @@ from gpushift.backend.chunks import iter_slices
 from gpushift.backend.libraries import Array
 from gpushift.ops.borders import extend_axis
 
-_TILE_SIDE = 512
-_ELEMENTS_AT_ONCE = 1 << 20
-# torch cannot compare wide unsigned integers, nor the standard booleans.
+_TILE_SIDE = 512  # These two bound the temporaries.
+_VALUES_PER_CHUNK = 1 << 20
+# torch cannot order wide unsigned integers, and the array API standard cannot order booleans.
 _COMPARABLE = {"bool": "uint8", "uint16": "int32", "uint32": "int64", "uint64": "int64"}
 
 
-def rank_windows(planes: Array, sizes: tuple[int, ...], mode: str) -> Array:
+def compute_ranklets(planes: Array, sizes: tuple[int, ...], mode: str) -> Array:
     """The ranklets of (count, height, width) planes, as float32 (len(sizes), 3, count, height, width).
 
-    Each is a whole sum divided by 4h⁴, both rounded to float32. Windows that hold a NaN get NaN.
+    Each is an integer sum divided by 4h⁴, both rounded to float32. Windows that hold a NaN get NaN.
     """
     xp = namespace(planes)
-    ranklets = xp.stack([_rank_tiles(planes, size // 2, mode) for size in sizes])
-    return void_windows(ranklets, xp.isnan(planes), sizes, mode) if is_floating(planes) else ranklets
+    ranklets = xp.stack([_compute_size(planes, size // 2, mode) for size in sizes])
+    return propagate_nan(ranklets, xp.isnan(planes), sizes, mode) if is_floating(planes) else ranklets
 
 
-def void_windows(ranklets: Array, missing: Array, sizes: tuple[int, ...], mode: str) -> Array:
+def propagate_nan(ranklets: Array, missing: Array, sizes: tuple[int, ...], mode: str) -> Array:
     """`ranklets` with NaN for the windows that hold a `missing` pixel."""
     xp = namespace(missing)
-    void = xp.stack([_any_in_window(missing, size, mode) for size in sizes])
-    return xp.where(void[:, None, ...], xp.full_like(ranklets[:1, :1, :1, :1, :1], math.nan), ranklets)
+    has_missing = xp.stack([_dilate(missing, size, mode) for size in sizes])
+    return xp.where(has_missing[:, None, ...], xp.full_like(ranklets[:1, :1, :1, :1, :1], math.nan), ranklets)
 
 
-def comparable(values: Array) -> Array:
+def as_comparable(values: Array) -> Array:
     """Values in the same order, of a type that every library can compare."""
     name = dtype_name(values)
     if name in _COMPARABLE:
@@ -45,7 +45,8 @@ def comparable(values: Array) -> Array:
     return values ^ -(2**63) if name == "uint64" else values
 
 
-def _any_in_window(flags: Array, size: int, mode: str) -> Array:
+def _dilate(flags: Array, size: int, mode: str) -> Array:
+    """A binary dilation by the window, along each axis in log₂(size) steps."""
     xp = namespace(flags)
     for _ in range(2):
         flags = extend_axis(flags, 1, -size // 2, flags.shape[1] + size // 2 - 1, mode)
@@ -57,45 +58,46 @@ def _any_in_window(flags: Array, size: int, mode: str) -> Array:
     return flags
 
 
-def _rank_tiles(planes: Array, half: int, mode: str) -> Array:
+def _compute_size(planes: Array, half: int, mode: str) -> Array:
     xp = namespace(planes)
     count, height, width = planes.shape
     side = max(_TILE_SIDE, 4 * half)
-    together = max(1, side**2 // ((height + 2 * half) * (width + 2 * half)))
+    per_chunk = max(1, side**2 // ((height + 2 * half) * (width + 2 * half)))
 
-    def band(group: Array, top: int) -> Array:
+    def compute_band(group: Array, top: int) -> Array:
         rows = extend_axis(group, 1, top - half, min(top + side, height) + 3 * half - 2, mode)
         tiles = (
             extend_axis(rows, 2, left - 3 * half + 1, min(left + side, width) + 3 * half - 2, mode)
             for left in range(0, width, side)
         )
-        return xp.concat([_rank_tile(comparable(tile), half) for tile in tiles], axis=3)
+        return xp.concat([_compute_tile(as_comparable(tile), half) for tile in tiles], axis=3)
 
-    groups = (planes[some, ...] for some in iter_slices(count, together))
+    groups = (planes[span, ...] for span in iter_slices(count, per_chunk))
     return xp.concat(
-        [xp.concat([band(group, top) for top in range(0, height, side)], axis=2) for group in groups], axis=1
+        [xp.concat([compute_band(group, top) for top in range(0, height, side)], axis=2) for group in groups],
+        axis=1,
     )
 
 
-def _rank_tile(tile: Array, half: int) -> Array:
-    """Beyond its windows, `tile` has 2h - 1 spare columns on each side and as many spare rows below."""
+def _compute_tile(tile: Array, half: int) -> Array:
+    """Beyond its windows, `tile` has 2h - 1 extra columns on each side and as many rows below."""
     xp = namespace(tile)
     size = 2 * half
     rows = tile.shape[1] - size + 1
     height = rows - size + 1
-    whole = xp.int32 if 4 * half**4 < 2**31 else xp.int64
+    sum_dtype = xp.int32 if 4 * half**4 < 2**31 else xp.int64
 
     def sum_rows(values: Array, start: int, stop: int, count: int) -> Array:
-        running = xp.cumulative_sum(values, axis=1, dtype=whole, include_initial=True)
+        running = xp.cumulative_sum(values, axis=1, dtype=sum_dtype, include_initial=True)
         return running[:, stop : stop + count, :] - running[:, start : start + count, :]
 
-    beside: Array = 0  # AB, and CD lower down
-    under: Array = 0  # AC, and BD further right
-    falling: Array = 0  # AD
-    rising: Array = 0  # BC
-    together = max(1, _ELEMENTS_AT_ONCE // math.prod(tile.shape))
-    for first in range(0, size, together):
-        lags = range(first, min(first + together, size))
+    beside: Array = 0  # AB, which h rows lower is CD.
+    under: Array = 0  # AC, which h columns further right is BD.
+    ad: Array = 0
+    bc: Array = 0
+    per_chunk = max(1, _VALUES_PER_CHUNK // math.prod(tile.shape))
+    for first in range(0, size, per_chunk):  # A lag is the distance between the two rows of a pair.
+        lags = range(first, min(first + per_chunk, size))
         lower = xp.stack([tile[:, lag : lag + rows, :] for lag in lags])
         segments = _compare_rows(tile[:, :rows, :], lower, half)
         for lag, left, same, right in zip(lags, *map(xp.unstack, segments), strict=True):
@@ -104,10 +106,10 @@ def _rank_tile(tile: Array, half: int) -> Array:
             if lag:
                 straddling = max(0, half - lag), min(half, size - lag), height
                 under += sum_rows(same, *straddling)
-                falling += sum_rows(right, *straddling)
-                rising += sum_rows(left, *straddling)
+                ad += sum_rows(right, *straddling)
+                bc += sum_rows(left, *straddling)
     ab, cd, ac, bd = beside[:, :height, :], beside[:, half:, :], under[..., :-half], under[..., half:]
-    sums = xp.stack([ab + cd + falling - rising, ac + bd + falling + rising, ab - cd + ac - bd])
+    sums = xp.stack([ab + cd + ad - bc, ac + bd + ad + bc, ab - cd + ac - bd])
     sums = cast(sums, xp.float32)
     # torch would multiply by a plain number's reciprocal, which rounds differently.
     return sums / xp.full_like(sums[:1, :1, :1, :1], 4 * half**4)
@@ -119,13 +121,13 @@ def _compare_rows(upper: Array, lower: Array, half: int) -> tuple[Array, Array, 
     reach = 2 * half - 1
     columns = upper.shape[-1] - 2 * reach
     upper = upper[..., reach:-reach]
-    narrow = xp.int8 if 2 * half**2 < 2**7 else xp.int16 if 2 * half**2 < 2**15 else xp.int32
+    pair_dtype = xp.int8 if 2 * half**2 < 2**7 else xp.int16 if 2 * half**2 < 2**15 else xp.int32
     # Running sums over the shift may wrap: only their differences, at most 2h², are used.
     running: Array = 0
     edges: list[Array] = [0] * 4
     for step in range(1, 4 * half):
         shifted = lower[..., step - 1 : step - 1 + columns]
-        running += cast(upper > shifted, narrow) - cast(upper < shifted, narrow)
+        running += cast(upper > shifted, pair_dtype) - cast(upper < shifted, pair_dtype)
         edge, place = step // half, half - 1 - step % half
         edges[edge] += running[..., place : place + columns - half + 1]
     return (edges[1] - edges[0])[..., half:], edges[2] - edges[1], (edges[3] - edges[2])[..., :-half]

@@ -1,4 +1,4 @@
-"""A few symmetric taps along two neighbouring axes, in one trip through memory."""
+"""A short symmetric filter along two adjacent axes, in one pass over memory."""
 
 from gpushift.backend.dispatch import op
 from gpushift.ops.stencil import portable

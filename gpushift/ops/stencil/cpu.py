@@ -1,4 +1,4 @@
-"""A tile's rows are copied into a buffer with their halo, and filtered while they are in the first cache."""
+"""A separable filter in Numba. A tile's rows are copied with their halo, and filtered while in L1 cache."""
 
 from functools import lru_cache
 from typing import Any
@@ -8,51 +8,55 @@ import numpy as np
 from gpushift.backend.jit import as_read_only, borrow, inline, jit
 from gpushift.backend.simd import convert, load, prefetch, splat, store
 from gpushift.backend.threads import parallel
-from gpushift.ops.borders import beyond_ends
-from gpushift.ops.cpu_buffers import first_aligned, put, source_at
+from gpushift.ops.borders import tabulate_border
+from gpushift.ops.cpu_buffers import find_aligned_start, look_up_source, store_converted
 from gpushift.ops.stencil.portable import Stencil
 
 _LANES = 64  # Enough independent sums to hide the latency of an add.
-_ROW_BYTES = 2048
-_TILE_BYTES = 1 << 18
-_MAX_CHANNELS = 32  # With more, a tile takes some of each pixel's.
-_ROWS_AHEAD = 2
+_COPY_LANES = 16
+_ROW_BYTES = 2048  # The rows of one window then fit in the L1 cache,
+_TILE_BYTES = 1 << 18  # and a tile in the L2 cache.
+_MIN_COLUMNS_PER_TAP, _MIN_ROWS_PER_TAP = 8, 4  # They bound the fraction of a tile that is halo.
+_MAX_TILE_CHANNELS = 32  # More are split among tiles.
+_PREFETCH_ROWS = 2
 
 
 def apply_stencil(planes: np.ndarray, stencil: Stencil) -> np.ndarray:
     source, out = as_read_only(planes), np.empty(planes.shape, stencil.result)
-    tiles, room, cost, tables = _plan(planes.shape, stencil)
+    tiles, capacity, nanoseconds, tables = _plan_tiles(planes.shape, stencil)
 
     def run(first: int, last: int) -> None:
-        _tiles(source, out, np.empty(room, stencil.work), first, last, *tables)
+        _filter_tiles(source, out, np.empty(capacity, stencil.work), first, last, *tables)
 
-    parallel(run, tiles, cost)
+    parallel(run, tiles, nanoseconds)
     return out
 
 
 @lru_cache(maxsize=64)
-def _plan(shape: tuple[int, ...], stencil: Stencil) -> tuple[int, int, float, tuple[Any, ...]]:
+def _plan_tiles(shape: tuple[int, ...], stencil: Stencil) -> tuple[int, int, float, tuple[Any, ...]]:
+    """The number of tiles, the length of a thread's buffer, the rough cost, and the kernel's tables."""
     outer, height, width, inner = shape
     above, beside, itemsize = len(stencil.down) - 1, len(stencil.across) - 1, np.dtype(stencil.work).itemsize
-    channels = min(inner, _MAX_CHANNELS)
-    columns = _even_share(width, max(_ROW_BYTES // (itemsize * channels), 8 * beside))
-    pitch = -(-(columns + 2 * beside) * channels // 8) * 8
-    rows = _even_share(height, max(_TILE_BYTES // (itemsize * pitch), 4 * above, 1))
-    together = max(1, _ROW_BYTES // (itemsize * pitch))
+    channels = min(inner, _MAX_TILE_CHANNELS)
+    columns = _split_evenly(width, max(_ROW_BYTES // (itemsize * channels), _MIN_COLUMNS_PER_TAP * beside))
+    pitch = -(-(columns + 2 * beside) * channels // 8) * 8  # Whole vectors of eight values.
+    rows = _split_evenly(height, max(_TILE_BYTES // (itemsize * pitch), _MIN_ROWS_PER_TAP * above, 1))
+    step_rows = max(1, _ROW_BYTES // (itemsize * pitch))
     tiles = outer * -(-height // rows) * -(-width // columns) * -(-inner // channels)
-    ends = beyond_ends(height, above, stencil.mode), beyond_ends(width, beside, stencil.mode)
+    borders = tabulate_border(height, above, stencil.mode), tabulate_border(width, beside, stencil.mode)
     taps = np.array([stencil.scale, 1 / stencil.scale, *stencil.down, *stencil.across], stencil.work)
-    sizes = np.array([rows, columns, channels, pitch, together, above, beside, "int" in stencil.result])
-    cost = np.prod(shape) * (6 + above + beside) * itemsize / 64
-    return tiles, (together + rows + 2 * above) * pitch + 3 * _LANES, cost, (sizes, taps, *ends)
+    sizes = np.array([rows, columns, channels, pitch, step_rows, above, beside, "int" in stencil.result])
+    nanoseconds = np.prod(shape) * (6 + above + beside) * itemsize / 64  # Fitted to timings.
+    return tiles, (step_rows + rows + 2 * above) * pitch + 3 * _LANES, nanoseconds, (sizes, taps, *borders)
 
 
-def _even_share(length: int, most: int) -> int:
-    return -(-length // -(-length // most))
+def _split_evenly(length: int, limit: int) -> int:
+    """The size of the fewest equal parts of at most `limit`."""
+    return -(-length // -(-length // limit))
 
 
 @jit
-def _tiles(
+def _filter_tiles(
     source: np.ndarray,
     out: np.ndarray,
     buffer: np.ndarray,
@@ -60,17 +64,18 @@ def _tiles(
     last: int,
     sizes: np.ndarray,
     taps: np.ndarray,
-    row_ends: np.ndarray,
-    column_ends: np.ndarray,
+    row_border: np.ndarray,
+    column_border: np.ndarray,
 ) -> None:
-    source, out, buffer, taps, row_ends, column_ends = borrow(
-        (source, out, buffer, taps, row_ends, column_ends)
+    """`taps` holds the scale, its inverse, the taps down and the taps across."""
+    source, out, buffer, taps, row_border, column_border = borrow(
+        (source, out, buffer, taps, row_border, column_border)
     )
     _, height, width, inner = source.shape
-    rows, columns, channels, pitch, together, above, beside, rounds = sizes
-    # The buffer holds the sums of the few rows that are filtered together, and then the tile.
-    sums = first_aligned(buffer)
-    tile = sums + together * pitch + _LANES
+    rows, columns, channels, pitch, step_rows, above, beside, rounds = sizes
+    # The buffer holds the output rows of one step, and then the tile.
+    sums = find_aligned_start(buffer)
+    tile = sums + step_rows * pitch + _LANES
     for job in range(first, last):
         rest, channel = divmod(job, -(-inner // channels))
         rest, left = divmod(rest, -(-width // columns))
@@ -78,32 +83,32 @@ def _tiles(
         channel, left, top = channel * channels, left * columns, top * rows
         right, bottom = min(left + columns, width), min(top + rows, height)
         depth, loaded = min(channels, inner - channel), top - above
-        for upper in range(top, bottom, together):
-            lower = min(upper + together, bottom)
+        for upper in range(top, bottom, step_rows):
+            lower = min(upper + step_rows, bottom)
             x = left - beside
             while x < right + beside:
-                column = source_at(x, width, column_ends)
+                column = look_up_source(x, width, column_border)
                 # Whole pixels inside the image lie end to end, and are copied in one run.
                 run = min(right + beside, width) - x if depth == inner and column == x >= 0 else 1
                 for y in range(loaded, lower + above):
-                    row = source_at(y, height, row_ends)
+                    row = look_up_source(y, height, row_border)
                     index = ((plane * height + row) * width + column) * inner + channel
-                    place = tile + (y - top + above) * pitch + (x - left + beside) * channels
+                    offset = tile + (y - top + above) * pitch + (x - left + beside) * channels
                     if min(row, column) < 0:
                         for k in range(run * depth):
-                            buffer[place + k] = 0
+                            buffer[offset + k] = 0
                     else:
-                        _copy(source, index, buffer, place, run * depth, taps[0], False, source, index)
+                        _copy(source, index, buffer, offset, run * depth, taps[0], False, source, index)
                 x += run
             loaded, count = lower + above, (lower - upper) * pitch
-            _weigh(buffer, tile + (upper - top) * pitch, sums, count, pitch, taps, 2, above)
-            _weigh(buffer, sums, sums, count - 2 * beside * channels, channels, taps, 3 + above, beside)
+            _correlate(buffer, tile + (upper - top) * pitch, sums, count, pitch, taps, 2, above)
+            _correlate(buffer, sums, sums, count - 2 * beside * channels, channels, taps, 3 + above, beside)
             run = right - left if depth == inner else 1
             for y in range(upper, lower):
                 for x in range(left, right, run):
                     index = ((plane * height + y) * width + x) * inner + channel
-                    place = sums + (y - upper) * pitch + (x - left) * channels
-                    _copy(buffer, place, out, index, run * depth, taps[1], rounds > 0, out, index)
+                    offset = sums + (y - upper) * pitch + (x - left) * channels
+                    _copy(buffer, offset, out, index, run * depth, taps[1], rounds > 0, out, index)
 
 
 @inline
@@ -111,27 +116,29 @@ def _copy(
     source: np.ndarray,
     index: int,
     target: np.ndarray,
-    place: int,
+    offset: int,
     count: int,
     scale: Any,
     rounds: bool,
     image: np.ndarray,
-    in_image: int,
+    image_index: int,
 ) -> None:
-    """`image` is whichever of the two is not the buffer. Its later rows arrive while this one is filtered."""
-    like, ahead = splat(scale, 1), in_image + _ROWS_AHEAD * image.shape[2] * image.shape[3]
-    if count < 16:
+    """Copy, convert and scale. `image` is `source` or `target`, whose rows below are prefetched."""
+    like, ahead = splat(scale, 1), image_index + _PREFETCH_ROWS * image.shape[2] * image.shape[3]
+    if count < _COPY_LANES:
         for k in range(count):
-            put(target, place + k, convert(load(source, index + k, 1), like) * scale, rounds)
+            store_converted(target, offset + k, convert(load(source, index + k, 1), like) * scale, rounds)
         return
-    for block in range(0, count, 16):
-        k = min(block, count - 16)
+    for block in range(0, count, _COPY_LANES):
+        k = min(block, count - _COPY_LANES)
         prefetch(image, ahead + k)
-        put(target, place + k, convert(load(source, index + k, 16), like) * scale, rounds)
+        store_converted(
+            target, offset + k, convert(load(source, index + k, _COPY_LANES), like) * scale, rounds
+        )
 
 
 @inline
-def _weigh(
+def _correlate(
     buffer: np.ndarray,
     start: int,
     target: int,
@@ -141,13 +148,15 @@ def _weigh(
     tap: int,
     reach: int,
 ) -> None:
-    """An output goes where its window begins, which no later output reads, so `target` may be `start`."""
-    for place in range(0, count, _LANES):
-        before = after = start + place + reach * stride
+    """Filter along `stride` with the symmetric taps from `taps[tap]` on.
+
+    An output goes where its window begins, which no later output reads, so `target` may be `start`.
+    """
+    for offset in range(0, count, _LANES):
+        before = after = start + offset + reach * stride
         total = load(buffer, before, _LANES) * taps[tap]
         for step in range(1, reach + 1):
             before, after = before - stride, after + stride
-            total += (load(buffer, before, _LANES) + load(buffer, after, _LANES)) * taps[
-                np.uint64(tap + step)
-            ]
-        store(buffer, target + place, total)
+            pair = load(buffer, before, _LANES) + load(buffer, after, _LANES)
+            total += pair * taps[np.uint64(tap + step)]
+        store(buffer, target + offset, total)

@@ -1,9 +1,9 @@
-// NaN in the windows that hold a NaN. A thread for each padded pixel voids the windows that
-// its neighbours to the left and above do not, so a large missing area costs one write a window.
+// NaN in the windows that hold a NaN. A thread for each padded pixel writes to the windows that
+// its neighbors to the left and above do not, so a large missing area costs one write a window.
 #include "ranklets.cuh"
 
 template <typename T>
-__global__ void ranklets_void(const T* __restrict__ image, float* __restrict__ out, Planes planes, int half) {
+__global__ void ranklets_propagate_nan(const T* __restrict__ image, float* __restrict__ out, Planes planes, int half) {
     const int halo = 2 * half - 1, tall = planes.height + halo, wide = planes.width + halo;
     const i64 line = global_thread() / wide, plane = line / tall;
     if (plane >= planes.count) return;

@@ -5,27 +5,21 @@ from typing import Any
 
 import numpy as np
 
-from gpushift.backend.arrays import (
-    as_numpy_view,
-    cast,
-    dtype_name,
-    move_like,
-    namespace,
-)
+from gpushift.backend.arrays import as_numpy_view, cast, dtype_name, move_like, namespace
 from gpushift.backend.dispatch import accepts_dask
 from gpushift.backend.libraries import Array
 from gpushift.core.images import ChannelAxis, Layout, image_layout, valid_values
 from gpushift.core.values import as_array, as_choice, as_integer, as_number, cache_scalars, get_mask, per_axis
-from gpushift.filters.means import masked_mean, plain_mean
-from gpushift.filters.sweeps import Sweep
-from gpushift.filters.widths import METHODS, gaussian_boxes, plain_boxes
-from gpushift.ops.borders import MODES
+from gpushift.filters.means import blur_masked, blur_unmasked
+from gpushift.filters.passes import AxisPasses, Passes
+from gpushift.filters.widths import METHODS, BlurMethod, make_gaussian_boxes, make_plain_boxes
+from gpushift.ops.borders import MODES, BorderMode
 from gpushift.ops.box import Box
 
-MAX_WIDTH = 100_000_000
-MAX_PASSES = 1000
+MAX_RADIUS = 100_000_000  # Also the largest sigma. A box's width then still fits in 32 bits.
+MAX_PASSES = 1000  # Time grows with the passes, and more than about ten change nothing visible.
 
-_Plan = tuple[Layout, tuple[Sweep, ...], str]
+_BlurPlan = tuple[Layout, Passes, str]
 
 
 @accepts_dask
@@ -34,7 +28,7 @@ def box_blur(
     radius: int | Sequence[int],
     *,
     passes: int = 1,
-    mode: str = "reflect",
+    mode: BorderMode = "reflect",
     mask: Array | None = None,
     ndim: int = 2,
     channel_axis: ChannelAxis = "auto",
@@ -43,21 +37,20 @@ def box_blur(
 
     Parameters
     ----------
-    image
+    image : array
         A signal, image or volume, with or without channels and batch axes.
-    radius
-        The box is ``2 * radius + 1`` wide. One whole number, or one for each spatial axis.
-    passes
+    radius : int or sequence of int
+        The box is ``2 * radius + 1`` wide. One integer, or one for each spatial axis.
+    passes : int
         How many times to apply the box.
-    mode
-        What lies beyond the edge at each pass, as in SciPy: ``"reflect"``, ``"mirror"``,
-        ``"nearest"``, ``"wrap"`` or ``"constant"`` (zeros).
-    mask
+    mode : {"reflect", "mirror", "nearest", "wrap", "constant"}
+        What lies beyond the edge at each pass, as in `scipy.ndimage`. The constant is 0.
+    mask : array of bool, optional
         True where a pixel counts. The others carry no weight, and take the mean of the pixels that
         count in their window, or keep their value if there are none.
-    ndim
+    ndim : {2, 1, 3}
         The number of spatial axes: 3 for a volume, 1 for a batch of signals.
-    channel_axis
+    channel_axis : int, None or "auto"
         ``"auto"`` takes the last axis, else the one before the spatial axes, if it has at most 4
         entries. None means that every axis before the spatial ones is a batch.
 
@@ -73,8 +66,8 @@ def box_blur(
     array([0., 1., 1., 1., 0.])
     """
     array = as_array(image, "image")
-    plan = _box_plan(radius, passes, mode, ndim, channel_axis, *array.shape)
-    return _blurred(image, array, mask, *plan)
+    plan = _plan_box_blur(radius, passes, mode, ndim, channel_axis, *array.shape)
+    return _run_plan(image, array, mask, *plan)
 
 
 @accepts_dask
@@ -82,9 +75,9 @@ def blur(
     image: Array,
     sigma: float | Sequence[float],
     *,
-    method: str = "extended",
+    method: BlurMethod = "extended",
     passes: int = 3,
-    mode: str = "reflect",
+    mode: BorderMode = "reflect",
     mask: Array | None = None,
     ndim: int = 2,
     channel_axis: ChannelAxis = "auto",
@@ -93,16 +86,22 @@ def blur(
 
     Parameters
     ----------
-    image
+    image : array
         A signal, image or volume, with or without channels and batch axes.
-    sigma
+    sigma : float or sequence of float
         The standard deviation in pixels. One number, or one for each spatial axis.
-    method
+    method : {"extended", "two-width", "equal"}
         ``"extended"`` boxes have fractional end taps and give the variance exactly. ``"two-width"``
-        mixes two whole widths, and ``"equal"`` uses the nearest single one.
-    passes
+        mixes two odd widths, and ``"equal"`` uses the nearest single one.
+    passes : int
         More passes come closer to a Gaussian.
-    mode, mask, ndim, channel_axis
+    mode : {"reflect", "mirror", "nearest", "wrap", "constant"}
+        What lies beyond the edge at each pass, as in `scipy.ndimage`. The constant is 0.
+    mask : array of bool, optional
+        True where a pixel counts. The others are filled in, as in `box_blur`.
+    ndim : {2, 1, 3}
+        The number of spatial axes: 3 for a volume, 1 for a batch of signals.
+    channel_axis : int, None or "auto"
         As in `box_blur`.
 
     Returns
@@ -119,58 +118,57 @@ def blur(
     2.500000
     """
     array = as_array(image, "image")
-    plan = _gaussian_plan(sigma, passes, method, mode, ndim, channel_axis, *array.shape)
-    return _blurred(image, array, mask, *plan)
+    plan = _plan_gaussian_blur(sigma, passes, method, mode, ndim, channel_axis, *array.shape)
+    return _run_plan(image, array, mask, *plan)
 
 
-def boxes_for_radius(layout: Layout, radius: Any, passes: int) -> list[tuple[Box, ...]]:
-    """The boxes along each spatial axis."""
+def parse_radius(layout: Layout, radius: Any, passes: int) -> list[tuple[Box, ...]]:
+    """Check `box_blur`'s arguments, and return the boxes along each spatial axis."""
     passes = as_integer(passes, "passes", 1, MAX_PASSES)
     radii = per_axis(radius, "radius", len(layout.spatial_axes))
-    return [plain_boxes(as_integer(each, "radius", 0, MAX_WIDTH), passes) for each in radii]
+    return [make_plain_boxes(as_integer(each, "radius", 0, MAX_RADIUS), passes) for each in radii]
 
 
-def boxes_for_sigma(layout: Layout, sigma: Any, passes: int, method: str) -> list[tuple[Box, ...]]:
-    """The boxes along each spatial axis."""
+def parse_sigma(layout: Layout, sigma: Any, passes: int, method: str) -> list[tuple[Box, ...]]:
+    """Check `blur`'s arguments, and return the boxes along each spatial axis."""
     passes, method = as_integer(passes, "passes", 1, MAX_PASSES), as_choice(method, "method", METHODS)
     sigmas = per_axis(sigma, "sigma", len(layout.spatial_axes))
-    return [gaussian_boxes(as_number(each, "sigma", 0, MAX_WIDTH), passes, method) for each in sigmas]
+    return [make_gaussian_boxes(as_number(each, "sigma", 0, MAX_RADIUS), passes, method) for each in sigmas]
 
 
 @cache_scalars
-def _box_plan(
+def _plan_box_blur(
     radius: Any, passes: int, mode: str, ndim: int, channel_axis: ChannelAxis, *shape: int
-) -> _Plan:
+) -> _BlurPlan:
     layout = image_layout(shape, ndim, channel_axis)
-    return _plan(layout, boxes_for_radius(layout, radius, passes), mode)
+    return _make_plan(layout, parse_radius(layout, radius, passes), mode)
 
 
 @cache_scalars
-def _gaussian_plan(
+def _plan_gaussian_blur(
     sigma: Any, passes: int, method: str, mode: str, ndim: int, channel_axis: ChannelAxis, *shape: int
-) -> _Plan:
+) -> _BlurPlan:
     layout = image_layout(shape, ndim, channel_axis)
-    return _plan(layout, boxes_for_sigma(layout, sigma, passes, method), mode)
+    return _make_plan(layout, parse_sigma(layout, sigma, passes, method), mode)
 
 
-def _plan(layout: Layout, boxes: list[tuple[Box, ...]], mode: str) -> _Plan:
-    # The last axis first: it reads and writes memory in order, which suits a fresh array.
-    sweeps = tuple(Sweep(*pair) for pair in zip(layout.spatial_axes, boxes, strict=True) if pair[1])[::-1]
-    return layout, sweeps, as_choice(mode, "mode", MODES)
+def _make_plan(layout: Layout, boxes: list[tuple[Box, ...]], mode: str) -> _BlurPlan:
+    passes = [AxisPasses(axis, each) for axis, each in zip(layout.spatial_axes, boxes, strict=True) if each]
+    # The last axis goes first: it writes memory in order, which is fastest for a newly allocated array.
+    return layout, tuple(reversed(passes)), as_choice(mode, "mode", MODES)
 
 
-def _blurred(
-    given: Any, array: Array, mask: Any, layout: Layout, sweeps: tuple[Sweep, ...], mode: str
-) -> Array:
-    image = as_numpy_view(array)
-    missing = get_mask(given)
-    # A small patch has no time to spare for the call.
+def _run_plan(given: Any, array: Array, mask: Any, layout: Layout, passes: Passes, mode: str) -> Array:
+    """`given` is the image as the user passed it, perhaps a masked array, and `array` its values."""
+    image, missing = as_numpy_view(array), get_mask(given)
     valid = None if mask is None and missing is None else valid_values(given, mask, layout, image)
-    if not sweeps or 0 in layout.shape:
+    if not passes or 0 in layout.shape:
         xp = namespace(image)
         result = xp.astype(image, xp.float32 if image.dtype == xp.bool else image.dtype)
+    elif valid is None:
+        result = blur_unmasked(image, passes, mode)
     else:
-        result = plain_mean(image, sweeps, mode) if valid is None else masked_mean(image, valid, sweeps, mode)
+        result = blur_masked(image, valid, passes, mode)
     if missing is not None:
         return np.ma.masked_array(result, missing.copy(), fill_value=given.fill_value)
     if image is array:
