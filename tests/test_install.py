@@ -1,6 +1,7 @@
 """The package as users get it: built, installed elsewhere, with no extras and nowhere to write."""
 
 import os
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -13,12 +14,8 @@ import sys
 extras = "torch cupy sklearn dask matplotlib pandas pyarrow av PIL rasterio typer rich skimage cv2"
 sys.modules.update(dict.fromkeys(extras.split()))
 
-import numba.core.caching, numpy as np, gpushift as gs
+import numpy as np, gpushift as gs
 from gpushift.backend.launcher import source
-
-def refuse(self):  # Permissions do not bind root.
-    raise PermissionError
-numba.core.caching._CacheLocator.ensure_cache_path = refuse
 
 assert gs.__file__.startswith(sys.argv[1])
 frame = np.zeros((60, 80, 3), np.uint8)
@@ -48,10 +45,18 @@ def from_wheel(tmp_path_factory):
     return install(next(folder.glob("*.whl")), folder / "site")
 
 
-def test_the_four_jobs_run_from_a_wheel(from_wheel, tmp_path):
-    environment = os.environ | {"PYTHONPATH": str(from_wheel)}
-    run(sys.executable, "-c", FOUR_JOBS, from_wheel, cwd=tmp_path, env=environment)
-    assert not list(from_wheel.rglob("*.nbi"))
+def test_the_four_jobs_run_from_a_wheel_with_nowhere_to_write(from_wheel, tmp_path):
+    # Permissions do not bind root, so a file takes the place of each folder that Numba would make.
+    site, home = (
+        shutil.copytree(from_wheel, tmp_path / "site", ignore=lambda *_: ["__pycache__"]),
+        tmp_path / "home",
+    )
+    for path in [home, *(init.with_name("__pycache__") for init in site.rglob("__init__.py"))]:
+        path.touch()
+    folders = dict.fromkeys(["HOME", "XDG_CACHE_HOME", "NUMBA_CACHE_DIR"], str(home))
+    environment = os.environ | folders | {"PYTHONPATH": str(site)}
+    run(sys.executable, "-c", FOUR_JOBS, site, cwd=tmp_path, env=environment)
+    assert not list(tmp_path.rglob("*.nbi"))
 
 
 def check_contents(site):

@@ -1,5 +1,6 @@
 import numba
 import numpy as np
+import pytest
 
 from gpushift.backend import simd
 
@@ -34,3 +35,27 @@ def test_bytes_stay_bytes(rng):
     x, out = rng.integers(256, size=32, dtype="u1"), np.zeros(32, "u1")
     assert kernel(x, out) == (x.sum(), x.view("u4")[1])
     np.testing.assert_array_equal(out, ((x + 200) >> 1) + (x > 128))
+
+
+def test_a_stack_array_has_its_own_memory_and_length():
+    @numba.njit
+    def kernel(x):
+        doubled = simd.stack_array(x, 8)
+        simd.store(doubled, 0, simd.load(x, 0, 8) * 2)
+        return len(doubled), doubled.size, doubled[-1], x[7]
+
+    assert kernel(np.arange(20, dtype="i2")) == (8, 8, 14, 7)
+
+
+def test_trailing_zeros():
+    kernel = numba.njit(lambda bits: simd.trailing_zeros(bits))
+    assert [kernel(bits) for bits in (1, 40, -(2**63), 0)] == [0, 3, 63, 64]
+
+
+@pytest.mark.parametrize("index", [-1, 3])
+def test_numbas_bounds_checking_covers_vectors(monkeypatch, index):
+    monkeypatch.setattr(numba.config, "BOUNDSCHECK", 1)
+    kernel = numba.njit(lambda x, at: simd.total(simd.load(x, at, 8)))
+    assert kernel(np.ones(10), 2) == 8
+    with pytest.raises(IndexError):
+        kernel(np.ones(10), index)

@@ -80,7 +80,7 @@ def _spend_codes(room, difference, channel, clamped):  # type: ignore[no-untyped
 def _add_strip(values, at, pitch, first, stop, room, colors):  # type: ignore[no-untyped-def]
     """Go down the rows from `first` to `stop` past `at`. Returns each lane's count and its sum of rows."""
     vectors, channels, kind = colors
-    channels = len(kind.unrolled) or channels  # A constant in this function, so that its loops unroll.
+    channels = len(kind.unrolled) or channels  # A constant here, so that its loops unroll.
     lanes, step = _lanes_of(values), channels * pitch
     misses = running = zero = room - room
     at, end = at + first * step, at + stop * step
@@ -122,7 +122,7 @@ def _sum_windows(values, geometry, rule, colors, scratch, image, pixel, abreast)
     """Add up one pixel's window, or those of the vector of pixels that are still `abreast` of it."""
     (_, _, depth, height, width), reach, origin, straight, turned = geometry
     (vectors, channels, kind), (_, numbers, states, totals, _) = colors, scratch
-    channels = len(kind.unrolled) or channels
+    channels = len(kind.unrolled) or channels  # A constant here, so that its loops unroll.
     lanes, target = _lanes_of(values), (totals, pixel, abreast, values)
     z, y = np.intp(states[_Z * RUN + pixel]), np.intp(states[_Y * RUN + pixel])
     x = np.intp(states[_X * RUN + pixel])
