@@ -23,7 +23,7 @@ def main() -> None:
     parser.add_argument("--quick", action="store_true", help="small inputs; saves nothing")
     parser.add_argument("--rehearse", action="store_true", help="--quick, on the tests' emulated GPU")
     parser.add_argument("--seconds", type=float, default=0.5, help="time spent on each contestant")
-    parser.add_argument("--page", action="store_true", help="only rewrite docs/performance.md")
+    parser.add_argument("--page", action="store_true", help="only rewrite the pages of tables")
     options = parser.parse_args()
     if options.page:
         tables.refresh_page()
