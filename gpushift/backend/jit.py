@@ -29,9 +29,9 @@ def jit(function: Callable[..., Any] | None = None, **options: Any) -> Any:
 # For functions that only kernels call. LLVM optimizes each one alone before it inlines it, so a loop
 # is fully unrolled only if its count is a constant in the function that holds it.
 inline: Any = register_jitable(error_model="numpy", forceinline=True)
-# `forceinline` is inherited from the caller unless it is given.
-subroutine: Any = register_jitable(error_model="numpy", forceinline=False)
-# May contract a * b + c into one fused multiply-add.
+# Inlined before type inference, so it is optimized only with its caller. Each call compiles it again.
+inline_early: Any = numba.njit(error_model="numpy", inline="always")
+# Not forced inline, and may contract a * b + c into one fused multiply-add.
 fused_subroutine: Any = register_jitable(error_model="numpy", forceinline=False, fastmath={"contract"})
 inline_no_alloc, fused_no_alloc = inline, fused_subroutine
 

@@ -9,7 +9,7 @@ from functools import lru_cache
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
-from gpushift.backend.jit import as_read_only, inline, jit, subroutine
+from gpushift.backend.jit import as_read_only, inline, inline_early, jit
 from gpushift.backend.simd import load, multiply_add, rint, splat, store
 from gpushift.backend.threads import parallel
 from gpushift.ops.borders import tabulate_border
@@ -154,7 +154,7 @@ def _blur_columns(
     _, length, inner = source.shape
     spacing = (len(buffer) - LANES) // groups
     buffer = buffer[find_aligned_start(buffer) :]
-    stride = np.intp(LANES)  # A literal would compile the passes again.
+    stride = np.intp(LANES)  # A literal would compile the helpers again.
     start = _sum_shifts(radii) * stride
     per_plane = -(-inner // (groups * LANES))
     for strip in range(first, last):
@@ -171,7 +171,7 @@ def _blur_columns(
         write_columns(out, plane, column, width, buffer, spacing, weights[-1, 1], rounds)
 
 
-@subroutine
+@inline_early
 def _run_passes(
     buffer: np.ndarray,
     start: int,

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from gpushift.backend.jit import inline, subroutine
+from gpushift.backend.jit import inline, inline_early
 from gpushift.backend.simd import convert, load, prefetch, rint, shuffle_type, shuffler, store
 from gpushift.ops.cpu_buffers import store_converted
 
@@ -59,7 +59,7 @@ def _load_four_positions(
     )
 
 
-@subroutine
+@inline_early
 def read_rows(source: np.ndarray, row: int, buffer: np.ndarray, start: int, scale: float) -> None:
     """Value x of row `row + lane` goes to `buffer[start + x * LANES + lane]`, times `scale`."""
     size, rows = source.shape[1] * source.shape[2], source.shape[0] - row
@@ -81,7 +81,7 @@ def read_rows(source: np.ndarray, row: int, buffer: np.ndarray, start: int, scal
                 store(buffer, offset + x * LANES + k, convert(value, buffer.dtype) * scale)
 
 
-@subroutine
+@inline_early
 def write_rows(out: np.ndarray, row: int, buffer: np.ndarray, scale: float, rounds: bool) -> None:
     """The inverse of `read_rows`, from the start of the buffer."""
     size, rows = out.shape[1] * out.shape[2], min(LANES, out.shape[0] - row)
@@ -101,7 +101,7 @@ def write_rows(out: np.ndarray, row: int, buffer: np.ndarray, scale: float, roun
                 )
 
 
-@subroutine
+@inline_early
 def read_columns(
     source: np.ndarray,
     plane: int,
@@ -130,7 +130,7 @@ def read_columns(
             )
 
 
-@subroutine
+@inline_early
 def write_columns(
     out: np.ndarray,
     plane: int,
