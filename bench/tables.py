@@ -25,9 +25,9 @@ _NOTES = {
     "On large ones it is a bare script that reads, calls gpushift and writes.",
     "dask": "The peer is the same call in memory. Results are left in chunks.",
     "family": "The peers are plain vectorised versions, in `bench/cases/family.py`.",
-    "reading": 'The peer is the bare library call, with no checks. "To a density" is `io.read_table` and `kde` '
-    'in a running program. "To a map" is the command in a new process, beside a script that only reads '
-    "and calls `kde`.",
+    "reading": 'The peer is the bare library call, with no checks. "To a density" is `io.read_table` and '
+    '`kde` in a running program. "To a map" is the command in a new process, beside a script that only '
+    "reads and calls `kde`.",
     "scaling": "From `python -m bench.scaling`. Memory is the peak that `tracemalloc` sees, with the result.",
     "shapes": "Each is beside gpushift's usual call on as many values: 1,024 × 1,024 float32 for the "
     "filters, 512 × 512 RGB for segmentation, and half a million 2-D points.",

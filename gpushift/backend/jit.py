@@ -33,7 +33,6 @@ inline: Any = register_jitable(error_model="numpy", forceinline=True)
 inline_early: Any = numba.njit(error_model="numpy", inline="always")
 # Not forced inline, and may contract a * b + c into one fused multiply-add.
 fused_subroutine: Any = register_jitable(error_model="numpy", forceinline=False, fastmath={"contract"})
-inline_no_alloc, fused_no_alloc = inline, fused_subroutine
 
 
 @intrinsic

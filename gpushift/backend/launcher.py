@@ -76,7 +76,7 @@ def _limits(cupy: Any, card: int) -> Limits:
 class Launch(NamedTuple):
     """All of a launch but its arrays, for ops that cache their plans."""
 
-    kernel: "Kernel"
+    kernel: "CudaKernel"
     grid: int
     block: tuple[int, ...]
     shared: int
@@ -93,16 +93,18 @@ class Module:
     def __init__(self, file: str, *declarations: str | Struct, **constants: int | float) -> None:
         lines = [declare_constant(*item) for item in ({"WARP": WARP} | constants).items()]
         self.file, self.declarations = file, "\n".join([*lines, *map(str, declarations), ""])
-        self._kernels: dict[tuple[Any, ...], Kernel] = {}
+        self._kernels: dict[tuple[Any, ...], CudaKernel] = {}
 
-    def kernel(self, *name_and_template: str | int | bool) -> "Kernel":
+    def kernel(self, *name_and_template: str | int | bool) -> "CudaKernel":
         if name_and_template not in self._kernels:
             name, *words = (str(w).lower() if isinstance(w, bool) else str(w) for w in name_and_template)
-            self._kernels[name_and_template] = Kernel(self, f"{name}<{', '.join(words)}>" if words else name)
+            self._kernels[name_and_template] = CudaKernel(
+                self, f"{name}<{', '.join(words)}>" if words else name
+            )
         return self._kernels[name_and_template]
 
 
-class Kernel:
+class CudaKernel:
     """A `__global__` function, launched as ``kernel(grid, block, image, out, np.int32(n), shared=4096)``.
 
     Arguments are contiguous arrays on one card, of which the first argument is one; None for a null
@@ -148,7 +150,7 @@ class Kernel:
 
 
 @cache
-def _compile(cupy: Any, card: int, kernel: Kernel, needs_much_shared: bool) -> Any:
+def _compile(cupy: Any, card: int, kernel: CudaKernel, needs_much_shared: bool) -> Any:
     code = kernel.module.declarations + source(kernel.module.file)
     module = cupy.RawModule(code=code, options=OPTIONS, name_expressions=[kernel.expression])
     function = module.get_function(kernel.expression)

@@ -168,9 +168,7 @@ def _open_video_writer(
     waiting: deque[Future[None]] = deque()
 
     def encode(frame: "io.Frame", boxes: np.ndarray, scores: np.ndarray, lost: np.ndarray) -> None:
-        writer.write(
-            annotator.draw(frame.pixels, boxes, lost), (frame.time - first.time) * video.rate / rate
-        )
+        writer.write(annotator.draw(frame.pixels, boxes, lost), (frame.time - first.time) * video.rate / rate)
 
     def write(*arguments: Any) -> None:
         waiting.append(thread.submit(encode, *arguments))

@@ -11,6 +11,7 @@ from gpushift.backend.arrays import (
     as_numpy_view,
     cast,
     dtype_name,
+    is_device_array,
     is_floating,
     move_like,
     namespace,
@@ -18,7 +19,7 @@ from gpushift.backend.arrays import (
     widest_float,
     zeros,
 )
-from gpushift.backend.libraries import Array, library
+from gpushift.backend.libraries import Array
 from gpushift.backend.settings import config
 from gpushift.clustering.inputs import ParsedInput, parse_points
 from gpushift.clustering.metrics import MetricSpace
@@ -237,7 +238,7 @@ def _use_jobs(n_jobs: int | None) -> Iterator[None]:
 
 def _parse(X: Any, weights: Any, estimator: MeanShift | None = None, reset: bool = True) -> ParsedInput:
     """scikit-learn checks the arrays that it knows, so that the errors are its own."""
-    native = np.ma.is_masked(X) or (hasattr(X, "device") and library(X).xp is not np)
+    native = np.ma.is_masked(X) or is_device_array(X)
     if native and (X.ndim != 2 or not X.shape[0]):
         raise ValueError(f"Expected 2D array with at least one row, got shape {tuple(X.shape)} instead.")
     if estimator is not None:

@@ -57,8 +57,8 @@ def parse_points(
         layout = pixel_layout(tuple(array.shape), ndim, channel_axis, mask, dimensions)
         xp, shape, count = namespace(array), layout.pixel_shape, math.prod(layout.pixel_shape)
         if (mask := valid_values(points, mask, layout, array)) is not None:
-            mask = xp.reshape(xp.all(layout.stacked(xp.broadcast_to(mask, layout.shape)), axis=-1), (count,))
-        array, masked_arrays = xp.reshape(layout.stacked(array), (count, layout.channels)), [weights]
+            mask = xp.reshape(xp.all(layout.to_stack(xp.broadcast_to(mask, layout.shape)), axis=-1), (count,))
+        array, masked_arrays = xp.reshape(layout.to_stack(array), (count, layout.channels)), [weights]
         if weights is not None and tuple(as_array(weights, "weights").shape) == shape:
             row_weights = xp.reshape(as_array_like(row_weights, "weights", array), (count,))
     table, row_weights = reshape_to_rows(array, row_weights, name=name, dimensions=dimensions)

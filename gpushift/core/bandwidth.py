@@ -13,11 +13,12 @@ from gpushift.backend.arrays import (
     move_like,
     namespace,
     needs_gradient,
+    supports_autograd,
     to_host,
     widest_float,
     zeros,
 )
-from gpushift.backend.libraries import Array, is_tensor
+from gpushift.backend.libraries import Array
 from gpushift.core.values import as_array
 
 # A number, one number an axis, or a matrix.
@@ -103,7 +104,7 @@ def _cast_like(array: Array, like: Array) -> Array:
 
 def as_bandwidth(value: Any, dimensions: int) -> Bandwidth:
     """Check a bandwidth for points of this many dimensions. A tensor keeps its gradient."""
-    if isinstance(value, list | tuple) and value and all(map(is_tensor, value)):
+    if isinstance(value, list | tuple) and value and all(map(supports_autograd, value)):
         value = namespace(value[0]).stack(list(value))
     given = as_array(value, "bandwidth")
     host = to_host(given).astype(np.float64)  # synchronize

@@ -36,15 +36,15 @@ class Layout(NamedTuple):
     def channels(self) -> int:
         return 1 if self.channel_axis is None else self.shape[self.channel_axis]
 
-    def stacked(self, image: Array) -> Array:
+    def to_stack(self, image: Array) -> Array:
         """The image as (batch, *spatial, channels), a view where strides allow."""
         xp = namespace(image)
         if self.channel_axis is not None:
             image = xp.moveaxis(image, self.channel_axis, -1)
         return xp.reshape(image, (self.batch_size, *self.spatial_shape, self.channels))
 
-    def unstacked(self, stack: Array) -> Array:
-        """The inverse of `stacked`."""
+    def from_stack(self, stack: Array) -> Array:
+        """The inverse of `to_stack`."""
         xp = namespace(stack)
         if self.channel_axis is None:
             return xp.reshape(stack, self.shape)

@@ -9,7 +9,6 @@ from gpushift.backend.arrays import (
     as_numpy_view,
     cast,
     detach,
-    dtype_name,
     is_floating,
     move_like,
     namespace,
@@ -18,7 +17,7 @@ from gpushift.backend.arrays import (
     widen,
     working_float,
 )
-from gpushift.backend.libraries import Array, is_tensor, library
+from gpushift.backend.libraries import Array, library
 from gpushift.core.values import as_array, as_array_like, get_mask
 
 Chunk = tuple[Array, Array]  # Points of shape (n, d), and their weights of shape (n,) or None.
@@ -75,7 +74,7 @@ def _keep_denormals(weights: Array) -> Array:
 
 def _cast_wide_unsigned(array: Array) -> Array:
     """torch can store the wider unsigned types, but can do little else with them on a GPU."""
-    is_limited = is_tensor(array) and dtype_name(array) in ("uint16", "uint32", "uint64")
+    is_limited = not library(array).has_arithmetic(array.dtype)
     return cast(array, working_float(array)) if is_limited else array
 
 

@@ -5,14 +5,13 @@ import math
 from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from gpushift.backend.arrays import cast, detach, move_like, namespace, needs_gradient, take_rows, to_host
 from gpushift.backend.dispatch import choose_path
-from gpushift.backend.libraries import Array
-from gpushift.backend.settings import worker_limit
+from gpushift.backend.libraries import Array, library
 from gpushift.core.bandwidth import Bandwidth
 from gpushift.core.source import ArraySource
 from gpushift.density.dataset import Bins, Dataset
@@ -260,9 +259,7 @@ def _convolve_by_fft(bins: Bins, mixture: Mixture, bandwidth: Bandwidth, targets
         taps = xp.clip((1 - xp.sqrt(squared + 1e-30)) / min(cell, 1.0) + 0.5, 0.0, 1.0)
     else:
         taps = mixture.kernel.profile(squared)
-    on_host = isinstance(values, np.ndarray)
-    module = fft if on_host else xp.fft
-    options: dict[str, Any] = {"workers": worker_limit()} if on_host else {}
+    module, options = library(values).get_fft()
     options |= {
         "s": [fft.next_fast_len(length, real=True) for length in values.shape],
         "axes": list(range(values.ndim)),

@@ -10,7 +10,7 @@ import numpy as np
 
 from gpushift.backend.arrays import cast, detach, namespace, to_host, widest_float
 from gpushift.backend.chunks import chunk_size, iter_slices
-from gpushift.backend.libraries import Array
+from gpushift.backend.libraries import Array, library
 from gpushift.core.points import choose_weight_unit, divide_weights
 from gpushift.core.source import ArraySource, PointSource
 from gpushift.density.domain import Box
@@ -246,9 +246,7 @@ def _read_picks(part: ArraySource, picks: np.ndarray) -> _Picks:
     for span in iter_slices(part.count, chunk_size(_WEIGHTS_PER_CHUNK, weights)):
         some = divide_weights(cast(weights[span], widest_float(weights)), unit)
         total = total + xp.sum(some)
-        squares = squares + (
-            np.einsum("i,i", some, some) if isinstance(some, np.ndarray) else xp.sum(some * some)
-        )
+        squares = squares + library(some).sum_squares(some)
     total, norm = float(total) * unit, math.sqrt(float(squares)) * unit  # synchronize
     return _Picks(_to_host_float64(rows), _to_host_float64(picked_weights), largest, total, norm)
 

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from gpushift.backend import simd
-from gpushift.backend.jit import inline_no_alloc
+from gpushift.backend.jit import inline
 from gpushift.ops.profiles import PROFILES
 
 GAUSSIAN, EXPONENTIAL, COSINE, UNIFORM, EPANECHNIKOV = map(
@@ -17,7 +17,7 @@ LOG2_E = 1 / math.log(2)
 _SINC_SERIES = tuple((-1) ** k / math.factorial(2 * k + 1) for k in range(9, -1, -1))
 
 
-@inline_no_alloc
+@inline
 def _horner(x: Any, coefficients: Any) -> Any:
     """A polynomial, from the coefficient of its highest power down."""
     total = simd.multiply_add(x, coefficients[0], coefficients[1])
@@ -38,20 +38,20 @@ def _make_exp2(real: Any, integer: Any, degree: int) -> Any:
         power = simd.reinterpret(simd.reinterpret(n + offset, integer) << mantissa_bits, real)
         return _horner(x - n, series) * power
 
-    return inline_no_alloc(exp2)
+    return inline(exp2)
 
 
 # Each degree is the lowest that reaches its type's precision for |f| ≤ ½.
 exp2_float32, exp2_float64 = _make_exp2(np.float32, np.int32, 7), _make_exp2(np.float64, np.int64, 12)
 
 
-@inline_no_alloc
+@inline
 def decay_exponent(squared: Any, profile: int) -> Any:
     """−log k of the Gaussian or the exponential profile."""
     return squared * 0.5 if profile == GAUSSIAN else simd.sqrt(squared)
 
 
-@inline_no_alloc
+@inline
 def polynomial_profile(squared: Any, profile: int) -> Any:
     """The Epanechnikov, biweight or triweight profile."""
     height = base = simd.maximum(1.0 - squared, 0.0)
@@ -60,7 +60,7 @@ def polynomial_profile(squared: Any, profile: int) -> Any:
     return height
 
 
-@inline_no_alloc
+@inline
 def compact_profile(squared: Any, profile: int) -> Any:
     """Any profile that ends at 1."""
     if profile >= EPANECHNIKOV:

@@ -84,9 +84,9 @@ def draw_borders(
 
 def paint_regions(image: Array, rows: Array, means: Array, layout: Layout) -> Array:
     """The image with each pixel in its row of `means`, (regions, channels). Row -1 leaves it as it is."""
-    xp, stack = namespace(image), layout.stacked(image)
+    xp, stack = namespace(image), layout.to_stack(image)
     if means.shape[0]:
         means = cast(means if is_floating(image) else xp.round(means), working_float(image))
         colors = xp.reshape(xp.take(means, xp.reshape(rows, (-1,)), axis=0), tuple(stack.shape))
         stack = xp.where(xp.reshape(rows >= 0, (*stack.shape[:-1], 1)), colors, cast(stack, colors.dtype))
-    return contiguous(layout.unstacked(xp.astype(stack, image.dtype)))
+    return contiguous(layout.from_stack(xp.astype(stack, image.dtype)))

@@ -42,12 +42,12 @@ def pad_to_zyx(per_axis: tuple[_Value, ...], filler: _Value) -> tuple[_Value, ..
 def to_planes(image: Array, layout: Layout) -> Array:
     """A view where strides allow."""
     shape = (layout.batch_size, *pad_to_zyx(layout.spatial_shape, 1), layout.channels)
-    return namespace(image).permute_dims(reshape(layout.stacked(image), shape), (0, 4, 1, 2, 3))
+    return namespace(image).permute_dims(reshape(layout.to_stack(image), shape), (0, 4, 1, 2, 3))
 
 
 def from_planes(planes: Array, layout: Layout) -> Array:
     stack = namespace(planes).permute_dims(planes, (0, 2, 3, 4, 1))
-    return contiguous(layout.unstacked(stack))
+    return contiguous(layout.from_stack(stack))
 
 
 def find_present(planes: Array, valid: Array | None) -> Array | None:

@@ -103,7 +103,9 @@ class Segmentation(Stored):
         """
         color, labels, layout = parse_color(color), as_numpy_view(self.labels), self._layout
         xp = namespace(labels)
-        image = xp.reshape(layout.stacked(as_numpy_view(self._image)), (*layout.pixel_shape, layout.channels))
+        image = xp.reshape(
+            layout.to_stack(as_numpy_view(self._image)), (*layout.pixel_shape, layout.channels)
+        )
         axes, width = len(layout.spatial_axes), choose_line_width(layout.spatial_shape)
         return move_like(draw_borders(image, labels, axes, width, color), self._image)
 

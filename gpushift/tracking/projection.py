@@ -89,7 +89,7 @@ def back_project(
     numbers = cast(arange(entries, pixels), xp.float32)
     places = cast(ops.back_project(_as_rows(example, example_layout), *axes, numbers), xp.int64)
     if (valid := valid_values(sample, mask, example_layout, example)) is not None:
-        valid = xp.all(example_layout.stacked(xp.broadcast_to(valid, example.shape)), axis=-1)
+        valid = xp.all(example_layout.to_stack(xp.broadcast_to(valid, example.shape)), axis=-1)
         places = xp.where(xp.reshape(valid, (-1,)), places, 0)
     table = cast(scatter(zeros((entries,), xp.int64, pixels), places, xp.ones_like(places)), xp.float32)
     table[0] = 0.0
@@ -100,7 +100,7 @@ def back_project(
 
 
 def _as_rows(image: Array, layout: Layout) -> Array:
-    pixels = namespace(image).reshape(layout.stacked(image), (-1, layout.channels))
+    pixels = namespace(image).reshape(layout.to_stack(image), (-1, layout.channels))
     return pixels if dtype_name(pixels) in ("uint8", "uint16") else cast(pixels, working_float(pixels))
 
 

@@ -11,11 +11,12 @@ from gpushift.backend.arrays import (
     move_like,
     namespace,
     needs_gradient,
+    supports_autograd,
     widen,
     working_float,
 )
 from gpushift.backend.dispatch import choose_path
-from gpushift.backend.libraries import Array, is_tensor
+from gpushift.backend.libraries import Array
 from gpushift.clustering.inputs import parse_points
 from gpushift.clustering.metrics import MetricSpace, prepare_source
 from gpushift.clustering.modes import GAUSSIAN
@@ -79,7 +80,7 @@ def mean_shift_steps(
         space, radius = prepare_source(pooled.source, metric)[1].with_bandwidth(bandwidth)
         checked = as_bandwidth(bandwidth, space.dimensions)
         tracked = any(map(needs_gradient, (batch, weights, checked.root)))
-        if is_tensor(batch) and (tracked or choose_path(batch) != "cpu"):
+        if supports_autograd(batch) and (tracked or choose_path(batch) != "cpu"):
             moved = _shift_by_attention(batch, weights, checked, space.curvature, steps, blurring)
         else:
             # The steps of a round share one index, so blurring takes a round a step.

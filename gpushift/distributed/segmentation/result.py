@@ -42,7 +42,7 @@ class LazySegmentation(Segmentation):
             means = np.stack([table[f"mean_{k}"] for k in range(self._layout.channels)], axis=1)
             colors, meta = [means[own] for own in regions], make_meta(image)
             each.append(map_blocks(_paint_tile, image, labels, each=colors, chunks=tiling.chunks, meta=meta))
-        return self._layout.unstacked(da.stack(each)).rechunk(self._image.chunks)
+        return self._layout.from_stack(da.stack(each)).rechunk(self._image.chunks)
 
     def overlay(self, color: Sequence[int] = (255, 255, 0)) -> da.Array:
         color = parse_color(color)

@@ -109,7 +109,7 @@ class Image:
     @property
     def stack(self) -> np.ndarray:
         """The pixels as (pages, H, W, bands)."""
-        return self.layout.stacked(self.pixels)
+        return self.layout.to_stack(self.pixels)
 
     @property
     def colors(self) -> np.ndarray:
@@ -180,7 +180,7 @@ class Image:
             colors = np.where(valid[..., None], colors, old)
         if self.has_alpha:
             colors = np.concatenate([colors, self.stack[..., -1:] if alpha is None else alpha], axis=-1)
-        return replace(self, pixels=self.layout.unstacked(colors))
+        return replace(self, pixels=self.layout.from_stack(colors))
 
     def with_bands(self, stack: Array, **changes: Any) -> "Image":
         """An image of other quantities, such as labels, on the same grid.

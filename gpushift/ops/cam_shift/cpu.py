@@ -6,7 +6,7 @@ import numpy as np
 from numba.extending import register_jitable
 
 from gpushift.backend import simd
-from gpushift.backend.jit import inline_no_alloc, jit
+from gpushift.backend.jit import inline, jit
 from gpushift.backend.threads import parallel
 from gpushift.ops.cam_shift import geometry
 
@@ -51,7 +51,7 @@ def _with_contiguous_rows(weights: np.ndarray) -> np.ndarray:
     return weights if weights.strides[1] == weights.itemsize else np.ascontiguousarray(weights)
 
 
-@inline_no_alloc
+@inline
 def _make_zero(weight: Any) -> Any:
     """Of the type that such weights are added up in."""
     if isinstance(weight, np.uint8):
@@ -59,7 +59,7 @@ def _make_zero(weight: Any) -> Any:
     return np.float64(0)
 
 
-@inline_no_alloc
+@inline
 def _sum_band(weights: np.ndarray, left: int, top: int, stop: int) -> tuple[Any, Any, Any]:
     """For each column of a strip, the weighted sums of 1, y and yy, with y counted from `top`."""
     y = _make_zero(weights[0, 0])
@@ -73,7 +73,7 @@ def _sum_band(weights: np.ndarray, left: int, top: int, stop: int) -> tuple[Any,
     return simd.convert(plain, np.float64), simd.convert(linear, np.float64), simd.convert(square, np.float64)
 
 
-@inline_no_alloc
+@inline
 def _sum_window(weights: np.ndarray, window: np.ndarray) -> tuple[float, ...]:
     """A strip of columns at a time, so that the lanes are added up once a strip and not once a row."""
     left, top, width, height = window[0], window[1], window[2], window[3]

@@ -4,7 +4,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from gpushift.backend.jit import as_read_only, inline_no_alloc, jit
+from gpushift.backend.jit import as_read_only, inline, jit
 from gpushift.ops.cells.portable import MAX_EXACT_CELL, key_steps, neighbor_steps
 
 _GOLDEN = np.uint64(0x9E3779B97F4A7C15)  # 2⁶⁴ over the golden ratio, for Fibonacci hashing.
@@ -17,7 +17,7 @@ def cell_keys(points: np.ndarray, side: float) -> np.ndarray:
     return keys
 
 
-@jit(_nrt=False)
+@jit
 def _cell_keys(points: np.ndarray, side: float, steps: np.ndarray, keys: np.ndarray) -> None:
     for point in range(len(points)):
         key = np.uint64(0)
@@ -40,7 +40,7 @@ def _make_table(count: int) -> np.ndarray:
     return np.zeros(2 << count.bit_length(), np.uint32)
 
 
-@inline_no_alloc
+@inline
 def _find_slot(key: Any, table: np.ndarray, keys: np.ndarray, firsts: np.ndarray) -> Any:
     """Where the key's group is, or else the empty slot for it."""
     bits, mask = np.uint64(key), np.uint64(len(table) - 1)
@@ -50,7 +50,7 @@ def _find_slot(key: Any, table: np.ndarray, keys: np.ndarray, firsts: np.ndarray
     return slot
 
 
-@jit(_nrt=False)
+@jit
 def _unique_keys(keys: np.ndarray, table: np.ndarray, firsts: np.ndarray, groups: np.ndarray) -> int:
     count = 0
     for place in range(len(keys)):
@@ -71,7 +71,7 @@ def cell_sums(points: np.ndarray, weights: np.ndarray | None, side: float) -> tu
     return keys[firsts], sums, groups
 
 
-@jit(_nrt=False)
+@jit
 def _add_rows(points: np.ndarray, weights: np.ndarray, groups: np.ndarray, sums: np.ndarray) -> None:
     for point in range(len(points)):
         group, weight = np.uint64(groups[point]), weights[point] if len(weights) else 1.0
@@ -104,7 +104,7 @@ def blur_cells(
     return cells.sums[:left, :-1] / cells.sums[:left, -1:], labels, steps, moving
 
 
-@jit(_nrt=False)
+@jit
 def _blur(
     points: np.ndarray,
     weights: np.ndarray,
@@ -138,13 +138,13 @@ def _blur(
     return count, step, moving
 
 
-@inline_no_alloc
+@inline
 def _clear(values: np.ndarray) -> None:
     for place in range(len(values)):
         values[place] = 0
 
 
-@inline_no_alloc
+@inline
 def _sum_around(cells: _CellBuffers, key: int, offsets: np.ndarray) -> None:
     table, keys, firsts, _, sums, around = cells
     _clear(around)

@@ -9,7 +9,7 @@ import math
 
 import numpy as np
 
-from gpushift.backend.jit import as_read_only, inline_no_alloc, jit
+from gpushift.backend.jit import as_read_only, inline, jit
 from gpushift.backend.threads import parallel
 from gpushift.ops.components.portable import NO_LINK, LabelingParams
 from gpushift.ops.cpu_scalars import smaller
@@ -41,7 +41,7 @@ def label_components(weights: np.ndarray, params: LabelingParams) -> np.ndarray:
     return roots
 
 
-@inline_no_alloc
+@inline
 def _find(nodes: np.ndarray, node: np.uint32) -> np.uint32:
     """The root, with path halving."""
     while nodes[_PARENT, node] != node:
@@ -50,7 +50,7 @@ def _find(nodes: np.ndarray, node: np.uint32) -> np.uint32:
     return node
 
 
-@jit(_nrt=False)
+@jit
 def _label_cells(
     weights: np.ndarray,
     cells: np.ndarray,
@@ -96,7 +96,7 @@ def _label_cells(
             roots[nodes[_PIXEL, node]] = nodes[_PIXEL, root]
 
 
-@inline_no_alloc
+@inline
 def _absorb_small(
     nodes: np.ndarray, links: np.ndarray, n_roots: int, n_open: int, n_chosen: int, min_size: int, rounds: int
 ) -> None:

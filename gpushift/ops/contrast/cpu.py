@@ -50,7 +50,7 @@ def _measure_distances(planes: np.ndarray, difference: _Difference) -> np.ndarra
     return out
 
 
-@jit(_nrt=False)
+@jit
 def _measure_rows(
     values: np.ndarray,
     shape: tuple[int, ...],
@@ -109,7 +109,7 @@ def _reflect_indices(length: int, margin: int) -> np.ndarray:
     return source_index(np.arange(-margin, length + margin), length, "reflect")
 
 
-@jit(_nrt=False)
+@jit
 def _sum_rows(
     values: np.ndarray,
     starts: np.ndarray,

@@ -5,7 +5,7 @@ from functools import partial
 import numpy as np
 
 from gpushift.backend import simd
-from gpushift.backend.jit import as_read_only, inline_no_alloc, jit
+from gpushift.backend.jit import as_read_only, inline, jit
 from gpushift.backend.threads import parallel
 from gpushift.ops.lab.portable import LAB_GAIN, build_lab_steps
 
@@ -23,7 +23,7 @@ def convert_to_lab(rgb: np.ndarray) -> np.ndarray:
     return lab
 
 
-@inline_no_alloc
+@inline
 def _apply_step(first: np.uint32, second: np.uint32, third: np.uint32, step: _Step) -> tuple[np.uint32, ...]:
     table, columns, shift = step
     color = simd.load(columns, 0, 4) * table[first] + simd.load(columns, 4, 4) * table[second]
@@ -31,7 +31,7 @@ def _apply_step(first: np.uint32, second: np.uint32, third: np.uint32, step: _St
     return np.uint32(simd.lane(color, 0)), np.uint32(simd.lane(color, 1)), np.uint32(simd.lane(color, 2))
 
 
-@jit(_nrt=False)
+@jit
 def _convert(rgb: np.ndarray, to_xyz: _Step, to_lab: _Step, lab: np.ndarray, start: int, stop: int) -> None:
     for k in range(np.uintp(start), np.uintp(stop)):
         x, y, z = _apply_step(np.uint32(rgb[0, k]), np.uint32(rgb[1, k]), np.uint32(rgb[2, k]), to_xyz)

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gpushift.backend.jit import inline_no_alloc, jit
+from gpushift.backend.jit import borrow, inline, jit
 from gpushift.backend.threads import parallel
 from gpushift.ops.mean_shift import portable
 from gpushift.ops.mean_shift.cpu_window import ZERO, WindowParams, WindowScratch, sum_group
@@ -79,7 +79,7 @@ def _run(seeds: np.ndarray, tree: Tree, curvature: int, params: ShiftParams) -> 
     return tuple(part.take(places, axis=0) for part in out)
 
 
-@jit(_nrt=False)
+@jit
 def _shift(
     tree: Tree,
     window: WindowParams,
@@ -90,6 +90,9 @@ def _shift(
     converged: np.ndarray,
     scratch: WindowScratch,
 ) -> None:
+    tree, positions, sums, steps, converged, scratch = borrow(
+        (tree, positions, sums, steps, converged, scratch)
+    )
     for start in range(0, len(positions), BRANCHING):
         seeds, seed_sums = positions[start : start + BRANCHING], sums[start : start + BRANCHING]
         moving, step = (1 << len(seeds)) - 1, 0
@@ -109,7 +112,7 @@ def _shift(
                     moving &= ~(int(stops) << seed)
 
 
-@inline_no_alloc
+@inline
 def _next_group(stepping: _StepParams, run: np.ndarray, seeds: np.ndarray, waiting: int) -> int:
     """The first waiting seed and those near it, as bits."""
     apart = leaf_distances(run, ZERO, seeds, first_lane(waiting), ZERO)
@@ -119,7 +122,7 @@ def _next_group(stepping: _StepParams, run: np.ndarray, seeds: np.ndarray, waiti
     return members if surplus else waiting & -waiting
 
 
-@inline_no_alloc
+@inline
 def _step_to_mean(stepping: _StepParams, positions: np.ndarray, sums: np.ndarray, seed: int) -> float:
     """Step to the mean, and return the step's squared length."""
     axes, divisor = positions.shape[1], sums[seed, -1]
@@ -136,6 +139,6 @@ def _step_to_mean(stepping: _StepParams, positions: np.ndarray, sums: np.ndarray
     return length
 
 
-@inline_no_alloc
+@inline
 def _metric_sign(stepping: _StepParams, axis: int, axes: int) -> float:
     return -1.0 if stepping.curvature < 0 and axis == axes - 1 else 1.0

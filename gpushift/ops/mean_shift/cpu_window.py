@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from gpushift.backend import simd
-from gpushift.backend.jit import inline_no_alloc
+from gpushift.backend.jit import inline
 from gpushift.ops.cpu_profiles import (
     GAUSSIAN,
     LOG2_E,
@@ -48,7 +48,7 @@ class WindowScratch(NamedTuple):
     stack: np.ndarray
 
 
-@inline_no_alloc
+@inline
 def sum_group(
     tree: Tree,
     window: WindowParams,
@@ -98,7 +98,7 @@ def sum_group(
     _add_to_members(shared, members, sums)
 
 
-@inline_no_alloc
+@inline
 def _start_group(seeds: np.ndarray, members: int, sums: np.ndarray, box: np.ndarray) -> None:
     for axis in range(seeds.shape[1]):
         box[0, axis], box[1, axis] = np.inf, -np.inf
@@ -113,7 +113,7 @@ def _start_group(seeds: np.ndarray, members: int, sums: np.ndarray, box: np.ndar
             )
 
 
-@inline_no_alloc
+@inline
 def _copy_borderline(
     leaves: np.ndarray, leaf: int, lanes: int, borderline: np.ndarray, n_borderline: int
 ) -> int:
@@ -127,7 +127,7 @@ def _copy_borderline(
     return n_borderline
 
 
-@inline_no_alloc
+@inline
 def _sum_borderline(
     window: WindowParams,
     seeds: np.ndarray,
@@ -147,7 +147,7 @@ def _sum_borderline(
         members &= members - 1
 
 
-@inline_no_alloc
+@inline
 def _add_leaf(
     partial: np.ndarray, leaves: np.ndarray, leaf: int, window: WindowParams, seeds: np.ndarray, seed: int
 ) -> None:
@@ -166,7 +166,7 @@ def _add_leaf(
     _add(partial, leaves, leaf, weights, weights)
 
 
-@inline_no_alloc
+@inline
 def _add(partial: np.ndarray, source: np.ndarray, block: int, factors: Any, masses: Any) -> None:
     summands = partial.shape[1] - 1
     simd.store(partial, summands * BRANCHING, load_row(partial, 0, summands) + masses)
@@ -175,13 +175,13 @@ def _add(partial: np.ndarray, source: np.ndarray, block: int, factors: Any, mass
         simd.store(partial, column * BRANCHING, total)
 
 
-@inline_no_alloc
+@inline
 def _clear(partial: np.ndarray) -> None:
     for column in range(partial.shape[1]):
         simd.store(partial, column * BRANCHING, simd.splat(0.0, BRANCHING))
 
 
-@inline_no_alloc
+@inline
 def _add_to_members(partial: np.ndarray, members: int, sums: np.ndarray) -> None:
     for column in range(partial.shape[1]):
         total, left = simd.total(load_row(partial, 0, column)), members

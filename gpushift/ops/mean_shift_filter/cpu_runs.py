@@ -11,11 +11,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 from numba import types
-from numba.core import cgutils
 from numba.extending import intrinsic
 
 from gpushift.backend import simd
-from gpushift.backend.jit import inline_no_alloc, jit
+from gpushift.backend.jit import borrow, inline, jit
 
 VECTOR_BYTES = 32
 RUN = 64  # Pixels, whose states stay in the L1 cache.
@@ -71,27 +70,13 @@ def _count_lanes(typer: Any, array: Any) -> Any:
 
 
 @intrinsic
-def _allocate_on_stack(typer: Any, like: Any) -> Any:
-    """An array that LLVM can i into registers, which it never does with an allocated array."""
-
-    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        array, size = context.make_array(like)(context, builder), like.dtype.bitwidth // 8
-        data = cgutils.alloca_once(builder, context.get_data_type(like.dtype), size=_STACK_VALUES)
-        shape, strides = ([context.get_constant(types.intp, n)] for n in (_STACK_VALUES, size))
-        context.populate_array(array, data=data, shape=shape, strides=strides, itemsize=size, meminfo=None)
-        return array._getvalue()
-
-    return like(like), emit
-
-
-@intrinsic
 def _select_if_floats(typer: Any, array: Any, first: Any, second: Any) -> Any:
     """`first` for an array of floats, else `second`. Their types may differ."""
     choice = 1 if isinstance(array.dtype, types.Float) else 2
     return (first, second)[choice - 1](array, first, second), lambda _, __, ___, args: args[choice]
 
 
-@inline_no_alloc
+@inline
 def _subtract_square_float(
     budget: simd.Vector, difference: simd.Vector, _channel: int, _is_clamped: tuple[int, ...]
 ) -> tuple[simd.Vector, Any]:
@@ -100,7 +85,7 @@ def _subtract_square_float(
     return budget, budget >= 0
 
 
-@inline_no_alloc
+@inline
 def _subtract_square_int16(
     budget: simd.Vector, difference: simd.Vector, channel: int, is_clamped: tuple[int, ...]
 ) -> tuple[simd.Vector, Any]:
@@ -115,7 +100,7 @@ def _subtract_square_int16(
     return simd.reinterpret(left, np.int16), left != 0
 
 
-@inline_no_alloc
+@inline
 def _sum_strip(
     values: np.ndarray, at: int, pitch: int, first: int, stop: int, budget: simd.Vector, colors: _Colors
 ) -> tuple[simd.Vector, simd.Vector]:
@@ -124,6 +109,7 @@ def _sum_strip(
     Returns each lane's count and its sum of row offsets, which follows from the running sum of its misses.
     """
     vectors, channels, variant = colors
+    channels = len(variant.unrolled) or channels  # A constant here, so that its loops unroll.
     lanes, step = _count_lanes(values), channels * pitch
     misses = running = zero = budget - budget
     at, end = at + first * step, at + stop * step
@@ -145,7 +131,7 @@ def _sum_strip(
     return count, count * stop + running - ((stop - first) * (stop - first + 1) >> 1)
 
 
-@inline_no_alloc
+@inline
 def _flush(vector: simd.Vector, row: int, target: tuple[np.ndarray, int, bool, np.ndarray]) -> None:
     """Add a vector of sums to a row of the float64 totals."""
     totals, pixel, lane_per_pixel, like = target
@@ -158,14 +144,14 @@ def _flush(vector: simd.Vector, row: int, target: tuple[np.ndarray, int, bool, n
         )
 
 
-@inline_no_alloc
+@inline
 def _clip_window(place: int, radii: _Radii, origin: int, length: int) -> tuple[int, int]:
     """A window's ends along an axis, as offsets from its center."""
     radius = radii[1] if (place + origin) & 1 else radii[0]
     return max(-radius, -place), min(radius + 1, length - place)
 
 
-@inline_no_alloc
+@inline
 def _sum_windows(
     values: np.ndarray,
     geometry: _Geometry,
@@ -179,6 +165,7 @@ def _sum_windows(
     """Add one pixel's window to `totals`, or with `lane_per_pixel` those of a vector of pixels from it on."""
     (_, _, depth, height, width), radii, origin, by_rows, by_columns = geometry
     (vectors, channels, variant), (_, lane_numbers, states, totals, _) = colors, scratch
+    channels = len(variant.unrolled) or channels  # A constant here, so that its loops unroll.
     lanes, target = _count_lanes(values), (totals, pixel, lane_per_pixel, values)
     z, y, x = int(states[_Z * RUN + pixel]), int(states[_Y * RUN + pixel]), int(states[_X * RUN + pixel])
     front, back = _clip_window(z, radii[0], origin[0], depth) if len(variant.is_volume) else (0, 1)
@@ -238,7 +225,7 @@ def _sum_windows(
                     pending = 0
 
 
-@inline_no_alloc
+@inline
 def _move_to_means(
     states: np.ndarray,
     totals: np.ndarray,
@@ -273,7 +260,7 @@ def _move_to_means(
     simd.store(totals, _COUNT * RUN + pixel, zero)
 
 
-@jit(_nrt=False)
+@jit
 def shift_runs(
     values: np.ndarray,
     variant: KernelVariant,
@@ -286,9 +273,10 @@ def shift_runs(
     stop: int,
 ) -> None:
     """Filter these runs into the flat `shifted`, and into `positions` unless that is empty."""
+    values, scratch, shifted, positions = borrow((values, scratch, shifted, positions))
     (batch, channels, depth, height, width), _, origin, by_rows, _ = geometry
     heap_vectors, lane_numbers, states, totals, moving = scratch
-    vectors = _allocate_on_stack(heap_vectors) if len(variant.unrolled) else heap_vectors
+    vectors = simd.stack_array(heap_vectors, _STACK_VALUES) if len(variant.unrolled) else heap_vectors
     channels = len(variant.unrolled) if len(variant.unrolled) else channels
     colors, lanes = (vectors, channels, variant), _count_lanes(values)
     plane, lines = depth * height * width, batch * depth * height

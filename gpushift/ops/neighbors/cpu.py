@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from gpushift.backend import simd
-from gpushift.backend.jit import as_read_only, inline_no_alloc, jit
+from gpushift.backend.jit import as_read_only, borrow, inline, jit
 from gpushift.backend.threads import parallel
 from gpushift.ops.neighbors import portable
 from gpushift.ops.spatial_index import BRANCHING, SpatialIndex, Tree, build_index
@@ -51,7 +51,7 @@ def nearest_neighbor(queries: np.ndarray, index: SpatialIndex) -> tuple[np.ndarr
     return indices, distances
 
 
-@jit(_nrt=False)
+@jit
 def _nearest(
     tree: Tree,
     queries: np.ndarray,
@@ -61,6 +61,9 @@ def _nearest(
     stack: np.ndarray,
     bounds: np.ndarray,
 ) -> None:
+    tree, queries, indices, distances, stack, bounds = borrow(
+        (tree, queries, indices, distances, stack, bounds)
+    )
     for query in range(len(queries)):
         best, top = np.inf, 1
         stack[0], bounds[0] = len(tree.firsts) - 1 if len(tree.leaves) > 1 else ~0, 0.0
@@ -110,7 +113,7 @@ def kth_neighbor_sq_distance(queries: np.ndarray, index: SpatialIndex, weight: f
     return radii
 
 
-@jit(_nrt=False)
+@jit
 def _kth_distances(
     tree: Tree,
     queries: np.ndarray,
@@ -121,6 +124,7 @@ def _kth_distances(
     stack: np.ndarray,
 ) -> None:
     """Neighboring queries have radii that differ by at most their distance, so only a shell is searched."""
+    tree, queries, radii, shell, stack = borrow((tree, queries, radii, shell, stack))
     for query in range(len(queries)):
         low, high = -np.inf, 1e308
         if query and curvature >= 0 and radii[query - 1] < 1e300:
@@ -134,7 +138,7 @@ def _kth_distances(
         radii[query] = max(_select(shell, filled, weight - within, low, high), 0.0)
 
 
-@inline_no_alloc
+@inline
 def _gather_shell(
     tree: Tree,
     queries: np.ndarray,
@@ -167,7 +171,7 @@ def _gather_shell(
     return simd.total(within), filled
 
 
-@inline_no_alloc
+@inline
 def _select(shell: np.ndarray, filled: int, weight: float, low: float, high: float) -> float:
     """Narrow [low, high] to the least distance that holds `weight`. Each end snaps to a real distance."""
     pivot, below, above, turn = high if low == -np.inf else (low + high) / 2, 0.0, np.inf, 0
@@ -209,7 +213,7 @@ def radius_nms(points: np.ndarray, radius: float, curvature: int) -> Any:
     return kept[:size], owners
 
 
-@jit(_nrt=False)
+@jit
 def _suppress(
     tree: Tree,
     points: np.ndarray,
@@ -221,6 +225,7 @@ def _suppress(
     stack: np.ndarray,
 ) -> int:
     """A point with no owner is kept, and owns those within the radius to which it is the nearest so far."""
+    tree, points, kept, owners, gaps, stack = borrow((tree, points, kept, owners, gaps, stack))
     size = 0
     for point in range(len(points)):
         if owners[point] >= 0:

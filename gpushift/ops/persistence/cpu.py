@@ -2,10 +2,10 @@
 
 import numpy as np
 
-from gpushift.backend.jit import inline_no_alloc, jit
+from gpushift.backend.jit import inline, jit
 
 
-@inline_no_alloc
+@inline
 def _find_root(roots: np.ndarray, node: int) -> int:
     while roots[node] != node:
         roots[node] = roots[roots[node]]  # Path halving.
@@ -13,7 +13,7 @@ def _find_root(roots: np.ndarray, node: int) -> int:
     return node
 
 
-@jit(_nrt=False)
+@jit
 def apply_elder_rule(
     heights: np.ndarray, edges: np.ndarray, roots: np.ndarray, parents: np.ndarray, deaths: np.ndarray
 ) -> None:
@@ -27,7 +27,7 @@ def apply_elder_rule(
         roots[younger], parents[younger], deaths[younger] = elder, elder, edge
 
 
-@jit(_nrt=False)
+@jit
 def flood_from_kept(edges: np.ndarray, keep: np.ndarray, roots: np.ndarray) -> None:
     """Leave each mode's root in `roots`. A kept mode is always a root."""
     for edge in range(len(edges)):

@@ -6,7 +6,7 @@ import numpy as np
 
 from gpushift.backend.arrays import cast, contiguous, dtype_name, empty, is_floating, namespace, zeros
 from gpushift.backend.declarations import Struct
-from gpushift.backend.launcher import WARP, Kernel, Module, c_type, ceil_div, limits
+from gpushift.backend.launcher import WARP, CudaKernel, Module, c_type, ceil_div, limits
 from gpushift.backend.libraries import Array
 from gpushift.ops.borders import BORDER_ENUM, MODES
 
@@ -50,7 +50,7 @@ def _describe_planes(planes: Array, mode: str) -> np.ndarray:
     return _PLANES(count=count, height=height, width=width, mode=MODES.index(mode))
 
 
-def _launch(kernel: Kernel, threads: int, *args: Array) -> None:
+def _launch(kernel: CudaKernel, threads: int, *args: Array) -> None:
     kernel(ceil_div(threads, _THREADS), _THREADS, *args)
 
 

@@ -9,7 +9,7 @@ import math
 import numpy as np
 
 from gpushift.backend import simd
-from gpushift.backend.jit import inline_no_alloc, jit
+from gpushift.backend.jit import inline, jit
 from gpushift.ops.region_merge import portable as model
 from gpushift.ops.region_merge.portable import AREA, COLOR, PERIMETER, MergeCostParams
 from gpushift.ops.region_sums import KEY, LENGTH, STRENGTH, WEIGHT
@@ -31,7 +31,7 @@ def allocate_features(sums: np.ndarray) -> np.ndarray:
     return np.zeros((len(sums), _DESCRIPTOR + length + -length % 4), np.float32)
 
 
-@jit(_nrt=False)
+@jit
 def update_features(sums: np.ndarray, features: np.ndarray, regions: np.ndarray) -> None:
     for k in range(len(regions)):
         region = np.uintp(regions[k])
@@ -61,7 +61,7 @@ def compute_cost_keys(features: np.ndarray, borders: np.ndarray, params: MergeCo
     return keys
 
 
-@jit(_nrt=False)
+@jit
 def _fill_cost_keys(
     features: np.ndarray, borders: np.ndarray, params: tuple[float, ...], terms: np.ndarray, keys: np.ndarray
 ) -> None:
@@ -93,12 +93,12 @@ def _fill_cost_keys(
             keys[np.uintp(start) + k] = bits << 32 | start + np.intp(k)
 
 
-@inline_no_alloc
+@inline
 def _load(terms: np.ndarray, row: int, at: int) -> simd.Vector:
     return simd.load(terms, row * _BATCH + at, _LANES)
 
 
-@inline_no_alloc
+@inline
 def _compute_costs(terms: np.ndarray, at: int, min_area: float, max_area: float) -> simd.Vector:
     a, b, length = _load(terms, _AREA, at), _load(terms, _OTHER_AREA, at), _load(terms, _LENGTH, at)
     strength, step = _load(terms, _STRENGTH, at) / length, _load(terms, _STEP, at) / length

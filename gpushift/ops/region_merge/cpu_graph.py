@@ -10,7 +10,7 @@ from gpushift.ops.region_sums import KEY, LENGTH
 _MIN_ABSORBING_RATIO = 8  # Of areas. Merging so small a neighbor hardly changes a region's other costs.
 
 
-@jit(_nrt=False)
+@jit
 def unite(
     sums: np.ndarray,
     parent: np.ndarray,
@@ -51,7 +51,7 @@ def contract(borders: np.ndarray, parent: np.ndarray, sums: np.ndarray, out: np.
     return out[: _contract(borders, parent, sums, starts, order, out)]
 
 
-@jit(_nrt=False)
+@jit
 def _contract(
     borders: np.ndarray,
     parent: np.ndarray,

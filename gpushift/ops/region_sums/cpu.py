@@ -20,7 +20,7 @@ def sum_regions(labels: np.ndarray, planes: np.ndarray, count: int) -> np.ndarra
     return sums[:, 1:]
 
 
-@jit(_nrt=False)
+@jit
 def _sum_planes(labels: np.ndarray, planes: np.ndarray, sums: np.ndarray, start: int, stop: int) -> None:
     """Fill these rows of `sums`, reading several distant parts of the image by turns."""
     part = len(labels) // _STREAMS + _STREAM_OFFSET
@@ -48,7 +48,7 @@ def sum_borders(labels: np.ndarray, edge_strength: np.ndarray, weights: np.ndarr
     return np.concatenate(parallel(sum_range, labels.size, nanoseconds=4 * labels.size))
 
 
-@jit(_nrt=False)
+@jit
 def _hash_borders(
     labels: np.ndarray,
     edge_strength: np.ndarray,

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from gpushift.backend import simd
-from gpushift.backend.jit import as_read_only, empty_aligned, inline_no_alloc, jit
+from gpushift.backend.jit import as_read_only, empty_aligned, inline, jit
 from gpushift.backend.threads import one_blas_thread, parallel
 from gpushift.ops.spatial_index.cpu_walk import load_row, max_lane, min_lane
 from gpushift.ops.spatial_index.portable import BRANCHING, SpatialIndex, Tree, first_children
@@ -47,7 +47,7 @@ def spatial_order(points: np.ndarray) -> np.ndarray:
     return order
 
 
-@jit(_nrt=False)
+@jit
 def _split(
     points: np.ndarray, order: np.ndarray, keys: np.ndarray, begin: int, end: int, size: int, min_size: int
 ) -> None:
@@ -62,7 +62,7 @@ def _split(
         size //= 2
 
 
-@inline_no_alloc
+@inline
 def _widest_axis(points: np.ndarray, order: np.ndarray, start: int, stop: int) -> int:
     widest, width = 0, 0.0
     for axis in range(points.shape[1]):
@@ -74,7 +74,7 @@ def _widest_axis(points: np.ndarray, order: np.ndarray, start: int, stop: int) -
     return widest
 
 
-@inline_no_alloc
+@inline
 def _partition(keys: np.ndarray, order: np.ndarray, start: int, stop: int, cut: int) -> None:
     """Quickselect without branches, whose mispredictions would cost more than the swaps."""
     state = 1
@@ -95,7 +95,7 @@ def _partition(keys: np.ndarray, order: np.ndarray, start: int, stop: int, cut: 
             stop = border
 
 
-@inline_no_alloc
+@inline
 def _move_below(keys: np.ndarray, order: np.ndarray, start: int, stop: int, pivot: float) -> int:
     border = np.uint64(start)
     for place in range(np.uint64(start), np.uint64(stop)):
@@ -138,7 +138,7 @@ def as_writable(tree: Tree) -> Tree:
     return tree if all(part.flags.writeable for part in tree) else Tree._make(map(np.copy, tree))
 
 
-@jit(_nrt=False)
+@jit
 def _fill(tree: Tree, summands: np.ndarray, weights: np.ndarray, inv_sq_factor: np.ndarray) -> None:
     order, leaves, sums, lows, highs, _ = tree
     (count, columns), axes = summands.shape, lows.shape[1] - 1

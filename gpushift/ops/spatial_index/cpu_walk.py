@@ -7,7 +7,7 @@ from numba import types
 from numba.extending import intrinsic
 
 from gpushift.backend import simd
-from gpushift.backend.jit import inline_no_alloc
+from gpushift.backend.jit import inline
 from gpushift.ops.spatial_index.portable import BRANCHING, Tree
 
 STACK_SIZE = 8 * BRANCHING  # Enough for 32⁸ points.
@@ -18,12 +18,12 @@ _swap_16, _swap_8, _swap_4, _swap_2, _swap_1 = (
 )
 
 
-@inline_no_alloc
+@inline
 def load_row(blocks: np.ndarray, block: int, column: int) -> Any:
     return simd.load(blocks, (block * blocks.shape[1] + column) * BRANCHING, BRANCHING)
 
 
-@inline_no_alloc
+@inline
 def min_lane(values: Any) -> float:
     values = simd.minimum(values, _swap_16(values, values))
     values = simd.minimum(values, _swap_8(values, values))
@@ -32,12 +32,12 @@ def min_lane(values: Any) -> float:
     return simd.lane(simd.minimum(values, _swap_1(values, values)), 0)
 
 
-@inline_no_alloc
+@inline
 def max_lane(values: Any) -> float:
     return -min_lane(0.0 - values)
 
 
-@inline_no_alloc
+@inline
 def mask_bits(mask: Any) -> int:
     """A mask as the bits of a number."""
     return np.int64(simd.lane(simd.reinterpret(mask, np.uint32), 0))  # type: ignore[return-value]
@@ -53,7 +53,7 @@ def first_lane(typer: Any, lanes: Any) -> Any:
     return types.int64(types.int64), emit
 
 
-@inline_no_alloc
+@inline
 def push_children(tree: Tree, node: int, lanes: int, stack: np.ndarray, top: int) -> int:
     """Put the children in `lanes` on the stack, leaves as ~leaf, and return its new height."""
     first = tree.firsts[node]
@@ -64,7 +64,7 @@ def push_children(tree: Tree, node: int, lanes: int, stack: np.ndarray, top: int
     return top
 
 
-@inline_no_alloc
+@inline
 def leaf_distances(leaves: np.ndarray, leaf: int, queries: np.ndarray, query: int, curvature: int) -> Any:
     """Squared distances, summed without fused operations so that ties fall as they do in array code."""
     squared, spatial = simd.splat(0.0, BRANCHING), queries.shape[1] - (curvature < 0)
@@ -77,14 +77,14 @@ def leaf_distances(leaves: np.ndarray, leaf: int, queries: np.ndarray, query: in
     return squared
 
 
-@inline_no_alloc
+@inline
 def _sq_min_gaps(lows: np.ndarray, highs: np.ndarray, block: int, box: np.ndarray, axis: int) -> Any:
     below, above = load_row(lows, block, axis) - box[-1, axis], box[0, axis] - load_row(highs, block, axis)
     gap = simd.maximum(0.0, simd.maximum(below, above))
     return gap * gap
 
 
-@inline_no_alloc
+@inline
 def _sq_max_gaps(lows: np.ndarray, highs: np.ndarray, block: int, box: np.ndarray, axis: int) -> Any:
     gap = simd.maximum(
         load_row(highs, block, axis) - box[0, axis], box[-1, axis] - load_row(lows, block, axis)
@@ -92,7 +92,7 @@ def _sq_max_gaps(lows: np.ndarray, highs: np.ndarray, block: int, box: np.ndarra
     return gap * gap
 
 
-@inline_no_alloc
+@inline
 def min_box_distances(
     lows: np.ndarray, highs: np.ndarray, block: int, box: np.ndarray, curvature: int
 ) -> Any:
@@ -106,7 +106,7 @@ def min_box_distances(
     return squared - _sq_max_gaps(lows, highs, block, box, spatial) if curvature < 0 else squared
 
 
-@inline_no_alloc
+@inline
 def max_box_distances(
     lows: np.ndarray, highs: np.ndarray, block: int, box: np.ndarray, curvature: int
 ) -> Any:

@@ -8,7 +8,7 @@ import numpy as np
 
 from gpushift.backend.arrays import arange, contiguous, empty, namespace, to_host
 from gpushift.backend.declarations import Struct, declare_enum
-from gpushift.backend.launcher import WARP, Kernel, Module, ceil_div, limits
+from gpushift.backend.launcher import WARP, CudaKernel, Module, ceil_div, limits
 from gpushift.backend.libraries import Array
 from gpushift.ops.profiles import PROFILES
 from gpushift.ops.spatial_index.portable import BRANCHING, SpatialIndex, Tree, build_tree, iter_split_sizes
@@ -137,5 +137,5 @@ class WarpQueries:
         self._blocks = ceil_div(ceil_div(count, per_warp), BLOCK // WARP)
         self._arguments = contiguous(queries), order, np.int64(count), np.int32(per_warp)
 
-    def launch(self, kernel: Kernel, *arguments: Any, shared: int = 0) -> None:
+    def launch(self, kernel: CudaKernel, *arguments: Any, shared: int = 0) -> None:
         kernel(self._blocks, BLOCK, *self._arguments, *arguments, shared=shared)

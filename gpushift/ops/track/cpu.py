@@ -6,7 +6,7 @@ import numpy as np
 from numba.extending import register_jitable
 
 from gpushift.backend import simd
-from gpushift.backend.jit import inline_no_alloc, jit
+from gpushift.backend.jit import inline, jit
 from gpushift.backend.threads import parallel
 from gpushift.ops.cpu_scalars import smaller
 from gpushift.ops.track import policy
@@ -28,7 +28,7 @@ from gpushift.ops.track.cpu_update import try_sizes, update_color_model, update_
 from gpushift.ops.track.records import record_type
 
 for _, _decision in inspect.getmembers(policy, inspect.isfunction):
-    register_jitable(_nrt=False, error_model="numpy")(_decision)
+    register_jitable(error_model="numpy")(_decision)
 
 _NANOSECONDS_PER_TARGET = 150_000
 _TYPE_CODES = {np.dtype(name): code for code, name in enumerate(PIXEL_TYPES)}
@@ -65,7 +65,7 @@ def _run(
     return results
 
 
-@jit(_nrt=False)
+@jit
 def _run_targets(
     frame: np.ndarray,
     motions: np.ndarray,
@@ -96,7 +96,7 @@ def _run_targets(
         simd.store(boxes, 4 * row + 2, size)
 
 
-@inline_no_alloc
+@inline
 def _start(target: TargetContext) -> None:
     model, params = target.model, target.params
     update_color_model(target, pair(1, 1), 1.0)
@@ -110,7 +110,7 @@ def _start(target: TargetContext) -> None:
     policy.start_target(target.motion, match, params)
 
 
-@inline_no_alloc
+@inline
 def _advance(target: TargetContext, before: np.ndarray, row: int) -> None:
     """`before` is every target's motion as the last frame left it, and `row` is this one's place there."""
     motion, search, model, params = target.motion, target.search, target.model, target.params

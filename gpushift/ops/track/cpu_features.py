@@ -7,7 +7,7 @@ import numpy as np
 from numba.extending import intrinsic
 
 from gpushift.backend import simd
-from gpushift.backend.jit import fused_no_alloc, inline_no_alloc
+from gpushift.backend.jit import fused_subroutine, inline
 from gpushift.ops.cpu_scalars import larger, smaller
 from gpushift.ops.track.config import (
     BINS,
@@ -119,12 +119,12 @@ def _color_at(typer: Any, address: Any) -> Any:
     return color(address), emit
 
 
-@inline_no_alloc
+@inline
 def frame_size(target: TargetContext) -> Pair:
     return pair(target.frame.width, target.frame.height)
 
 
-@inline_no_alloc
+@inline
 def _place_taps(target: TargetContext, center: Pair, pitch: Pair, shape: Pair) -> None:
     work, strides = target.work, pair(target.frame.column_bytes, target.frame.row_bytes)
     gap, last = simd.maximum(simd.floor(pitch / 2 + 0.5), 1), frame_size(target) - 1
@@ -138,7 +138,7 @@ def _place_taps(target: TargetContext, center: Pair, pitch: Pair, shape: Pair) -
             simd.store(work.taps, 4 * i + 2 * tap, simd.convert(offsets, np.int64))
 
 
-@inline_no_alloc
+@inline
 def _blend_rows(target: TargetContext, columns: int, rows: int) -> None:
     frame, taps, blends, planes = target.frame, target.work.taps, target.work.blends, target.work.planes
     pixel_type = frame.pixel_type
@@ -168,7 +168,7 @@ def _blend_rows(target: TargetContext, columns: int, rows: int) -> None:
             upper, lower, start = upper + frame.channel_bytes, lower + frame.channel_bytes, start + PLANE
 
 
-@fused_no_alloc
+@fused_subroutine
 def sample(target: TargetContext, center: Pair, pitch: Pair, shape: Pair) -> None:
     """Fill `planes` and `bins` with a patch of `shape` columns and rows."""
     columns, rows = integers(shape)
@@ -189,7 +189,7 @@ def sample(target: TargetContext, center: Pair, pitch: Pair, shape: Pair) -> Non
         simd.store(target.work.bins, i, index)
 
 
-@fused_no_alloc
+@fused_subroutine
 def compute_features(target: TargetContext, count: int, cells: np.ndarray) -> None:
     """Turn the sampled patch into `count` x `count` cells, and their `back_projection`."""
     work, params, side = target.work, target.params, count * CELL + 2
@@ -235,7 +235,7 @@ def compute_features(target: TargetContext, count: int, cells: np.ndarray) -> No
             simd.store(cells, start, simd.load(cells, start, DIRECTIONS) / contrast)
 
 
-@fused_no_alloc
+@fused_subroutine
 def correlate(
     image: np.ndarray, kernel: np.ndarray, out: np.ndarray, size: int, depth: int, shape: Pair
 ) -> None:
@@ -263,13 +263,13 @@ def correlate(
         out[at(i3)], out[at(i4)], out[at(i5)] = simd.total(s3), simd.total(s4), simd.total(s5)
 
 
-@inline_no_alloc
+@inline
 def _corner(index: int, columns: int, stride: int, depth: int) -> Any:
     row = np.int64(np.uint32(index) // np.uint32(columns))  # Narrow division is the faster.
     return row * stride + (index - row * columns) * depth
 
 
-@fused_no_alloc
+@fused_subroutine
 def back_correlate(work: Any) -> None:
     """The adjoint of correlating the cells with a filter, from `fused` into `small`."""
     for row in range(FILTER):

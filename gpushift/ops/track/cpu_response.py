@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from gpushift.backend import simd
-from gpushift.backend.jit import fused_no_alloc, inline_no_alloc
+from gpushift.backend.jit import fused_subroutine, inline
 from gpushift.ops.track.config import BINS, CELL, CHANNELS, FILTER, GRID, SHIFTS
 from gpushift.ops.track.cpu_features import TargetContext, at, compute_features, correlate, sample
 from gpushift.ops.track.cpu_pairs import Pair, floats, integers, pair
@@ -14,7 +14,7 @@ from gpushift.ops.track.cpu_pairs import Pair, floats, integers, pair
 MIDDLE = SHIFTS // 2
 
 
-@inline_no_alloc
+@inline
 def find_span(offset: Pair, reach: Pair, pitch: Pair, shape: Pair) -> tuple[tuple[int, int], tuple[int, int]]:
     """The first and the stopping column and row of a map within `reach` of `offset` from its middle."""
     middle = offset / pitch + (shape - 1) / 2
@@ -22,7 +22,7 @@ def find_span(offset: Pair, reach: Pair, pitch: Pair, shape: Pair) -> tuple[tupl
     return integers(simd.maximum(first, 0)), integers(simd.minimum(last + 1, shape))
 
 
-@inline_no_alloc
+@inline
 def channel_means(cells: np.ndarray) -> Any:
     total = simd.splat(np.float32(0), CHANNELS)
     for i in range(0, len(cells), CHANNELS):
@@ -30,7 +30,7 @@ def channel_means(cells: np.ndarray) -> Any:
     return total * (CHANNELS / len(cells))
 
 
-@fused_no_alloc
+@fused_subroutine
 def compute_color_odds(target: TargetContext) -> None:
     colors, rare = target.model.histograms, np.float32(target.params.min_color_mass)
     for i in range(BINS):
@@ -38,7 +38,7 @@ def compute_color_odds(target: TargetContext) -> None:
         target.work.color_odds[at(i)] = own / (own + colors[at(2 * i + 1)] + rare)
 
 
-@fused_no_alloc
+@fused_subroutine
 def compute_box_features(
     target: TargetContext, center: Pair, size: Pair, count: int, cells: np.ndarray
 ) -> Pair:
@@ -50,7 +50,7 @@ def compute_box_features(
     return pitch
 
 
-@fused_no_alloc
+@fused_subroutine
 def compute_response(target: TargetContext, center: Pair, size: Pair) -> Pair:
     """Fill in the filter's `response` and the `blurred` back-projection. Gives a cell's size."""
     work, window, cells = target.work, target.tables.window, target.work.cells[:]
@@ -70,6 +70,6 @@ def compute_response(target: TargetContext, center: Pair, size: Pair) -> Pair:
     return pitch
 
 
-@inline_no_alloc
+@inline
 def respond(cells: np.ndarray, kernel: np.ndarray, out: np.ndarray) -> None:
     correlate(cells, kernel, out, np.int64(FILTER), np.int64(CHANNELS), pair(SHIFTS, SHIFTS))

@@ -3,7 +3,7 @@
 import numpy as np
 
 from gpushift.backend import simd
-from gpushift.backend.jit import fused_no_alloc, inline_no_alloc
+from gpushift.backend.jit import fused_subroutine, inline
 from gpushift.ops.cpu_scalars import larger
 from gpushift.ops.track import policy
 from gpushift.ops.track.config import EXCLUDES, SCAN_PITCH, SCAN_ROUNDING, SHIFTS, SIDE, TEMPLATE, TINY
@@ -14,13 +14,13 @@ from gpushift.ops.track.cpu_response import find_span
 _TILE = SIDE - TEMPLATE + 1
 
 
-@inline_no_alloc
+@inline
 def _from_middle(index: int, shape: Pair) -> Pair:
     columns, _ = integers(shape)
     return pair(index % columns, index // columns) - (shape - 1) / 2
 
 
-@fused_no_alloc
+@fused_subroutine
 def find_peak(
     target: TargetContext, before: np.ndarray, row: int, center: Pair, pitch: Pair
 ) -> tuple[Pair, float]:
@@ -46,7 +46,7 @@ def find_peak(
     return _from_middle(peak, shape) + pair(across, down), match
 
 
-@fused_no_alloc
+@fused_subroutine
 def _find_best_allowed(
     target: TargetContext, before: np.ndarray, row: int, center: Pair, pitch: Pair, shape: Pair
 ) -> tuple[int, float]:
@@ -76,7 +76,7 @@ def _find_best_allowed(
     return best, highest
 
 
-@inline_no_alloc
+@inline
 def _fill_scan_kernel(target: TargetContext) -> float:
     """Fill `small` with the weights that rank a scan's places. Gives the template's variance."""
     kernel, variance = target.work.small, target.params.min_variance
@@ -90,7 +90,7 @@ def _fill_scan_kernel(target: TargetContext) -> float:
     return variance
 
 
-@fused_no_alloc
+@fused_subroutine
 def scan(target: TargetContext, before: np.ndarray, row: int) -> Pair:
     """The place in this attempt's area that looks most like the template, and has most of its colours."""
     work, pitch = target.work, read(target.search.size) * SCAN_PITCH

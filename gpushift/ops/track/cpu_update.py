@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from gpushift.backend import simd
-from gpushift.backend.jit import fused_no_alloc
+from gpushift.backend.jit import fused_subroutine
 from gpushift.ops.track.config import (
     BINS,
     CHANNELS,
@@ -33,7 +33,7 @@ from gpushift.ops.track.cpu_pairs import Pair, floats, pair, read
 from gpushift.ops.track.cpu_response import MIDDLE, channel_means, compute_box_features, find_span, respond
 
 
-@fused_no_alloc
+@fused_subroutine
 def try_sizes(target: TargetContext) -> None:
     """Fill `trials` with the filter's response to the box at each trial size."""
     motion, old = target.motion, read(target.motion.size)
@@ -48,7 +48,7 @@ def try_sizes(target: TargetContext) -> None:
         tried[at(trial)] = simd.total(total)
 
 
-@fused_no_alloc
+@fused_subroutine
 def update_filter(target: TargetContext, shift: Pair, rate: float) -> None:
     """Move the filter towards a response that peaks at `shift` and is 0 elsewhere."""
     work, params = target.work, target.params
@@ -77,7 +77,7 @@ def update_filter(target: TargetContext, shift: Pair, rate: float) -> None:
         response[at(i)] += length * change[at(i)]
 
 
-@fused_no_alloc
+@fused_subroutine
 def update_color_model(target: TargetContext, color_rates: Pair, template_rate: float) -> None:
     """Blend what is in and around the box into the two histograms and the template."""
     work, model, votes, middle = target.work, target.model, target.work.votes, frame_size(target) / 2
