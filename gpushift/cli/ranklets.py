@@ -42,7 +42,7 @@ def ranklets(
     )
 
 
-def _ranklets(job: Job, reading: dict[str, Any], given_sizes: list[float], mode: str) -> None:
+def _ranklets(job: Job, reading: dict[str, Any], given_sizes: list[float], mode: options.Mode) -> None:
     import numpy as np
 
     from gpushift.cli.inputs import read_input_image

@@ -1,4 +1,4 @@
-"""The one rule for an image's axes, and for its mask."""
+"""How every function reads an image's axes and its mask."""
 
 import math
 from typing import Any, Literal, NamedTuple, TypeAlias
@@ -9,11 +9,11 @@ from gpushift.core.values import as_array_like, as_integer, get_mask
 
 ChannelAxis: TypeAlias = int | Literal["auto"] | None
 
-_MAX_AUTO_CHANNELS = 4
+_MAX_AUTO_CHANNELS = 4  # RGBA. A longer axis could as well be space or a batch.
 
 
 class Layout(NamedTuple):
-    """Which axes of an image are space and which is channels. The others are a batch."""
+    """An image's spatial axes and its channel axis. The other axes are a batch."""
 
     shape: tuple[int, ...]
     spatial_axes: tuple[int, ...]
@@ -36,15 +36,15 @@ class Layout(NamedTuple):
     def channels(self) -> int:
         return 1 if self.channel_axis is None else self.shape[self.channel_axis]
 
-    def stacked(self, image: Array) -> Array:
+    def to_stack(self, image: Array) -> Array:
         """The image as (batch, *spatial, channels), a view where strides allow."""
         xp = namespace(image)
         if self.channel_axis is not None:
             image = xp.moveaxis(image, self.channel_axis, -1)
         return xp.reshape(image, (self.batch_size, *self.spatial_shape, self.channels))
 
-    def unstacked(self, stack: Array) -> Array:
-        """The inverse of `stacked`."""
+    def from_stack(self, stack: Array) -> Array:
+        """The inverse of `to_stack`."""
         xp = namespace(stack)
         if self.channel_axis is None:
             return xp.reshape(stack, self.shape)

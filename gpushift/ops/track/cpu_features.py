@@ -4,11 +4,10 @@ from typing import Any, NamedTuple
 
 import numba
 import numpy as np
-from numba.core import cgutils
 from numba.extending import intrinsic
 
 from gpushift.backend import simd
-from gpushift.backend.jit import fused_no_alloc, inline_no_alloc
+from gpushift.backend.jit import fused_subroutine, inline
 from gpushift.ops.cpu_scalars import larger, smaller
 from gpushift.ops.track.config import (
     BINS,
@@ -89,14 +88,16 @@ def _values_at(typer: Any, addresses: Any, pixel_type: Any) -> Any:
     values = numba.types.UniTuple(numba.float32, len(addresses))
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        result = cgutils.alloca_once(builder, context.get_value_type(values))
+        result = simd.allocate_on_stack(builder, context.get_value_type(values))
         done = builder.append_basic_block()
         switch = builder.switch(args[1], done)
         for code, kind in enumerate(getattr(numba, name) for name in PIXEL_TYPES):
             builder.position_at_end(builder.append_basic_block())
             switch.add_case(code, builder.block)
             pointer = context.get_value_type(kind).as_pointer()
-            places = (builder.inttoptr(place, pointer) for place in cgutils.unpack_tuple(builder, args[0]))
+            places = (
+                builder.inttoptr(builder.extract_value(args[0], k), pointer) for k in range(len(values))
+            )
             found = [context.cast(builder, builder.load(at, align=1), kind, numba.float32) for at in places]
             builder.store(context.make_tuple(builder, values, found), result)
             builder.branch(done)
@@ -118,12 +119,12 @@ def _color_at(typer: Any, address: Any) -> Any:
     return color(address), emit
 
 
-@inline_no_alloc
+@inline
 def frame_size(target: TargetContext) -> Pair:
     return pair(target.frame.width, target.frame.height)
 
 
-@inline_no_alloc
+@inline
 def _place_taps(target: TargetContext, center: Pair, pitch: Pair, shape: Pair) -> None:
     work, strides = target.work, pair(target.frame.column_bytes, target.frame.row_bytes)
     gap, last = simd.maximum(simd.floor(pitch / 2 + 0.5), 1), frame_size(target) - 1
@@ -137,7 +138,7 @@ def _place_taps(target: TargetContext, center: Pair, pitch: Pair, shape: Pair) -
             simd.store(work.taps, 4 * i + 2 * tap, simd.convert(offsets, np.int64))
 
 
-@inline_no_alloc
+@inline
 def _blend_rows(target: TargetContext, columns: int, rows: int) -> None:
     frame, taps, blends, planes = target.frame, target.work.taps, target.work.blends, target.work.planes
     pixel_type = frame.pixel_type
@@ -167,7 +168,7 @@ def _blend_rows(target: TargetContext, columns: int, rows: int) -> None:
             upper, lower, start = upper + frame.channel_bytes, lower + frame.channel_bytes, start + PLANE
 
 
-@fused_no_alloc
+@fused_subroutine
 def sample(target: TargetContext, center: Pair, pitch: Pair, shape: Pair) -> None:
     """Fill `planes` and `bins` with a patch of `shape` columns and rows."""
     columns, rows = integers(shape)
@@ -188,7 +189,7 @@ def sample(target: TargetContext, center: Pair, pitch: Pair, shape: Pair) -> Non
         simd.store(target.work.bins, i, index)
 
 
-@fused_no_alloc
+@fused_subroutine
 def compute_features(target: TargetContext, count: int, cells: np.ndarray) -> None:
     """Turn the sampled patch into `count` x `count` cells, and their `back_projection`."""
     work, params, side = target.work, target.params, count * CELL + 2
@@ -234,7 +235,7 @@ def compute_features(target: TargetContext, count: int, cells: np.ndarray) -> No
             simd.store(cells, start, simd.load(cells, start, DIRECTIONS) / contrast)
 
 
-@fused_no_alloc
+@fused_subroutine
 def correlate(
     image: np.ndarray, kernel: np.ndarray, out: np.ndarray, size: int, depth: int, shape: Pair
 ) -> None:
@@ -262,13 +263,13 @@ def correlate(
         out[at(i3)], out[at(i4)], out[at(i5)] = simd.total(s3), simd.total(s4), simd.total(s5)
 
 
-@inline_no_alloc
+@inline
 def _corner(index: int, columns: int, stride: int, depth: int) -> Any:
     row = np.int64(np.uint32(index) // np.uint32(columns))  # Narrow division is the faster.
     return row * stride + (index - row * columns) * depth
 
 
-@fused_no_alloc
+@fused_subroutine
 def back_correlate(work: Any) -> None:
     """The adjoint of correlating the cells with a filter, from `fused` into `small`."""
     for row in range(FILTER):
