@@ -204,6 +204,24 @@ def kth_smallest(rows: Array, rank: int) -> Array:
     return xp.asarray(rows[:, rank], copy=True)  # A view would keep the rows alive.
 
 
+def smallest_indices(rows: Array, count: int) -> Array:
+    """The first `count` columns of a stable `argsort` of each row. A tensor's ties may fall otherwise."""
+    if is_tensor(rows) and count > 1:
+        return rows.topk(count, largest=False).indices
+    xp = namespace(rows)
+    if count == 1:
+        return xp.argmin(rows, axis=1, keepdims=True)
+    return xp.asarray(xp.argsort(rows, axis=1, stable=True)[:, :count], copy=True)
+
+
+def float_bits(array: Array) -> Array:
+    """The bits of each float32 or float64, as int64."""
+    xp, name = namespace(array), dtype_name(array).replace("float", "int")
+    if not hasattr(array, "view"):  # The standard cannot reinterpret.
+        return cast(move_like(np.ascontiguousarray(to_host(array)).view(name), array), xp.int64)
+    return cast(contiguous(array).view(getattr(xp, name)), xp.int64)
+
+
 def upload_like(array: Array, like: Array) -> Array:
     """`move_like` that reaches a GPU through pinned memory, without waiting for it.
 

@@ -14,6 +14,7 @@ from gpushift.clustering.result import Clustering, build_clustering, label_and_r
 from gpushift.core.bandwidth import BandwidthLike
 from gpushift.core.images import ChannelAxis
 from gpushift.core.kernels import ShiftKernelName
+from gpushift.core.saddle_test import SIGNIFICANCE
 from gpushift.core.source import numeric_context
 
 
@@ -22,6 +23,8 @@ def mean_shift(
     points: Array,
     bandwidth: BandwidthLike | Literal["auto"] = "auto",
     *,
+    n_clusters: int | None = None,
+    significance: float = SIGNIFICANCE,
     kernel: ShiftKernelName = "epanechnikov",
     weights: Array | None = None,
     metric: Metric = "euclidean",
@@ -29,14 +32,17 @@ def mean_shift(
     min_size: int = 1,
     seeds: Literal["auto", "all"] | Array = "auto",
     labels: Literal["basin", "nearest"] = "basin",
-    blurring: bool | Literal["exact", "grid"] = False,
+    blurring: bool | Literal["exact", "grid", "evolving"] = False,
     max_iter: int = MAX_ITER,
     tol: float = 1e-3,
     mask: Array | None = None,
     channel_axis: ChannelAxis = "auto",
     ndim: int = 2,
 ) -> Clustering:
-    """Cluster points by the modes of their kernel density.
+    """Cluster points by the modes of their density.
+
+    Without a bandwidth, points climb a nearest-neighbor density, and the modes that stand significantly
+    above their saddles are the clusters. With one, they climb the kernel density of that bandwidth.
 
     Parameters
     ----------
@@ -44,7 +50,11 @@ def mean_shift(
         With more axes, an image such as (H, W, D) or (D, H, W) whose pixels are the points.
     bandwidth : float, array_like of shape (d,) or (d, d), or "auto"
         A Gaussian's standard deviation or a compact kernel's radius: a number, one number an axis,
-        or a matrix. ``"auto"`` is the finest scale at which the clusters are stable.
+        or a matrix. Under ``"auto"`` each point's bandwidth is the distance to its neighbors.
+    n_clusters : int, optional
+        Without a bandwidth, keep this many modes, the most persistent, in place of the significant ones.
+    significance : float
+        Without a bandwidth, about the chance of a false cluster. A higher level finds more.
     kernel : {"epanechnikov", "gaussian", "biweight"}
         The density's kernel. The Epanechnikov kernel gives a flat window.
     weights : array_like of shape (n,), optional
@@ -53,19 +63,19 @@ def mean_shift(
         Under ``"cosine"`` and ``"haversine"``, whose points are (latitude, longitude) in radians,
         the bandwidth is an angle in radians. ``"poincare"`` is hyperbolic distance in the unit ball.
     adaptive : bool or {"neighbors", "pilot"}
-        Give each point its own bandwidth: from the distance to its neighbours (True), or from a
-        pilot density as `kde` does (``"pilot"``).
+        Vary the bandwidth from point to point: by the distance to its neighbors (True), as is done
+        anyway without a bandwidth, or by a pilot density as `kde` does (``"pilot"``).
     min_size : int
         Clusters of fewer points are dropped, and their points labelled −1.
     seeds : {"auto", "all"} or array_like of shape (m, d)
-        ``"auto"`` starts from every point of small data. For large data it runs on a coreset, and
-        refines the modes on all the points. ``"all"`` starts from every point at any size. An array
-        gives the places to find modes from.
+        ``"auto"`` starts from every point of small data. For large data it runs on weighted points
+        that stand for the rest. ``"all"`` starts from every point at any size. An array gives
+        the places to find modes from.
     labels : {"basin", "nearest"}
         ``"basin"`` is the mode that a point converges to, and ``"nearest"`` the nearest mode.
-    blurring : bool or {"exact", "grid"}
+    blurring : bool or {"exact", "grid", "evolving"}
         Move the points themselves, which takes fewer steps and merges more. ``"grid"`` moves whole
-        cells, in up to six dimensions.
+        cells, in up to six dimensions. ``"evolving"`` moves the least stable points first.
     max_iter : int
         The most steps of a seed. It warns if they are too few.
     tol : float
@@ -80,7 +90,7 @@ def mean_shift(
     Returns
     -------
     Clustering
-        `labels`, `centers`, `sizes`, `bandwidth` and `converged`, with `predict`, `memberships` and `plot`.
+        `labels`, `centers`, `sizes`, `persistence` and `bandwidth`, with `predict`, `memberships` and `plot`.
 
     Examples
     --------
@@ -93,7 +103,7 @@ def mean_shift(
            [10., 10.]]))
     """
     options = MeanShiftOptions.from_arguments(
-        kernel, metric, adaptive, blurring, seeds, labels, min_size, max_iter, tol
+        kernel, metric, adaptive, blurring, seeds, labels, min_size, max_iter, tol, n_clusters, significance
     )
     parsed = parse_points(points, weights, mask, channel_axis, ndim, allow_all_masked=True)
     if parsed.is_all_masked:  # Given seeds would miss the placeholder.

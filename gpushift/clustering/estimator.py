@@ -41,6 +41,8 @@ from sklearn.utils import check_array, check_random_state, check_scalar
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 _DEFAULT_QUANTILE = 0.3  # scikit-learn's.
+# For an estimate of 0, in the space's unit. It holds a point's copies, and their mean despite its rounding.
+_RADIUS_OF_COPIES = 1e-11
 _PARAMETERS = ("bandwidth", "seeds", "bin_seeding", "min_bin_freq", "cluster_all", "n_jobs", "max_iter")
 _FITTED = ("cluster_centers_", "labels_", "n_iter_", "n_features_in_", "feature_names_in_")
 
@@ -103,11 +105,12 @@ class MeanShift(Stored, sklearn.cluster.MeanShift):
             bandwidth = self.bandwidth
             if bandwidth is None:
                 bandwidth = np.float64(mean_neighbor_distance(index, _DEFAULT_QUANTILE) * space.unit)
-            radius, seeds, fallbacks = space.with_bandwidth(bandwidth)[1], index.points, None
+            radius = space.with_bandwidth(bandwidth)[1] if bandwidth else _RADIUS_OF_COPIES
+            seeds, fallbacks = index.points, None
             if self.seeds is not None:
                 given = parse_points(self.seeds, dimensions=space.dimensions, images=False, name="seeds")
                 seeds = space.embed(move_like(given.source.points, points))
-            elif self.bin_seeding:
+            elif self.bin_seeding and bandwidth:
                 seeds, fallbacks = bin_seeds(points, index, space, bandwidth, self.min_bin_freq)
             centers, steps = find_centers(seeds, fallbacks, index, radius, self.max_iter)
             if not centers.shape[0]:
@@ -210,7 +213,7 @@ def estimate_bandwidth(
     Returns
     -------
     float
-        Never 0. Far outliers that would dominate the mean are left out of it.
+        It is 0 for a few points or many copies. Far outliers that would dominate the mean are left out of it.
 
     Examples
     --------

@@ -1,7 +1,7 @@
 """From any source of points to a `ClusterModel`.
 
-A sample sets the bandwidth, one pass builds a coreset, mean shift runs from the coreset's points, and its
-modes are refined on all the data by window sums that add over chunks.
+At a given bandwidth, one pass builds a coreset, mean shift runs from the coreset's points, and its modes are
+refined on all the data by window sums that add over chunks. Without one, `default/` does the work.
 """
 
 from functools import partial
@@ -9,8 +9,8 @@ from typing import Any
 
 from gpushift.backend.arrays import arange, move_like, namespace, take_rows
 from gpushift.backend.libraries import Array
-from gpushift.clustering.auto_bandwidth import choose_default_radius
 from gpushift.clustering.coreset import Coreset, build_coreset
+from gpushift.clustering.default.fit import fit_default_model
 from gpushift.clustering.inputs import parse_points
 from gpushift.clustering.metrics import MetricSpace
 from gpushift.clustering.model import ClusterModel, Labeler
@@ -26,8 +26,9 @@ from gpushift.clustering.modes import (
 )
 from gpushift.clustering.options import MeanShiftOptions, is_auto
 from gpushift.clustering.variants.adaptive import build_adaptive_index
-from gpushift.clustering.variants.blurring import blur_grid, blur_points, build_grid_coreset
+from gpushift.clustering.variants.blurring import BLURRING, build_grid_coreset
 from gpushift.core.bandwidth import as_bandwidth
+from gpushift.core.saddle_test import SIGNIFICANCE
 from gpushift.core.source import PointSource, add_all
 from gpushift.ops.mean_shift import (
     ShiftParams,
@@ -48,14 +49,28 @@ def fit_model(
     source: PointSource, space: MetricSpace, bandwidth: Any, options: MeanShiftOptions
 ) -> ClusterModel:
     """`source` and `space` come from `prepare_source`."""
-    space, radius = (space, None) if is_auto(bandwidth) else space.with_bandwidth(bandwidth)
     if options.uses_every_point:
         source.check_fits("seeds='all'")
+    if is_auto(bandwidth) and not options.needs_bandwidth:
+        return fit_default_model(source, space, options)
+    if options.n_clusters is not None or options.significance != SIGNIFICANCE:
+        raise ValueError(
+            "n_clusters and significance choose among the modes in place of a bandwidth, so they go with no "
+            "bandwidth, given seeds, blurring or adaptive='pilot'"
+        )
+    if is_auto(bandwidth):
+        bandwidth = fit_default_model(source, space, options).bandwidth
+    return _fit_at_bandwidth(source, space, bandwidth, options)
+
+
+def _fit_at_bandwidth(
+    source: PointSource, space: MetricSpace, bandwidth: Any, options: MeanShiftOptions
+) -> ClusterModel:
+    space, radius = space.with_bandwidth(bandwidth)
     if options.adaptive:
-        index, radius = build_adaptive_index(source, space, radius, options)
+        index = build_adaptive_index(source, space, radius, options)
         coreset = Coreset(index.points, index.weights, None, radius, is_exact=True)
     else:
-        radius = radius or choose_default_radius(source, space) / flat_equivalent(options.kernel)
         coreset = _build_coreset(source, space, radius, options)
         index = build_index(
             coreset.points,
@@ -66,7 +81,7 @@ def fit_model(
         )
     params = options.shift_params(radius)
     if options.blurring:
-        modes = (blur_grid if options.blurring == "grid" else blur_points)(index, params)
+        modes = BLURRING[options.blurring](index, params)
     elif coreset.is_exact:
         modes = polish_modes(_find_coreset_modes(index, space, params, options, True), index, params)
     else:
@@ -78,14 +93,12 @@ def fit_model(
         centers = build_index(modes.positions, scale=radius, curvature=space.curvature)
         labeler = Labeler(centers, arange(modes.positions.shape[0], modes.positions))
     else:
-        labeler = Labeler(index, modes.of_seed, coreset.keys, coreset.cell_side)
-    stated = (
-        space.bandwidth(radius) if is_auto(bandwidth) else as_bandwidth(bandwidth, space.dimensions).value
-    )
+        climb = None if options.blurring or coreset.keys is None else params
+        labeler = Labeler(index, modes.of_seed, coreset.keys, coreset.cell_side, climb)
     return ClusterModel(
         space,
         radius,
-        stated,
+        as_bandwidth(bandwidth, space.dimensions).value,
         options.kernel.name,
         modes.positions,
         index,

@@ -1,6 +1,7 @@
 """What a fit leaves: the modes, a coreset in place of the points, and the rule that labels any point."""
 
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import numpy as np
 
@@ -8,12 +9,15 @@ from gpushift.backend.arrays import cast, move_like, namespace, scatter, take_ro
 from gpushift.backend.chunks import iter_slices
 from gpushift.backend.libraries import Array
 from gpushift.clustering.coreset import find_cells
+from gpushift.clustering.default.labeler import NeighborLabeler
 from gpushift.clustering.groups import sum_by_group
 from gpushift.clustering.metrics import MetricSpace
-from gpushift.clustering.modes import order_by_weight
+from gpushift.clustering.modes import order_by_weight, shift_in_rounds
 from gpushift.core.bandwidth import as_bandwidth
+from gpushift.core.kernels import KERNELS
 from gpushift.core.source import ArraySource
 from gpushift.ops.cells import cell_keys
+from gpushift.ops.mean_shift import ShiftParams
 from gpushift.ops.neighbors import nearest_neighbor
 from gpushift.ops.spatial_index import SpatialIndex, build_index
 from gpushift.storage.state import State
@@ -23,12 +27,13 @@ _MIN_LABELS_PER_CHUNK, _MAX_LABEL_CHUNKS = 1 << 17, 64  # Temporaries stay small
 
 @dataclass(frozen=True)
 class Labeler:
-    """Gives a point the label of its cell's anchor, or else that of the nearest anchor."""
+    """Gives a point the label of its cell's anchor, or else that of the anchor nearest to where it climbs."""
 
     anchors: SpatialIndex
     anchor_labels: Array
     keys: Array | None = None  # Each anchor's cell.
     cell_side: float = 0.0
+    climb: ShiftParams | None = None  # None leaves a point where it is.
 
     def __call__(self, coordinates: Array) -> Array:
         if self.keys is None:
@@ -36,9 +41,21 @@ class Labeler:
         xp, anchors = namespace(coordinates), find_cells(cell_keys(coordinates, self.cell_side), self.keys)
         unknown = xp.nonzero(anchors >= self.keys.shape[0])[0]  # synchronize
         if unknown.shape[0]:
-            nearest = nearest_neighbor(take_rows(coordinates, unknown), self.anchors)[0]
+            places = take_rows(coordinates, unknown)
+            if self.climb is not None:
+                ends, reached = shift_in_rounds(places, self.anchors, self.climb, exact=True)
+                places = take_rows(ends.positions, reached)
+            nearest = nearest_neighbor(places, self.anchors)[0]
             anchors = scatter(anchors, unknown, nearest - take_rows(anchors, unknown))
         return take_rows(self.anchor_labels, anchors)
+
+
+class Persistence(NamedTuple):
+    """How far modes stand above their saddles, in log density."""
+
+    of_modes: Array
+    of_merged: np.ndarray  # Of the modes that did not become clusters, falling.
+    threshold: float
 
 
 @dataclass(frozen=True)
@@ -50,14 +67,16 @@ class ClusterModel:
     bandwidth: float | np.ndarray  # In the user's terms.
     kernel: str
     modes: Array
-    coreset: SpatialIndex
-    labeler: Labeler  # Its anchors are the coreset, or for the nearest mode all those that were found.
+    coreset: SpatialIndex | None  # Only at a given bandwidth.
+    labeler: Labeler | NeighborLabeler  # For the nearest mode, its anchors are all those that were found.
     n_iter: int
     unconverged: int
+    persistence: Persistence | None = None  # Only without a given bandwidth.
 
     def label(self, source: ArraySource) -> Array:
         # Each chunk hashes the cells afresh, so it should have at least as many rows as there are cells.
-        min_rows = 0 if self.labeler.keys is None else self.labeler.keys.shape[0]
+        keys = self.labeler.keys if isinstance(self.labeler, Labeler) else None
+        min_rows = 0 if keys is None else keys.shape[0]
         int64 = namespace(source.points).int64
         return self.space.embed_source(source).map_rows(self.labeler, (), int64, min_rows)
 
@@ -82,20 +101,32 @@ class ClusterModel:
         numbers = xp.where(is_kept, xp.cumulative_sum(cast(is_kept, xp.int64)) - 1, xp.full_like(order, -1))
         new_labels, kept = take_rows(numbers, xp.argsort(order)), order[is_kept]  # synchronize
         labeler = replace(self.labeler, anchor_labels=take_rows(new_labels, self.labeler.anchor_labels))
-        model = replace(self, modes=take_rows(self.modes, kept), labeler=labeler)
+        persistence = self.persistence
+        persistence = persistence and persistence._replace(of_modes=take_rows(persistence.of_modes, kept))
+        model = replace(self, modes=take_rows(self.modes, kept), labeler=labeler, persistence=persistence)
         return model, take_rows(sizes, kept), new_labels
 
     def to_state(self) -> State:
-        space, coreset, labeler = self.space, self.coreset, self.labeler
-        return {
+        space, labeler = self.space, self.labeler
+        state = {
             "metric": space.metric,
             "dimensions": space.dimensions,
             "origin": space.origin,
             "unit": space.unit,
+            "whitening": space.whitening and space.whitening.value,
             "radius": self.radius,
             "bandwidth": self.bandwidth,
             "kernel": self.kernel,
             "modes": self.modes,
+            "n_iter": self.n_iter,
+            "unconverged": self.unconverged,
+            "persistence": self.persistence and self.persistence._asdict(),
+        }
+        if isinstance(labeler, NeighborLabeler):
+            return state | labeler.to_state()
+        coreset = self.coreset
+        assert coreset is not None
+        return state | {
             "points": coreset.points,
             "weights": coreset.weights,
             "inv_sq_factors": coreset.inv_sq_factor,
@@ -105,37 +136,49 @@ class ClusterModel:
             "anchor_labels": labeler.anchor_labels,
             "cell_keys": labeler.keys,
             "cell_side": labeler.cell_side,
-            "n_iter": self.n_iter,
-            "unconverged": self.unconverged,
+            "climb": labeler.climb and [labeler.climb.tolerance, labeler.climb.max_steps],
         }
 
     @classmethod
     def from_state(cls, state: State, like: Array) -> "ClusterModel":
         """With its arrays where `like` is, and its indexes built for that device."""
-
-        def place(name: str, dtype: object = widest_float(like)) -> Array:
-            return None if state[name] is None else cast(move_like(state[name], like), dtype)
-
-        bandwidth, radius, int64 = state["bandwidth"], state["radius"], namespace(like).int64
         whitening = (
-            as_bandwidth(bandwidth, state["dimensions"]) if isinstance(bandwidth, np.ndarray) else None
+            None if state["whitening"] is None else as_bandwidth(state["whitening"], state["dimensions"])
         )
         space = MetricSpace(state["metric"], state["dimensions"], state["origin"], state["unit"], whitening)
-        anchors = coreset = build_index(
-            place("points"),
-            place("weights"),
-            scale=radius if state["inv_sq_factors"] is None else None,
-            curvature=space.curvature,
-            inv_sq_factor=place("inv_sq_factors"),
-            approximate=state["float32_distances"],
+        labeler: Labeler | NeighborLabeler
+        if state["persistence"] is None:
+            persistence, (coreset, labeler) = None, _restore_coreset(state, space.curvature, like)
+        else:
+            coreset, labeler = None, NeighborLabeler.from_state(state, space.curvature, like)
+            persistence = Persistence(**state["persistence"])
+            persistence = persistence._replace(of_modes=move_like(persistence.of_modes, like))
+        modes = cast(move_like(state["modes"], like), widest_float(like))
+        chosen, counts = (
+            (state["radius"], state["bandwidth"], state["kernel"]),
+            (state["n_iter"], state["unconverged"]),
         )
-        if state["anchors"] is not None:
-            anchors = build_index(place("anchors"), scale=radius, curvature=space.curvature)
-        labeler = Labeler(
-            anchors, place("anchor_labels", int64), place("cell_keys", int64), state["cell_side"]
-        )
-        counts = state["n_iter"], state["unconverged"]
-        return cls(space, radius, bandwidth, state["kernel"], place("modes"), coreset, labeler, *counts)
+        return cls(space, *chosen, modes, coreset, labeler, *counts, persistence)
+
+
+def _restore_coreset(state: State, curvature: int, like: Array) -> tuple[SpatialIndex, Labeler]:
+    def place(name: str, dtype: object = widest_float(like)) -> Array:
+        return None if state[name] is None else cast(move_like(state[name], like), dtype)
+
+    radius, int64 = state["radius"], namespace(like).int64
+    anchors = coreset = build_index(
+        place("points"),
+        place("weights"),
+        scale=radius if state["inv_sq_factors"] is None else None,
+        curvature=curvature,
+        inv_sq_factor=place("inv_sq_factors"),
+        approximate=state["float32_distances"],
+    )
+    if state["anchors"] is not None:
+        anchors = build_index(place("anchors"), scale=radius, curvature=curvature)
+    climb = state["climb"] and ShiftParams(KERNELS[state["kernel"]], radius, *state["climb"])
+    cells = place("cell_keys", int64), state["cell_side"]
+    return coreset, Labeler(anchors, place("anchor_labels", int64), *cells, climb)
 
 
 def split_labels(labels: Array, n_modes: int) -> list[slice]:

@@ -2,8 +2,8 @@
 
 import math
 import warnings
-from dataclasses import dataclass, field
-from functools import cached_property
+from dataclasses import dataclass
+from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
@@ -11,20 +11,22 @@ import numpy as np
 from gpushift.backend.arrays import as_numpy_view, cast, move_like, take_rows, to_host, working_float, zeros
 from gpushift.backend.dispatch import accepts_dask
 from gpushift.backend.libraries import Array
+from gpushift.clustering.default.labeler import NeighborLabeler
 from gpushift.clustering.inputs import ParsedInput, parse_points
 from gpushift.clustering.model import ClusterModel, split_labels
 from gpushift.clustering.variants.soft import RandomWalk
 from gpushift.core.images import ChannelAxis
-from gpushift.core.source import ArraySource, numeric_context
+from gpushift.core.source import ArraySource, Transform, numeric_context
 from gpushift.storage.state import State, Stored
 
 if TYPE_CHECKING:
     from gpushift.plotting.clusters import Axes
 
+_MAX_LISTED_SIZES = 6
 _MAX_STORED_LAZY_LABELS = 1 << 27  # 1 GiB.
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False, repr=False)
 class Clustering(Stored):
     """Clusters found by mean shift. Arrays are in the library and on the device of the points.
 
@@ -38,21 +40,27 @@ class Clustering(Stored):
     sizes : array of shape (k,)
         The number of points in each cluster.
     bandwidth : float or numpy.ndarray
-        As given or chosen. With `adaptive`, the geometric mean of the points' bandwidths.
+        As given, which with `adaptive` is the geometric mean of the points' bandwidths. Without one, it is
+        a fixed bandwidth that suits the typical cluster: one for each axis if the columns were standardized.
+    persistence : array of shape (k,) or None
+        The logarithm of each mode's density over that at its saddle. It is inf for a mode with no path to a
+        higher one. None at a given bandwidth.
+    threshold : float or None
+        The persistence above which a mode is significant.
     converged : bool
         Whether every seed stopped.
     n_iter, unconverged : int
         The most steps that a seed took, and how many seeds were still moving.
     """
 
-    labels: Array = field(repr=False)
+    labels: Array
     centers: Array
     sizes: Array
     bandwidth: float | np.ndarray
     converged: bool
     n_iter: int
     unconverged: int
-    _model: ClusterModel = field(repr=False)
+    _model: ClusterModel
 
     @classmethod
     def _from_model(
@@ -62,12 +70,40 @@ class Clustering(Stored):
         summary = model.bandwidth, not model.unconverged, model.n_iter, model.unconverged
         return cls(labels, centers, sizes, *summary, model)
 
+    @property
+    def persistence(self) -> Array | None:
+        found = self._model.persistence
+        return None if found is None else move_like(found.of_modes, self.centers)
+
+    @property
+    def threshold(self) -> float | None:
+        return None if self._model.persistence is None else self._model.persistence.threshold
+
+    def __repr__(self) -> str:
+        sizes = to_host(self.sizes)  # synchronize
+        listed = ", ".join(f"{size:,}" for size in sizes[:_MAX_LISTED_SIZES]) + ", …" * (
+            len(sizes) > _MAX_LISTED_SIZES
+        )
+        parts = [
+            f"{len(sizes):,} cluster{'s' * (len(sizes) != 1)}" + f" of {listed} points" * bool(len(sizes))
+        ]
+        if self.threshold is None:
+            shown = np.array2string(
+                np.asarray(self.bandwidth), separator=", ", threshold=6, formatter={"all": "{:.3g}".format}
+            )
+            parts.append(f"{self._model.kernel} bandwidth {' '.join(shown.split())}")
+        else:
+            parts.append(f"persistence above {self.threshold:.3g} is significant")
+            parts += ["columns standardized"] * (self._model.space.whitening is not None)
+        return f"<Clustering: {'; '.join(parts + ['not converged'] * (not self.converged))}>"
+
     def predict(
         self, points: Array, *, mask: Array | None = None, channel_axis: ChannelAxis = "auto", ndim: int = 2
     ) -> Array:
         """Label points or an image by the rule that gave `labels`, which the fitted points get again.
 
-        Under ``labels="basin"`` a new point takes the basin of the nearest fitted point.
+        Under ``labels="basin"`` a new point gets the label of the mode that it climbs to. Without a given
+        bandwidth, its first step is to the nearest fitted point.
 
         Parameters
         ----------
@@ -98,8 +134,9 @@ class Clustering(Stored):
     ) -> Array:
         """How much each point belongs to each cluster.
 
-        A row holds the probabilities that a random walk over the data, from that point, reaches each
-        mode first (Chen, Genovese and Wasserman 2016).
+        A row holds each cluster's share of the point's neighborhood. At a given bandwidth, it holds the
+        probabilities that a random walk over the data reaches each mode first (Chen, Genovese and
+        Wasserman 2016).
 
         Parameters
         ----------
@@ -125,7 +162,7 @@ class Clustering(Stored):
         array([[1. , 0. ],
                [0.5, 0.5]])
         """
-        return predict_memberships(points, mask, channel_axis, ndim, self._model, self._walk)
+        return predict_memberships(points, mask, channel_axis, ndim, self._model, self._share)
 
     def plot(self, points: Array, ax: "Axes | None" = None) -> "Axes":
         """Draw points in their clusters' colours, with the centres.
@@ -152,10 +189,36 @@ class Clustering(Stored):
             labels = to_host(parsed.to_result(model.label(source))).ravel()
         return plot_clusters(host, labels, to_host(self.centers), ax=ax)
 
+    def plot_persistence(self, ax: "Axes | None" = None) -> "Axes":
+        """Draw each mode's persistence beside the threshold, for the clusters and the modes that were merged.
+
+        A wide gap between two bars suggests a value for `n_clusters`.
+
+        Parameters
+        ----------
+        ax : matplotlib Axes, optional
+            Where to draw. The default is a new figure.
+
+        Returns
+        -------
+        matplotlib Axes
+            Those that were drawn on.
+        """
+        from gpushift.plotting.clusters import plot_persistence
+
+        if (found := self._model.persistence) is None:
+            raise ValueError("modes have a persistence only where mean_shift ran without a bandwidth")
+        return plot_persistence(to_host(found.of_modes), found.of_merged, found.threshold, ax)
+
     @cached_property
-    def _walk(self) -> RandomWalk | None:
+    def _share(self) -> Transform | None:
+        labeler, count = self._model.labeler, self.centers.shape[0]
+        if not count:
+            return None
         with numeric_context():
-            return RandomWalk.from_model(self._model) if self.centers.shape[0] else None
+            if isinstance(labeler, NeighborLabeler):
+                return partial(labeler.without_unlabeled().share_among_clusters, count)
+            return RandomWalk.from_model(self._model)
 
     def _to_state(self) -> tuple[State, Array]:
         labels = self.labels
@@ -233,12 +296,12 @@ def predict_memberships(
     channel_axis: ChannelAxis,
     ndim: int,
     model: ClusterModel,
-    walk: RandomWalk | None,
+    share: Transform | None,
 ) -> Array:
-    """`walk` is None where there are no clusters."""
+    """`share` maps coordinates to memberships, and is None where there are no clusters."""
     parsed, source = _parse_queries(points, mask, channel_axis, ndim, model)
     count, dtype = model.modes.shape[0], working_float(source.points)
-    if walk is None:
+    if share is None:
         return parsed.to_result(zeros((source.count, 0), dtype, source.points), 0)
     with numeric_context():
-        return parsed.to_result(model.space.embed_source(source).map_rows(walk, (count,), dtype), 0)
+        return parsed.to_result(model.space.embed_source(source).map_rows(share, (count,), dtype), 0)

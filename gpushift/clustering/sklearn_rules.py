@@ -7,7 +7,6 @@ import numpy as np
 
 from gpushift.backend.arrays import cast, namespace, take_rows, to_host
 from gpushift.backend.libraries import Array
-from gpushift.clustering.auto_bandwidth import choose_radius
 from gpushift.clustering.groups import sum_by_group
 from gpushift.clustering.metrics import MetricSpace
 from gpushift.clustering.modes import FLAT, find_distinct_ends, find_nearest, shift_in_rounds, suppress_modes
@@ -19,9 +18,7 @@ from gpushift.ops.neighbors import kth_neighbor_sq_distance
 from gpushift.ops.spatial_index import (
     SpatialIndex,
     approximate_median,
-    build_index,
     squared_norms,
-    take_evenly,
 )
 
 # An outlier is farther from its neighbors than this many radii that hold nine points in ten, and than this
@@ -31,7 +28,6 @@ _OUTLIER_RADII, _OUTLIER_GAP = 20, 5
 _FEW_OUTLIERS, _FEW_OUTLIERS_FRACTION = 3, 0.02
 _MAX_RISE_BY_FEW, _MAX_RISE_BY_MANY = 1.5, 10  # Outliers that raise the bandwidth more are left out.
 _MAX_COUNT = 1e15  # Larger floats are all integers.
-_FALLBACK_ROWS = 2_000  # For the default of `mean_shift`, where the estimate is 0.
 # Bin seeds in float32, as scikit-learn has them, are within a thousandth of a bin up to so many bins from 0.
 _MAX_FLOAT32_BINS, _MAX_FLOAT32_BANDWIDTH = 1e4, 1e30
 
@@ -48,13 +44,13 @@ def as_counts(points: Array, weights: Array | None) -> Chunk:
 
 
 def mean_neighbor_distance(index: SpatialIndex, quantile: float) -> float:
-    """The mean distance to neighbor number n × quantile, without far outliers, and never 0."""
+    """The mean distance to neighbor number n × quantile, without far outliers."""
     xp, weights = namespace(index.points), weights_or_ones(index.weights, index.points)
     count = round(float(xp.sum(weights)))  # synchronize. `as_counts` made it an integer, but for rounding.
     rank = max(1, int(count * quantile))
     firsts, groups = unique_keys(cell_keys(index.points, 1e-15))
     if rank == 1 or float(xp.min(sum_by_group(groups, firsts.shape[0], weights))) >= rank:  # synchronize
-        return choose_radius(build_index(take_evenly(index.points, _FALLBACK_ROWS)), None)
+        return 0.0
     radii = xp.sqrt(kth_neighbor_sq_distance(index.points, index, rank * (1 - 1e-10)))
     offsets = xp.sort(squared_norms(index.points - approximate_median(index.points)))
     extent = float(offsets[(offsets.shape[0] - 1) * 9 // 10]) ** 0.5  # synchronize

@@ -20,10 +20,9 @@ from gpushift.clustering.model import ClusterModel
 from gpushift.clustering.modes import warn_if_unconverged
 from gpushift.clustering.options import MeanShiftOptions
 from gpushift.clustering.result import Clustering, build_clustering
-from gpushift.clustering.variants.soft import RandomWalk
 from gpushift.core.images import ChannelAxis
 from gpushift.core.points import divide_weights, find_valid_rows
-from gpushift.core.source import ArraySource, numeric_context
+from gpushift.core.source import ArraySource, Transform, numeric_context
 from gpushift.distributed.arguments import (
     align_mask,
     as_lazy,
@@ -64,11 +63,11 @@ def predict_memberships(
     channel_axis: ChannelAxis,
     ndim: int,
     model: ClusterModel,
-    walk: RandomWalk | None,
+    share: Transform | None,
 ) -> da.Array:
     blocks, shape = _parse_points(points, None, mask, channel_axis, ndim, model.space.dimensions)
     blank = np.zeros(len(model.modes), working_float(blocks.like))
-    return _map_rows(partial(result.predict_memberships, model=model, walk=walk), blocks, shape, blank)
+    return _map_rows(partial(result.predict_memberships, model=model, share=share), blocks, shape, blank)
 
 
 def _fit(blocks: PointBlocks, bandwidth: Any, options: MeanShiftOptions) -> Clustering:

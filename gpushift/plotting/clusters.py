@@ -13,6 +13,7 @@ from matplotlib.colors import ListedColormap, Normalize
 _MAX_DRAWN_POINTS = 30_000
 _MIN_DRAWN_PER_CLUSTER = 200
 _MAX_NUMBERED_CENTERS = 30
+_MIN_MERGED_BARS, _MAX_BARS = 15, 400
 _MARKER_AREA, _MARKER_SIZES = 12_000, (1.5, 20)  # In points²: of all the markers together, and of one.
 _GRAY = (0.75, 0.75, 0.75)
 # The strong colours first, and no grey, which is for unassigned points.
@@ -62,6 +63,26 @@ def plot_clusters(
     ax.ticklabel_format(useOffset=False, scilimits=(-5, 10))
     ax.set_xlabel(names[0], parse_math=False)
     ax.set_ylabel(names[1], parse_math=False)
+    return ax
+
+
+def plot_persistence(kept: np.ndarray, merged: np.ndarray, threshold: float, ax: Any = None) -> Any:
+    """Draw a bar for each cluster in its color, and a gray one for the first merged modes, tallest first."""
+    ax = _given_or_new_axes(ax)
+    merged = merged[: max(len(kept), _MIN_MERGED_BARS)]
+    values, labels = np.r_[kept, merged], np.r_[np.arange(len(kept)), np.full(len(merged), -1)]
+    order = np.argsort(-values, kind="stable")[-_MAX_BARS:]
+    ranks, values, labels = np.arange(len(values))[-_MAX_BARS:] + 1, values[order], labels[order]
+    top = 1.15 * (np.max(values[np.isfinite(values)], initial=threshold) or 1)
+    ax.bar(ranks, np.minimum(values, top), color=_colors(labels))
+    if (is_infinite := np.isinf(values)).any():
+        heights = np.full(is_infinite.sum(), top)
+        ax.scatter(ranks[is_infinite], heights, marker="^", c="black", label="no path to a higher mode")
+    ax.axhline(threshold, color="black", linestyle="--", linewidth=1, label="significant above")
+    ax.locator_params(axis="x", integer=True)
+    ax.set_xlabel("modes, by rank")
+    ax.set_ylabel("persistence: log(peak / saddle)")
+    ax.legend(frameon=False, loc="upper right")
     return ax
 
 
@@ -127,7 +148,7 @@ def plot_mode_tree(
         lines = np.stack([np.c_[places[level], places[level + 1][above]], heights], axis=2)
         ax.add_collection(LineCollection(list(lines), colors=colors.get(level, "black"), linewidths=1.2))
     ax.scatter(places[stable], np.full(len(places[stable]), bandwidths[stable]), c=colors[stable], zorder=3)
-    ax.axhline(bandwidths[stable], color=_GRAY, linestyle="--", linewidth=1, label="most stable", zorder=0)
+    ax.axhline(bandwidths[stable], color=_GRAY, linestyle="--", linewidth=1, label="default level", zorder=0)
     _draw_color_bar(ax, len(centers[stable]))
     ax.set_yscale("log")
     ax.set_ylabel("bandwidth")

@@ -1,8 +1,7 @@
 """Modes followed from fine bandwidths to coarse ones (Minnotte and Scott 1993)."""
 
-import itertools
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple, Self
 
 import numpy as np
@@ -18,7 +17,7 @@ from gpushift.backend.arrays import (
     zeros,
 )
 from gpushift.backend.libraries import Array
-from gpushift.clustering.auto_bandwidth import LEVEL_RATIO, choose_default_radius, classify_sizes
+from gpushift.clustering.default.fit import fit_default_model
 from gpushift.clustering.fit import fit_model
 from gpushift.clustering.groups import sum_by_group
 from gpushift.clustering.inputs import parse_points
@@ -26,7 +25,6 @@ from gpushift.clustering.metrics import MAX_HYPERBOLIC, Metric, MetricSpace, pre
 from gpushift.clustering.modes import (
     Modes,
     find_modes,
-    flat_equivalent,
     order_by_weight,
     polish_modes,
     warn_if_unconverged,
@@ -34,7 +32,7 @@ from gpushift.clustering.modes import (
 from gpushift.clustering.options import MAX_ITER, MeanShiftOptions, is_auto
 from gpushift.clustering.result import label_and_rank
 from gpushift.core.kernels import ShiftKernelName
-from gpushift.core.source import PointSource, numeric_context
+from gpushift.core.source import numeric_context
 from gpushift.core.values import as_array, as_integer
 from gpushift.ops.mean_shift import ShiftParams
 from gpushift.ops.spatial_index import SpatialIndex
@@ -49,11 +47,11 @@ _MAX_AUTO_LEVELS = 80
 # point is soon its own mode.
 _START_BELOW, _START_BELOW_MANY_AXES, _MANY_AXES = 3.0, 1.5, 8
 _MIN_AUTO_LEVELS = 8  # So that they pass the default.
-_MIN_COVERAGE = 0.9  # Of the weight, in large clusters, for a level to count.
-_MIN_LIFETIME = 1.6  # A ratio of bandwidths that modes of noise seldom outlive.
+_LEVEL_RATIO = 2**0.25
+_SINGLE_FRACTION = 0.99
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False, repr=False)
 class ModeTree(Stored):
     """Nested clusterings, from the finest level to the coarsest. Each level numbers its heaviest first.
 
@@ -69,21 +67,28 @@ class ModeTree(Stored):
         For each mode of the finest level, the logarithm of the factor by which the bandwidth grows
         before a heavier mode absorbs it. That is inf for those that reach the last level.
     stable_level : int
-        The middle of the longest stretch of bandwidths with the same large clusters.
+        The level that agrees best with the significant clusters, which `mean_shift` finds by default.
     """
 
     bandwidths: np.ndarray
-    centers: list[Array] = field(repr=False)
-    sizes: list[Array] = field(repr=False)
-    parents: list[Array] = field(repr=False)
-    lifetimes: Array = field(repr=False)
+    centers: list[Array]
+    sizes: list[Array]
+    parents: list[Array]
+    lifetimes: Array
     stable_level: int
-    _finest_labels: Array = field(repr=False)
+    _finest_labels: Array
 
     @property
     def counts(self) -> list[int]:
         """The number of modes at each level."""
         return [level.shape[0] for level in self.sizes]
+
+    def __repr__(self) -> str:
+        counts, widths, level = self.counts, self.bandwidths, self.stable_level
+        return (
+            f"<ModeTree: {counts[0]:,} to {counts[-1]:,} modes over {len(counts):,} bandwidths from {widths[0]:.3g} "
+            f"to {widths[-1]:.3g}; {counts[level]:,} at stable_level {level}, bandwidth {widths[level]:.3g}>"
+        )
 
     def labels(self, level: int | None = None) -> Array:
         """Each point's cluster at a level.
@@ -156,7 +161,7 @@ def mode_tree(
     points : array_like of shape (n, d) or (n,)
         On any device.
     bandwidths : sequence of float or "auto"
-        One number a level, in any order. ``"auto"`` runs from below `mean_shift`'s default
+        One number a level, in any order. ``"auto"`` runs from below the `bandwidth` that `mean_shift` reports
         up to where one cluster remains, at four levels an octave.
     kernel : {"gaussian", "epanechnikov", "biweight"}
         Gaussian by default, since its modes move smoothly.
@@ -185,19 +190,23 @@ def mode_tree(
     parsed, automatic = parse_points(points, weights, images=False), is_auto(bandwidths)
     with numeric_context():
         source, space = prepare_source(parsed.source, metric)
-        widths = _choose_bandwidths(source, space, options) if automatic else _as_bandwidths(bandwidths)
+        given = None if automatic else _as_bandwidths(bandwidths)
+        default = fit_default_model(source, space, options, may_standardize=False)
+        widths = _choose_bandwidths(default.radius, space) if given is None else given
         radii = [space.with_bandwidth(bandwidth)[1] for bandwidth in widths]
         model, labels, sizes = label_and_rank(fit_model(source, space, widths[0], options), parsed, 1)
         levels = [_Level.from_labels(model.modes, labels, sizes, parsed.source.rescale_weights().weights)]
         parents, unconverged = [], model.unconverged
+        assert model.coreset is not None
         for radius in radii[1:]:
-            is_single = levels[-1].modes.shape[0] == 1 or levels[-1].count_large_clusters() == 1
-            if automatic and is_single and len(levels) > _MIN_AUTO_LEVELS:
+            if automatic and len(levels) > _MIN_AUTO_LEVELS and levels[-1].is_single:
                 break
             level, found = levels[-1].coarsen(model.coreset, options.shift_params(radius))
             levels.append(level)
             parents.append(found.of_seed)
             unconverged += found.unconverged
+        counted = parsed.source.drop_zero_weights()
+        stable_level = _match_level(model.label(counted), parents, default.label(counted))
     warn_if_unconverged(unconverged, options.max_iter)
     widths, dtype, like = widths[: len(levels)], working_float(source.points), parsed.like
     return ModeTree(
@@ -206,7 +215,7 @@ def mode_tree(
         [move_like(level.sizes, like) for level in levels],
         [move_like(above, like) for above in parents],
         move_like(_compute_lifetimes(widths, map(to_host, parents), sizes.shape[0]), like),
-        _find_stable_level(widths, [level.count_large_clusters() for level in levels]),
+        stable_level,
         parsed.to_result(labels),
     )
 
@@ -230,17 +239,16 @@ class _Level(NamedTuple):
         level = _Level(*(take_rows(part, order) for part in (found.positions, sizes, weights)))
         return level, found._replace(of_seed=take_rows(namespace(order).argsort(order), found.of_seed))
 
-    def count_large_clusters(self) -> int:
-        """How many clusters are large, or 0 if those leave out over a tenth of the weight."""
-        fractions = to_host(self.weights / namespace(self.weights).sum(self.weights))  # synchronize
-        large = classify_sizes(to_host(self.sizes), fractions)[1]
-        return int(large.sum()) if fractions[large].sum() >= _MIN_COVERAGE else 0
+    @property
+    def is_single(self) -> bool:
+        """Whether one cluster has all the weight but that of a few outliers."""
+        xp = namespace(self.weights)
+        return float(xp.max(self.weights) / xp.sum(self.weights)) >= _SINGLE_FRACTION  # synchronize
 
 
-def _choose_bandwidths(source: PointSource, space: MetricSpace, options: MeanShiftOptions) -> np.ndarray:
-    below = _START_BELOW if space.dimensions <= _MANY_AXES else _START_BELOW_MANY_AXES
-    finest = choose_default_radius(source, space) / flat_equivalent(options.kernel) / below
-    widths = np.unique([space.bandwidth(finest * LEVEL_RATIO**level) for level in range(_MAX_AUTO_LEVELS)])
+def _choose_bandwidths(radius: float, space: MetricSpace) -> np.ndarray:
+    finest = radius / (_START_BELOW if space.dimensions <= _MANY_AXES else _START_BELOW_MANY_AXES)
+    widths = np.unique([space.bandwidth(finest * _LEVEL_RATIO**level) for level in range(_MAX_AUTO_LEVELS)])
     return widths[widths <= MAX_HYPERBOLIC] if space.curvature else widths
 
 
@@ -264,13 +272,18 @@ def _compute_lifetimes(widths: np.ndarray, parents: Iterable[np.ndarray], count:
     return lifetimes
 
 
-def _find_stable_level(widths: np.ndarray, clusters: list[int]) -> int:
-    logs = np.log(widths)
-    edges = np.r_[logs[0], (logs[1:] + logs[:-1]) / 2, logs[-1]]
-    runs = []
-    for count, run in itertools.groupby(range(len(clusters)), clusters.__getitem__):
-        levels = list(run)
-        # One cluster lasts for ever, so it wins only where nothing else lasts.
-        lifetime = edges[levels[-1] + 1] - edges[levels[0]] if count > 1 else count * np.log(_MIN_LIFETIME)
-        runs.append((round(lifetime, 9), levels[len(levels) // 2]))
-    return max(runs)[1]
+def _match_level(finest: Array, parents: list[Array], reference: Array) -> int:
+    """The middle one of the levels whose labels disagree with `reference` on the fewest pairs of points."""
+    xp, width = namespace(finest), int(namespace(finest).max(reference)) + 1
+    keys, counts = map(to_host, xp.unique_counts(finest * width + reference))  # synchronize
+    labels, wanted = np.divmod(keys, width)
+    disagreements = []
+    for above in [*map(to_host, parents), None]:
+        cells = np.unique(labels * width + wanted, return_inverse=True)[1]
+        # Pairs that one labeling joins and the other parts, less those of `reference`, which are constant.
+        disagreements.append(
+            (np.bincount(labels, counts) ** 2).sum() - 2 * (np.bincount(cells, counts) ** 2).sum()
+        )
+        labels = labels if above is None else above[labels]
+    best = np.flatnonzero(disagreements == np.min(disagreements))
+    return int(best[len(best) // 2])

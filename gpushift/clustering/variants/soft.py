@@ -46,6 +46,7 @@ class RandomWalk:
     @classmethod
     def from_model(cls, model: ClusterModel) -> "RandomWalk":
         index, modes, xp = model.coreset, model.modes, namespace(model.modes)
+        assert index is not None
         if modes.shape[0] > _MAX_MODES:
             raise ValueError(f"memberships take at most {_MAX_MODES:,} clusters, not {modes.shape[0]:,}")
         width = model.radius * flat_equivalent(KERNELS[model.kernel]) / flat_equivalent(GAUSSIAN)

@@ -15,7 +15,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike
 
-__all__ = ["MergeTree", "build_merge_tree", "merge_modes"]
+__all__ = ["MergeTree", "build_merge_tree", "merge_modes", "sum_over_hills"]
 
 
 class MergeTree(NamedTuple):
@@ -65,3 +65,12 @@ def merge_modes(tree: MergeTree, keep: ArrayLike) -> np.ndarray:
     roots = np.arange(len(keep))
     cpu.flood_from_kept(tree.edges, keep, roots)
     return np.where(keep[roots], roots, -1)
+
+
+def sum_over_hills(tree: MergeTree, values: ArrayLike) -> np.ndarray:
+    """For each mode, the sum of `values` over itself and the modes that have joined it when it dies."""
+    from gpushift.ops.persistence import cpu
+
+    sums = np.array(values, np.float64).reshape(tree.heights.shape)
+    cpu.add_to_parents(np.argsort(-tree.heights, kind="stable")[::-1].copy(), tree.parents, sums)
+    return sums

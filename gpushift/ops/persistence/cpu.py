@@ -38,3 +38,10 @@ def flood_from_kept(edges: np.ndarray, keep: np.ndarray, roots: np.ndarray) -> N
             roots[first] = second
     for mode in range(len(roots)):
         roots[mode] = _find_root(roots, mode)
+
+
+@jit
+def add_to_parents(youngest_first: np.ndarray, parents: np.ndarray, sums: np.ndarray) -> None:
+    for mode in youngest_first:
+        if parents[mode] != mode:
+            sums[parents[mode]] += sums[mode]

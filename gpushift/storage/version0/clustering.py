@@ -25,6 +25,7 @@ def _convert_clustering(old: Record) -> State:
             "dimensions": model.space.dimensions,
             "origin": model.space.origin,
             "unit": model.space.unit,
+            "whitening": model.bandwidth if isinstance(model.bandwidth, np.ndarray) else None,
             "radius": model.radius,
             "bandwidth": model.bandwidth,
             "kernel": model.kernel,
@@ -39,6 +40,8 @@ def _convert_clustering(old: Record) -> State:
             "cell_side": labeler.side,
             "n_iter": model.steps,
             "unconverged": model.unsettled,
+            "climb": None,  # New points took the label of the nearest anchor.
+            "persistence": None,
         },
     }
 

@@ -1,0 +1,1 @@
+"""Clustering without a bandwidth: the significant modes of a nearest-neighbor density."""

@@ -1,0 +1,130 @@
+"""Anchors: distinct points that stand for the data, each with the weight of the points nearest to it.
+
+They are chosen and ordered by a hash of their values, so the order of the rows and their chunks do not matter.
+"""
+
+from functools import partial
+from typing import Any, NamedTuple
+
+from gpushift.backend.arrays import cast, namespace, take_rows, widest_float, working_float
+from gpushift.backend.libraries import Array
+from gpushift.clustering.default.density import estimate_density
+from gpushift.clustering.groups import sum_by_group
+from gpushift.clustering.metrics import MetricSpace
+from gpushift.core.points import weights_or_ones
+from gpushift.core.source import PointSource, add_all
+from gpushift.ops.inverted_file import InvertedFile, build_inverted_file, k_nearest_neighbors
+from gpushift.ops.row_hash import HASH_RANGE, hash_rows
+
+_PILOT_POINTS = 512  # Their density tells where the data is sparse.
+_SPARSE_FRACTION = 0.25  # Of a sample's size, added from where the data is sparse.
+_CANDIDATES = 512  # That the search for a point's nearest anchor sees, in many dimensions.
+_DIRECTION_STEPS = 2.0**18  # Unit vectors that agree to one part in so many differ only by rounding.
+_MAX_COORDINATE_POWER = 0.44  # Of the largest float, so that squared distances stay finite.
+
+
+class Rows(NamedTuple):
+    """Distinct rows of the user's points, in the order of their keys."""
+
+    keys: Array
+    points: Array
+
+
+class Anchors(NamedTuple):
+    hashes: Array
+    index: InvertedFile  # Of their coordinates.
+    weights: Array
+
+
+def sample_rows(source: PointSource, space: MetricSpace, size: int) -> Rows:
+    """The distinct rows with the smallest hashes: a uniform sample of them, or all if there are no more."""
+    return source.fold(partial(_sample_chunk, space, size), partial(_merge_rows, size), small=True)
+
+
+def add_sparse_rows(source: PointSource, space: MetricSpace, sample: Rows) -> Rows:
+    """The sample and more rows, drawn in inverse proportion to the density.
+
+    A small cluster apart from the rest is sparse at the sample's resolution, so it is drawn whole.
+    """
+    xp, size = namespace(sample.keys), int(_SPARSE_FRACTION * sample.keys.shape[0])
+    pilot = _index_rows(sample.points[:_PILOT_POINTS, :], space)
+    graph = estimate_density(pilot, None).graph
+    step = partial(_sample_sparse_chunk, space, size, pilot, graph.radii, graph.dimension)
+    sparse = source.fold(step, partial(_merge_rows, size), small=True).points
+    hashes = xp.concat([sample.keys, _hash_points(sparse, space)])
+    return _keep_first(hashes, xp.concat([sample.points, sparse]), hashes.shape[0])
+
+
+def weigh_anchors(source: PointSource, space: MetricSpace, rows: Rows) -> Anchors:
+    index = _index_rows(rows.points, space)
+    if source.count == rows.keys.shape[0] and not source.is_weighted:
+        xp = namespace(rows.keys)
+        return Anchors(rows.keys, index, xp.ones_like(rows.keys, dtype=widest_float(rows.keys)))
+    weights = space.embed_source(source).fold(partial(_weigh_chunk, index), add_all, small=True)
+    return Anchors(rows.keys, index, weights)
+
+
+def find_anchors(coordinates: Array, index: InvertedFile, k: int = 1) -> tuple[Array, Array]:
+    """Each point's k nearest anchors, and their squared distances."""
+    return k_nearest_neighbors(_narrow(coordinates, index.points.dtype), index, k, _CANDIDATES)
+
+
+def _index_rows(points: Array, space: MetricSpace) -> InvertedFile:
+    """In the precision of the points, except on the hyperboloid, where distances cancel digits."""
+    dtype = widest_float(points) if space.curvature < 0 else working_float(points)
+    return build_inverted_file(_narrow(space.embed(points), dtype), space.curvature)
+
+
+def _narrow(coordinates: Array, dtype: Any) -> Array:
+    xp = namespace(coordinates)
+    farthest = float(xp.finfo(dtype).max) ** _MAX_COORDINATE_POWER
+    return cast(xp.clip(coordinates, -farthest, farthest), dtype)
+
+
+def _hash_points(points: Array, space: MetricSpace) -> Array:
+    if space.metric == "cosine":
+        return hash_rows(namespace(points).round(space.embed(points) * _DIRECTION_STEPS))
+    return hash_rows(cast(points, widest_float(points)))
+
+
+def _sample_chunk(space: MetricSpace, size: int, points: Array, _: Array | None) -> Rows:
+    return _keep_first(_hash_points(points, space), points, size)
+
+
+def _sample_sparse_chunk(
+    space: MetricSpace,
+    size: int,
+    pilot: InvertedFile,
+    radii: Array,
+    dimension: float,
+    points: Array,
+    _: Array | None,
+) -> Rows:
+    """Priority sampling (Duffield, Lund and Thorup 2007): the smallest of uniform × density, in logarithms."""
+    xp, wide = namespace(points), widest_float(points)
+    nearest, squared = find_anchors(space.embed(points), pilot)
+    reach = xp.maximum(xp.sqrt(cast(squared[:, 0], wide)), take_rows(cast(radii, wide), nearest[:, 0]))
+    uniform = (cast(_hash_points(points, space), wide) + 1) / HASH_RANGE
+    return _keep_first(xp.log(uniform) - dimension * xp.log(reach), points, size)
+
+
+def _keep_first(keys: Array, points: Array, size: int) -> Rows:
+    """One row for each of the `size` smallest distinct keys."""
+    xp = namespace(keys)
+    order = xp.argsort(keys, stable=False)
+    ordered = take_rows(keys, order)
+    order = xp.concat([order[:1], order[1:][ordered[1:] != ordered[:-1]]])  # synchronize
+    order = order[: min(size, order.shape[0])]
+    return Rows(take_rows(keys, order), take_rows(points, order))
+
+
+def _merge_rows(size: int, parts: list[Rows]) -> Rows:
+    if len(parts) == 1:
+        return parts[0]
+    keys, points = (namespace(parts[0].keys).concat(arrays) for arrays in zip(*parts, strict=True))
+    return _keep_first(keys, points, size)
+
+
+def _weigh_chunk(index: InvertedFile, coordinates: Array, weights: Array | None) -> Array:
+    nearest = find_anchors(coordinates, index)[0][:, 0]
+    return sum_by_group(nearest, index.points.shape[0], weights_or_ones(weights, coordinates))

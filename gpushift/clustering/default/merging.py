@@ -1,0 +1,123 @@
+"""From a density on the graph of neighbors to clusters: ToMATo (Chazal, Guibas, Oudot and Skraba 2013)."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from gpushift.backend.arrays import cast, move_like, namespace, scatter, take_rows, to_host
+from gpushift.backend.libraries import Array
+from gpushift.clustering.default.density import NeighborDensity
+from gpushift.clustering.groups import sum_by_group
+from gpushift.core.saddle_test import critical_score
+from gpushift.ops.inverted_file import MAX_NEIGHBORS, InvertedFile, build_inverted_file, k_nearest_neighbors
+from gpushift.ops.knn_graph import DensityGraph, climb_graph, measure_saddles
+from gpushift.ops.persistence import build_merge_tree, merge_modes, sum_over_hills
+
+# A saddle is the lowest point on the best path, so noise deepens it, the more so the fewer the ways around. The
+# error of a persistence is that of two heights times this × (1 + 1 / D): set on data with no structure.
+_ERROR_FACTOR = 1.1
+_CANDIDATES = 2048  # That the search among the peaks of isolated clusters sees.
+
+
+class Basins(NamedTuple):
+    """Every local maximum, and where their basins meet. All but `of_point` are on the host."""
+
+    of_point: Array
+    peaks: np.ndarray  # The point at each.
+    heights: np.ndarray
+    sizes: np.ndarray  # The number of its points, or their weight in mean weights if that is more.
+    pairs: np.ndarray
+    saddles: np.ndarray
+    steps: int  # The most that a point climbed.
+
+
+class Clusters(NamedTuple):
+    of_point: Array
+    peaks: Array
+    persistence: np.ndarray
+    merged_persistence: np.ndarray  # Of the modes that were large enough to be clusters, and are not.
+    threshold: float  # The persistence that is significant.
+    steps: int
+
+
+def find_clusters(
+    index: InvertedFile,
+    weights: Array,
+    density: NeighborDensity,
+    significance: float,
+    n_clusters: int | None,
+) -> Clusters:
+    """The significant modes of at least k / 2 points, or the `n_clusters` that persist the most."""
+    xp, graph = namespace(weights), density.graph
+    reach = min(max(graph.k // 2, 2), graph.k) + 1
+    basins = _find_basins(graph, weights, cast(~density.outweighs_neighbors, xp.int64) * reach)
+    if n_clusters is not None and len(basins.peaks) < n_clusters:
+        basins = _find_basins(graph, weights, xp.zeros_like(weights, dtype=xp.int64))
+    tree = build_merge_tree(basins.heights, basins.pairs, basins.saddles)
+    persistence = tree.persistence
+    is_large = (sum_over_hills(tree, basins.sizes) >= max(graph.k / 2, 2)) | (persistence == math.inf)
+    error = _ERROR_FACTOR * (1 + 1 / graph.dimension) * math.sqrt(2) * density.noise
+    threshold = max(critical_score(len(basins.peaks), significance), 0.0) * error
+    if n_clusters is None:
+        modes = merge_modes(tree, is_large & (persistence > threshold))
+    else:
+        keep = persistence == math.inf
+        keep[np.lexsort((-persistence, ~is_large))[:n_clusters]] = True
+        modes = _join_isolated(merge_modes(tree, keep), basins, index, n_clusters)
+    kept, numbers = np.unique(modes, return_inverse=True)
+    return Clusters(
+        take_rows(move_like(numbers, weights), basins.of_point),
+        move_like(basins.peaks[kept], weights),
+        persistence[kept],
+        -np.sort(-persistence[is_large & (modes != np.arange(len(modes)))]),
+        threshold,
+        basins.steps,
+    )
+
+
+def _find_basins(graph: DensityGraph, weights: Array, reaches: Array) -> Basins:
+    xp, (count, links) = namespace(weights), graph.neighbors.shape
+    ends, steps = climb_graph(graph.heights, graph.neighbors, reaches)
+    peaks = xp.nonzero(steps == 0)[0]  # synchronize
+    size, basins = peaks.shape[0], xp.searchsorted(peaks, ends)
+    saddles = xp.reshape(measure_saddles(basins, graph), (-1,))
+    crossing = xp.nonzero(saddles > -math.inf)[0]  # synchronize
+    first = take_rows(basins, crossing // links)
+    second = take_rows(basins, take_rows(xp.reshape(graph.neighbors, (-1,)), crossing))
+    pairs, saddles = _keep_highest(
+        xp.minimum(first, second) * size + xp.maximum(first, second), take_rows(saddles, crossing)
+    )
+    shares = xp.clip(weights / xp.mean(weights), 1.0, None)
+    wide = [take_rows(graph.heights, peaks), sum_by_group(basins, size, shares), saddles]
+    reals = to_host(xp.concat([cast(part, weights.dtype) for part in wide]))  # synchronize
+    whole = to_host(xp.concat([peaks, pairs, xp.max(steps, keepdims=True)]))  # synchronize
+    heights, sizes, saddles = np.split(reals, [size, 2 * size])
+    pairs = np.stack(np.divmod(whole[size:-1], size), axis=1)
+    return Basins(basins, whole[:size], heights, sizes, pairs, saddles, int(whole[-1]))
+
+
+def _keep_highest(keys: Array, values: Array) -> tuple[Array, Array]:
+    """The distinct keys, and the highest value of each."""
+    xp = namespace(keys)
+    if not keys.shape[0]:
+        return keys, values
+    ordered = xp.sort(keys, stable=False)
+    distinct = xp.concat([ordered[:1], ordered[1:][ordered[1:] != ordered[:-1]]])  # synchronize
+    lowest = xp.full_like(distinct, -math.inf, dtype=values.dtype)
+    return distinct, scatter(lowest, xp.searchsorted(distinct, keys), values, "maximum")
+
+
+def _join_isolated(modes: np.ndarray, basins: Basins, index: InvertedFile, n_clusters: int) -> np.ndarray:
+    """Clusters with no saddle between them merge by single linkage of their peaks, until so many are left."""
+    while len(kept := np.unique(modes)) > n_clusters:
+        peaks = take_rows(index.points, move_like(basins.peaks[kept], index.points))
+        k = min(len(kept), MAX_NEIGHBORS)
+        found = k_nearest_neighbors(peaks, build_inverted_file(peaks, index.curvature), k, _CANDIDATES)
+        others, squared = (to_host(part).ravel() for part in found)  # synchronize
+        links = np.c_[np.arange(len(kept)).repeat(k), others]
+        tree = build_merge_tree(basins.heights[kept], links, -squared)
+        keep = tree.saddles == -math.inf
+        keep[np.argsort(tree.saddles, kind="stable")[:n_clusters]] = True
+        modes = kept[merge_modes(tree, keep)][np.searchsorted(kept, modes)]
+    return modes
