@@ -63,21 +63,22 @@ __global__ void search(const T* __restrict__ queries, const i64* visits, i64 cou
         for (int block = low / WARP; block * WARP < high; block++) {
             const int place = block * WARP + lane;
             const T squared = measure_block(blocks, block, x, axes, curvature);
-            const bool is_near = squared <= limit && place >= low && place < high;
-            u32 near = __ballot_sync(ALL_LANES, is_near);
-            if (!near) continue;
-            if (k == 1) near &= __ballot_sync(ALL_LANES, squared == warp_min(is_near ? squared : T(infinity())));
+            bool is_near = squared <= limit && place >= low && place < high;
             const int own_point = is_near && order ? (int)order[place] : place;
-            for (; near; near &= near - 1) {
-                const T distance = __shfl_sync(ALL_LANES, squared, __ffs(near) - 1);
-                const int point = __shfl_sync(ALL_LANES, own_point, __ffs(near) - 1);
+            while (u32 near = __ballot_sync(ALL_LANES, is_near)) {
+                if (k <= FEW_NEIGHBORS)
+                    near &= __ballot_sync(ALL_LANES, squared == warp_min(is_near ? squared : T(infinity())));
+                const int source = __ffs(near) - 1;
+                const T distance = __shfl_sync(ALL_LANES, squared, source);
+                const int point = __shfl_sync(ALL_LANES, own_point, source);
                 const bool stays = best < distance || (best == distance && best_point < point);
                 const int rank = __popc(__ballot_sync(ALL_LANES, stays));
                 const T below = __shfl_up_sync(ALL_LANES, best, 1);
                 const int point_below = __shfl_up_sync(ALL_LANES, best_point, 1);
                 if (!stays) best = lane == rank ? distance : below, best_point = lane == rank ? point : point_below;
+                limit = __shfl_sync(ALL_LANES, best, k - 1);
+                is_near = is_near && lane != source && squared <= limit;
             }
-            limit = __shfl_sync(ALL_LANES, best, k - 1);
         }
         seen += high - low;
     }

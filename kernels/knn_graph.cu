@@ -18,7 +18,7 @@ __global__ void climb(const float* heights, const i64* neighbors, const i64* rea
 // A warp a point, and a lane a link. The warp counts the shared neighbors of one link at a time.
 __global__ void measure_saddles(const i64* basins, const i64* neighbors, const float* distances,
                                 const float* heights, const float* radii, int count, int links, int k,
-                                float dimension, float* saddles) {
+                                float dimension, float usual_overlap, float* saddles) {
     const i64 point = global_thread() / WARP;
     const int lane = lane_of_thread();
     if (point >= count) return;
@@ -38,6 +38,6 @@ __global__ void measure_saddles(const i64* basins, const i64* neighbors, const f
     const float long_link = LONG_LINK * fminf(radii[point], radii[other]);
     const float excess = logf(fmaxf(distances[point * links + lane], long_link)) - logf(long_link);
     const float saddle = fminf(heights[point], heights[other]) - dimension * excess +
-                         OVERLAP_POWER * logf(float(shared + 1) / float(k + 2));
+                         OVERLAP_POWER * logf(float(shared + 1) / usual_overlap);
     saddles[point * links + lane] = crosses ? saddle : -infinity();
 }

@@ -12,6 +12,7 @@ from gpushift.clustering.variants.scale import robust_scale
 from gpushift.clustering.variants.steps import mean_shift_steps
 
 __all__ = [
+    "AdaptiveMeanShift",
     "Clustering",
     "MeanShift",
     "ModeTree",
@@ -26,6 +27,6 @@ __all__ = [
 
 
 def __getattr__(name: str) -> Any:
-    if name in ("MeanShift", "estimate_bandwidth"):  # These import scikit-learn.
+    if name in ("AdaptiveMeanShift", "MeanShift", "estimate_bandwidth"):  # These import scikit-learn.
         return getattr(import_module(f"{__name__}.estimator"), name)
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

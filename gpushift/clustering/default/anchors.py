@@ -1,6 +1,6 @@
 """Anchors: distinct points that stand for the data, each with the weight of the points nearest to it.
 
-They are chosen and ordered by a hash of their values, so the order of the rows and their chunks do not matter.
+They are chosen and ordered by a hash of their values, so the order of the rows does not matter.
 """
 
 from functools import partial
@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 from gpushift.backend.arrays import cast, namespace, take_rows, widest_float, working_float
 from gpushift.backend.libraries import Array
-from gpushift.clustering.default.density import estimate_density
+from gpushift.clustering.default.density import measure_neighborhoods
 from gpushift.clustering.groups import sum_by_group
 from gpushift.clustering.metrics import MetricSpace
 from gpushift.core.points import weights_or_ones
@@ -16,7 +16,7 @@ from gpushift.core.source import PointSource, add_all
 from gpushift.ops.inverted_file import InvertedFile, build_inverted_file, k_nearest_neighbors
 from gpushift.ops.row_hash import HASH_RANGE, hash_rows
 
-_PILOT_POINTS = 512  # Their density tells where the data is sparse.
+_PILOT_POINTS, _PILOT_K = 256, 3  # The distance to the k-th of these tells where the data is sparse.
 _SPARSE_FRACTION = 0.25  # Of a sample's size, added from where the data is sparse.
 _CANDIDATES = 512  # That the search for a point's nearest anchor sees, in many dimensions.
 _DIRECTION_STEPS = 2.0**18  # Unit vectors that agree to one part in so many differ only by rounding.
@@ -32,7 +32,7 @@ class Rows(NamedTuple):
 
 class Anchors(NamedTuple):
     hashes: Array
-    index: InvertedFile  # Of their coordinates.
+    places: InvertedFile
     weights: Array
 
 
@@ -48,8 +48,7 @@ def add_sparse_rows(source: PointSource, space: MetricSpace, sample: Rows) -> Ro
     """
     xp, size = namespace(sample.keys), int(_SPARSE_FRACTION * sample.keys.shape[0])
     pilot = _index_rows(sample.points[:_PILOT_POINTS, :], space)
-    graph = estimate_density(pilot, None).graph
-    step = partial(_sample_sparse_chunk, space, size, pilot, graph.radii, graph.dimension)
+    step = partial(_sample_sparse_chunk, space, size, pilot, measure_neighborhoods(pilot).dimension)
     sparse = source.fold(step, partial(_merge_rows, size), small=True).points
     hashes = xp.concat([sample.keys, _hash_points(sparse, space)])
     return _keep_first(hashes, xp.concat([sample.points, sparse]), hashes.shape[0])
@@ -95,17 +94,19 @@ def _sample_sparse_chunk(
     space: MetricSpace,
     size: int,
     pilot: InvertedFile,
-    radii: Array,
     dimension: float,
     points: Array,
     _: Array | None,
 ) -> Rows:
-    """Priority sampling (Duffield, Lund and Thorup 2007): the smallest of uniform × density, in logarithms."""
+    """Priority sampling (Duffield, Lund and Thorup 2007): the least of log(uniform × density)."""
     xp, wide = namespace(points), widest_float(points)
-    nearest, squared = find_anchors(space.embed(points), pilot)
-    reach = xp.maximum(xp.sqrt(cast(squared[:, 0], wide)), take_rows(cast(radii, wide), nearest[:, 0]))
+    squared = cast(find_anchors(space.embed(points), pilot, _PILOT_K)[1][:, -1], wide)
     uniform = (cast(_hash_points(points, space), wide) + 1) / HASH_RANGE
-    return _keep_first(xp.log(uniform) - dimension * xp.log(reach), points, size)
+    return _keep_first(
+        xp.log(uniform) - dimension / 2 * xp.log(squared + float(xp.finfo(wide).smallest_normal)),
+        points,
+        size,
+    )
 
 
 def _keep_first(keys: Array, points: Array, size: int) -> Rows:

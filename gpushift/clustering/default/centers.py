@@ -22,7 +22,7 @@ def locate_centers(anchors: Anchors, clusters: Clusters, graph: DensityGraph) ->
     The highest point is a noisy estimate of a mode, so it takes a few steps of mean shift over its own
     cluster. It stays where it was if those lead off the cluster, as they do into the middle of a ring.
     """
-    index, weights, labels = anchors.index, anchors.weights, clusters.of_point
+    index, weights, labels = anchors.places, anchors.weights, clusters.of_point
     xp, count, points = namespace(weights), clusters.peaks.shape[0], cast(index.points, weights.dtype)
     centers = peaks = take_rows(points, clusters.peaks)
     squared = squared_norms(points - take_rows(peaks, labels), index.curvature)

@@ -51,8 +51,8 @@ class Columns(NamedTuple):
         Otherwise the rows that share a value, such as an age in years, would be each other's only neighbors.
         """
         if not self.steps.any():
-            return anchors.index
-        points = anchors.index.points
+            return anchors.places
+        points = anchors.places.points
         steps = self.steps / space.unit if space.whitening is None else space.whitening.whiten(self.steps)
         offsets = uniform_offsets(anchors.hashes, len(steps)) * move_like(steps, points)
         return build_inverted_file(points + cast(offsets, points.dtype))

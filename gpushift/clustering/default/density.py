@@ -3,19 +3,32 @@
 import math
 from typing import NamedTuple
 
-from gpushift.backend.arrays import cast, namespace, take_rows, to_host, widest_float
+import numpy as np
+
+from gpushift.backend.arrays import cast, namespace, take_rows, to_host
 from gpushift.backend.libraries import Array
 from gpushift.ops.inverted_file import MAX_NEIGHBORS, InvertedFile, k_nearest_neighbors
 from gpushift.ops.knn_graph import DensityGraph
 
-# k is 13 among a thousand points and grows as n^0.17: chosen on real data, where a larger k closes narrow gaps.
+# k = 13 (n / 1000)^0.17, chosen on real data: a smaller k is noisy, and a larger one closes narrow gaps.
 _K_AT_A_THOUSAND, _K_POWER, _MIN_K = 13, 0.17, 6
 _CANDIDATES = 2048  # That the search for a point's neighbors sees, in many dimensions.
+_PROBE_ROWS = 4096  # Enough for the dimension. The points are in random order.
+_OVERLAP_ROWS = 1024
+_SMOOTHING = 1 / 3  # Of the way from a point's log density to its neighbors' mean, which blunts chance peaks.
 _MIN_NOISE = 0.2  # Of that of a Poisson count, 1 / √k. A lattice has none but at its edges.
 _MIN_DISTANCE, _MAX_DISTANCE = 1e-30, 1e30  # Within float32.
-# A sample is too small for its clusters if the dimension among the closest neighbors is below this fraction
-# of that among the farther ones: points then come in clumps that are smaller than a neighborhood.
-_MIN_DIMENSION_RATIO = 0.8
+# Where the dimension changes with the neighbors' rank, points come in clumps smaller than a neighborhood.
+_CLUMPED_RATIO = 0.8  # Of that among the first k / 2 to that among the rest, below which clumps are of a few.
+_SPILLED_RATIO = 3  # Of that among the closest to that farther out, above which k reaches the next cluster.
+
+
+class Neighborhoods(NamedTuple):
+    neighbors: Array  # (n, links) int64, nearest first.
+    distances: Array  # (n, links) float32
+    k: int
+    dimension: float  # Intrinsic.
+    is_clumped: bool  # Whether more points might show clusters that these are too few for.
 
 
 class NeighborDensity(NamedTuple):
@@ -25,50 +38,68 @@ class NeighborDensity(NamedTuple):
     is_clumped: bool
 
 
-def choose_k(count: int) -> int:
-    k = max(round(_K_AT_A_THOUSAND * (count / 1000) ** _K_POWER), _MIN_K)
-    return min(k, MAX_NEIGHBORS - 1, max(count // 2, 2), count - 1)
+def measure_neighborhoods(index: InvertedFile) -> Neighborhoods:
+    """The neighbors of at least two points, how many of them to average, and their dimension.
 
-
-def estimate_density(index: InvertedFile, weights: Array | None) -> NeighborDensity:
-    """log f = log(mean weight) − D log(mean distance), over the k nearest of at least two points.
-
-    D is Levina and Bickel's (2004) estimate from neighbors k / 2 to k. The noise is measured, as the scatter
-    between the estimates from k and from k / 2 neighbors, which have the same mean.
+    The dimension is Levina and Bickel's (2004): in D dimensions, the mean of log(distance to neighbor j + 1 /
+    distance to neighbor j) is 1 / (j D). It is taken over neighbors k / 2 to k.
     """
-    xp, (count, axes), wide = namespace(index.points), index.points.shape, widest_float(index.points)
-    k = choose_k(count)
-    half = max(k // 2, 1)
+    xp, (count, axes) = namespace(index.points), index.points.shape
+    k = max(round(_K_AT_A_THOUSAND * (count / 1000) ** _K_POWER), _MIN_K)
+    k, most = min(k, MAX_NEIGHBORS - 1, max(count // 2, 2), count - 1), max(axes - abs(index.curvature), 1)
     neighbors, squared = k_nearest_neighbors(index.points, index, min(count, MAX_NEIGHBORS), _CANDIDATES)
     distances = cast(xp.clip(xp.sqrt(squared), _MIN_DISTANCE, _MAX_DISTANCE), xp.float32)
-    del squared
-    radii, half_radii = (xp.sum(distances[:, 1 : j + 1], axis=1, dtype=wide) / j for j in (k, half))
-    if weights is None:
-        weights = mean_weights = half_weights = xp.ones_like(radii)
-    else:
-        each = xp.reshape(take_rows(weights, xp.reshape(neighbors[:, : k + 1], (-1,))), (count, k + 1))
-        each = xp.clip(each, float(xp.finfo(wide).smallest_normal) ** 0.5, None)
-        mean_weights, half_weights = xp.mean(each, axis=1), xp.mean(each[:, : half + 1], axis=1)
-    votes = xp.minimum(weights, xp.mean(weights))  # So that no heavy point decides an average.
-    votes = votes / xp.sum(votes)
-    logs = xp.log(cast(xp.stack([distances[:, rank] for rank in (1, half, k)]), wide))
-    first, middle, last = to_host(xp.sum(logs * votes, axis=1)).tolist()  # synchronize
-    most = max(axes - abs(index.curvature), 1)
-    dimension = _estimate_dimension(last - middle, half, k, most)
-    heights = xp.log(mean_weights) - dimension * xp.log(radii)
-    changes = heights - (xp.log(half_weights) - dimension * xp.log(half_radii))
-    scatter = float(xp.sum(votes * xp.abs(changes - xp.sum(votes * changes))))  # synchronize
-    # A normal's deviation is √(π/2) mean absolute ones, and var(change) = var(height) × (k / half − 1).
-    noise = scatter * math.sqrt(math.pi / 2 / (k / half - 1)) if k > half else 1.0
+    logs = to_host(distances[: min(count, _PROBE_ROWS), :])  # synchronize
+    logs = np.log(logs).mean(axis=0, dtype=np.float64)
+
+    def estimate(near: int, far: int) -> float:
+        expected, found = sum(1 / rank for rank in range(near, far)), float(logs[far] - logs[near])
+        return expected / found if expected < most * found else float(most)
+
+    if k <= _MIN_K:
+        return Neighborhoods(neighbors, distances, k, max(estimate(max(k // 2, 1), k), 1.0), False)
+    is_clumped = estimate(1, k // 2) < _CLUMPED_RATIO * estimate(k // 2, k)
+    while k > _MIN_K and estimate(1, 3) > _SPILLED_RATIO * min(estimate(k // 4, k // 2), estimate(k // 2, k)):
+        k, is_clumped = max(k // 2, _MIN_K), True
+    return Neighborhoods(neighbors, distances, k, max(estimate(k // 2, k), 1.0), is_clumped)
+
+
+def estimate_density(index: InvertedFile, weights: Array) -> NeighborDensity:
+    """log f = log(mean weight) − D log(mean distance), over each point's k nearest.
+
+    The noise is measured, as the scatter between the estimates from k and from k / 2 neighbors.
+    """
+    neighbors, distances, k, dimension, is_clumped = measure_neighborhoods(index)
+    xp, half = namespace(weights), max(k // 2, 1)
+    close = xp.reshape(neighbors[:, : k + 1], (-1,))
+    floored = xp.clip(weights, float(xp.finfo(weights.dtype).smallest_normal) ** 0.5, None)
+    each = xp.reshape(take_rows(floored, close), (-1, k + 1))
+
+    def estimate(count: int) -> tuple[Array, Array, Array]:
+        radii = xp.sum(distances[:, 1 : count + 1], axis=1, dtype=weights.dtype) / count
+        means = xp.mean(each[:, : count + 1], axis=1)
+        return xp.log(means) - dimension * xp.log(radii), radii, means
+
+    heights, radii, mean_weights = estimate(k)
+    # var(change) = var(height) × (k / half − 1), since the nearer neighbors are among the k.
+    changes = (heights - estimate(half)[0]) / math.sqrt(max(k / half - 1, 1))
+    probe, votes = to_host(xp.stack([changes, floored]))  # synchronize
+    votes = np.minimum(votes, votes.mean())  # So that no heavy point decides.
+    scatter = np.average(abs(probe - np.average(probe, weights=votes)), weights=votes)
+    noise = float(scatter) * math.sqrt(math.pi / 2) if k > half else 1.0  # As for a normal distribution.
+    around = xp.mean(xp.reshape(take_rows(heights, close), (-1, k + 1)), axis=1)
+    heights, radii = cast(heights + _SMOOTHING * (around - heights), xp.float32), cast(radii, xp.float32)
     return NeighborDensity(
-        DensityGraph(neighbors, distances, cast(heights, xp.float32), cast(radii, xp.float32), k, dimension),
+        DensityGraph(neighbors, distances, heights, radii, k, dimension, _measure_overlap(neighbors, k)),
         max(noise, _MIN_NOISE / math.sqrt(k)),
         weights > mean_weights * ((k + 1) / 3),  # Half as much as the other k together.
-        _estimate_dimension(middle - first, 1, half, most) < _MIN_DIMENSION_RATIO * dimension,
+        is_clumped,
     )
 
 
-def _estimate_dimension(mean_log_ratio: float, near: int, far: int, most: int) -> float:
-    """In D dimensions, the mean of log(distance to neighbor j + 1 / distance to neighbor j) is 1 / (j D)."""
-    expected = sum(1 / rank for rank in range(near, far))
-    return max(expected / mean_log_ratio, 1.0) if expected < most * mean_log_ratio else float(most)
+def _measure_overlap(neighbors: Array, k: int) -> float:
+    """`DensityGraph.usual_overlap`. It falls as the dimension rises, without any saddle."""
+    xp, own = namespace(neighbors), neighbors[: min(_OVERLAP_ROWS, neighbors.shape[0]), : k + 1]
+    is_shared = own[:, :, None] == take_rows(neighbors, own[:, 1])[:, None, : k + 1]
+    shared = to_host(xp.sum(cast(is_shared, xp.int8), axis=(1, 2)))  # synchronize
+    return float(np.exp(np.log1p(shared).mean()))

@@ -22,7 +22,7 @@ from gpushift.ops.inverted_file import build_inverted_file
 # Larger data is sampled. The next size is tried while the clusters are too small for the sample to show them.
 _SAMPLE_SIZES = (12_000, 120_000, 1_200_000)
 _MIN_SAMPLING_GAIN = 1.25  # Data that is not this many times larger than a sample is used whole.
-_MIN_NEIGHBORHOODS_PER_CLUSTER = 4
+_MIN_NEIGHBORHOODS_PER_CLUSTER, _NEARLY_SIGNIFICANT = 6, 0.7  # Modes this near the threshold count too.
 # So few distinct points, with so many copies on average, are categories, and each is a cluster.
 _MAX_CATEGORIES, _MIN_COPIES = 12, 2
 
@@ -34,15 +34,11 @@ class _Trial(NamedTuple):
     clusters: Clusters
 
     @property
-    def evidence(self) -> float:
-        """Σ log(1 + persistence / threshold) over the modes, of which an isolated one counts as a very deep one."""
-        ratios = self.clusters.persistence / max(self.clusters.threshold, 1e-9)
-        return float(np.log1p(np.minimum(ratios, 3)).sum())
-
-    @property
     def needs_larger_sample(self) -> bool:
         neighborhoods = self.anchors.weights.shape[0] / self.density.graph.k
-        has_small_clusters = len(self.clusters.persistence) * _MIN_NEIGHBORHOODS_PER_CLUSTER > neighborhoods
+        clusters = self.clusters
+        nearly = np.count_nonzero(clusters.merged_persistence > _NEARLY_SIGNIFICANT * clusters.threshold)
+        has_small_clusters = (len(clusters.persistence) + nearly) * _MIN_NEIGHBORHOODS_PER_CLUSTER > neighborhoods
         return has_small_clusters or self.density.is_clumped
 
 
@@ -69,7 +65,7 @@ def fit_default_model(
         if may_standardize and columns is not None and columns.may_differ_in_unit:
             spaces.append(columns.standardize(space))
         trials = (_try(source, each, rows, is_sample, columns, options, n_clusters) for each in spaces)
-        best = max(trials, key=lambda trial: trial.evidence)
+        best = max(trials, key=lambda trial: trial.clusters.evidence)
         if not (is_sample and best.needs_larger_sample):
             break
     return _build_model(best, options)
@@ -85,7 +81,7 @@ def _try(
     n_clusters: int | None,
 ) -> _Trial:
     anchors = weigh_anchors(source, space, add_sparse_rows(source, space, rows) if is_sample else rows)
-    index = anchors.index if columns is None else columns.dither(anchors, space)
+    index = anchors.places if columns is None else columns.dither(anchors, space)
     density = estimate_density(index, anchors.weights)
     clusters = find_clusters(index, anchors.weights, density, options.significance, n_clusters)
     return _Trial(space, anchors, density, clusters)
@@ -94,18 +90,20 @@ def _try(
 def _build_model(trial: _Trial, options: MeanShiftOptions) -> ClusterModel:
     space, anchors, density, clusters = trial
     centers, windows, masses = locate_centers(anchors, clusters, density.graph)
-    labeler = NeighborLabeler(anchors.index, clusters.of_point, density.graph.radii)
+    labeler = NeighborLabeler(anchors.places, clusters.of_point, density.graph.radii)
     if options.labels == "nearest":
-        index = build_inverted_file(cast(centers, anchors.index.points.dtype), space.curvature)
+        index = build_inverted_file(cast(centers, anchors.places.points.dtype), space.curvature)
         labeler = NeighborLabeler(index, arange(centers.shape[0], centers), windows)
     widths, weights = to_host(namespace(masses).stack([windows, masses]))  # synchronize
     window = float(np.quantile(widths, 0.5, weights=weights, method="inverted_cdf"))
-    persistence = Persistence(move_like(clusters.persistence, centers), *clusters[3:5])
+    persistence = Persistence(
+        move_like(clusters.persistence, centers), clusters.merged_persistence, clusters.threshold
+    )
     return _to_model(space, window, centers, labeler, clusters.steps, persistence, options)
 
 
 def _fit_one_point(anchors: Anchors, space: MetricSpace, options: MeanShiftOptions) -> ClusterModel:
-    xp, index = namespace(anchors.weights), anchors.index
+    xp, index = namespace(anchors.weights), anchors.places
     ones, centers = xp.ones_like(anchors.weights), cast(index.points, widest_float(index.points))
     labeler = NeighborLabeler(index, arange(1, ones), ones)
     return _to_model(space, 1.0, centers, labeler, 0, Persistence(ones * np.inf, np.zeros(0), 0.0), options)

@@ -30,7 +30,7 @@ class NeighborLabeler:
         return NeighborLabeler(index, take_rows(self.anchor_labels, rows), take_rows(self.radii, rows))
 
     def share_among_clusters(self, n_clusters: int, coordinates: Array) -> Array:
-        """Each cluster's share of the nearest anchors, under a Gaussian as wide as the first's neighborhood."""
+        """Each cluster's share of the nearest anchors, under a Gaussian of the first one's radius."""
         xp, count, wide = namespace(coordinates), coordinates.shape[0], widest_float(coordinates)
         nearest, squared = find_anchors(coordinates, self.anchors, min(MAX_NEIGHBORS, self.radii.shape[0]))
         radii = cast(take_rows(self.radii, nearest[:, 0]), wide)[:, None]

@@ -14,9 +14,12 @@ from gpushift.ops.inverted_file import MAX_NEIGHBORS, InvertedFile, build_invert
 from gpushift.ops.knn_graph import DensityGraph, climb_graph, measure_saddles
 from gpushift.ops.persistence import build_merge_tree, merge_modes, sum_over_hills
 
-# A saddle is the lowest point on the best path, so noise deepens it, the more so the fewer the ways around. The
-# error of a persistence is that of two heights times this × (1 + 1 / D): set on data with no structure.
-_ERROR_FACTOR = 1.1
+# Peaks and saddles are extremes of noise, the more so the more points and the fewer ways around a gap. So the
+# error of a persistence is that of two heights × 0.74 (1 + 1.5 / D) (n / 1000)^0.08, where n is at least 1000.
+# These were set so that about the promised share of samples with no structure have a second cluster.
+_ERROR_FACTOR, _ERROR_IN_1D, _ERROR_POWER = 0.74, 1.5, 0.08
+_GAP_RANGE = (1 / 1.9, 1.5)  # The factors within which the threshold moves to a gap between persistences.
+_MAX_SCORE = 10  # In errors. A mode that stands higher is no surer.
 _CANDIDATES = 2048  # That the search among the peaks of isolated clusters sees.
 
 
@@ -26,7 +29,7 @@ class Basins(NamedTuple):
     of_point: Array
     peaks: np.ndarray  # The point at each.
     heights: np.ndarray
-    sizes: np.ndarray  # The number of its points, or their weight in mean weights if that is more.
+    sizes: np.ndarray  # In points, where a heavy one counts as its multiple of the mean weight.
     pairs: np.ndarray
     saddles: np.ndarray
     steps: int  # The most that a point climbed.
@@ -37,7 +40,8 @@ class Clusters(NamedTuple):
     peaks: Array
     persistence: np.ndarray
     merged_persistence: np.ndarray  # Of the modes that were large enough to be clusters, and are not.
-    threshold: float  # The persistence that is significant.
+    threshold: float  # The persistence above which a mode is significant.
+    evidence: float  # The sum over the clusters of log(1 + persistence / error), up to a limit for each.
     steps: int
 
 
@@ -50,16 +54,19 @@ def find_clusters(
 ) -> Clusters:
     """The significant modes of at least k / 2 points, or the `n_clusters` that persist the most."""
     xp, graph = namespace(weights), density.graph
-    reach = min(max(graph.k // 2, 2), graph.k) + 1
-    basins = _find_basins(graph, weights, cast(~density.outweighs_neighbors, xp.int64) * reach)
+    reach = min(max(graph.k // 3, 2), graph.k) + 1
+    basins = _find_basins(density, weights, cast(~density.outweighs_neighbors, xp.int64) * reach)
     if n_clusters is not None and len(basins.peaks) < n_clusters:
-        basins = _find_basins(graph, weights, xp.zeros_like(weights, dtype=xp.int64))
+        basins = _find_basins(density, weights, xp.zeros_like(weights, dtype=xp.int64))
     tree = build_merge_tree(basins.heights, basins.pairs, basins.saddles)
-    persistence = tree.persistence
+    persistence = np.maximum(tree.persistence, 0)
     is_large = (sum_over_hills(tree, basins.sizes) >= max(graph.k / 2, 2)) | (persistence == math.inf)
-    error = _ERROR_FACTOR * (1 + 1 / graph.dimension) * math.sqrt(2) * density.noise
-    threshold = max(critical_score(len(basins.peaks), significance), 0.0) * error
+    error = _ERROR_FACTOR * math.sqrt(2) * density.noise * (1 + _ERROR_IN_1D / graph.dimension)
+    error *= max(weights.shape[0] / 1000, 1) ** _ERROR_POWER
+    candidates = max(len(basins.peaks), weights.shape[0] // graph.k)
+    threshold = max(critical_score(candidates, significance), 0.0) * error
     if n_clusters is None:
+        threshold = _move_to_gap(threshold, persistence[is_large])
         modes = merge_modes(tree, is_large & (persistence > threshold))
     else:
         keep = persistence == math.inf
@@ -72,12 +79,27 @@ def find_clusters(
         persistence[kept],
         -np.sort(-persistence[is_large & (modes != np.arange(len(modes)))]),
         threshold,
+        float(np.log1p(np.minimum(persistence[kept] / error, _MAX_SCORE)).sum()),
         basins.steps,
     )
 
 
-def _find_basins(graph: DensityGraph, weights: Array, reaches: Array) -> Basins:
-    xp, (count, links) = namespace(weights), graph.neighbors.shape
+def _move_to_gap(threshold: float, persistence: np.ndarray) -> float:
+    """If any mode is significant, the middle of the widest gap near the threshold, as the paper chooses.
+
+    Real modes tend to persist alike, and so do those of noise, so a cut through either group is seldom right.
+    """
+    ranked = -np.sort(-persistence)[1:]  # The highest mode is always a cluster.
+    if not (len(ranked) and ranked[0] > threshold > 0):
+        return threshold
+    ranked = np.clip(np.r_[ranked, 0], *(threshold * factor for factor in _GAP_RANGE))
+    widest = np.argmax(ranked[:-1] / ranked[1:])
+    return math.sqrt(ranked[widest] * ranked[widest + 1])
+
+
+def _find_basins(density: NeighborDensity, weights: Array, reaches: Array) -> Basins:
+    graph = density.graph
+    xp, links = namespace(weights), graph.neighbors.shape[1]
     ends, steps = climb_graph(graph.heights, graph.neighbors, reaches)
     peaks = xp.nonzero(steps == 0)[0]  # synchronize
     size, basins = peaks.shape[0], xp.searchsorted(peaks, ends)

@@ -86,8 +86,9 @@ class ModeTree(Stored):
     def __repr__(self) -> str:
         counts, widths, level = self.counts, self.bandwidths, self.stable_level
         return (
-            f"<ModeTree: {counts[0]:,} to {counts[-1]:,} modes over {len(counts):,} bandwidths from {widths[0]:.3g} "
-            f"to {widths[-1]:.3g}; {counts[level]:,} at stable_level {level}, bandwidth {widths[level]:.3g}>"
+            f"<ModeTree: {counts[0]:,} to {counts[-1]:,} modes over {len(counts):,} bandwidths "
+            f"from {widths[0]:.3g} to {widths[-1]:.3g}; "
+            f"{counts[level]:,} at stable_level {level}, bandwidth {widths[level]:.3g}>"
         )
 
     def labels(self, level: int | None = None) -> Array:

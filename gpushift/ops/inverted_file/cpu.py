@@ -8,7 +8,7 @@ import numpy as np
 from gpushift.backend import simd
 from gpushift.backend.jit import as_read_only, borrow, empty_aligned, inline, jit
 from gpushift.backend.threads import parallel
-from gpushift.ops.inverted_file.portable import BOUND_SLACK, MAX_NEIGHBORS, InvertedFile
+from gpushift.ops.inverted_file.portable import BOUND_SLACK, FEW_NEIGHBORS, MAX_NEIGHBORS, InvertedFile
 from gpushift.ops.spatial_index.cpu_walk import first_lane, load_row, mask_bits, min_lane
 
 _LANES = np.arange(MAX_NEIGHBORS, dtype=np.int32)
@@ -66,7 +66,7 @@ def _pop_nearest_list(gaps: np.ndarray) -> tuple[int, float]:
     gap, lists = min_lane(least), firsts + simd.load(_LANES, 0, MAX_NEIGHBORS)
     nearest = min_lane(simd.where(least == gap, lists, len(gaps)))
     gaps[nearest] = np.inf
-    return nearest, gap  # type: ignore[return-value]
+    return nearest, gap
 
 
 @inline
@@ -116,12 +116,17 @@ def _search(
                 near = mask_bits(is_near)
                 if near == 0:
                     continue
-                if k == 1:
-                    near &= mask_bits(squared == min_lane(simd.where(is_near, squared, np.inf)))
                 while near:
-                    lane, near = first_lane(near), near & (near - 1)
+                    lane = first_lane(near)
+                    if k <= FEW_NEIGHBORS:
+                        squared = simd.where(is_near, squared, np.inf)
+                        lane = first_lane(mask_bits(squared == min_lane(squared)))
                     point = order[first + lane] if len(order) else first + lane
                     best, points = _insert(best, points, simd.lane(squared, lane), point)
+                    near &= ~(1 << lane)
+                    if k <= FEW_NEIGHBORS:
+                        is_near = is_near & (lanes != lane) & (squared <= simd.lane(best, k - 1))
+                        near = mask_bits(is_near)
                 limit = simd.lane(best, k - 1)
             seen += high - low
             if seen >= max(max_candidates, k):

@@ -5,10 +5,10 @@ import numpy as np
 from gpushift.backend.arrays import contiguous, empty, namespace
 from gpushift.backend.launcher import WARP, Module, c_type, ceil_div
 from gpushift.backend.libraries import Array
-from gpushift.ops.inverted_file.portable import BOUND_SLACK, InvertedFile
+from gpushift.ops.inverted_file.portable import BOUND_SLACK, FEW_NEIGHBORS, InvertedFile
 
 _WARPS = 4  # In a block. Each has shared memory for its distances to the centroids: at most 8 KB.
-_SEARCH = Module("inverted_file.cu", BOUND_SLACK=BOUND_SLACK)
+_SEARCH = Module("inverted_file.cu", BOUND_SLACK=BOUND_SLACK, FEW_NEIGHBORS=FEW_NEIGHBORS)
 
 
 def k_nearest_neighbors(

@@ -8,6 +8,7 @@ from gpushift.backend.libraries import Array
 from gpushift.ops.spatial_index import build_index, iter_distance_tiles, tile_shape
 
 MAX_NEIGHBORS = 32  # One to a lane of a warp or a vector. A block has as many points.
+FEW_NEIGHBORS = 4  # For so few, it pays to take a block's points nearest first, as most then drop out.
 BOUND_SLACK = (
     0.999  # Lowers a list's least distance by more than the rounding of the distances it comes from.
 )

@@ -35,7 +35,7 @@ def _climb(
 
 def measure_saddles(basins: np.ndarray, graph: DensityGraph) -> np.ndarray:
     saddles, arrays = np.empty_like(graph.distances), tuple(map(as_read_only, (basins, *graph[:4])))
-    overlaps = OVERLAP_POWER * np.log(np.arange(1, graph.k + 3) / (graph.k + 2))
+    overlaps = OVERLAP_POWER * np.log(np.arange(1, graph.k + 3) / graph.usual_overlap)
 
     def task(start: int, stop: int) -> None:
         _measure(

@@ -22,7 +22,7 @@ def climb_graph(heights: Array, neighbors: Array, reaches: Array) -> tuple[Array
 def measure_saddles(basins: Array, graph: DensityGraph) -> Array:
     count, links = graph.neighbors.shape
     saddles = empty((count, links), graph.distances.dtype, basins)
-    numbers = *map(np.int32, (count, links, graph.k)), np.float32(graph.dimension)
+    numbers = *map(np.int32, (count, links, graph.k)), *map(np.float32, graph[5:])
     arrays = map(contiguous, (basins, *graph[:4]))
     _GRAPH.kernel("measure_saddles")(ceil_div(count, _BLOCK // WARP), _BLOCK, *arrays, *numbers, saddles)
     return saddles

@@ -7,9 +7,9 @@ from gpushift.backend.arrays import arange, cast, namespace, take_rows
 from gpushift.backend.chunks import chunk_size, iter_slices
 from gpushift.backend.libraries import Array
 
-# The density between two points is taken to be lower than at either where the link is longer than this many
-# radii of the denser one's neighborhood, and by this power of the share of neighbors that they have in common.
-LONG_LINK, OVERLAP_POWER = 1 / 0.7, 0.4
+# The density between two points is taken to be lower than at either if they are over this many radii of the
+# denser one's neighborhood apart, and to fall as this power of the fraction of neighbors they share.
+LONG_LINK, OVERLAP_POWER = 2.0, 0.7
 _COMPARISONS_PER_CHUNK = 1 << 21
 
 
@@ -20,6 +20,7 @@ class DensityGraph(NamedTuple):
     radii: Array  # (n,) float32: the mean distance to the k nearest.
     k: int
     dimension: float  # Intrinsic.
+    usual_overlap: float  # The geometric mean of shared + 1, between a point and its nearest neighbor.
 
 
 def climb_graph(heights: Array, neighbors: Array, reaches: Array) -> tuple[Array, Array]:
@@ -44,7 +45,7 @@ def measure_saddles(basins: Array, graph: DensityGraph) -> Array:
     """The log density along each link between two basins, and −inf for links within one: (n, links) float32.
 
     It is the lesser height of the two ends, less `dimension` × log(length / long link) for a long link, plus
-    `OVERLAP_POWER` × log((shared + 1) / (k + 2)), where the ends share so many of their first k + 1 neighbors.
+    `OVERLAP_POWER` × log((shared + 1) / `usual_overlap`), counted among the first k + 1 neighbors of each.
     """
     xp, (count, links), parts = namespace(basins), graph.neighbors.shape, []
     close = graph.neighbors[:, : graph.k + 1]
@@ -58,7 +59,7 @@ def measure_saddles(basins: Array, graph: DensityGraph) -> Array:
         saddles -= graph.dimension * (
             xp.log(xp.maximum(graph.distances[span, :], long_links)) - xp.log(long_links)
         )
-        saddles += OVERLAP_POWER * xp.log((shared + 1) / (graph.k + 2))
+        saddles += OVERLAP_POWER * xp.log((shared + 1) / graph.usual_overlap)
         is_inside = _look_up(basins, others) == basins[span, None]
         parts.append(xp.where(is_inside, xp.full_like(saddles, -math.inf), saddles))
     return xp.concat(parts)
