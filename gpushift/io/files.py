@@ -6,7 +6,7 @@ import os
 import re
 import shutil
 import tempfile
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, TypeAlias
@@ -104,6 +104,10 @@ def list_files(folder: PathLike, suffixes: Collection[str]) -> list[Path]:
     with translate_errors(folder, "cannot be read", OSError):
         files = [path for path in Path(folder).iterdir() if get_suffix(path) in suffixes]
     return sorted((path for path in files if not path.name.startswith(".")), key=sort_key)
+
+
+def list_names(names: Sequence[str], limit: int = 20) -> str:
+    return ", ".join(map(repr, names[:limit])) + f" and {len(names) - limit} more" * (len(names) > limit)
 
 
 def escape_formula(text: str) -> str:

@@ -44,7 +44,7 @@ _FORMATS = (
     Format("npy", "a NumPy array", rb"\x93NUMPY"),
     Format("parquet", "a Parquet table", rb"PAR1\x15|PAR1.*\0"),
     Format("feather", "a Feather table", rb"ARROW1\0|FEA1\0"),
-    Format("arrow stream", "an Arrow table", rb"\xff\xff\xff\xff", (".arrow", ".arrows", ".ipc")),
+    Format("other", "an Arrow stream", rb"\xff\xff\xff\xff", (".arrow", ".arrows", ".ipc")),
     Format("workbook", "a workbook", _ZIP + b"|" + _OLE, (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")),
     Format("workbook", "a workbook", _ZIP + rb".*(?:xl/|opendocument\.spreadsheet)"),
     Format("npz", "a NumPy .npz archive", _ZIP + rb".{26}[^\0]*\.npy"),

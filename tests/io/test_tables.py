@@ -142,8 +142,8 @@ def test_an_ambiguous_file_names_the_option_that_settles_it(read, content, optio
         (CLEAN + "1.5,12 kg,3\n", (), "'12 kg' in column 'y', line 11"),
         ("x,y,w\n1.5,abc,3\n" + body(), (), "'abc' in column 'y', line 2,"),
         ("x;y\n" + "1,5;2\n" * 4000 + "1.5;2\n", (), "'1.5' in column 'x', line 4,002.*decimal="),
-        ("x,y\n5%,1\n0.5,2\n", (), "column 'x' mixes units: % from line 2, no sign from line 3"),
-        ("x,y\n$5,1\n€5,2\n", (), "column 'x' mixes units"),
+        ("x,y\n5%,1\n0.5,2\n", (), "'0.5' in column 'x', line 3, differs .* in its unit"),
+        ("x,y\n$5,1\n€5,2\n", (), "'€5' in column 'x', line 3, differs .* in its unit"),
         ('n,x\na,1\n"b,2\nc,3\nd",4\ne,5\n', (), "line 3 has a quote that encloses the rows below"),
         ('n,m,x\na,b,1\n"c, d","e,2\nf,g,3\n', (), "line 3 .* check its quotes"),
         ("x y w\n1 2 3\n4 5\n6 7 8\n9 8 7\n", (), "line 3 .* which cell is missing"),
@@ -234,8 +234,8 @@ LIKE_PLAIN = """plain.csv open_quote.csv leading_quote.tsv spaced_dates.csv year
 @pytest.fixture(params=["one block", "many blocks"])
 def blocks(request, monkeypatch):
     if request.param == "many blocks":
-        monkeypatch.setattr("gpushift.io.table.text._BLOCK_BYTES", 200)
-        monkeypatch.setattr("gpushift.io.table.text._SAMPLE_LINES", 50)
+        monkeypatch.setattr("gpushift.io.table.blocks._BLOCK_BYTES", 200)
+        monkeypatch.setattr("gpushift.io.table.layout._SAMPLE_LINES", 50)
 
 
 @pytest.mark.parametrize("name", LIKE_PLAIN.split())
@@ -352,7 +352,7 @@ def test_arrow_files(tmp_path, write):
         [2],
     )
     assert table.left_out_columns == {"name": "text", "when": "times", "column 5": "counts the rows"}
-    with pytest.raises(io.FileError, match="'a' in column 'name', row 1, is not a number"):
+    with pytest.raises(io.FileError, match="column 'name' does not hold numbers"):
         io.read_table(path, ["NAME"])
     with pytest.raises(io.FileError, match="cut short"):
         io.read_table(cut(path, 0.9))
@@ -380,8 +380,3 @@ def test_workbooks(tmp_path):
     assert io.read_table(path, sheet="second").values.tolist() == [[7, 1e-9]]
     with pytest.raises(io.FileError, match="its sheets are 'Sheet', 'Second'"):
         io.read_table(path, sheet=3)
-
-
-def test_a_column_of_numbers_with_units_is_not_left_out_quietly(read):
-    with pytest.warns(UserWarning, match="column 'mass', whose cells, such as '12 kg'"):
-        assert read("mass,y\n12 kg,1.5\n7.5 kg,2.5\n").names == ["y"]

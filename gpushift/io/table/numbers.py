@@ -1,4 +1,4 @@
-"""Which cells of a table are numbers, and which numbers they are."""
+"""Which cells of a text table are numbers, and which numbers they are."""
 
 import re
 from collections.abc import Iterable
@@ -7,25 +7,47 @@ from typing import NamedTuple
 import numpy as np
 import pyarrow as pa
 
-OTHER_MARK = {".": ",", ",": "."}
+from gpushift.io.table.arrays import contains, match_cells, to_arrow
 
-# The usual ways to say "no value", and a spreadsheet's error cells.
-_MISSING = r"|n/?a|n\.a\.|<na>|[+-]?nan|[+-]?inf(?:inity)?|null|none|missing|[–—?.]|-+|#[a-z/]+0?[!?]?"
-_SPACES = " \u00a0\u202f"
-_CURRENCIES = "$€£¥₹"
-
-
-def _build_pattern(decimal: str) -> str:
-    """A number with this decimal mark, and perhaps thousands marks and a currency or percent sign."""
-    integer = rf"[1-9]\d{{0,2}}(?:[{OTHER_MARK[decimal]}{_SPACES}'’]\d{{3}})+|\d+"
-    digits = rf"(?:(?:{integer})(?:[{decimal}]\d*)?|[{decimal}]\d+)(?:[eE][+−-]?\d+)?"
-    sign, currency = "[+−-]?", f"[{_CURRENCIES}][{_SPACES}]*"
-    return f"[{_SPACES}]*(?:{sign}(?:{currency})?|{currency}{sign}){digits}[{_SPACES}]*[{_CURRENCIES}%]?"
+# The usual ways to say "no value", and a spreadsheet's error cells in any language.
+MISSING = r"(?i:|n/?a|n\.a\.|<na>|[+-]?(?:nan|inf|infinity)|null|none|missing|[–—?.]|-+|#n/?\w|#[^ ,;]+[!?])"
+_SYMBOLS, _SPACES = "$€£¥₹%", " \u00a0\u202f"
 
 
-_NUMBERS = {decimal: re.compile(_build_pattern(decimal), re.ASCII) for decimal in ".,"}
-_NEAR_NUMBER = re.compile(r"[(<>~]?\W?\d[\d.,]* ?[^\d\s]{0,4}")
-_IS_MISSING = re.compile(_MISSING, re.IGNORECASE)
+class NumberFormat(NamedTuple):
+    decimal: str
+    thousands: str = ""  # A point or a comma only if some cell shows it, since 1,234 alone is ambiguous.
+    symbols: str = ""
+
+    def build_pattern(self) -> str:
+        integer = rf"[1-9]\d{{0,2}}(?:[{self.thousands}{_SPACES}'’]\d{{3}})+|\d+"
+        digits = rf"(?:(?:{integer})(?:[{self.decimal}]\d*)?|[{self.decimal}]\d+)(?:[eE][+−-]?\d+)?"
+        symbol = f"[{_SPACES}]*[{self.symbols}{_SPACES}][{_SPACES}]*"
+        if self.symbols == "%":  # 0.5 beside 5% is in another unit, but 5 beside $5 is not.
+            return f"[+−-]?{digits}[{_SPACES}]*%"
+        return f"(?:[+−-]?(?:{symbol})?|{symbol}[+−-]){digits}(?:{symbol})?"
+
+    def parse(self, cells: pa.Array) -> tuple[pa.Array, np.ndarray]:
+        """The cells as floats, null where they are not numbers, and the rows of those that are text."""
+        import pyarrow.compute as pc
+
+        cells = pc.ascii_trim(cells, ' "\t')
+        is_number = match_cells(cells, self.build_pattern())
+        others = np.flatnonzero(~is_number)
+        text_rows = others[~match_cells(cells.take(to_arrow(others)), MISSING)]
+        cells = pc.if_else(to_arrow(is_number), cells, pa.nulls(len(cells), pa.string()))
+        changes = dict.fromkeys(f"{self.thousands}{self.symbols}{_SPACES}'’+", "") | {"−": "-"}
+        for old, new in (changes | {self.decimal: "."}).items():
+            cells = pc.replace_substring(cells, old, new) if old != new and contains(cells, old) else cells
+        return cells.cast(pa.float64()), text_rows
+
+
+_THOUSANDS = {".": ",", ",": "."}
+_NUMBERS = {
+    mark: re.compile(NumberFormat(mark, other, _SYMBOLS).build_pattern(), re.ASCII)
+    for mark, other in _THOUSANDS.items()
+}
+NUMBER = "|".join(number.pattern for number in _NUMBERS.values())
 
 
 def is_number(cell: str) -> bool:
@@ -33,12 +55,7 @@ def is_number(cell: str) -> bool:
 
 
 def is_text(cell: str) -> bool:
-    return not is_number(cell) and not _IS_MISSING.fullmatch(cell)
-
-
-def is_near_number(cell: str) -> bool:
-    """Whether a cell is no text, or is a number with a unit, a bound or brackets: 12 kg, <0.5 or (7)."""
-    return not is_text(cell) or bool(_NEAR_NUMBER.fullmatch(cell))
+    return not is_number(cell) and not re.fullmatch(MISSING, cell)
 
 
 def is_mostly_numbers(line: str) -> bool:
@@ -49,92 +66,29 @@ def is_mostly_numbers(line: str) -> bool:
 
 def find_decimal_mark(cells: Iterable[str]) -> str | None:
     """The mark of the first cell that can be read in only one way: 1,5 can, and 12 and 1,234 cannot."""
-    for cell in cells:
-        marks = [mark for mark, number in _NUMBERS.items() if number.fullmatch(cell)]
-        if len(marks) == 1:
-            return marks[0]
-    return None
+    fitting = ([mark for mark, number in _NUMBERS.items() if number.fullmatch(cell)] for cell in cells)
+    return next((marks[0] for marks in fitting if len(marks) == 1), None)
 
 
-def pick_examples(cells: pa.Array) -> list[str]:
-    """One cell of each kind that bears on the decimal mark, to stand for them all."""
-    text = _trim(cells)
-    point, comma = (match_cells(text, _NUMBERS[mark].pattern) for mark in ".,")
-    marked = [match_cells(text, f".*[{mark}].*") for mark in ".,"]
-    kinds = (
-        point & ~comma,
-        comma & ~point,
-        *(point & comma & has for has in (*marked, ~(marked[0] | marked[1]))),
-    )
-    return [get_cell(text, row) for row in sorted(int(kind.argmax()) for kind in kinds if kind.any())]
+def choose_formats(
+    examples: dict[int, list[str]], columns: list[int], separator: str, decimal: str | None
+) -> dict[int, NumberFormat]:
+    """Unless it is given, a column's mark is the one that its cells show, or the others', or the usual."""
+    formats, shared = {}, decimal or find_decimal_mark(cell for cells in examples.values() for cell in cells)
+    for column in columns:
+        numbers = list(filter(is_number, examples[column]))
+        mark = shared and (decimal or find_decimal_mark(numbers) or shared)
+        # Semicolons go with decimal commas, but 987 beside 1,234 hints at a thousands mark.
+        usual = "," if separator == ";" and len({"," in cell for cell in numbers}) < 2 else "."
+        symbol = next((letter for letter in "".join(numbers) if letter in _SYMBOLS), "")
+        formats[column] = NumberFormat(mark or usual, _THOUSANDS[mark] if mark else "", symbol)
+    return formats
 
 
-class ParsedNumbers(NamedTuple):
-    values: np.ndarray  # float64, NaN where a cell is missing or is text.
-    text_rows: np.ndarray
-    symbols: dict[str, int]  # The first row with each currency or percent sign, and with none ("").
-
-
-def parse_numbers(cells: pa.Array, decimal: str) -> ParsedNumbers:
-    import pyarrow.compute as pc
-
-    text = _trim(cells)
-    numeric = match_cells(text, _NUMBERS[decimal].pattern)
-    rows, others = np.flatnonzero(numeric), np.flatnonzero(~numeric)
-    text_rows = others[~match_cells(text.take(to_arrow(others)), f"(?i){_MISSING}")]
-    text = text.take(to_arrow(rows)) if len(others) else text
-
-    symbols, bare = {}, np.ones(len(rows), bool)
-    for symbol in (symbol for symbol in _CURRENCIES + "%" if contains(text, symbol)):
-        has_symbol = to_numpy(pc.match_substring(text, symbol))
-        symbols[symbol], bare = int(rows[has_symbol.argmax()]), bare & ~has_symbol
-    symbols |= {"": int(rows[bare.argmax()])} if bare.any() else {}
-
-    for mark in f"{OTHER_MARK[decimal]}{_SPACES}'’+{''.join(symbols)}":
-        text = pc.replace_substring(text, mark, "") if contains(text, mark) else text
-    values = np.full(len(cells), np.nan)
-    values[rows] = to_numpy(pc.replace_substring(pc.replace_substring(text, ",", "."), "−", "-").cast("f8"))
-    return ParsedNumbers(values, text_rows, symbols)
-
-
-def _trim(cells: pa.Array) -> pa.Array:
-    import pyarrow.compute as pc
-
-    return pc.ascii_trim(cells, ' "\t')
-
-
-def match_cells(cells: pa.Array, pattern: str) -> np.ndarray:
-    """Which cells match a regular expression as a whole."""
-    import pyarrow.compute as pc
-
-    return to_numpy(pc.match_substring_regex(cells, f"^(?:{pattern})$"))
-
-
-def contains(cells: pa.Array, text: str) -> bool:
-    """A quick test on a text array's bytes. For a slice it may also find text that is outside it."""
-    data = cells.buffers()[2]
-    return data is not None and text.encode() in data.to_pybytes()
-
-
-def get_cell(cells: pa.Array | pa.ChunkedArray, row: int) -> str:
-    data = cells[int(row)].as_buffer()
-    return "" if data is None else data.to_pybytes().decode(errors="replace").strip()
-
-
-# Arrow's own conversions import pandas wherever it is installed, which takes longer than most reads.
-def to_numpy(array: pa.Array) -> np.ndarray:
-    """An array of booleans, in which nulls are false, or one of float64 without nulls."""
-    if not len(array):
-        return np.empty(0, bool if array.type == pa.bool_() else np.float64)
-    window = slice(array.offset, array.offset + len(array))
-    if array.type != pa.bool_():
-        return np.frombuffer(array.buffers()[1], np.float64, window.stop)[window]
-    bits = (np.frombuffer(buffer, np.uint8) for buffer in array.buffers() if buffer is not None)
-    return np.logical_and.reduce([np.unpackbits(part, bitorder="little")[window] for part in bits])
-
-
-def to_arrow(array: np.ndarray, valid: np.ndarray | None = None) -> pa.Array:
-    """An array of numbers, with nulls where it is not `valid`."""
-    bitmap = None if valid is None else pa.py_buffer(np.packbits(valid, bitorder="little"))
-    data = pa.py_buffer(np.ascontiguousarray(array))
-    return pa.Array.from_buffers(pa.from_numpy_dtype(array.dtype), len(array), [bitmap, data])
+def explain_text(cell: str) -> str:
+    """Why a cell does not fit its column's format."""
+    if not is_number(cell):
+        return "is not a number: correct it, choose other `columns=`, or give the names' line as `header=`"
+    if re.search(r"[.,]\d{3}\b", cell) and not find_decimal_mark([cell]):
+        return 'may have three decimals or a thousands mark: pass `decimal="point"` or `decimal="comma"`'
+    return "differs from other cells in its unit, or in the decimal mark that `decimal=` sets"

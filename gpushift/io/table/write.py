@@ -4,6 +4,7 @@ import csv
 import io
 import warnings
 from collections.abc import Iterable, Mapping
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -15,10 +16,10 @@ from gpushift.backend.settings import worker_limit
 from gpushift.backend.threads import parallel
 from gpushift.core.values import as_array
 from gpushift.io.files import PathLike, escape_formula, stage_file
-from gpushift.io.table.numbers import contains, match_cells, to_arrow
+from gpushift.io.table.arrays import contains, match_cells, to_arrow
 
 _BATCH_CELLS = 2**18
-_NANOSECONDS_PER_CELL = 50
+_NANOSECONDS_PER_BATCH = 1e7
 _FORMULA = r"(?s)(?:\s*[=+@-]|[\t\r]).*"  # As in `escape_formula`.
 _HARMLESS = r"[+-]?[\d., ]*(?:[eE][+-]?\d+)?%?|-+"
 
@@ -54,12 +55,13 @@ def write_table(
     table = pa.Table.from_arrays(list(arrays.values()), list(arrays))
     header = io.StringIO()
     csv.writer(header, lineterminator="\n").writerow(map(escape_formula, arrays))
-    batches = table.to_batches(_BATCH_CELLS // max(len(arrays), 1) + 1)
-    step = 4 * worker_limit()
+    batches, step = table.to_batches(_BATCH_CELLS // max(len(arrays), 1) + 1), 4 * worker_limit()
     with stage_file(path, overwrite=overwrite) as draft, draft.open("wb") as file:
         file.write(header.getvalue().encode(errors="replace"))
-        for start in range(0, len(batches), step):
-            file.writelines(_format_batches(batches[start : start + step]))
+        for some in (batches[start : start + step] for start in range(0, len(batches), step)):
+            file.writelines(
+                parallel(partial(_format_batches, some), len(some), _NANOSECONDS_PER_BATCH * len(some))
+            )
 
 
 def _convert_column(values: Any, name: str) -> pa.Array | pa.ChunkedArray | None:
@@ -78,35 +80,22 @@ def _convert_column(values: Any, name: str) -> pa.Array | pa.ChunkedArray | None
     return to_arrow(column.astype(dtype, copy=False))
 
 
-def _format_batches(batches: list[pa.RecordBatch]) -> list[pa.Buffer]:
-    def format_range(first: int, last: int) -> list[pa.Buffer]:
-        return list(map(_format_batch, batches[first:last]))
-
-    cost = _NANOSECONDS_PER_CELL * sum(batch.num_rows * batch.num_columns for batch in batches)
-    return [text for part in parallel(format_range, len(batches), cost) for text in part]
-
-
-def _format_batch(batch: pa.RecordBatch) -> pa.Buffer:
-    columns, quoting = batch.columns, "none"
-    for index, cells in enumerate(columns):
-        if cells.type == pa.string():
-            cells = pa.concat_arrays([cells])  # A slice would share the bytes of the whole column.
-            columns[index] = _escape_formulas(cells)
-            if any(contains(cells, mark) for mark in ',"\r\n'):
-                quoting = "needed"  # Arrow then quotes all text.
-    text = pa.BufferOutputStream()
-    options = pyarrow.csv.WriteOptions(include_header=False, batch_size=2**16, quoting_style=quoting)
-    pyarrow.csv.write_csv(pa.RecordBatch.from_arrays(columns, schema=batch.schema), text, options)
+def _format_batches(batches: list[pa.RecordBatch], first: int, last: int) -> pa.Buffer:
+    text, options = pa.BufferOutputStream(), pyarrow.csv.WriteOptions(include_header=False, batch_size=2**16)
+    for batch in batches[first:last]:
+        columns = [_escape_formulas(cells) if cells.type == pa.string() else cells for cells in batch.columns]
+        pyarrow.csv.write_csv(pa.record_batch(columns, schema=batch.schema), text, options)
     return text.getvalue()
 
 
 def _escape_formulas(cells: pa.Array) -> pa.Array:
     import pyarrow.compute as pc
 
-    if not any(contains(cells, start) for start in "=@+-\t\r"):
+    cells = pa.concat_arrays([cells])  # A slice would share the bytes of the whole column.
+    if (
+        not any(contains(cells, start) for start in "=@+-\t\r")
+        or not (risky := match_cells(cells, _FORMULA)).any()
+    ):
         return cells
-    if not (risky := match_cells(cells, _FORMULA)).any():
-        return cells
-    risky &= ~match_cells(cells, _HARMLESS)
     marked = pc.binary_replace_slice(cells, 0, 0, "'")
-    return pc.if_else(to_arrow(risky.view(np.uint8)).cast(pa.bool_()), marked, cells)
+    return pc.if_else(to_arrow(risky & ~match_cells(cells, _HARMLESS)), marked, cells)
