@@ -55,7 +55,7 @@ def save(result: object, path: str | os.PathLike[str]) -> None:
         partial.unlink(missing_ok=True)
 
 
-def load(path: str | os.PathLike[str], *, like: Array | None = None) -> Any:
+def load(path: str | os.PathLike[str], *, like: Array | None = None) -> object:
     """Open what `save` wrote, or a pickle of one of gpushift's objects, from this or any earlier release.
 
     A .npz file runs no code. A pickle may name only gpushift's own classes and arrays.

@@ -182,14 +182,14 @@ class Image:
             colors = np.concatenate([colors, self.stack[..., -1:] if alpha is None else alpha], axis=-1)
         return replace(self, pixels=self.layout.from_stack(colors))
 
-    def with_bands(self, stack: Array, **changes: Any) -> "Image":
+    def with_bands(self, stack: Array, **changes: object) -> "Image":
         """An image of other quantities, such as labels, on the same grid.
 
         Parameters
         ----------
         stack : array
             (pages, H, W, bands), with any number of bands.
-        **changes
+        **changes : object
             Attributes of the new image, such as `nodata` and `band_names`.
 
         Returns

@@ -73,8 +73,12 @@ def open_image(
 
     Parameters
     ----------
-    path, channel_axis, alpha
-        As for `read_image`. The path may also be a Zarr array, an OME-Zarr image or a group of one image.
+    path : str or path, or a sequence of them
+        As for `read_image`, or a Zarr array, an OME-Zarr image or a group of one image.
+    channel_axis : int, None or "auto"
+        As for `read_image`.
+    alpha : bool, optional
+        As for `read_image`.
     tiled : bool
         Give a Dask array whatever the file's size and format.
 

@@ -11,6 +11,7 @@ import pyarrow as pa
 import pyarrow.csv
 
 from gpushift.backend.arrays import to_host
+from gpushift.backend.libraries import Array
 from gpushift.backend.settings import worker_limit
 from gpushift.backend.threads import parallel
 from gpushift.core.values import as_array
@@ -24,7 +25,7 @@ _HARMLESS = r"[+-]?[\d., ]*(?:[eE][+-]?\d+)?%?|-+"
 
 
 def write_table(
-    path: PathLike, columns: Mapping[str, Any] | Iterable[tuple[str, Any]], *, overwrite: bool = False
+    path: PathLike, columns: Mapping[str, Array] | Iterable[tuple[str, Array]], *, overwrite: bool = False
 ) -> None:
     """Write columns as CSV, whole or not at all, with every digit of each number.
 

@@ -26,7 +26,6 @@ _MAX_AXES = 3
 _THREADS = 384  # A multiple of 1, 2 and 3, so that a thread keeps to one axis or one corner.
 _BLOCKS_PER_MULTIPROCESSOR = 4
 _MAX_SHARED_NODES = 6144  # 48 KB.
-_SPLIT = True
 _MIN_SINGLE_POINTS = 2**16  # Fewer take too little time in float64 to matter.
 _MAX_SINGLE_STEPS = 2**22  # From zero to any node. Pairs of floats then place a point to 2^-24 of a step.
 _SINGLE_STEP = 1e-20, 1e20
@@ -62,10 +61,8 @@ def _bin(width: int, points: Array, weights: Array | None, lattice: Lattice) -> 
     if weights is not None:
         weights = contiguous(cast(detach(weights), xp.float32 if single else xp.float64))
     bins = zeros((nodes + 1,), xp.float64, points)  # The last counts the misses.
-    types, lanes = (
-        ("float", "FloatPair") if single else ("double", "double"),
-        1 if shared_nodes or not _SPLIT else width,
-    )
+    types = ("float", "FloatPair") if single else ("double", "double")
+    lanes = 1 if shared_nodes else width
     kernel = _MODULE.kernel("bin_points", c_type(points), *types, axes, width, lanes)
     blocks = _count_blocks(points, 16 if shared_nodes else 1)
     kernel(blocks, _THREADS, points, weights, np.int64(count), params, bins, shared=8 * shared_nodes)

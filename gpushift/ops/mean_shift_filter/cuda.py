@@ -11,7 +11,6 @@ from gpushift.backend.libraries import Array, library
 from gpushift.ops.mean_shift_filter.portable import MISSING_INT16, FilterWindow, choose_working_type
 
 _PATCH = (32, 8)
-_PITCH_SHIFT = 0
 _MAX_PACKED_SQ_DISTANCE = 254**2 - 1  # A missing pixel's fourth byte is 254 from a present one's.
 _PARAMS = Struct(
     "FilterParams",
@@ -66,7 +65,7 @@ def _describe(
 ) -> tuple[np.ndarray, int]:
     """The kernels' parameters, and the words in a packed row with its margin."""
     batch, channels, *shape = planes_shape
-    pitch = ceil_div(shape[2] + max(window.radii[2]), WARP) * WARP + _PITCH_SHIFT
+    pitch = ceil_div(shape[2] + max(window.radii[2]), WARP) * WARP
     params = _PARAMS(
         max_sq_distance=window.max_sq_distance,
         origin=window.origin,
