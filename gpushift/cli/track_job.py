@@ -46,7 +46,7 @@ def write_preview(job: Job, targets: list[Target], start: int, fps: float | None
         frame = _read_first_frame(job, video, map(_limit_channels, video.frames(start)), start)
         shown = [target for target in targets if target.first_frame == start]
         annotator = Annotator(frame.pixels, [target.name for target in shown])
-        pixels = annotator.drawn(frame.pixels, _check_boxes(shown, frame), np.zeros(len(shown), bool))
+        pixels = annotator.draw(frame.pixels, _check_boxes(shown, frame), np.zeros(len(shown), bool))
         save_figure(plot_preview(pixels, f"Frame {frame.number}, at {frame.time:.3f} s"), stage / name)
 
 
@@ -168,9 +168,7 @@ def _open_video_writer(
     waiting: deque[Future[None]] = deque()
 
     def encode(frame: "io.Frame", boxes: np.ndarray, scores: np.ndarray, lost: np.ndarray) -> None:
-        writer.write(
-            annotator.drawn(frame.pixels, boxes, lost), (frame.time - first.time) * video.rate / rate
-        )
+        writer.write(annotator.draw(frame.pixels, boxes, lost), (frame.time - first.time) * video.rate / rate)
 
     def write(*arguments: Any) -> None:
         waiting.append(thread.submit(encode, *arguments))
