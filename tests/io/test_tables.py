@@ -143,6 +143,7 @@ def test_an_ambiguous_file_names_the_option_that_settles_it(read, content, optio
         ("x,y,w\n1.5,abc,3\n" + body(), (), "'abc' in column 'y', line 2,"),
         ("x;y\n" + "1,5;2\n" * 4000 + "1.5;2\n", (), "'1.5' in column 'x', line 4,002.*decimal="),
         ("x,y\n5%,1\n0.5,2\n", (), "'0.5' in column 'x', line 3, differs .* in its unit"),
+        ("x\n1,5\nNA\n2,5\n", (), "1,5 may be one number or several"),
         ("x,y\n$5,1\n€5,2\n", (), "'€5' in column 'x', line 3, differs .* in its unit"),
         ('n,x\na,1\n"b,2\nc,3\nd",4\ne,5\n', (), "line 3 has a quote that encloses the rows below"),
         ('n,m,x\na,b,1\n"c, d","e,2\nf,g,3\n', (), "line 3 .* check its quotes"),

@@ -96,7 +96,7 @@ class Block:
         return pa.Array.from_buffers(pa.large_string(), self.line_count, buffers)
 
     def _split_records(self) -> Iterator[tuple[int, str, list[str]]]:
-        lines = io.StringIO(str(self._codes, errors="replace"), newline="\n").readlines()
+        lines = io.StringIO(str(self._codes.data, errors="replace"), newline="\n").readlines()
         return ((index, lines[index], cells) for index, cells in split_records(lines, self._layout.separator))
 
     def _rewrite_rows(self) -> pa.Buffer:

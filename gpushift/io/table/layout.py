@@ -96,7 +96,8 @@ def _rank_separator(rows: list[Row], mark: str) -> tuple[bool, bool, bool, int] 
     text = "".join(cell for cells in body for cell in cells if is_text(cell))
     digits_in_text = sum(map(str.isdigit, text))
     above = itertools.takewhile(lambda row: not _has_number(row.cells), rows)
-    has_header = any(len(row.cells) == len(split[0]) for row in above)
+    names = (row.cells for row in above if len(row.cells) == len(split[0]))
+    has_header = any(not all(map(_LOOSE_NUMBER.search, cells)) for cells in names)
     return not text, not digits_in_text and mark != " ", has_header, -digits_in_text
 
 
@@ -116,6 +117,9 @@ def _split_best(path: PathLike, lines: list[str], decimal: str | None, header: i
 
 class Layout:
     """`header` is the line of the names: 0 for none, None to find it. `wanted` are some of the names."""
+
+    separator: str
+    width: int
 
     def __init__(
         self, path: PathLike, data: Bytes, separator: Any, decimal: Any, header: Any, wanted: Collection[str]
@@ -189,7 +193,7 @@ class Layout:
 
     def _find_header(self, rows: list[Row], wanted: set[str]) -> Row | None:
         """The line with the `wanted` names, or else the one above the first full row with the most names."""
-        ranked = []
+        ranked: list[tuple[bool, int, Row]] = []
         for row in (row for row in rows if not self._is_title(row.cells)):
             names = {normalize_name(cell) for cell in row.cells if cell[:1] not in "([" and is_text(cell)}
             numbers, texts = self.count_kinds(row.cells)
@@ -204,7 +208,7 @@ class Layout:
     def _check_split_numbers(self, body: list[Row]) -> None:
         """Under a single name, 1,5 or 1 234 may be one number."""
         lines = [self.separator.join(cells).strip(self.separator) for cells in _pick_evidence(body)]
-        if self.width > 1 and all(map(is_number, lines)):
+        if self.width > 1 and not any(map(is_text, lines)):
             name = "comma" if self.separator == "," else "space"
             fix = f'pass `separator="none"` if it is one, or `separator="{name}"`'
             raise FileError(self.path, f"{lines[0]} may be one number or several: {fix}")

@@ -39,7 +39,8 @@ class TextTable(Source):
             data, start = _collapse_spaces(data[start:]), 0
         end = self._find_notes(data, start)
         self._blocks = list(cut_blocks(data, start, end, layout))
-        below = enumerate(data[end:].split(b"\n"), self._blocks[-1].first_line + self._blocks[-1].line_count)
+        last = self._blocks[-1]
+        below = enumerate(bytes(data[end:]).split(b"\n"), last.first_line + last.line_count)
         notes = {at: line.decode(errors="replace").strip() for at, line in below if re.search(rb"\w", line)}
         self.skipped = layout.skipped | {"note": list(notes)}
         if at := next((at for at, note in notes.items() if note[0] != "#"), None):

@@ -40,7 +40,7 @@ def counts_rows(numbers: pa.ChunkedArray, name: str | None, labeled: np.ndarray)
         values = values[~np.isnan(values) & ~np.isin(np.arange(len(values)), labeled)]
     if not len(values) or not values[0].is_integer():
         return False
-    steps = np.count_nonzero(np.diff(values) == 1)
+    steps = int(np.count_nonzero(np.diff(values) == 1))
     if name is not None and re.fullmatch("|unnamed: .*", name):  # An index, perhaps joined or shuffled.
         return 2 * steps > len(values) or len(np.unique(values[values % 1 == 0])) == len(values)
     is_long = len(values) >= _MIN_COUNTED_ROWS and values[0] in (0, 1)

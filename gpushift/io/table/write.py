@@ -82,9 +82,13 @@ def _convert_column(values: Any, name: str) -> pa.Array | pa.ChunkedArray | None
 
 
 def _format_batches(batches: list[pa.RecordBatch], first: int, last: int) -> pa.Buffer:
-    text, options = pa.BufferOutputStream(), pyarrow.csv.WriteOptions(include_header=False, batch_size=2**16)
+    text = pa.BufferOutputStream()
     for batch in batches[first:last]:
         columns = [_escape_formulas(cells) if cells.type == pa.string() else cells for cells in batch.columns]
+        # Arrow quotes every text cell or none.
+        texts = [cells for cells in columns if cells.type == pa.string()]
+        quoting = "needed" if any(contains(cells, mark) for cells in texts for mark in ',"\r\n') else "none"
+        options = pyarrow.csv.WriteOptions(include_header=False, batch_size=2**16, quoting_style=quoting)
         pyarrow.csv.write_csv(pa.record_batch(columns, schema=batch.schema), text, options)
     return text.getvalue()
 
