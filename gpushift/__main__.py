@@ -23,10 +23,10 @@ def _run(arguments: list[str]) -> int:
         from gpushift.cli.app import run
 
         return run(arguments)
-    if arguments in (["info"], ["info", "--json"]):
+    if arguments[:1] == ["info"] and set(arguments[1:]) <= {"--json", "--warm"}:
         from gpushift.cli.machine import print_info
 
-        print_info(as_json="--json" in arguments)
+        print_info(as_json="--json" in arguments, warm="--warm" in arguments)
         return 0
     complain(f"only `gpushift info` works without the cli extra: {describe_install('cli')}")
     return 1

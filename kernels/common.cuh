@@ -19,7 +19,7 @@ __device__ __forceinline__ T* dynamic_shared() {
     return reinterpret_cast<T*>(shared_bytes);
 }
 
-__device__ __forceinline__ i64 global_thread() { return (i64)blockIdx.x * blockDim.x + threadIdx.x; }
+__device__ __forceinline__ i64 global_thread(int first_block = 0) { return i64(first_block + blockIdx.x) * blockDim.x + threadIdx.x; }
 __device__ __forceinline__ i64 global_threads() { return (i64)gridDim.x * blockDim.x; }
 
 // Every lane gets the sum. The whole warp must call it.

@@ -15,8 +15,8 @@ __device__ __forceinline__ double scaled_distance(const double* query, const dou
 
 __global__ void log_kernel_sum(const double* __restrict__ queries, const double* __restrict__ points,
                                const double* __restrict__ weights, const double* __restrict__ inv_sq_factor, i64 rows,
-                               i64 count, int dimensions, int profile, double* __restrict__ out) {
-    const i64 row = global_thread() / WARP;
+                               i64 count, int dimensions, int profile, double* __restrict__ out, int first_block) {
+    const i64 row = global_thread(first_block) / WARP;
     if (row >= rows) return;
     double total = 0, least = profile > EXPONENTIAL ? 0 : 1e300;
     for (i64 point = lane_of_thread(); point < count; point += WARP) {
@@ -53,9 +53,9 @@ __global__ void split_points(const double* __restrict__ points, const double* __
 template <int D>
 __global__ void log_kernel_sum_single(const double* __restrict__ queries, const double* __restrict__ points,
                                       const float* __restrict__ split, const double* __restrict__ inv_sq_factor, i64 rows,
-                                      i64 count, int profile, double* __restrict__ out) {
+                                      i64 count, int profile, double* __restrict__ out, int first_block) {
     constexpr float EDGE = 0x1p-14f;
-    const i64 row = global_thread() / WARP;
+    const i64 row = global_thread(first_block) / WARP;
     if (row >= rows) return;
     const FloatPair* const pairs = reinterpret_cast<const FloatPair*>(split);
     FloatPair query[D], total = {};

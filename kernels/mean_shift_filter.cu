@@ -115,11 +115,11 @@ struct Pixel {
     int place[3];
 
     // False for a thread beyond the last line, or beyond `width` columns.
-    __device__ __forceinline__ bool locate(const FilterParams& params, int width) {
+    __device__ __forceinline__ bool locate(const FilterParams& params, int width, u32 patch) {
         const u32 patches = (width - 1) / blockDim.x + 1, height = params.shape[1], rows = params.shape[0] * height;
-        line = i64(blockIdx.x / patches) * blockDim.y + threadIdx.y, image = line / rows;
+        line = i64(patch / patches) * blockDim.y + threadIdx.y, image = line / rows;
         const u32 row = line - image * rows;
-        place[0] = row / height, place[1] = row % height, place[2] = blockIdx.x % patches * blockDim.x + threadIdx.x;
+        place[0] = row / height, place[1] = row % height, place[2] = patch % patches * blockDim.x + threadIdx.x;
         plane = i64(rows) * params.shape[2], within = i64(row) * params.shape[2] + place[2];
         return place[2] < width && line < params.lines;
     }
@@ -179,7 +179,7 @@ __device__ __forceinline__ bool shift_pixel(Colors& colors, Pixel& pixel, const 
 template <typename In, typename T>
 __global__ void pack_planes(const In* image, const bool* present, T* planes, FilterParams params) {
     Pixel pixel;
-    if (!pixel.locate(params, params.shape[2])) return;
+    if (!pixel.locate(params, params.shape[2], blockIdx.x)) return;
     const bool is_present = !present || present[pixel.image * pixel.plane + pixel.within];
     const T missing = sizeof(T) > 2 ? T(not_a_number()) : T(MISSING_INT16);
     for (int c = 0; c < params.channels; c++)
@@ -189,9 +189,9 @@ __global__ void pack_planes(const In* image, const bool* present, T* planes, Fil
 
 template <typename In, typename T, typename Sum, int CHANNELS>
 __global__ void shift_planes(const In* image, const bool* present, const T* planes, In* out, int* positions,
-                             FilterParams params) {
+                             FilterParams params, int first_block) {
     Pixel pixel;
-    if (!pixel.locate(params, params.shape[2])) return;
+    if (!pixel.locate(params, params.shape[2], first_block + blockIdx.x)) return;
     PlanarColors<T, Sum, CHANNELS> colors{planes + pixel.image * CHANNELS * pixel.plane, pixel.plane, Sum(params.max_sq_distance)};
     shift_pixel(colors, pixel, params, positions);
     const bool is_present = !present || present[pixel.image * pixel.plane + pixel.within];
@@ -204,7 +204,7 @@ __global__ void shift_planes(const In* image, const bool* present, const T* plan
 template <typename In>
 __global__ void pack_bytes(const In* image, const bool* present, u32* words, FilterParams params) {
     Pixel pixel;
-    if (!pixel.locate(params, params.pitch)) return;
+    if (!pixel.locate(params, params.pitch, blockIdx.x)) return;
     u32 word = MISSING_WORD;
     if (pixel.line == 0) words[pixel.place[2]] = word;
     if (pixel.place[2] < params.shape[2] && (!present || present[pixel.image * pixel.plane + pixel.within])) {
@@ -215,9 +215,10 @@ __global__ void pack_bytes(const In* image, const bool* present, u32* words, Fil
 }
 
 template <typename In, int RADIUS, bool UNEVEN>
-__global__ void shift_bytes(const In* image, const u32* words, In* out, int* positions, FilterParams params) {
+__global__ void shift_bytes(const In* image, const u32* words, In* out, int* positions, FilterParams params,
+                            int first_block) {
     Pixel pixel;
-    if (!pixel.locate(params, params.shape[2])) return;
+    if (!pixel.locate(params, params.shape[2], first_block + blockIdx.x)) return;
     const i64 first_line = pixel.image * params.shape[0] * params.shape[1] + 1;
     PackedColors<RADIUS, UNEVEN> colors{words + first_line * params.pitch, u32(params.max_sq_distance)};
     const bool is_present = shift_pixel(colors, pixel, params, positions);

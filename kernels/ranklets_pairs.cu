@@ -130,11 +130,12 @@ __device__ __forceinline__ int sign(Key p, Key q) { return (p > q) - (p < q); }
 
 // A thread for each step down and padded column. Only the rows that leave, cross the middle and enter count.
 template <typename Key>
-__global__ void ranklets_differences(const Key* __restrict__ keys, int* differences, Planes planes, int half) {
+__global__ void ranklets_differences(const Key* __restrict__ keys, int* differences, Planes planes, int half,
+                                     int first_block) {
     const int size = 2 * half, steps = planes.height + size - 1;
-    const i64 wide = planes.width + size - 1, line = global_thread() / wide, plane = line / steps;
+    const i64 wide = planes.width + size - 1, line = global_thread(first_block) / wide, plane = line / steps;
     if (plane >= planes.count) return;
-    const int x = global_thread() % wide;
+    const int x = global_thread(first_block) % wide;
     const Key* own = keys + (line + plane * size) * wide + x;
     const Key own_moving[3] = {own[0], own[half * wide], own[size * wide]};
 

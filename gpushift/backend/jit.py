@@ -1,29 +1,56 @@
 """The decorators for Numba code. Only an op's CPU files import this, so Numba loads on first use."""
 
 from collections.abc import Callable
+from contextlib import suppress
 from functools import partial
+from pickle import UnpicklingError
 from typing import Any
 
 import numba
 import numpy as np
 from numba import types
-from numba.extending import intrinsic, register_jitable
+from numba.extending import intrinsic, register_jitable, typeof_impl
 from numpy.typing import DTypeLike
 
 from gpushift.backend.arrays import contiguous
 
 CACHE_LINE_BYTES = 64
+# What reading or writing a bad pickle raises. Compiled code raises none of them, so a call can be repeated.
+_CACHE_ERRORS = OSError, EOFError, UnpicklingError, UnicodeError, ImportError, AttributeError
+
+
+class Kernel:
+    """A function that Numba compiles, and keeps on disk if it can.
+
+    A cache that is damaged, or from other code, is emptied. One that cannot be written is done without.
+    """
+
+    def __init__(self, function: Callable[..., Any], options: dict[str, Any]) -> None:
+        self._compile = partial(numba.njit, function, nogil=True, error_model="numpy", **options)
+        try:
+            self.dispatcher = self._compile(cache=True)
+        except RuntimeError:  # Numba found no writable folder.
+            self.dispatcher = self._compile()
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        try:
+            return self.dispatcher(*args, **kwargs)
+        except _CACHE_ERRORS as error:
+            is_damaged = not isinstance(error, OSError)
+        with suppress(*_CACHE_ERRORS):
+            if is_damaged:
+                self._compile(cache=True).recompile()  # With no signatures, this only empties the index.
+            return self.dispatcher(*args, **kwargs)  # After a failed write, the code is still in memory.
+        self.dispatcher = self._compile()
+        return self.dispatcher(*args, **kwargs)
+
+
+typeof_impl.register(Kernel)(lambda kernel, _: numba.typeof(kernel.dispatcher))  # Kernels may call kernels.
 
 
 def jit(function: Callable[..., Any] | None = None, **options: Any) -> Any:
-    """Compile a kernel that Python calls. It releases the GIL, and is cached where a folder is writable."""
-    if function is None:
-        return partial(jit, **options)
-    compile_lazily = partial(numba.njit, function, nogil=True, error_model="numpy", **options)
-    try:
-        return compile_lazily(cache=True)
-    except RuntimeError:  # Numba found no writable folder.
-        return compile_lazily()
+    """Compile a kernel that Python calls. It releases the GIL."""
+    return partial(jit, **options) if function is None else Kernel(function, options)
 
 
 # For functions that only kernels call. LLVM optimizes each one alone before it inlines it, so a loop

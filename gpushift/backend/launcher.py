@@ -10,9 +10,12 @@ import numpy as np
 from gpushift.backend.arrays import dtype_name
 from gpushift.backend.declarations import C_TYPES, Struct, declare_constant
 from gpushift.backend.libraries import Array, library
+from gpushift.backend.settings import progress_reporter
 
 WARP = 32
 OPTIONS = ("--std=c++17",)
+_MAX_NANOSECONDS_PER_LAUNCH = 2.5e8  # Windows resets a card whose launch takes two seconds.
+_LAUNCHES_PER_WAIT = 4  # Ctrl-C cannot interrupt a wait, so the queue is kept to about a second.
 _SHARED_WITHOUT_OPT_IN = 32 * 1024  # The limit is 48 KB less the kernel's static shared memory.
 _NULL = np.uintp(0)
 
@@ -131,6 +134,20 @@ class CudaKernel:
         function = _compile(cupy, card, self, shared > _SHARED_WITHOUT_OPT_IN)
         with owner.stream(card, cupy):
             function(grid, block, packed, shared_mem=shared)
+
+    def in_pieces(self, blocks: int, block: int | tuple[int, ...], *args: Any, nanoseconds: float) -> None:
+        """Launch a grid in parts, if it may take long. The kernel's last argument is its first block.
+
+        `nanoseconds` is a rough cost of the whole grid on a small desktop card.
+        """
+        pieces, report = min(blocks, int(nanoseconds // _MAX_NANOSECONDS_PER_LAUNCH) + 1), progress_reporter()
+        for piece in range(pieces):
+            first, last = blocks * piece // pieces, blocks * (piece + 1) // pieces
+            self(last - first, block, *args, np.int32(first))
+            if pieces > _LAUNCHES_PER_WAIT and (pieces - 1 - piece) % _LAUNCHES_PER_WAIT == 0:
+                args[0][(0,) * args[0].ndim].item()  # synchronize
+                if report:
+                    report(last / blocks)
 
     def _pack(self, arg: Any, owner: Any, card: int) -> Any:
         if isinstance(arg, np.generic) or (type(arg) is np.ndarray and arg.dtype.kind == "V"):

@@ -1,11 +1,13 @@
 """Settings that hold within a `with` block."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from numbers import Integral
 from typing import Literal, NamedTuple
+
+from gpushift.backend.progress import ProgressLine, Reporter
 
 Kernels = Literal["auto", "require", "off"]
 
@@ -13,6 +15,7 @@ Kernels = Literal["auto", "require", "off"]
 class _Settings(NamedTuple):
     workers: int | None = None
     kernels: Kernels = "auto"
+    progress: Reporter | None = None
 
 
 _DEFAULTS = _Settings()
@@ -20,7 +23,12 @@ _current = ContextVar("gpushift_settings", default=_DEFAULTS)
 
 
 @contextmanager
-def config(*, workers: int | None = None, kernels: Kernels | None = None) -> Iterator[None]:
+def config(
+    *,
+    workers: int | None = None,
+    kernels: Kernels | None = None,
+    progress: bool | Callable[[float], object] | None = None,
+) -> Iterator[None]:
     """Change how gpushift computes inside a `with` block, for the calling thread.
 
     Parameters
@@ -31,6 +39,10 @@ def config(*, workers: int | None = None, kernels: Kernels | None = None) -> Ite
     kernels : {"auto", "require", "off"}, optional
         ``"auto"`` uses Numba or CUDA kernels where the array's device has them, ``"require"`` raises
         where it has none, and ``"off"`` always runs the portable array code.
+    progress : bool or callable, optional
+        True shows a line on standard error once the block has run for two seconds. A function is called
+        instead, on the calling thread, with the finished fraction of each long pass over the data. A call
+        may make several passes. If the function raises, the call stops.
 
     Returns
     -------
@@ -48,12 +60,22 @@ def config(*, workers: int | None = None, kernels: Kernels | None = None) -> Ite
         raise ValueError(f"workers must be a whole number of 1 or more, not {workers!r}")
     if kernels not in (None, "auto", "require", "off"):
         raise ValueError(f"kernels must be 'auto', 'require' or 'off', not {kernels!r}")
-    outer = _current.get()
-    token = _current.set(_Settings(workers or outer.workers, kernels or outer.kernels))
+    if not (progress is None or isinstance(progress, bool) or callable(progress)):
+        raise TypeError(f"progress must be True, False or a function of one number, not {progress!r}")
+    outer, line = _current.get(), ProgressLine() if progress is True else None
+    reporter = progress if callable(progress) else outer.progress if progress is None else line
+    token = _current.set(_Settings(workers or outer.workers, kernels or outer.kernels, reporter))
     try:
         yield
     finally:
         _current.reset(token)
+        if line:
+            line.close()
+
+
+def progress_reporter() -> Reporter | None:
+    """The function that the `progress` setting in force names."""
+    return _current.get().progress
 
 
 def kernel_policy() -> Kernels:

@@ -8,17 +8,20 @@ work once the main thread has ended.
 import itertools
 import os
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from functools import cache, partial
 from queue import SimpleQueue
 from threading import Lock, Thread
 from typing import Any, TypeVar
 
-from gpushift.backend.settings import worker_limit
+from gpushift.backend.progress import Reporter
+from gpushift.backend.settings import config, progress_reporter, worker_limit
 
 Result = TypeVar("Result")
 
 _MIN_NANOSECONDS_PER_THREAD = 100_000  # About five times the cost of waking one.
+# Python sees Ctrl-C only between pieces. This leaves room for a cost that is twenty times its estimate.
+_MAX_NANOSECONDS_PER_PIECE = 50_000_000
 
 
 class _Pool:
@@ -51,18 +54,26 @@ def parallel(
     """Call `task(start, stop)` on ranges that cover `range(count)`, and return the results in order.
 
     `nanoseconds` is a rough cost of the whole job on one thread: small jobs run inline. Raise
-    `pieces_per_worker` where the items' costs are uneven.
+    `pieces_per_worker` where the items' costs are uneven. A long job is cut into more pieces, even on one
+    thread, and between them it reports progress and can be interrupted.
     """
     workers = min(count, int(nanoseconds // _MIN_NANOSECONDS_PER_THREAD))
-    if workers < 2 or (workers := min(workers, worker_limit())) < 2:
+    if workers < 2:
         return [task(0, count)]
-    pieces = min(count, workers * pieces_per_worker)
+    workers, min_pieces = min(workers, worker_limit()), int(nanoseconds // _MAX_NANOSECONDS_PER_PIECE) + 1
+    # A multiple of the workers, so that they finish together.
+    per_worker = max(pieces_per_worker if workers > 1 else 1, -(-min_pieces // workers))
+    if (pieces := min(count, workers * per_worker)) == 1:
+        return [task(0, count)]
+    report = progress_reporter() if min_pieces > 1 else None
     next_piece = itertools.count()
     results: list[Any] = [None] * pieces
     errors: list[BaseException] = []
 
-    def run_pieces() -> None:
+    def run_pieces(report: Reporter | None = None) -> None:
         while not errors and (piece := next(next_piece)) < pieces:
+            if report:
+                report(piece / pieces)
             results[piece] = task(count * piece // pieces, count * (piece + 1) // pieces)
 
     def run_worker(claim: Lock) -> None:
@@ -76,13 +87,16 @@ def parallel(
     claims = [Lock() for _ in range(workers - 1)]
     try:
         _pool().run([partial(run_worker, claim) for claim in claims])
-        run_pieces()
+        with config(progress=False) if report else nullcontext():  # A nested job is part of this pass.
+            run_pieces(report)
     finally:
         next_piece = itertools.count(pieces)  # After Ctrl-C or an error, start no more pieces.
         for claim in claims:  # Waits for a worker that is running, and cancels one that is still queued.
             claim.acquire()
     if errors:
         raise errors[0]
+    if report:
+        report(1.0)
     return results
 
 

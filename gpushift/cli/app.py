@@ -37,14 +37,17 @@ def gpushift(
         raise typer.Exit
 
 
-def info(as_json: AsJson = False) -> None:
+def info(
+    as_json: AsJson = False,
+    warm: Annotated[bool, typer.Option("--warm", help="First compile the usual kernels.")] = False,
+) -> None:
     """Show the libraries and devices that gpushift finds.
 
     \b
     Example:
       gpushift info --json
     """
-    print_info(as_json=as_json)
+    print_info(as_json=as_json, warm=warm)
 
 
 for command in (

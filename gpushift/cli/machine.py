@@ -5,7 +5,11 @@ import json
 import gpushift as gs
 
 
-def print_info(*, as_json: bool) -> None:
+def print_info(*, as_json: bool, warm: bool) -> None:
+    if warm:
+        from gpushift.cli.warm import warm_caches
+
+        warm_caches()
     found = gs.info()
     if as_json:
         print(json.dumps(found, indent=2))

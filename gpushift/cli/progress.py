@@ -13,6 +13,7 @@ class Progress:
         self._title = make_printable(title)
         self._display: Any = None
         self._task: Any = None
+        self._counts_items = False
 
     @contextmanager
     def show(self) -> Iterator[None]:
@@ -21,6 +22,8 @@ class Progress:
             return
         from rich import progress
         from rich.console import Console
+
+        from gpushift.backend.settings import config
 
         display = progress.Progress(
             progress.TextColumn("{task.description}", markup=False),
@@ -34,13 +37,20 @@ class Progress:
         self._display, self._task = display, display.add_task(self._title, total=None, count="")
         display.start()
         try:
-            yield
+            with config(progress=self._show_fraction):
+                yield
         finally:
             with suppress(OSError):  # After SIGHUP there is no terminal.
                 display.stop()
 
+    def _show_fraction(self, fraction: float) -> None:
+        if not self._counts_items:
+            # Reaching the total would stop the clock.
+            self._display.update(self._task, completed=min(fraction, 0.99), total=1, count=f"{fraction:.0%}")
+
     def step(self, name: str, done: int = 0, total: int | None = None) -> None:
         """Name the work in hand, and how many of its items are done."""
+        self._counts_items = done > 0
         if self._display:
             count = f"{done:,}" + (f" of {total:,}" if total and done <= total else "") if done else ""
             # Reaching the total would stop the clock, and a video's total may be too low.

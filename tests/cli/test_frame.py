@@ -5,6 +5,7 @@ import os
 import subprocess
 import sys
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -181,3 +182,16 @@ def test_a_full_disk_names_the_output_and_leaves_the_old_ones(gpushift, photo, r
         outcome = gpushift(f"{line} -o out --overwrite", 1)
     assert outcome.refused("error: out/", "cannot be written")
     assert {path: path.read_bytes() for path in Path("out").iterdir()} == before
+
+
+def test_info_warm_runs_each_job(gpushift, monkeypatch):
+    names, ran = ("blur", "ranklets", "mean_shift_filter", "segment", "kde", "mean_shift", "Tracker"), []
+    for name in names:  # Only the first input of each is run, to spare the tests the compiler's time.
+        real = getattr(gs, name)
+        monkeypatch.setattr(
+            gs, name, lambda *a, n=name, real=real: mock.Mock() if n in ran else ran.append(n) or real(*a)
+        )
+    outcome = gpushift("info --warm --json")
+    assert json.loads(outcome.out) == gs.info()
+    assert ran == list(names)
+    assert "Tracker on cpu: ready" in outcome.err

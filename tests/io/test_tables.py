@@ -359,6 +359,11 @@ def test_arrow_files(tmp_path, write):
         io.read_table(cut(path, 0.9))
 
 
+def test_notes_of_several_lines_do_not_choose_the_separator(read):
+    rows = "".join(f'site {n},{n}.5,"said so, then\nleft in May, {2000 + n}\n\n# ok"\n' for n in range(400))
+    assert read("site,x,note\n" + rows).values[:, 0].tolist() == [n + 0.5 for n in range(400)]
+
+
 def test_workbooks(tmp_path):
     book = pytest.importorskip("openpyxl").Workbook()
     for row in (

@@ -2,6 +2,7 @@
 
 import csv
 import itertools
+import random
 import re
 import unicodedata
 from collections import Counter
@@ -68,8 +69,9 @@ def _split_rows(lines: list[str], separator: str) -> list[Row]:
 
 
 def _pick_evidence(rows: list[Row]) -> list[list[str]]:
-    """The cells of a few rows, evenly spaced."""
-    return [row.cells for row in rows[:: -(len(rows) // _EVIDENCE_ROWS + 1)][::-1] if not row.is_comment]
+    """The cells of a few rows. Even steps could fall in time with a pattern in the file."""
+    picks = sorted(random.Random(0).sample(range(len(rows)), min(len(rows), _EVIDENCE_ROWS)))
+    return [rows[pick].cells for pick in picks if not rows[pick].is_comment]
 
 
 def _has_number(cells: list[str]) -> bool:
@@ -87,7 +89,7 @@ def _read_first_lines(data: Bytes, header: int) -> tuple[list[str], list[int]]:
     return [data[start:stop].decode(errors="replace") for start, stop in itertools.pairwise(starts)], starts
 
 
-def _rank_separator(rows: list[Row], mark: str) -> tuple[bool, bool, bool, int] | None:
+def _rank_separator(rows: list[Row], mark: str) -> tuple[int, ...] | None:
     """None unless the mark sets numbers apart in most rows. The first half may be titles."""
     body = [cells for cells in _pick_evidence(rows[len(rows) // 2 :]) if re.search(r"\d", "".join(cells))]
     split = [cells for cells in body if len(cells) > 1 and _has_number(cells)]
@@ -98,7 +100,13 @@ def _rank_separator(rows: list[Row], mark: str) -> tuple[bool, bool, bool, int] 
     above = itertools.takewhile(lambda row: not _has_number(row.cells), rows)
     names = (row.cells for row in above if len(row.cells) == len(split[0]))
     has_header = any(not all(map(_LOOSE_NUMBER.search, cells)) for cells in names)
-    return not text, not digits_in_text and mark != " ", has_header, -digits_in_text
+    return (
+        not text,
+        not digits_in_text and mark != " ",
+        has_header,
+        4 * len(split) > 3 * len(body),
+        -digits_in_text,
+    )
 
 
 def _split_best(path: PathLike, lines: list[str], decimal: str | None, header: int) -> tuple[str, list[Row]]:

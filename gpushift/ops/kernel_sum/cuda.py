@@ -13,6 +13,8 @@ from gpushift.ops.profiles import PROFILES, KernelProfile
 _THREADS = 256
 _MAX_AXES = 32  # Beyond this, matrix products win.
 _MIN_SINGLE_PAIRS = 2**20  # Of a query and a point. Fewer take less time in float64 than a second launch.
+# For each axis of each pair, on a small card. A pair's exponential costs as much as a few axes.
+_SINGLE_NANOSECONDS, _DOUBLE_NANOSECONDS, _EXPONENTIAL_COST = 0.003, 0.04, 6
 _MODULE = Module("kernel_sum.cu", declare_enum("Profile", PROFILES))
 
 
@@ -35,8 +37,11 @@ def log_kernel_sum(
         arguments = points, weights, inv_sq_factor, np.int64(count), np.int32(axes), split
         _MODULE.kernel("split_points")(ceil_div(count, _THREADS), _THREADS, *arguments)
         kernel = _MODULE.kernel("log_kernel_sum_single", axes)
-        kernel(blocks, _THREADS, queries, points, split, inv_sq_factor, *sizes, number, out)
+        inputs: tuple[Any, ...] = (split, inv_sq_factor, *sizes)
+        cost = _SINGLE_NANOSECONDS
     else:
         kernel = _MODULE.kernel("log_kernel_sum")
-        kernel(blocks, _THREADS, queries, points, weights, inv_sq_factor, *sizes, np.int32(axes), number, out)
+        inputs, cost = (weights, inv_sq_factor, *sizes, np.int32(axes)), _DOUBLE_NANOSECONDS
+    cost *= rows * count * (axes + _EXPONENTIAL_COST)
+    kernel.in_pieces(blocks, _THREADS, queries, points, *inputs, number, out, nanoseconds=cost)
     return out

@@ -1,5 +1,6 @@
 """Launches kernels/mean_shift_filter.cu, which reads and writes the caller's type and layout."""
 
+import math
 from functools import lru_cache
 
 import numpy as np
@@ -11,6 +12,7 @@ from gpushift.backend.libraries import Array, library
 from gpushift.ops.mean_shift_filter.portable import MISSING_INT16, FilterWindow, choose_working_type
 
 _PATCH = (32, 8)
+_NANOSECONDS_PER_PAIR, _FLOAT64_COST = 0.05, 16  # Of a pixel and a neighbor, over all steps, on a small card.
 _MAX_PACKED_SQ_DISTANCE = 254**2 - 1  # A missing pixel's fourth byte is 254 from a present one's.
 _PARAMS = Struct(
     "FilterParams",
@@ -41,12 +43,13 @@ def shift_pixels(
     params, pitch = _describe(tuple(planes.shape), window, interleaved)
     lines = batch * shape[0] * shape[1]
     grid, padded_grid = (ceil_div(n, _PATCH[0]) * ceil_div(lines, _PATCH[1]) for n in (shape[2], pitch))
+    cost = _NANOSECONDS_PER_PAIR * lines * shape[2] * math.prod(2 * max(pair) + 1 for pair in window.radii)
 
     if window.is_8bit and channels <= 3 and window.max_sq_distance <= _MAX_PACKED_SQ_DISTANCE:
         words, (even, odd) = empty((lines + 1, pitch), xp.int32, image), window.radii[2]
         _MODULE.kernel("pack_bytes", c_type(image))(padded_grid, _PATCH, image, present, words, params)
         shift = _MODULE.kernel("shift_bytes", c_type(image), min(even, odd), even != odd)
-        shift(grid, _PATCH, image, words, out, positions, params)
+        shift.in_pieces(grid, _PATCH, image, words, out, positions, params, nanoseconds=cost)
     else:
         work, dtype = image, choose_working_type(planes, window, fits_int16)
         if interleaved or present is not None or dtype != image.dtype:
@@ -55,7 +58,8 @@ def shift_pixels(
             pack(grid, _PATCH, image, present, work, params)
         sums = c_type(work) if is_floating(work) else "int"
         shift = _MODULE.kernel("shift_planes", c_type(image), c_type(work), sums, channels)
-        shift(grid, _PATCH, image, present, work, out, positions, params)
+        cost *= channels * (_FLOAT64_COST if dtype == xp.float64 else 1)
+        shift.in_pieces(grid, _PATCH, image, present, work, out, positions, params, nanoseconds=cost)
     return xp.permute_dims(out, (0, 4, 1, 2, 3)) if interleaved else out, positions
 
 

@@ -1,4 +1,4 @@
-"""Chooses among kernels/ranklets_*.cu and sizes the launches. Nothing here waits for the device."""
+"""Chooses among kernels/ranklets_*.cu and sizes the launches."""
 
 from functools import lru_cache
 
@@ -17,6 +17,7 @@ _COLUMN_BYTES = 512  # Two histograms of 256 levels.
 _MAX_WARPS = 16
 _MIN_HISTOGRAM_WINDOWS = 16  # In a tile's row. With fewer, nearly all of shared memory is halo.
 _PADDED_PIXELS_PER_LAUNCH = 1 << 24  # Bounds the scratch memory, at 16 to 20 bytes a pixel.
+_NANOSECONDS_PER_PAIR = 0.02  # Of a pixel and another in its window, on a small card.
 _CAST_TO = {"bool": "uint8", "float16": "float32", "bfloat16": "float32"}
 _PLANES = Struct("PlanesShape", count="i4", height="i4", width="i4", mode="i4")
 _PAIRS, _HISTOGRAMS, _NAN = (
@@ -119,7 +120,9 @@ def _run_differences(planes: Array, half: int, mode: str, out: Array) -> None:
         pad = _PAIRS.kernel("ranklets_pad", c_type(group), c_type(keys))
         _launch(pad, len(group) * (steps + 2 * half) * wide, group, keys, *shape)
         compare = _PAIRS.kernel("ranklets_differences", c_type(keys))
-        _launch(compare, len(group) * steps * wide, keys, differences, *shape)
+        threads = len(group) * steps * wide
+        cost = _NANOSECONDS_PER_PAIR * threads * (2 * half) ** 2
+        compare.in_pieces(ceil_div(threads, _THREADS), _THREADS, keys, differences, *shape, nanoseconds=cost)
         offsets = np.int64(count * height * width), np.int64(first * height * width)
         _launch(
             _PAIRS.kernel("ranklets_integrate"),
