@@ -21,12 +21,12 @@ from gpushift.backend.arrays import (
 )
 from gpushift.backend.libraries import Array
 from gpushift.backend.settings import config
+from gpushift.clustering.cluster import mean_shift
 from gpushift.clustering.inputs import ParsedInput, parse_points
 from gpushift.clustering.metrics import Metric, MetricSpace
-from gpushift.clustering.cluster import mean_shift
 from gpushift.clustering.result import Clustering
-from gpushift.core.saddle_test import SIGNIFICANCE
 from gpushift.clustering.sklearn_rules import as_counts, bin_seeds, find_centers, mean_neighbor_distance
+from gpushift.core.saddle_test import SIGNIFICANCE
 from gpushift.core.source import ArraySource, numeric_context
 from gpushift.core.values import as_array, as_number
 from gpushift.ops.neighbors import nearest_neighbor

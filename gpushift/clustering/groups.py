@@ -1,14 +1,15 @@
 """Sums and orders over groups of rows."""
 
 from gpushift.backend.arrays import namespace, scatter, take_rows, zeros
-from gpushift.backend.libraries import Array
+from gpushift.backend.libraries import Array, library
 
 _MAX_SEPARATE_COLUMNS = 16  # NumPy scatters vectors far faster than short rows.
 
 
 def sum_by_group(groups: Array, count: int, values: Array) -> Array:
     """The sum of the values, or rows of values, in each of `count` groups."""
-    if values.ndim == 2 and values.shape[1] <= _MAX_SEPARATE_COLUMNS:
+    is_on_cpu = library(values).hardware(values) == "cpu"
+    if is_on_cpu and values.ndim == 2 and values.shape[1] <= _MAX_SEPARATE_COLUMNS:
         columns = [sum_by_group(groups, count, values[:, column]) for column in range(values.shape[1])]
         return namespace(values).stack(columns, axis=1)
     return scatter(zeros((count, *values.shape[1:]), values.dtype, values), groups, values)

@@ -1,12 +1,13 @@
 """What a fit leaves: the modes, a coreset in place of the points, and the rule that labels any point."""
 
+import math
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
 
-from gpushift.backend.arrays import cast, move_like, namespace, scatter, take_rows, widest_float
-from gpushift.backend.chunks import iter_slices
+from gpushift.backend.arrays import cast, move_like, namespace, scatter, take_rows, to_host, widest_float
+from gpushift.backend.chunks import chunk_size, iter_slices
 from gpushift.backend.libraries import Array
 from gpushift.clustering.coreset import find_cells
 from gpushift.clustering.default.labeler import NeighborLabeler
@@ -22,6 +23,7 @@ from gpushift.ops.neighbors import nearest_neighbor
 from gpushift.ops.spatial_index import SpatialIndex, build_index
 from gpushift.storage.state import State
 
+_MAX_RANKED_ON_HOST = 1 << 14  # Numbers. Ties take a sort for each axis, which is many launches.
 _MIN_LABELS_PER_CHUNK, _MAX_LABEL_CHUNKS = 1 << 17, 64  # Temporaries stay small beside the labels.
 
 
@@ -96,7 +98,12 @@ class ClusterModel:
 
         Returns the new model, its sizes, and the new label of each old one, which is −1 for those dropped.
         """
-        xp, order = namespace(sizes), order_by_weight(self.modes, masses, self.radius)
+        xp = namespace(sizes)
+        if math.prod(self.modes.shape) <= _MAX_RANKED_ON_HOST:
+            host = to_host(xp.concat([self.modes, masses[:, None]], axis=1))  # synchronize
+            order = move_like(order_by_weight(host[:, :-1], host[:, -1], self.radius), sizes)
+        else:
+            order = order_by_weight(self.modes, masses, self.radius)
         is_kept = take_rows(sizes, order) >= max(min_size, 1)
         numbers = xp.where(is_kept, xp.cumulative_sum(cast(is_kept, xp.int64)) - 1, xp.full_like(order, -1))
         new_labels, kept = take_rows(numbers, xp.argsort(order)), order[is_kept]  # synchronize
@@ -183,4 +190,8 @@ def _restore_coreset(state: State, curvature: int, like: Array) -> tuple[Spatial
 
 def split_labels(labels: Array, n_modes: int) -> list[slice]:
     count = labels.shape[0]
-    return list(iter_slices(count, max(_MIN_LABELS_PER_CHUNK, n_modes, count // _MAX_LABEL_CHUNKS)))
+    return list(
+        iter_slices(
+            count, max(chunk_size(_MIN_LABELS_PER_CHUNK, labels), n_modes, count // _MAX_LABEL_CHUNKS)
+        )
+    )

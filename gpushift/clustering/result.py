@@ -3,7 +3,7 @@
 import math
 import warnings
 from dataclasses import dataclass
-from functools import cached_property, partial
+from functools import cached_property
 from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
@@ -11,7 +11,7 @@ import numpy as np
 from gpushift.backend.arrays import as_numpy_view, cast, move_like, take_rows, to_host, working_float, zeros
 from gpushift.backend.dispatch import accepts_dask
 from gpushift.backend.libraries import Array
-from gpushift.clustering.default.labeler import NeighborLabeler
+from gpushift.clustering.default.labeler import NeighborLabeler, NeighborVote
 from gpushift.clustering.inputs import ParsedInput, parse_points
 from gpushift.clustering.model import ClusterModel, split_labels
 from gpushift.clustering.variants.soft import RandomWalk
@@ -217,7 +217,7 @@ class Clustering(Stored):
             return None
         with numeric_context():
             if isinstance(labeler, NeighborLabeler):
-                return partial(labeler.without_unlabeled().share_among_clusters, count)
+                return NeighborVote.from_labeler(labeler, count)
             return RandomWalk.from_model(self._model)
 
     def _to_state(self) -> tuple[State, Array]:

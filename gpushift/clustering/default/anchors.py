@@ -65,16 +65,20 @@ def weigh_anchors(source: PointSource, space: MetricSpace, rows: Rows) -> Anchor
 
 def find_anchors(coordinates: Array, index: InvertedFile, k: int = 1) -> tuple[Array, Array]:
     """Each point's k nearest anchors, and their squared distances."""
-    return k_nearest_neighbors(_narrow(coordinates, index.points.dtype), index, k, _CANDIDATES)
+    return k_nearest_neighbors(
+        _narrow(coordinates, index.points.dtype, index.curvature), index, k, _CANDIDATES
+    )
 
 
 def _index_rows(points: Array, space: MetricSpace) -> InvertedFile:
     """In the precision of the points, except on the hyperboloid, where distances cancel digits."""
     dtype = widest_float(points) if space.curvature < 0 else working_float(points)
-    return build_inverted_file(_narrow(space.embed(points), dtype), space.curvature)
+    return build_inverted_file(_narrow(space.embed(points), dtype, space.curvature), space.curvature)
 
 
-def _narrow(coordinates: Array, dtype: Any) -> Array:
+def _narrow(coordinates: Array, dtype: Any, curvature: int) -> Array:
+    if curvature:  # These coordinates are bounded.
+        return cast(coordinates, dtype)
     xp = namespace(coordinates)
     farthest = float(xp.finfo(dtype).max) ** _MAX_COORDINATE_POWER
     return cast(xp.clip(coordinates, -farthest, farthest), dtype)

@@ -16,6 +16,7 @@ _CANDIDATES = 2048  # That the search for a point's neighbors sees, in many dime
 _PROBE_ROWS = 4096  # Enough for the dimension. The points are in random order.
 _OVERLAP_ROWS = 1024
 _SMOOTHING = 1 / 3  # Of the way from a point's log density to its neighbors' mean, which blunts chance peaks.
+_NOISE_OF_FEW = 0.65  # Up to five points have no scatter to measure. This gives the promised level.
 _MIN_NOISE = 0.2  # Of that of a Poisson count, 1 / √k. A lattice has none but at its edges.
 _MIN_DISTANCE, _MAX_DISTANCE = 1e-30, 1e30  # Within float32.
 # Where the dimension changes with the neighbors' rank, points come in clumps smaller than a neighborhood.
@@ -46,7 +47,7 @@ def measure_neighborhoods(index: InvertedFile) -> Neighborhoods:
     """
     xp, (count, axes) = namespace(index.points), index.points.shape
     k = max(round(_K_AT_A_THOUSAND * (count / 1000) ** _K_POWER), _MIN_K)
-    k, most = min(k, MAX_NEIGHBORS - 1, max(count // 2, 2), count - 1), max(axes - abs(index.curvature), 1)
+    k, most = min(k, MAX_NEIGHBORS - 1, max(count // 3, 1)), max(axes - abs(index.curvature), 1)
     neighbors, squared = k_nearest_neighbors(index.points, index, min(count, MAX_NEIGHBORS), _CANDIDATES)
     distances = cast(xp.clip(xp.sqrt(squared), _MIN_DISTANCE, _MAX_DISTANCE), xp.float32)
     logs = to_host(distances[: min(count, _PROBE_ROWS), :])  # synchronize
@@ -86,7 +87,7 @@ def estimate_density(index: InvertedFile, weights: Array) -> NeighborDensity:
     probe, votes = to_host(xp.stack([changes, floored]))  # synchronize
     votes = np.minimum(votes, votes.mean())  # So that no heavy point decides.
     scatter = np.average(abs(probe - np.average(probe, weights=votes)), weights=votes)
-    noise = float(scatter) * math.sqrt(math.pi / 2) if k > half else 1.0  # As for a normal distribution.
+    noise = float(scatter) * math.sqrt(math.pi / 2) if k > half else _NOISE_OF_FEW  # As for a normal.
     around = xp.mean(xp.reshape(take_rows(heights, close), (-1, k + 1)), axis=1)
     heights, radii = cast(heights + _SMOOTHING * (around - heights), xp.float32), cast(radii, xp.float32)
     return NeighborDensity(

@@ -23,6 +23,7 @@ from gpushift.ops.inverted_file import build_inverted_file
 _SAMPLE_SIZES = (12_000, 120_000, 1_200_000)
 _MIN_SAMPLING_GAIN = 1.25  # Data that is not this many times larger than a sample is used whole.
 _MIN_NEIGHBORHOODS_PER_CLUSTER, _NEARLY_SIGNIFICANT = 6, 0.7  # Modes this near the threshold count too.
+_STANDARDIZING_MARGIN = 0.5  # In clusters: by so much more must standardized columns show.
 # So few distinct points, with so many copies on average, are categories, and each is a cluster.
 _MAX_CATEGORIES, _MIN_COPIES = 12, 2
 
@@ -38,7 +39,9 @@ class _Trial(NamedTuple):
         neighborhoods = self.anchors.weights.shape[0] / self.density.graph.k
         clusters = self.clusters
         nearly = np.count_nonzero(clusters.merged_persistence > _NEARLY_SIGNIFICANT * clusters.threshold)
-        has_small_clusters = (len(clusters.persistence) + nearly) * _MIN_NEIGHBORHOODS_PER_CLUSTER > neighborhoods
+        has_small_clusters = (
+            len(clusters.persistence) + nearly
+        ) * _MIN_NEIGHBORHOODS_PER_CLUSTER > neighborhoods
         return has_small_clusters or self.density.is_clumped
 
 
@@ -61,11 +64,11 @@ def fit_default_model(
         if n_clusters is None and count <= min(_MAX_CATEGORIES, source.count / _MIN_COPIES):
             n_clusters = count
         columns = None if space.curvature else Columns.measure(rows.points)
-        spaces = [space]
+        best = _try(source, space, rows, is_sample, columns, options, n_clusters)
         if may_standardize and columns is not None and columns.may_differ_in_unit:
-            spaces.append(columns.standardize(space))
-        trials = (_try(source, each, rows, is_sample, columns, options, n_clusters) for each in spaces)
-        best = max(trials, key=lambda trial: trial.clusters.evidence)
+            other = _try(source, columns.standardize(space), rows, is_sample, columns, options, n_clusters)
+            margin = min(best.clusters.evidence / 2, _STANDARDIZING_MARGIN)
+            best = other if other.clusters.evidence > best.clusters.evidence + margin else best
         if not (is_sample and best.needs_larger_sample):
             break
     return _build_model(best, options)
@@ -90,10 +93,10 @@ def _try(
 def _build_model(trial: _Trial, options: MeanShiftOptions) -> ClusterModel:
     space, anchors, density, clusters = trial
     centers, windows, masses = locate_centers(anchors, clusters, density.graph)
-    labeler = NeighborLabeler(anchors.places, clusters.of_point, density.graph.radii)
+    labeler = NeighborLabeler(anchors.places, clusters.of_point)
     if options.labels == "nearest":
         index = build_inverted_file(cast(centers, anchors.places.points.dtype), space.curvature)
-        labeler = NeighborLabeler(index, arange(centers.shape[0], centers), windows)
+        labeler = NeighborLabeler(index, arange(centers.shape[0], centers))
     widths, weights = to_host(namespace(masses).stack([windows, masses]))  # synchronize
     window = float(np.quantile(widths, 0.5, weights=weights, method="inverted_cdf"))
     persistence = Persistence(
@@ -105,7 +108,7 @@ def _build_model(trial: _Trial, options: MeanShiftOptions) -> ClusterModel:
 def _fit_one_point(anchors: Anchors, space: MetricSpace, options: MeanShiftOptions) -> ClusterModel:
     xp, index = namespace(anchors.weights), anchors.places
     ones, centers = xp.ones_like(anchors.weights), cast(index.points, widest_float(index.points))
-    labeler = NeighborLabeler(index, arange(1, ones), ones)
+    labeler = NeighborLabeler(index, arange(1, ones))
     return _to_model(space, 1.0, centers, labeler, 0, Persistence(ones * np.inf, np.zeros(0), 0.0), options)
 
 

@@ -11,15 +11,16 @@ from gpushift.clustering.default.density import NeighborDensity
 from gpushift.clustering.groups import sum_by_group
 from gpushift.core.saddle_test import critical_score
 from gpushift.ops.inverted_file import MAX_NEIGHBORS, InvertedFile, build_inverted_file, k_nearest_neighbors
-from gpushift.ops.knn_graph import DensityGraph, climb_graph, measure_saddles
+from gpushift.ops.knn_graph import climb_graph, measure_saddles
 from gpushift.ops.persistence import build_merge_tree, merge_modes, sum_over_hills
 
 # Peaks and saddles are extremes of noise, the more so the more points and the fewer ways around a gap. So the
-# error of a persistence is that of two heights × 0.74 (1 + 1.5 / D) (n / 1000)^0.08, where n is at least 1000.
+# error of a persistence is that of two heights × 0.74 (1 + 1.5 / D) (n / 1000)^0.08, with n at least 1000.
 # These were set so that about the promised share of samples with no structure have a second cluster.
 _ERROR_FACTOR, _ERROR_IN_1D, _ERROR_POWER = 0.74, 1.5, 0.08
-_GAP_RANGE = (1 / 1.9, 1.5)  # The factors within which the threshold moves to a gap between persistences.
-_MAX_SCORE = 10  # In errors. A mode that stands higher is no surer.
+_MAX_GAP_FALL, _MAX_GAP_RISE = 1.9, 1.5  # Factors by which the threshold may move to a gap.
+_EVIDENCE_RANGE = (0.1, 1.0)  # In octaves above the threshold: for any cluster, and for one beyond doubt.
+_MIN_SCORE = 0.1  # A level near 1 would give a threshold of 0 or less.
 _CANDIDATES = 2048  # That the search among the peaks of isolated clusters sees.
 
 
@@ -41,7 +42,7 @@ class Clusters(NamedTuple):
     persistence: np.ndarray
     merged_persistence: np.ndarray  # Of the modes that were large enough to be clusters, and are not.
     threshold: float  # The persistence above which a mode is significant.
-    evidence: float  # The sum over the clusters of log(1 + persistence / error), up to a limit for each.
+    evidence: float  # The number of clusters beyond the first, where a doubtful one counts as a fraction.
     steps: int
 
 
@@ -54,7 +55,7 @@ def find_clusters(
 ) -> Clusters:
     """The significant modes of at least k / 2 points, or the `n_clusters` that persist the most."""
     xp, graph = namespace(weights), density.graph
-    reach = min(max(graph.k // 3, 2), graph.k) + 1
+    reach = max(graph.k // 3, 1) + 1
     basins = _find_basins(density, weights, cast(~density.outweighs_neighbors, xp.int64) * reach)
     if n_clusters is not None and len(basins.peaks) < n_clusters:
         basins = _find_basins(density, weights, xp.zeros_like(weights, dtype=xp.int64))
@@ -64,7 +65,7 @@ def find_clusters(
     error = _ERROR_FACTOR * math.sqrt(2) * density.noise * (1 + _ERROR_IN_1D / graph.dimension)
     error *= max(weights.shape[0] / 1000, 1) ** _ERROR_POWER
     candidates = max(len(basins.peaks), weights.shape[0] // graph.k)
-    threshold = max(critical_score(candidates, significance), 0.0) * error
+    threshold = critical = max(critical_score(candidates, significance), _MIN_SCORE) * error
     if n_clusters is None:
         threshold = _move_to_gap(threshold, persistence[is_large])
         modes = merge_modes(tree, is_large & (persistence > threshold))
@@ -79,7 +80,7 @@ def find_clusters(
         persistence[kept],
         -np.sort(-persistence[is_large & (modes != np.arange(len(modes)))]),
         threshold,
-        float(np.log1p(np.minimum(persistence[kept] / error, _MAX_SCORE)).sum()),
+        float(np.log2(np.clip(persistence[kept] / critical, *np.exp2(_EVIDENCE_RANGE))).sum()) - 1,
         basins.steps,
     )
 
@@ -90,9 +91,9 @@ def _move_to_gap(threshold: float, persistence: np.ndarray) -> float:
     Real modes tend to persist alike, and so do those of noise, so a cut through either group is seldom right.
     """
     ranked = -np.sort(-persistence)[1:]  # The highest mode is always a cluster.
-    if not (len(ranked) and ranked[0] > threshold > 0):
+    if not (len(ranked) and ranked[0] > threshold):
         return threshold
-    ranked = np.clip(np.r_[ranked, 0], *(threshold * factor for factor in _GAP_RANGE))
+    ranked = np.clip(np.r_[ranked, 0], threshold / _MAX_GAP_FALL, threshold * _MAX_GAP_RISE)
     widest = np.argmax(ranked[:-1] / ranked[1:])
     return math.sqrt(ranked[widest] * ranked[widest + 1])
 

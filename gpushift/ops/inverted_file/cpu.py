@@ -13,7 +13,6 @@ from gpushift.ops.spatial_index.cpu_walk import first_lane, load_row, mask_bits,
 
 _LANES = np.arange(MAX_NEIGHBORS, dtype=np.int32)
 _NONE = as_read_only(np.empty(0, np.int64))
-_QUERIES_PER_CALL = 1 << 14  # So that Ctrl-C is seen within a fraction of a second.
 # Each lane takes the one below it, and the first takes the second vector's first.
 _shift_up = simd.shuffler([MAX_NEIGHBORS, *range(MAX_NEIGHBORS - 1)])
 
@@ -34,14 +33,7 @@ def k_nearest_neighbors(
         _search(start, stop, *arguments, max_candidates, gaps, found, distances)
 
     nanoseconds = count * (20 * k + min(len(index.points), max_candidates) * queries.shape[1] / 50)
-    for first in range(0, count, _QUERIES_PER_CALL):
-        size = min(count - first, _QUERIES_PER_CALL)
-        parallel(
-            lambda start, stop, first=first: task(first + start, first + stop),  # type: ignore[misc]
-            size,
-            nanoseconds * size / count,
-            pieces_per_worker=4,
-        )
+    parallel(task, count, nanoseconds, pieces_per_worker=4)
     return found, distances
 
 
