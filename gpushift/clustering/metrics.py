@@ -104,9 +104,11 @@ class MetricSpace:
 
     def embed(self, points: Array) -> Array:
         """Coordinates in the widest float. The Poincaré ball maps to the hyperboloid."""
-        xp, points = namespace(points), cast(points, widest_float(points))
+        xp, is_widened = namespace(points), points.dtype != widest_float(points)
+        points = cast(points, widest_float(points))
         if self.metric == "cosine":
-            points = points / xp.max(xp.abs(points), axis=-1, keepdims=True)  # Squares then fit any scale.
+            if not is_widened:  # Squares then fit any scale.
+                points = points / xp.max(xp.abs(points), axis=-1, keepdims=True)
             return points / xp.sqrt(squared_norms(points))[..., None]
         if self.metric == "haversine":
             latitude, longitude = points[..., 0], points[..., 1]

@@ -74,6 +74,9 @@ class ClusterModel:
     n_iter: int
     unconverged: int
     persistence: Persistence | None = None  # Only without a given bandwidth.
+    row_anchors: Array | None = (
+        None  # Until `rank`, the anchor of each row that had weight, if the fit knows.
+    )
 
     def label(self, source: ArraySource) -> Array:
         # Each chunk hashes the cells afresh, so it should have at least as many rows as there are cells.
@@ -110,7 +113,13 @@ class ClusterModel:
         labeler = replace(self.labeler, anchor_labels=take_rows(new_labels, self.labeler.anchor_labels))
         persistence = self.persistence
         persistence = persistence and persistence._replace(of_modes=take_rows(persistence.of_modes, kept))
-        model = replace(self, modes=take_rows(self.modes, kept), labeler=labeler, persistence=persistence)
+        model = replace(
+            self,
+            modes=take_rows(self.modes, kept),
+            labeler=labeler,
+            persistence=persistence,
+            row_anchors=None,
+        )
         return model, take_rows(sizes, kept), new_labels
 
     def to_state(self) -> State:

@@ -263,12 +263,20 @@ def label_and_rank(
     model: ClusterModel, parsed: ParsedInput, min_size: int
 ) -> tuple[ClusterModel, Array, Array]:
     """Label every row, and number the clusters by weight. Returns the new model, its labels and its sizes."""
-    labels, count = model.label(parsed.source), model.modes.shape[0]
+    labels = model.row_anchors
+    if labels is None or labels.shape[0] != parsed.source.count:
+        labels = model.label(parsed.source)
+    else:
+        _relabel(labels, model.labeler.anchor_labels)
     members = model.count_members(labels, parsed.valid, parsed.source.rescale_weights().weights)
     model, sizes, new_labels = model.rank(*members, min_size)
-    for span in split_labels(labels, count):
-        labels[span] = take_rows(new_labels, labels[span])
+    _relabel(labels, new_labels)
     return model, labels, sizes
+
+
+def _relabel(labels: Array, new_labels: Array) -> None:
+    for span in split_labels(labels, new_labels.shape[0]):
+        labels[span] = take_rows(new_labels, labels[span])
 
 
 def _parse_queries(

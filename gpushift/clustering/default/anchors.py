@@ -12,7 +12,7 @@ from gpushift.clustering.default.density import measure_neighborhoods
 from gpushift.clustering.groups import sum_by_group
 from gpushift.clustering.metrics import MetricSpace
 from gpushift.core.points import weights_or_ones
-from gpushift.core.source import PointSource, add_all
+from gpushift.core.source import ArraySource, PointSource, add_all
 from gpushift.ops.inverted_file import InvertedFile, build_inverted_file, k_nearest_neighbors
 from gpushift.ops.row_hash import HASH_RANGE, hash_rows
 
@@ -34,6 +34,7 @@ class Anchors(NamedTuple):
     hashes: Array
     places: InvertedFile
     weights: Array
+    of_rows: Array | None = None  # Each row's nearest, where weighing found that and the rows are in memory.
 
 
 def sample_rows(source: PointSource, space: MetricSpace, size: int) -> Rows:
@@ -55,15 +56,23 @@ def add_sparse_rows(source: PointSource, space: MetricSpace, sample: Rows) -> Ro
 
 
 def weigh_anchors(source: PointSource, space: MetricSpace, rows: Rows) -> Anchors:
-    index = _index_rows(rows.points, space)
+    xp, index = namespace(rows.keys), _index_rows(rows.points, space)
+    ones = xp.ones_like(rows.keys, dtype=widest_float(rows.keys))
     if source.count == rows.keys.shape[0] and not source.is_weighted:
-        xp = namespace(rows.keys)
-        return Anchors(rows.keys, index, xp.ones_like(rows.keys, dtype=widest_float(rows.keys)))
-    weights = space.embed_source(source).fold(partial(_weigh_chunk, index), add_all, small=True)
-    return Anchors(rows.keys, index, weights)
+        return Anchors(rows.keys, index, ones)
+    coordinates = space.embed_source(source)
+    if not isinstance(coordinates, ArraySource):
+        return Anchors(rows.keys, index, coordinates.fold(partial(_weigh_chunk, index), add_all, small=True))
+    nearest = coordinates.map_rows(partial(find_nearest_anchor, index), (), xp.int64)
+    weights = xp.broadcast_to(ones[:1], nearest.shape) if coordinates.weights is None else coordinates.weights
+    return Anchors(rows.keys, index, sum_by_group(nearest, ones.shape[0], cast(weights, ones.dtype)), nearest)
 
 
-def find_anchors(coordinates: Array, index: InvertedFile, k: int = 1) -> tuple[Array, Array]:
+def find_nearest_anchor(index: InvertedFile, coordinates: Array) -> Array:
+    return find_anchors(coordinates, index, 1)[0][:, 0]
+
+
+def find_anchors(coordinates: Array, index: InvertedFile, k: int) -> tuple[Array, Array]:
     """Each point's k nearest anchors, and their squared distances."""
     return k_nearest_neighbors(
         _narrow(coordinates, index.points.dtype, index.curvature), index, k, _CANDIDATES
@@ -131,5 +140,5 @@ def _merge_rows(size: int, parts: list[Rows]) -> Rows:
 
 
 def _weigh_chunk(index: InvertedFile, coordinates: Array, weights: Array | None) -> Array:
-    nearest = find_anchors(coordinates, index)[0][:, 0]
+    nearest = find_nearest_anchor(index, coordinates)
     return sum_by_group(nearest, index.points.shape[0], weights_or_ones(weights, coordinates))

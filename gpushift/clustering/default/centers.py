@@ -37,9 +37,10 @@ def locate_centers(anchors: Anchors, clusters: Clusters, graph: DensityGraph) ->
             squared = squared_norms(points - take_rows(centers, labels), index.curvature)
         pulls = weights * xp.exp(squared * precisions * (-0.5 / width**2))
         sums = sum_by_group(labels, count, rows * pulls[:, None])
-        centers = sums[:, :-1] / xp.clip(sums[:, -1:], float(xp.finfo(sums.dtype).smallest_normal), None)
-        centers = project_to_manifold(centers, index.curvature, peaks)
-    nearest, squared = find_anchors(centers, index)
+        centers = sums[:, :-1] / (sums[:, -1:] + float(xp.finfo(sums.dtype).smallest_normal))
+        if index.curvature < 0 or step == len(_STEP_WIDTHS) - 1:  # Inside a sphere, distances still serve.
+            centers = project_to_manifold(centers, index.curvature, peaks)
+    nearest, squared = find_anchors(centers, index, 1)
     is_inside = take_rows(labels, nearest[:, 0]) == arange(count, labels)
     is_inside &= cast(xp.sqrt(squared[:, 0]), xp.float32) <= take_rows(graph.radii, clusters.peaks)
     return xp.where(is_inside[:, None], centers, peaks), windows, masses

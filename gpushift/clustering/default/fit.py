@@ -1,5 +1,6 @@
 """The steps of the default, from any source of points to a `ClusterModel`."""
 
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -94,7 +95,9 @@ def _build_model(trial: _Trial, options: MeanShiftOptions) -> ClusterModel:
     space, anchors, density, clusters = trial
     centers, windows, masses = locate_centers(anchors, clusters, density.graph)
     labeler = NeighborLabeler(anchors.places, clusters.of_point)
+    row_anchors = anchors.of_rows
     if options.labels == "nearest":
+        row_anchors = None
         index = build_inverted_file(cast(centers, anchors.places.points.dtype), space.curvature)
         labeler = NeighborLabeler(index, arange(centers.shape[0], centers))
     widths, weights = to_host(namespace(masses).stack([windows, masses]))  # synchronize
@@ -102,7 +105,8 @@ def _build_model(trial: _Trial, options: MeanShiftOptions) -> ClusterModel:
     persistence = Persistence(
         move_like(clusters.persistence, centers), clusters.merged_persistence, clusters.threshold
     )
-    return _to_model(space, window, centers, labeler, clusters.steps, persistence, options)
+    model = _to_model(space, window, centers, labeler, clusters.steps, persistence, options)
+    return replace(model, row_anchors=row_anchors)
 
 
 def _fit_one_point(anchors: Anchors, space: MetricSpace, options: MeanShiftOptions) -> ClusterModel:

@@ -7,7 +7,7 @@ import numpy as np
 
 from gpushift.backend.arrays import arange, cast, move_like, namespace, take_rows, to_host, widest_float
 from gpushift.backend.libraries import Array
-from gpushift.clustering.default.anchors import find_anchors
+from gpushift.clustering.default.anchors import find_anchors, find_nearest_anchor
 from gpushift.clustering.groups import sum_by_group
 from gpushift.ops.inverted_file import MAX_NEIGHBORS, InvertedFile, build_inverted_file
 from gpushift.storage.state import State
@@ -24,7 +24,7 @@ class NeighborLabeler:
     anchor_labels: Array
 
     def __call__(self, coordinates: Array) -> Array:
-        return take_rows(self.anchor_labels, find_anchors(coordinates, self.anchors)[0][:, 0])
+        return take_rows(self.anchor_labels, find_nearest_anchor(self.anchors, coordinates))
 
     def to_state(self) -> State:
         index = self.anchors

@@ -125,10 +125,12 @@ def _keep_highest(keys: Array, values: Array) -> tuple[Array, Array]:
     xp = namespace(keys)
     if not keys.shape[0]:
         return keys, values
-    ordered = xp.sort(keys, stable=False)
-    distinct = xp.concat([ordered[:1], ordered[1:][ordered[1:] != ordered[:-1]]])  # synchronize
+    order = xp.argsort(keys, stable=False)
+    keys = take_rows(keys, order)
+    is_first = xp.concat([keys[:1] == keys[:1], keys[1:] != keys[:-1]])
+    distinct, groups = keys[is_first], xp.cumulative_sum(cast(is_first, xp.int64)) - 1  # synchronize
     lowest = xp.full_like(distinct, -math.inf, dtype=values.dtype)
-    return distinct, scatter(lowest, xp.searchsorted(distinct, keys), values, "maximum")
+    return distinct, scatter(lowest, groups, take_rows(values, order), "maximum")
 
 
 def _join_isolated(modes: np.ndarray, basins: Basins, index: InvertedFile, n_clusters: int) -> np.ndarray:

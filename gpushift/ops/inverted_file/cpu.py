@@ -62,6 +62,30 @@ def _pop_nearest_list(gaps: np.ndarray) -> tuple[int, float]:
 
 
 @inline
+def _find_nearest(
+    blocks: np.ndarray, low: int, high: int, queries: np.ndarray, query: int, curvature: int
+) -> tuple[float, int]:
+    """The least distance in a list and its first place. Each lane keeps its own, which needs no branch."""
+    places = simd.load(_LANES, 0, MAX_NEIGHBORS) + low // MAX_NEIGHBORS * MAX_NEIGHBORS
+    least, nearest = simd.splat(queries.dtype.type(np.inf), MAX_NEIGHBORS), places * 0
+    for block in range(low // MAX_NEIGHBORS, -(-high // MAX_NEIGHBORS)):
+        squared = _measure_block(blocks, block, queries, query, curvature)
+        is_nearer = (squared < least) & (places >= low) & (places < high)
+        least, nearest = simd.where(is_nearer, squared, least), simd.where(is_nearer, places, nearest)
+        places += MAX_NEIGHBORS
+    distance = min_lane(least)
+    return distance, min_lane(simd.where(least == distance, nearest, high))
+
+
+@inline
+def _kth_least(values: Any, k: int) -> float:
+    """Ties count once."""
+    for _ in range(k - 1):
+        values = simd.where(values == min_lane(values), np.inf, values)
+    return min_lane(values)
+
+
+@inline
 def _insert(best: Any, points: Any, distance: float, point: int) -> tuple[Any, Any]:
     stays = (best < distance) | ((best == distance) & (points < point))
     is_first_to_move = _shift_up(stays, points == points)
@@ -101,24 +125,22 @@ def _search(
             if curvature >= 0 and (BOUND_SLACK * math.sqrt(gap) - math.sqrt(own_gap)) / 2 > math.sqrt(limit):
                 break
             low, high = starts[nearest], starts[nearest + 1]
-            for block in range(low // MAX_NEIGHBORS, -(-high // MAX_NEIGHBORS)):
+            if k == 1:
+                distance, place = _find_nearest(blocks, low, high, queries, query, curvature)
+                if distance <= limit and low < high:
+                    best, points = _insert(best, points, distance, order[place] if len(order) else place)
+                    limit = distance
+            for block in range(low // MAX_NEIGHBORS, -(-high // MAX_NEIGHBORS) if k > 1 else 0):
                 first = block * MAX_NEIGHBORS
                 squared = _measure_block(blocks, block, queries, query, curvature)
                 is_near = (squared <= limit) & (lanes >= low - first) & (lanes < high - first)
                 near = mask_bits(is_near)
-                if near == 0:
-                    continue
+                if k <= FEW_NEIGHBORS and limit == np.inf:
+                    near &= mask_bits(squared <= _kth_least(simd.where(is_near, squared, np.inf), k))
                 while near:
-                    lane = first_lane(near)
-                    if k <= FEW_NEIGHBORS:
-                        squared = simd.where(is_near, squared, np.inf)
-                        lane = first_lane(mask_bits(squared == min_lane(squared)))
+                    lane, near = first_lane(near), near & (near - 1)
                     point = order[first + lane] if len(order) else first + lane
                     best, points = _insert(best, points, simd.lane(squared, lane), point)
-                    near &= ~(1 << lane)
-                    if k <= FEW_NEIGHBORS:
-                        is_near = is_near & (lanes != lane) & (squared <= simd.lane(best, k - 1))
-                        near = mask_bits(is_near)
                 limit = simd.lane(best, k - 1)
             seen += high - low
             if seen >= max(max_candidates, k):
