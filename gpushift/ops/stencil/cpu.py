@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from gpushift.backend.jit import as_read_only, borrow, inline, jit
+from gpushift.backend.jit import CACHE_LINE_BYTES, as_read_only, borrow, inline, jit
 from gpushift.backend.simd import convert, load, prefetch, splat, store
 from gpushift.backend.threads import parallel
 from gpushift.ops.borders import tabulate_border
@@ -39,7 +39,7 @@ def _plan_tiles(shape: tuple[int, ...], stencil: Stencil) -> tuple[int, int, flo
     above, beside, itemsize = len(stencil.down) - 1, len(stencil.across) - 1, np.dtype(stencil.work).itemsize
     channels = min(inner, _MAX_TILE_CHANNELS)
     columns = _split_evenly(width, max(_ROW_BYTES // (itemsize * channels), _MIN_COLUMNS_PER_TAP * beside))
-    pitch = -(-(columns + 2 * beside) * channels // 8) * 8  # Whole vectors of eight values.
+    pitch = -(-(columns + 2 * beside) * channels // _COPY_LANES) * _COPY_LANES
     rows = _split_evenly(height, max(_TILE_BYTES // (itemsize * pitch), _MIN_ROWS_PER_TAP * above, 1))
     step_rows = max(1, _ROW_BYTES // (itemsize * pitch))
     tiles = outer * -(-height // rows) * -(-width // columns) * -(-inner // channels)
@@ -83,6 +83,7 @@ def _filter_tiles(
         channel, left, top = channel * channels, left * columns, top * rows
         right, bottom = min(left + columns, width), min(top + rows, height)
         depth, loaded = min(channels, inner - channel), top - above
+        row_values = (right - left) * inner * (depth == inner)  # That lie end to end in `out`.
         for upper in range(top, bottom, step_rows):
             lower = min(upper + step_rows, bottom)
             x = left - beside
@@ -102,6 +103,15 @@ def _filter_tiles(
                 x += run
             loaded, count = lower + above, (lower - upper) * pitch
             _correlate(buffer, tile + (upper - top) * pitch, sums, count, pitch, taps, 2, above)
+            if row_values >= _LANES:  # Filter straight into `out`.
+                for y in range(upper, lower):
+                    index, offset = ((plane * height + y) * width + left) * inner, sums + (y - upper) * pitch
+                    for block in range(0, row_values, _LANES):
+                        k = min(block, row_values - _LANES)
+                        _prefetch_below(out, index + k)
+                        total = _apply_taps(buffer, offset + k, channels, taps, 3 + above, beside)
+                        store_converted(out, index + k, total * taps[1], rounds > 0)
+                continue
             _correlate(buffer, sums, sums, count - 2 * beside * channels, channels, taps, 3 + above, beside)
             run = right - left if depth == inner else 1
             for y in range(upper, lower):
@@ -153,10 +163,24 @@ def _correlate(
     An output goes where its window begins, which no later output reads, so `target` may be `start`.
     """
     for offset in range(0, count, _LANES):
-        before = after = start + offset + reach * stride
-        total = load(buffer, before, _LANES) * taps[tap]
-        for step in range(1, reach + 1):
-            before, after = before - stride, after + stride
-            pair = load(buffer, before, _LANES) + load(buffer, after, _LANES)
-            total += pair * taps[np.uint64(tap + step)]
-        store(buffer, target + offset, total)
+        store(buffer, target + offset, _apply_taps(buffer, start + offset, stride, taps, tap, reach))
+
+
+@inline
+def _apply_taps(buffer: np.ndarray, start: int, stride: int, taps: np.ndarray, tap: int, reach: int) -> Any:
+    """The outputs of the windows that begin at `start` and at the places that follow it."""
+    before = after = start + reach * stride
+    total = load(buffer, before, _LANES) * taps[np.uint64(tap)]
+    for step in range(1, reach + 1):
+        before, after = before - stride, after + stride
+        pair = load(buffer, before, _LANES) + load(buffer, after, _LANES)
+        total += pair * taps[np.uint64(tap + step)]
+    return total
+
+
+@inline
+def _prefetch_below(image: np.ndarray, index: int) -> None:
+    """Start loading a vector's worth of the image, some rows down."""
+    ahead = index + _PREFETCH_ROWS * image.shape[2] * image.shape[3]
+    for k in range(0, _LANES, CACHE_LINE_BYTES // image.itemsize):
+        prefetch(image, ahead + k)
