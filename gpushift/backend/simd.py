@@ -9,9 +9,13 @@ import operator
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from llvmlite import ir
+from llvmlite import binding, ir
 from numba import config, types
 from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
+
+# Numba keeps a cache for each kind of CPU, unless the user names one that all of them must share.
+_HAS_AVX512 = not (config.CPU_NAME or config.CPU_FEATURES) and binding.get_host_cpu_features().get("avx512bw")
+VECTOR_BYTES = 64 if _HAS_AVX512 else 32
 
 _I32 = ir.IntType(32)
 _FLOAT, _SIGNED, _UNSIGNED = range(3)  # Number kinds, which index the tuples of instructions below.

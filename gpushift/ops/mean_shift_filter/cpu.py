@@ -6,11 +6,11 @@ from typing import Any
 
 import numpy as np
 
+from gpushift.backend.simd import VECTOR_BYTES
 from gpushift.backend.threads import parallel
 from gpushift.ops.mean_shift_filter.cpu_runs import (
     MAX_UNROLLED,
     RUN,
-    VECTOR_BYTES,
     KernelVariant,
     RowLayout,
     StripParams,

@@ -15,8 +15,8 @@ from numba.extending import intrinsic
 
 from gpushift.backend import simd
 from gpushift.backend.jit import borrow, inline, jit
+from gpushift.backend.simd import VECTOR_BYTES
 
-VECTOR_BYTES = 32
 RUN = 64  # Pixels, whose states stay in the L1 cache.
 MAX_UNROLLED = 8  # Channels whose sums can stay in registers.
 
