@@ -109,14 +109,14 @@ struct Line {
 // With TRANSPOSED, neighbouring threads read and write neighbouring places, and exchange them for chunks in
 // shared memory. Without it, the block's lines are enough to fill each memory sector.
 template <typename In, typename Out, int CHUNK, bool EXTENDED, bool WHOLE, bool TRANSPOSED>
-__global__ void __launch_bounds__(MAX_THREADS, 1)
-    box_lines(const In* __restrict__ lines, Out* __restrict__ out, const BoxParams params) {
+__device__ __forceinline__ void filter_tile(
+    const In* __restrict__ lines, Out* __restrict__ out, const BoxParams params, const u32 block) {
     using T = decltype(params.scale_in);
     const int chunks = blockDim.y;
     const Line<T, CHUNK, EXTENDED, WHOLE> line{
         dynamic_shared<T>() + (threadIdx.z * blockDim.x + threadIdx.x) * params.pitch, chunks};
-    const u32 tile = blockIdx.x / params.strips, group = tile / params.tiles;
-    const int column = (blockIdx.x - tile * params.strips) * blockDim.x + threadIdx.x;
+    const u32 tile = block / params.strips, group = tile / params.tiles;
+    const int column = (block - tile * params.strips) * blockDim.x + threadIdx.x;
     const i64 first = i64(tile - group * params.tiles) * params.kept, plane = i64(group) * blockDim.z + threadIdx.z;
     const bool active = column < params.inner && plane < params.outer;
     const i64 base = plane * params.length * params.inner + column, origin = first - params.reach;
@@ -171,4 +171,24 @@ __global__ void __launch_bounds__(MAX_THREADS, 1)
 #pragma unroll
     for (int j = 0; j < CHUNK; j++)
         if (j * step < writable) *strided(target, j * sizeof(Out), stride) = rounded<Out>(chunk[j] * params.scale_out);
+}
+
+template <typename In, typename Out, int CHUNK, bool EXTENDED, bool WHOLE, bool TRANSPOSED>
+__global__ void __launch_bounds__(MAX_THREADS, 1)
+    box_lines(const In* __restrict__ lines, Out* __restrict__ out, const BoxParams params) {
+    filter_tile<In, Out, CHUNK, EXTENDED, WHOLE, TRANSPOSED>(lines, out, params, blockIdx.x);
+}
+
+// `params` describes one image. A row of `table` holds an image's two boxes, field by field, and their reach.
+template <typename In, typename Out, int CHUNK, bool EXTENDED, bool WHOLE, bool TRANSPOSED>
+__global__ void __launch_bounds__(MAX_THREADS, 1)
+    box_lines_by_image(const In* __restrict__ lines, Out* __restrict__ out, const decltype(Box::weight)* __restrict__ table,
+                       BoxParams params, const u32 blocks_per_image) {
+    const u32 image = blockIdx.x / blocks_per_image;
+    const auto* const row = table + image * 9;
+    params.first = {int(row[0]), int(row[1]), row[2], row[3]};
+    params.second = {int(row[4]), int(row[5]), row[6], row[7]};
+    params.reach = int(row[8]);
+    const i64 offset = image * params.outer * params.length * params.inner;
+    filter_tile<In, Out, CHUNK, EXTENDED, WHOLE, TRANSPOSED>(lines + offset, out + offset, params, blockIdx.x - image * blocks_per_image);
 }

@@ -14,11 +14,11 @@ from docs.reference import SECTIONS
 
 PACKAGE = Path(__file__).parents[1] / "gpushift"
 LAYERS = ["backend", "ops", "core", "storage", "plotting", "filters", "density", "clustering", "segmentation"]
-LAYERS += ["tracking", "distributed", "io", "cli", "__main__.py"]
+LAYERS += ["tracking", "distributed", "nn", "io", "cli", "__main__.py"]
 HOMES = {
     "numba": {"backend", "ops"},
     "cupy": {"backend", "cli"},
-    "torch": {"backend", "ops", "storage"},
+    "torch": {"backend", "ops", "storage", "nn"},
     "dask": {"distributed", "io", "cli"},
     "distributed": {"distributed", "cli"},
     "sklearn": {"clustering"},

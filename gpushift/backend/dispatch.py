@@ -1,6 +1,5 @@
 """Dispatch: choose an op's Numba, CUDA or portable twin by its first argument."""
 
-import sys
 import warnings
 from collections.abc import Callable
 from functools import cache, wraps
@@ -82,17 +81,3 @@ def _map_arrays(convert: Callable[[Array], Array], value: Any) -> Any:
     if isinstance(value, tuple):
         return getattr(value, "_make", tuple)(_map_arrays(convert, item) for item in value)
     return convert(value) if isinstance(value, np.ndarray) or is_tensor(value) else value
-
-
-def accepts_dask(function: Callable[Parameters, Result]) -> Callable[Parameters, Result]:
-    """Send calls on a Dask array to the function of the same name in `gpushift.distributed`."""
-    first = function.__code__.co_varnames[0]
-
-    @wraps(function)
-    def dispatch(*args: Any, **kwargs: Any) -> Any:
-        dask_array = getattr(sys.modules.get("dask.array"), "Array", ())
-        if isinstance(args[0] if args else kwargs.get(first), dask_array):
-            return getattr(import_module("gpushift.distributed"), function.__name__)(*args, **kwargs)
-        return function(*args, **kwargs)
-
-    return dispatch

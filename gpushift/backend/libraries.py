@@ -60,6 +60,10 @@ class Library:
         """Whether the caller has let float32 matrix products keep only three digits."""
         return False
 
+    def requires_determinism(self) -> bool:
+        """Whether the caller has asked for the same bits on every run."""
+        return False
+
     def flushes_denormals(self, array: Array) -> bool:
         """Whether arithmetic and casts take the array's values below 1.2e-38 for zero."""
         return False
@@ -282,8 +286,11 @@ class Torch(Library):
         by_tf32 = self.hardware(array) != "cpu" and torch.backends.cuda.matmul.fp32_precision == "tf32"
         return by_tf32 or (torch.amp.is_autocast_available(kind) and torch.is_autocast_enabled(kind))
 
+    def requires_determinism(self) -> bool:
+        return self.torch.are_deterministic_algorithms_enabled()
+
     def running_sum(self, array: Array) -> Array:
-        if self.hardware(array) != "cuda" or not self.torch.are_deterministic_algorithms_enabled():
+        if self.hardware(array) != "cuda" or not self.requires_determinism():
             return array.cumsum(-1)
         step = 1  # That mode refuses `cumsum` of floats on CUDA, so add at doubling distances.
         while step < array.shape[-1]:

@@ -3,7 +3,7 @@
 from dataclasses import replace
 from typing import Literal
 
-from gpushift.backend.dispatch import accepts_dask
+from gpushift.backend.entry import entry_point
 from gpushift.backend.libraries import Array
 from gpushift.clustering.fit import fit_model
 from gpushift.clustering.inputs import parse_points
@@ -17,7 +17,7 @@ from gpushift.core.kernels import ShiftKernelName
 from gpushift.core.source import numeric_context
 
 
-@accepts_dask
+@entry_point
 def mean_shift(
     points: Array,
     bandwidth: BandwidthLike | Literal["auto"] = "auto",

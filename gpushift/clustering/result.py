@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, Self
 import numpy as np
 
 from gpushift.backend.arrays import as_numpy_view, cast, move_like, take_rows, to_host, working_float, zeros
-from gpushift.backend.dispatch import accepts_dask
+from gpushift.backend.entry import entry_point
 from gpushift.backend.libraries import Array
 from gpushift.clustering.inputs import ParsedInput, parse_points
 from gpushift.clustering.model import ClusterModel, split_labels
@@ -217,7 +217,7 @@ def _parse_queries(
     return parsed, parsed.source.with_arrays(move_like(parsed.source.points, model.modes), None)
 
 
-@accepts_dask
+@entry_point
 def predict_labels(
     points: Array, mask: Array | None, channel_axis: ChannelAxis, ndim: int, model: ClusterModel
 ) -> Array:
@@ -226,7 +226,7 @@ def predict_labels(
         return parsed.to_result(model.label(source))
 
 
-@accepts_dask
+@entry_point
 def predict_memberships(
     points: Array,
     mask: Array | None,

@@ -71,7 +71,19 @@ def image_layout(shape: tuple[int, ...], ndim: int = 2, channel_axis: ChannelAxi
 def _find_channel_axis(shape: tuple[int, ...], ndim: int) -> int | None:
     if len(shape) <= ndim:
         return None
-    for axis in (len(shape) - 1, len(shape) - 1 - ndim):
+    last, before = len(shape) - 1, len(shape) - 1 - ndim
+    # Feature maps such as (8, 64, 4, 4) end in a short axis that is no channel axis.
+    if (
+        ndim > 1
+        and before > 0
+        and shape[last] <= _MAX_AUTO_CHANNELS
+        and 0 < min(shape[before:last]) <= _MAX_AUTO_CHANNELS
+    ):
+        raise ValueError(
+            f"the shape {shape} can be read two ways: pass channel_axis={before} if the channels come "
+            "before the spatial axes, or channel_axis=-1 if they come last"
+        )
+    for axis in (last, before):
         if shape[axis] <= _MAX_AUTO_CHANNELS:
             return axis
     raise ValueError(

@@ -6,7 +6,7 @@ from typing import Literal, get_args
 import numpy as np
 
 from gpushift.backend.arrays import needs_gradient
-from gpushift.backend.dispatch import accepts_dask
+from gpushift.backend.entry import entry_point
 from gpushift.backend.libraries import Array
 from gpushift.core.bandwidth import BandwidthLike, as_bandwidth
 from gpushift.core.kernels import KernelName, as_kernel
@@ -28,7 +28,7 @@ KdeMethod = Literal["auto", "fft", "box", "exact"]
 _MIN_ROWS_TO_REUSE_BINS = 50_000  # Fewer are quick to bin again, and more finely.
 
 
-@accepts_dask
+@entry_point
 def kde(
     points: Array,
     bandwidth: BandwidthLike | SelectorName = "auto",

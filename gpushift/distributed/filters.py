@@ -10,7 +10,7 @@ import numpy as np
 from dask.array.utils import meta_from_array
 
 from gpushift import filters, segmentation
-from gpushift.backend.arrays import move_like
+from gpushift.backend.arrays import move_like, to_host
 from gpushift.backend.libraries import Array
 from gpushift.core.images import Layout, image_layout
 from gpushift.core.values import per_axis
@@ -19,6 +19,7 @@ from gpushift.distributed.graph import ChunkSizes, map_blocks
 from gpushift.distributed.tiles import Tile, Tiling
 from gpushift.filters._blur import parse_radius, parse_sigma
 from gpushift.filters.ranks import window_sizes
+from gpushift.filters.sigmas import as_sigma_table
 from gpushift.ops.box import reach
 from gpushift.segmentation.filtering import parse_spatial_radius
 
@@ -33,6 +34,17 @@ def box_blur(image: da.Array, mask: Any, **options: Any) -> da.Array:
 @with_signature_of(filters.blur)
 def blur(image: da.Array, mask: Any, **options: Any) -> da.Array:
     image, layout = read_image(image, options)
+    table = to_host(as_sigma_table(options["sigma"], layout)).tolist()
+    if len(table) > 1:  # Each image has a halo of its own.
+        valid = align_mask(mask, image, layout)
+        images = (
+            filters.blur(
+                image[k : k + 1], mask=None if valid is None else valid[k : k + 1], **options | {"sigma": row}
+            )
+            for k, row in enumerate(table)
+        )
+        return da.concatenate(list(images)).rechunk(image.chunks)
+    options["sigma"] = table[0]
     boxes = parse_sigma(layout, options["sigma"], options["passes"], options["method"])
     return _map_tiles(filters.blur, image, mask, layout, [*map(reach, boxes)], options)
 

@@ -1,17 +1,29 @@
 """Box blur, and the Gaussian blur that iterated boxes approximate."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
-from gpushift.backend.arrays import as_numpy_view, cast, dtype_name, move_like, namespace
-from gpushift.backend.dispatch import accepts_dask
+from gpushift.backend.arrays import (
+    as_numpy_view,
+    cast,
+    dtype_name,
+    move_like,
+    namespace,
+    needs_gradient,
+    supports_autograd,
+    to_host,
+)
+from gpushift.backend.entry import entry_point
 from gpushift.backend.libraries import Array
 from gpushift.core.images import ChannelAxis, Layout, image_layout, valid_values
 from gpushift.core.values import as_array, as_choice, as_integer, as_number, cache_scalars, get_mask, per_axis
+from gpushift.filters.linear import LinearBlur
 from gpushift.filters.means import blur_masked, blur_unmasked
-from gpushift.filters.passes import AxisPasses, Passes
+from gpushift.filters.passes import AxisPasses
+from gpushift.filters.sigmas import as_sigma_table
 from gpushift.filters.widths import METHODS, BlurMethod, make_gaussian_boxes, make_plain_boxes
 from gpushift.ops.borders import MODES, BorderMode
 from gpushift.ops.box import Box
@@ -19,10 +31,10 @@ from gpushift.ops.box import Box
 MAX_RADIUS = 100_000_000  # Also the largest sigma. A box's width then still fits in 32 bits.
 MAX_PASSES = 1000  # Time grows with the passes, and more than about ten change nothing visible.
 
-_BlurPlan = tuple[Layout, Passes, str]
+_BlurPlan = tuple[Layout, LinearBlur | None]  # None leaves the image as it is.
 
 
-@accepts_dask
+@entry_point
 def box_blur(
     image: Array,
     radius: int | Sequence[int],
@@ -66,14 +78,13 @@ def box_blur(
     array([0., 1., 1., 1., 0.])
     """
     array = as_array(image, "image")
-    plan = _plan_box_blur(radius, passes, mode, ndim, channel_axis, *array.shape)
-    return _run_plan(image, array, mask, *plan)
+    return _run_plan(image, array, mask, *plan_box_blur(array, radius, passes, mode, ndim, channel_axis))
 
 
-@accepts_dask
+@entry_point
 def blur(
     image: Array,
-    sigma: float | Sequence[float],
+    sigma: float | Sequence[float] | Array,
     *,
     method: BlurMethod = "extended",
     passes: int = 3,
@@ -88,8 +99,9 @@ def blur(
     ----------
     image : array
         A signal, image or volume, with or without channels and batch axes.
-    sigma : float or sequence of float
-        The standard deviation in pixels. One number, or one for each spatial axis.
+    sigma : float, sequence of float or array
+        The standard deviation in pixels. One number, or one for each spatial axis. For a batch of n
+        images, an array of shape (n,), (n, 1) or (n, ndim) gives each its own. A tensor gets a gradient.
     method : {"extended", "two-width", "equal"}
         ``"extended"`` boxes have fractional end taps and give the variance exactly. ``"two-width"``
         mixes two odd widths, and ``"equal"`` uses the nearest single one.
@@ -118,8 +130,7 @@ def blur(
     2.500000
     """
     array = as_array(image, "image")
-    plan = _plan_gaussian_blur(sigma, passes, method, mode, ndim, channel_axis, *array.shape)
-    return _run_plan(image, array, mask, *plan)
+    return _run_plan(image, array, mask, *plan_blur(array, sigma, passes, method, mode, ndim, channel_axis))
 
 
 def parse_radius(layout: Layout, radius: Any, passes: int) -> list[tuple[Box, ...]]:
@@ -141,7 +152,7 @@ def _plan_box_blur(
     radius: Any, passes: int, mode: str, ndim: int, channel_axis: ChannelAxis, *shape: int
 ) -> _BlurPlan:
     layout = image_layout(shape, ndim, channel_axis)
-    return _make_plan(layout, parse_radius(layout, radius, passes), mode)
+    return _make_plan(layout, [parse_radius(layout, radius, passes)], mode)
 
 
 @cache_scalars
@@ -149,26 +160,63 @@ def _plan_gaussian_blur(
     sigma: Any, passes: int, method: str, mode: str, ndim: int, channel_axis: ChannelAxis, *shape: int
 ) -> _BlurPlan:
     layout = image_layout(shape, ndim, channel_axis)
-    return _make_plan(layout, parse_sigma(layout, sigma, passes, method), mode)
+    return _make_plan(layout, [parse_sigma(layout, sigma, passes, method)], mode)
 
 
-def _make_plan(layout: Layout, boxes: list[tuple[Box, ...]], mode: str) -> _BlurPlan:
-    passes = [AxisPasses(axis, each) for axis, each in zip(layout.spatial_axes, boxes, strict=True) if each]
+def plan_box_blur(
+    image: Array, radius: Any, passes: int, mode: str, ndim: int, channel_axis: ChannelAxis
+) -> _BlurPlan:
+    return _plan_box_blur(radius, passes, mode, ndim, channel_axis, *image.shape)
+
+
+def plan_blur(
+    image: Array, sigma: Any, passes: int, method: str, mode: str, ndim: int, channel_axis: ChannelAxis
+) -> _BlurPlan:
+    if isinstance(sigma, (int, float)):
+        return _plan_gaussian_blur(sigma, passes, method, mode, ndim, channel_axis, *image.shape)
+    layout = image_layout(image.shape, ndim, channel_axis)
+    table = as_sigma_table(sigma, layout)
+    boxes = [parse_sigma(layout, row, passes, method) for row in to_host(table).tolist()]  # synchronize
+    if not (needs_gradient(table) and supports_autograd(image)) or "int" in dtype_name(image):
+        return _make_plan(layout, boxes, mode)
+    if method != "extended":
+        raise ValueError(f"method={method!r} moves in steps, so sigma has no gradient: use 'extended'")
+    tracked = namespace(table).flip(move_like(table, image), axis=1)
+    return layout, _make_blur(layout, boxes, mode).with_gradient(tracked, int(passes))
+
+
+def _make_plan(layout: Layout, boxes: list[list[tuple[Box, ...]]], mode: str) -> _BlurPlan:
+    blur = _make_blur(layout, boxes, mode)
+    return layout, blur if any(map(any, boxes)) else None
+
+
+def _make_blur(layout: Layout, boxes: list[list[tuple[Box, ...]]], mode: str) -> LinearBlur:
+    """`boxes` has an entry for all images or for each, and in that one for each spatial axis."""
     # The last axis goes first: it writes memory in order, which is fastest for a newly allocated array.
-    return layout, tuple(reversed(passes)), as_choice(mode, "mode", MODES)
+    batch = (tuple(map(AxisPasses, layout.spatial_axes[::-1], own[::-1])) for own in boxes)
+    return LinearBlur(tuple(batch), as_choice(mode, "mode", MODES))
 
 
-def _run_plan(given: Any, array: Array, mask: Any, layout: Layout, passes: Passes, mode: str) -> Array:
+def run_transpose(gradient: Array, plan: _BlurPlan) -> Array:
+    """The gradient of an unmasked image, from that of its blur."""
+    layout, blur = plan
+    return _run_plan(gradient, gradient, None, layout, blur and replace(blur, is_transposed=True))
+
+
+def _run_plan(given: Any, array: Array, mask: Any, layout: Layout, blur: LinearBlur | None) -> Array:
     """`given` is the image as the user passed it, perhaps a masked array, and `array` its values."""
-    image, missing = as_numpy_view(array), get_mask(given)
+    image, missing = (
+        as_numpy_view(array) if blur is None or blur.parameters is None else array,
+        get_mask(given),
+    )
     valid = None if mask is None and missing is None else valid_values(given, mask, layout, image)
-    if not passes or 0 in layout.shape:
+    if blur is None or 0 in layout.shape:
         xp = namespace(image)
         result = xp.astype(image, xp.float32 if image.dtype == xp.bool else image.dtype)
     elif valid is None:
-        result = blur_unmasked(image, passes, mode)
+        result = blur_unmasked(image, blur)
     else:
-        result = blur_masked(image, valid, passes, mode)
+        result = blur_masked(image, valid, blur)
     if missing is not None:
         return np.ma.masked_array(result, missing.copy(), fill_value=given.fill_value)
     if image is array:

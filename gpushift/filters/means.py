@@ -6,16 +6,17 @@ from gpushift.backend.arrays import (
     arange,
     cast,
     contiguous,
+    detach,
     dtype_name,
     namespace,
     needs_gradient,
     widest_float,
     working_float,
 )
-from gpushift.backend.autograd import apply_linear
 from gpushift.backend.dispatch import get_portable
 from gpushift.backend.libraries import Array
-from gpushift.filters.adjoint import run_adjoint_passes
+from gpushift.filters.batches import map_images
+from gpushift.filters.linear import LinearBlur
 from gpushift.filters.passes import AxisPasses, Passes, run_passes
 from gpushift.filters.widths import sum_taps_outside
 from gpushift.ops.box import split_passes
@@ -26,27 +27,33 @@ _NATIVE_DTYPES = {"float32", "float64", "int8", "uint8", "int16", "uint16", "int
 _MAX_SPLIT_CHANNELS = 4
 
 
-def blur_unmasked(image: Array, passes: Passes, mode: str) -> Array:
+def blur_unmasked(image: Array, blur: LinearBlur) -> Array:
     """Types that the ops do not read are converted to floats and back."""
     if dtype_name(image) in _NATIVE_DTYPES:
-        return apply_linear(image, run_passes, run_adjoint_passes, passes, mode)
-    return restore_dtype(blur_unmasked(cast(image, _choose_float(image)), passes, mode), image)
+        return blur(image)
+    return restore_dtype(blur_unmasked(cast(image, _choose_float(image)), blur), image)
 
 
-def blur_masked(image: Array, valid: Array, passes: Passes, mode: str) -> Array:
+def blur_masked(image: Array, valid: Array, blur: LinearBlur) -> Array:
     """Normalized convolution: blur(image × valid) / blur(valid)."""
-    xp, blurred_axes = namespace(image), {axis for axis, _ in passes}
-    shape = tuple(image.shape[axis] if axis in blurred_axes else n for axis, n in enumerate(valid.shape))
-    weights = run_passes(xp.broadcast_to(xp.astype(valid, _choose_float(image)), shape), passes, mode)
-    if mode == "constant":  # The zeros outside count as valid, in a window that holds a valid pixel.
-        weights = xp.where(weights > 0, weights + _compute_weight_outside(weights, passes), 0.0)
+    xp, varying_axes = namespace(image), {axis for axis, _ in blur.batch[0]}
+    if len(blur.batch) > 1:
+        varying_axes.add(0)
+    shape = tuple(image.shape[axis] if axis in varying_axes else n for axis, n in enumerate(valid.shape))
+    weights = blur(xp.broadcast_to(xp.astype(valid, _choose_float(image)), shape))
+    if blur.mode == "constant":  # The zeros outside count as valid, in a window that holds a valid pixel.
+        outside = map_images(_compute_weight_outside, detach(weights), blur.batch)
+        if needs_gradient(weights):  # Sigma's gradient may come from the less accurate 1 − blur(ones).
+            inside = blur(xp.ones_like(weights))
+            outside = outside + (detach(inside) - inside)
+        weights = xp.where(weights > 0, weights + outside, 0.0)
     zero, divide = zero_masked, divide_by_weights
-    if needs_gradient(image):  # Only array code is recorded.
+    if needs_gradient(image) or needs_gradient(weights):  # Only array code is recorded.
         zero, divide = get_portable(zero), get_portable(divide)
 
     def normalize(part: Array) -> Array:
         part = contiguous(part)
-        return divide(blur_unmasked(zero(part, valid, dtype_name(weights)), passes, mode), weights, part)
+        return divide(blur_unmasked(zero(part, valid, dtype_name(weights)), blur), weights, part)
 
     if shape[-1] == 1 < image.shape[-1] <= _MAX_SPLIT_CHANNELS:
         return xp.concat([normalize(image[..., k : k + 1]) for k in range(image.shape[-1])], axis=-1)
@@ -58,7 +65,8 @@ def _compute_weight_outside(like: Array, passes: Passes) -> Array:
 
     1 − blur(ones) would leave rounding errors larger than the weights in a window's far corners.
     """
-    xp, fraction = namespace(like), 0.0
+    xp = namespace(like)
+    fraction = xp.zeros_like(like[(slice(1),) * like.ndim])
     for axis, boxes in passes:
         positions = cast(arange(like.shape[axis], like), widest_float(like))
         outside = xp.zeros_like(positions)

@@ -1,7 +1,7 @@
 """Run box passes along each axis: choose the op, the number format and the scale that serve them."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from functools import lru_cache, reduce
 from typing import Any, NamedTuple
 
@@ -69,26 +69,36 @@ def _plan_calls(
     shape: tuple[int, ...], passes: Passes, mode: str, dtype: str, allow_float64: bool
 ) -> list[_OpCall]:
     """One stencil, or else one call for each axis."""
-    work, scale = _choose_work_format(passes, dtype, allow_float64)
     if _find_stencil_axes(passes, mode):
+        work, scale = _choose_work_format(passes, dtype, allow_float64)
         return [_plan_stencil(shape, sorted(passes), mode, work, dtype, scale)]
+    calls: list[_OpCall] = []
+    for (axis, boxes), arithmetic in zip(passes, plan_arithmetic(passes, dtype, allow_float64), strict=True):
+        lines = _fold_shape(shape, axis, axis)
+        if is_oversized(boxes[0], shape[axis]):
+            calls.append(_OpCall(_run_oversized_boxes, lines, (boxes, mode, arithmetic)))
+        else:  # Only the first call reads the caller's array, so the others may overwrite their input.
+            calls.append(_OpCall(box_lines, lines, (boxes, mode, arithmetic, bool(calls))))
+    return calls
+
+
+def is_oversized(box: Box, length: int) -> bool:
+    return box.radius > 2 * length + _OVERSIZED_RADIUS_SLACK
+
+
+def plan_arithmetic(passes: Passes, dtype: str, allow_float64: bool) -> Iterator[Arithmetic]:
+    """The number format of each axis in turn."""
+    work, scale = _choose_work_format(passes, dtype, allow_float64)
     # Between axes the image is kept as `interim` values, times `interim_scale`.
     is_wide = dtype in ("float64", "int32", "uint32")
     interim, interim_scale = "float64" if allow_float64 and is_wide else "float32", scale
     if dtype == "uint8" and work == "float32":  # Half the memory traffic, for an error of at most 1/512.
         interim, interim_scale = "uint16", 2.0**_MIN_FRACTION_BITS
-    calls = []
-    for index, (axis, boxes) in enumerate(passes):
+    for index in range(len(passes)):
         is_first, is_last = index == 0, index == len(passes) - 1
         scale_in = scale if is_first else scale / interim_scale
         scale_out = 1 / scale if is_last else interim_scale / scale
-        arithmetic = Arithmetic(work, dtype if is_last else interim, "int" in dtype, scale_in, scale_out)
-        lines = _fold_shape(shape, axis, axis)
-        if boxes[0].radius > 2 * shape[axis] + _OVERSIZED_RADIUS_SLACK:
-            calls.append(_OpCall(_run_oversized_boxes, lines, (boxes, mode, arithmetic)))
-        else:  # Only the first call reads the caller's array, so the others may overwrite their input.
-            calls.append(_OpCall(box_lines, lines, (boxes, mode, arithmetic, not is_first)))
-    return calls
+        yield Arithmetic(work, dtype if is_last else interim, "int" in dtype, scale_in, scale_out)
 
 
 def _choose_work_format(passes: Passes, dtype: str, allow_float64: bool) -> tuple[str, float]:

@@ -16,7 +16,7 @@ from gpushift.backend.arrays import (
     namespace,
     widest_float,
 )
-from gpushift.backend.dispatch import accepts_dask
+from gpushift.backend.entry import entry_point
 from gpushift.backend.libraries import Array
 from gpushift.core.images import ChannelAxis, image_layout
 from gpushift.core.values import as_array, as_choice, as_integer, get_mask, is_sequence
@@ -26,7 +26,7 @@ from gpushift.ops.ranklets import as_comparable, compute_ranklets, propagate_nan
 MAX_SIZE = 512  # Work and scratch memory grow with the window's area.
 
 
-@accepts_dask
+@entry_point
 def ranklets(
     image: Array,
     size: int | Sequence[int],

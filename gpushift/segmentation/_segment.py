@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from typing import Literal
 
 from gpushift.backend.arrays import as_numpy_view, cast, move_like, namespace
-from gpushift.backend.dispatch import accepts_dask
+from gpushift.backend.entry import entry_point
 from gpushift.backend.libraries import Array
 from gpushift.core.images import ChannelAxis
 from gpushift.segmentation.options import ColorSpace, parse_options
@@ -17,7 +17,7 @@ from gpushift.segmentation.scene import ArrayScene
 _MAX_PIXELS = 2**31 - 1  # A pixel's index is int32.
 
 
-@accepts_dask
+@entry_point
 def segment(
     image: Array,
     *,

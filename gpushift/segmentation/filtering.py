@@ -16,7 +16,8 @@ from gpushift.backend.arrays import (
     move_like,
     namespace,
 )
-from gpushift.backend.dispatch import accepts_dask, choose_path
+from gpushift.backend.dispatch import choose_path
+from gpushift.backend.entry import entry_point
 from gpushift.backend.libraries import Array
 from gpushift.core.images import ChannelAxis
 from gpushift.core.values import as_integer, as_number, as_positive, get_mask, per_axis
@@ -55,7 +56,7 @@ def mean_shift_filter(
     return_positions: bool = False,
     **options: Unpack[_FilterOptions],
 ) -> Array: ...
-@accepts_dask
+@entry_point
 def mean_shift_filter(
     image: Array,
     spatial_radius: float | Sequence[float],

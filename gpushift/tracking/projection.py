@@ -16,6 +16,7 @@ from gpushift.backend.arrays import (
     working_float,
     zeros,
 )
+from gpushift.backend.entry import entry_point
 from gpushift.backend.libraries import Array
 from gpushift.core.images import ChannelAxis, Layout, image_layout, valid_values
 from gpushift.core.values import as_array, as_integer
@@ -28,6 +29,7 @@ BinBounds = Sequence[float] | Sequence[Sequence[float]] | np.ndarray
 MAX_BINS = 1 << 24  # float32 numbers the bins exactly up to here.
 
 
+@entry_point
 def back_project(
     image: Array,
     sample: Array,

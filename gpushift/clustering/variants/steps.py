@@ -16,6 +16,7 @@ from gpushift.backend.arrays import (
     working_float,
 )
 from gpushift.backend.dispatch import choose_path
+from gpushift.backend.entry import entry_point
 from gpushift.backend.libraries import Array
 from gpushift.clustering.inputs import parse_points
 from gpushift.clustering.metrics import MetricSpace, prepare_source
@@ -29,6 +30,7 @@ from gpushift.ops.spatial_index import build_index, project_to_manifold, squared
 _MAX_STEPS = 10_000
 
 
+@entry_point
 def mean_shift_steps(
     points: Array,
     bandwidth: BandwidthLike,

@@ -6,7 +6,7 @@ from typing import Literal, NamedTuple, get_args
 import numpy as np
 
 from gpushift.backend.arrays import cast, move_like, namespace, widest_float
-from gpushift.backend.dispatch import accepts_dask
+from gpushift.backend.entry import entry_point
 from gpushift.backend.libraries import Array
 from gpushift.core.kernels import KernelName, as_kernel
 from gpushift.core.source import ArraySource
@@ -53,7 +53,7 @@ class Selection(NamedTuple):
     bins: Bins | None = None  # The data on a lattice around `data.box`, for the estimate to use again.
 
 
-@accepts_dask
+@entry_point
 def select_bandwidth(
     points: Array,
     method: SelectorName = "auto",

@@ -19,7 +19,7 @@ from gpushift.backend.arrays import (
 )
 from gpushift.backend.declarations import Struct
 from gpushift.backend.launcher import Module, c_type, ceil_div, limits
-from gpushift.backend.libraries import Array
+from gpushift.backend.libraries import Array, library
 from gpushift.ops.binning.portable import Lattice
 
 _MAX_AXES = 3
@@ -54,7 +54,8 @@ def bin_quadratic(points: Array, weights: Array | None, lattice: Lattice) -> Any
 
 def _bin(width: int, points: Array, weights: Array | None, lattice: Lattice) -> Any:
     xp, (count, axes), nodes = namespace(points), points.shape, math.prod(lattice.shape)
-    if axes > _MAX_AXES or nodes >= 2**31:
+    # Atomic sums of floats round by their order.
+    if axes > _MAX_AXES or nodes >= 2**31 or library(points).requires_determinism():
         return NotImplemented
     points, (params, shared_nodes, fits_single) = _as_floats(points), _describe(lattice)
     is_narrow = all(array is None or working_float(array) == xp.float32 for array in (points, weights))

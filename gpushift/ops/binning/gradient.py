@@ -23,16 +23,17 @@ class LinearBinning(torch.autograd.Function):
         return bin_linear(points, weights, lattice)
 
     @staticmethod
-    @torch.autograd.function.once_differentiable
     def backward(context: Any, gradient: Array, _: None) -> tuple[Array, Array | None, None, None]:
         points, weights = context.saved_tensors
+        is_recorded = torch.is_grad_enabled()  # For a derivative of higher order.
         with torch.enable_grad():
-            points = points.detach().to(gradient.dtype).requires_grad_()
+            points = (points if is_recorded else points.detach()).to(gradient.dtype)
+            points = points if points.requires_grad else points.detach().requires_grad_()
             heights = gather_from_lattice(points, gradient, context.lattice, linear_stencil)
         masses = torch.ones_like(heights) if weights is None else weights.to(gradient.dtype)
         return (
-            torch.autograd.grad(heights, points, masses)[0],
-            None if weights is None else heights.detach(),
+            torch.autograd.grad(heights, points, masses, create_graph=is_recorded)[0],
+            None if weights is None else heights if is_recorded else heights.detach(),
             None,
             None,
         )

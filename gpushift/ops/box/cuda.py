@@ -1,5 +1,6 @@
 """Sizes the tiles of kernels/box.cu."""
 
+from collections.abc import Sequence
 from functools import cache, lru_cache
 
 import numpy as np
@@ -15,10 +16,12 @@ from gpushift.ops.box.portable import Arithmetic, Box, reach
 _MIN_CHUNK, _MAX_CHUNK = 15, 31
 # By a value's bytes and the chunk. They leave each thread the registers that it needs.
 _MAX_THREADS = {(4, _MIN_CHUNK): 1024, (4, _MAX_CHUNK): 640, (8, _MIN_CHUNK): 512}
+_MAX_THREADS_BY_IMAGE = 512  # Boxes from a table take registers, where a kernel's arguments take none.
 _USUAL_THREADS = 256
 _LANES = 8  # Neighbouring lines in a block: eight floats fill a memory sector.
 _HALOS_PER_TILE = 6  # Keeps the work on halos to a sixth, where a block can hold that much.
 _MAX_INNER = 2**31 - 1
+NO_BOX = Box(0, 0, 0, 0)
 
 
 def box_lines(
@@ -52,17 +55,33 @@ def _plan(
     arithmetic: Arithmetic,
     shared_limit: int,
 ) -> Launch | None:
-    """None if the halo is too long for a tile."""
+    return plan_launch("box_lines", shape, element, [boxes], mode, arithmetic, shared_limit)
+
+
+def plan_launch(
+    name: str,
+    shape: tuple[int, ...],
+    element: str,
+    batch: Sequence[tuple[Box, ...]],
+    mode: str,
+    arithmetic: Arithmetic,
+    shared_limit: int,
+) -> Launch | None:
+    """The launch for one image, in tiles that suit the boxes of all. None if a halo is too long for one."""
     outer, length, inner = shape
     if inner > _MAX_INNER:
         return None
-    halo, itemsize = 2 * reach(boxes), np.dtype(arithmetic.work).itemsize
+    boxes = [box for own in batch for box in own]
+    halo, itemsize = 2 * max(map(reach, batch)), np.dtype(arithmetic.work).itemsize
     is_wide = itemsize == 4 and 2 * min(box.radius for box in boxes) + 1 >= _MAX_CHUNK
     chunk = _MAX_CHUNK if is_wide else _MIN_CHUNK
+    max_threads = _MAX_THREADS[itemsize, chunk]
+    if len(batch) > 1:
+        max_threads = min(max_threads, _MAX_THREADS_BY_IMAGE)
 
     def longest_tile(lanes: int) -> int:
         fitting = (shared_limit // itemsize // lanes - chunk - WARP) // (chunk + 2)
-        return min(_MAX_THREADS[itemsize, chunk] // lanes, fitting) * chunk
+        return min(max_threads // lanes, fitting) * chunk
 
     lanes = min(inner, _LANES)
     while longest_tile(lanes) < halo + min(halo, length):  # Fewer lanes leave room for a longer tile.
@@ -82,11 +101,11 @@ def _plan(
     pitch = chunks * (chunk + 2) + chunk
     pitch += (ceil_div(WARP, lanes) - pitch) % WARP
 
-    module, params = _declare(arithmetic.work, _MAX_THREADS[itemsize, chunk])
-    variant = chunk, boxes[0].edge_weight > 0, arithmetic.whole, inner < _LANES
-    first, second = (*boxes, Box(0, 0, 0, 0))[:2]
+    module, params = _declare(arithmetic.work, max_threads)
+    variant = chunk, any(box.edge_weight for box in boxes), arithmetic.whole, inner < _LANES
+    first, second = (*batch[0], NO_BOX)[:2]
     return Launch(
-        module.kernel("box_lines", element, C_TYPES[arithmetic.result], *variant),
+        module.kernel(name, element, C_TYPES[arithmetic.result], *variant),
         strips * tiles * ceil_div(outer, planes),
         (lanes, chunks, planes),
         lanes * planes * pitch * itemsize,
