@@ -1,6 +1,5 @@
 """What becomes of a public call while torch compiles, traces or transforms it. Dynamo traces this too."""
 
-import sys
 from collections.abc import Callable
 from functools import partial
 from importlib import import_module
@@ -12,6 +11,8 @@ from gpushift.backend.operators import has_tensor
 
 Function = Callable[..., Any]
 
+_OPERATORS = import_module("gpushift.nn.operators")
+
 
 def route(
     name: str, public: Function, plain: Function, args: tuple[Any, ...], kwargs: dict[str, Any]
@@ -21,7 +22,7 @@ def route(
     if is_compiling or not torch._C._dynamo.eval_frame.get_eval_frame_callback():
         if not has_tensor((args, tuple(kwargs.values()))):
             return partial(_run_eagerly, public) if is_compiling else plain
-        if traced := sys.modules[_register_operators()].find_traced(name, args, kwargs):
+        if traced := _OPERATORS.find_traced(name, args, kwargs):
             return traced
         if not is_compiling:
             raise RuntimeError(
@@ -30,11 +31,6 @@ def route(
                 "without fullgraph=True"
             )
     return partial(_run_eagerly, public)
-
-
-@torch.compiler.assume_constant_result
-def _register_operators() -> str:
-    return import_module("gpushift.nn.operators").__name__
 
 
 @torch.compiler.disable(reason="this gpushift call depends on the values in its tensors, so it runs eagerly")
