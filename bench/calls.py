@@ -113,6 +113,15 @@ CALLS = [
     ),
     Call("blur, 1080p RGB uint8, σ = 5", FULL_HD, _photo, _calling(partial(gs.blur, sigma=5)), Counts(2)),
     Call(
+        "blur, 32 images of 224², a σ for each",
+        32 * 224 * 224,
+        lambda pixels: _noise("f4", pixels // 32, (32, 3)).transpose(2, 3, 0, 1).copy(),
+        _calling(lambda x: gs.blur(x, np.linspace(3, 10, 32), channel_axis=1)),
+        Counts(2, 0, 0, 2, 2304),
+        None,
+        1e-6,
+    ),
+    Call(
         "box_blur, 4K float32, radius 20",
         FOUR_K,
         _floats,

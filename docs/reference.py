@@ -16,6 +16,7 @@ SECTIONS = {
     "clustering": "[Clustering](clustering.md) and [its family](family.md)",
     "segmentation": "[Segmentation](segmentation.md)",
     "tracking": "[Tracking](tracking.md)",
+    "nn": "[Layers for torch](torch.md), in `gpushift.nn`",
     "io": "[Files](files.md), in `gpushift.io`",
 }
 OPENING = """# Reference

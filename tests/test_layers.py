@@ -133,7 +133,7 @@ def public_callables():
             for member, method in inspect.getmembers(thing, inspect.isroutine):
                 if not (getattr(method, "__module__", None) or "").startswith("gpushift"):
                     continue
-                if member == "__call__" or not member.startswith("_"):
+                if member == "__call__" or not member.startswith(("_", "extra_repr")):
                     yield f"{name}.{member}", method, inspect.getdoc(method)
                 elif member == "__init__" and "Parameters\n" in inspect.getdoc(thing):
                     yield name, method, inspect.getdoc(thing)

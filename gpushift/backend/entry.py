@@ -1,5 +1,6 @@
 """The decorator of public functions, which sends special kinds of input to the package that handles them."""
 
+import inspect
 import sys
 from collections.abc import Callable
 from functools import wraps
@@ -16,7 +17,7 @@ def entry_point(function: Callable[Parameters, Result]) -> Callable[Parameters, 
     Under torch's compilers, tracers and transforms it is `gpushift.nn.operators`, and for a Dask array
     `gpushift.distributed`.
     """
-    name, first = function.__qualname__, function.__code__.co_varnames[0]
+    name, first = function.__qualname__, next(iter(inspect.signature(function).parameters))
 
     def call(*args: Any, **kwargs: Any) -> Any:
         if "torch" in sys.modules and _is_traced(args, kwargs):

@@ -175,6 +175,9 @@ def plan_blur(
     if isinstance(sigma, (int, float)):
         return _plan_gaussian_blur(sigma, passes, method, mode, ndim, channel_axis, *image.shape)
     layout = image_layout(image.shape, ndim, channel_axis)
+    is_plain = isinstance(sigma, (list, tuple)) and {int, float}.issuperset(map(type, sigma))
+    if is_plain and len(sigma) == len(layout.spatial_axes):  # It saves 10 µs of array calls.
+        return _make_plan(layout, [parse_sigma(layout, sigma, passes, method)], mode)
     table = as_sigma_table(sigma, layout)
     boxes = [parse_sigma(layout, row, passes, method) for row in to_host(table).tolist()]  # synchronize
     if not (needs_gradient(table) and supports_autograd(image)) or "int" in dtype_name(image):

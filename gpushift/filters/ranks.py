@@ -112,6 +112,7 @@ def window_sizes(size: Any) -> tuple[int, ...]:
     return sizes
 
 
+@entry_point
 def ranklet(treatment: Array, control: Array) -> Array:
     """How far one sample lies above another: the mean of sign(t - c) over all pairs.
 

@@ -7,11 +7,13 @@ migration to `restore`.
 
 import sys
 from collections.abc import Callable
+from types import FunctionType
 from typing import Any, Self
 
 import numpy as np
 
 from gpushift.backend.arrays import to_host
+from gpushift.backend.entry import entry_point
 from gpushift.backend.libraries import Array
 
 VERSION = 1
@@ -20,6 +22,13 @@ State = dict[str, Any]
 
 class Stored:
     """A public class that can be saved and pickled. A NamedTuple defines the same three methods by itself."""
+
+    def __init_subclass__(cls, **options: Any) -> None:
+        """The constructor and the public methods of gpushift's own classes are entry points."""
+        super().__init_subclass__(**options)
+        for name, method in list(vars(cls).items()) if cls.__module__.startswith("gpushift.") else ():
+            if isinstance(method, FunctionType) and (name in ("__init__", "__call__") or name[0] != "_"):
+                setattr(cls, name, entry_point(method))
 
     def _to_state(self) -> tuple[State, Array]:
         """The state, whose arrays may be anywhere, and an array of the library and device of the results."""

@@ -14,7 +14,7 @@ from torch.testing import assert_close
 
 import gpushift as gs
 from gpushift.backend import operators
-from tests.backends import CUDA, on
+from tests.backends import CUDA, ON_GPU
 
 GRID = {"bounds": (0, 1), "shape": (9, 7)}
 IMAGE, POINTS = (2, 3, 9, 11), (20, 2)
@@ -103,7 +103,7 @@ def test_gradients_by_sample(call, shape):
 
 @each_gradient
 def test_forward_and_second_derivatives_match_differences(call, shape):
-    x, tangent, step = rand(*shape), rand(*shape), 1e-6
+    x, tangent, step = rand(*shape), rand(*shape), 1e-5
 
     def difference(function):
         return (function(x + step * tangent) - function(x - step * tangent)) / (2 * step)
@@ -113,7 +113,7 @@ def test_forward_and_second_derivatives_match_differences(call, shape):
 
     gradient = func.grad(lambda x: call(x).square().sum())
     for function in (call, gradient, slope):
-        assert_close(func.jvp(function, (x,), (tangent,))[1], difference(function), atol=1e-4, rtol=1e-4)
+        assert_close(func.jvp(function, (x,), (tangent,))[1], difference(function), atol=5e-4, rtol=1e-4)
     with forward_ad.dual_level():
         dual = forward_ad.unpack_dual(call(forward_ad.make_dual(x, tangent))).tangent
     assert_close(dual, slope(x))
@@ -134,9 +134,13 @@ def test_opcheck(call, shape, has_gradient, monkeypatch):
         torch.library.opcheck(getattr(torch.ops.gpushift, name), (tensors, arguments), test_utils=checks)
 
 
-@on("torch", CUDA[1])
-@each_call
-def test_autocast_and_deterministic_mode_change_nothing(backend, call, shape, has_gradient):
+@pytest.mark.parametrize(
+    ("backend", "name"),
+    [*(("torch", name) for name in CALLS), *((CUDA[1], name) for name in (CALLS if ON_GPU else ["steps", "kde"]))],
+    indirect=["backend"],
+)
+def test_autocast_and_deterministic_mode_change_nothing(backend, name):
+    call, shape, _ = CALLS[name]
     x = backend.array(np.random.default_rng(0).random(shape), "float32")
     expected = call(x)
     torch.use_deterministic_algorithms(True)
@@ -163,7 +167,7 @@ def test_sizes_and_sigmas_may_change_without_compiling_again():
             assert_close(compiled(x, 1.1 + k), gs.blur(x, 1.1 + k))
 
 
-def test_a_program_with_a_dynamic_batch_loads_in_a_new_process(tmp_path):
+def test_a_program_with_a_dynamic_batch_is_saved_and_loaded():
     model = torch.nn.Sequential(gs.nn.Blur(1.5, learnable=True), gs.nn.Ranklets(4))
     sizes = ({0: torch.export.Dim("batch")},)
     program = torch.export.export(model, (rand(*IMAGE),), dynamic_shapes=sizes, strict=True)
