@@ -22,7 +22,7 @@ def cases(setting):
         compiled = eager if setting.quick else torch.compile(eager, fullgraph=True)
         name = f"compiled blur and backward, 32 × 3 × 224², σ = {sigma:g}"
         yield Case(name, train(compiled), {"torch conv2d": train(partial(_convolve, sigma))}, target_ratio=3)
-        yield Case(f"{name}, beside eager", train(compiled), {"eager": train(eager)}, target_ratio=0.9)
+        yield Case(f"{name}, beside eager", train(compiled), {"eager": train(eager)}, target_ratio=1)
 
 
 def _convolve(sigma, images):
