@@ -9,13 +9,17 @@ import operator
 from collections.abc import Callable, Sequence
 from typing import Any
 
+import numpy as np
 from llvmlite import binding, ir
 from numba import config, types
 from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
 
 # Numba keeps a cache for each kind of CPU, unless the user names one that all of them must share.
-_HAS_AVX512 = not (config.CPU_NAME or config.CPU_FEATURES) and binding.get_host_cpu_features().get("avx512bw")
-VECTOR_BYTES = 64 if _HAS_AVX512 else 32
+_FEATURES = {"f16c": False} if config.CPU_NAME or config.CPU_FEATURES else binding.get_host_cpu_features()
+VECTOR_BYTES = 64 if _FEATURES.get("avx512bw") else 32
+# Numba has no arrays of float16. Viewed as this record, they load and store as vectors of float32.
+HALF = np.dtype([("bits", np.uint16)])
+HAS_HALF = _FEATURES.get("f16c", "neon" in _FEATURES)
 
 _I32 = ir.IntType(32)
 _FLOAT, _SIGNED, _UNSIGNED = range(3)  # Number kinds, which index the tuples of instructions below.
@@ -32,6 +36,10 @@ class _VectorModel(models.PrimitiveModel):
     def __init__(self, manager: Any, vector: Vector) -> None:
         element = manager.lookup(vector.dtype).get_value_type()
         super().__init__(manager, vector, ir.VectorType(element, vector.lanes))
+
+
+def _lane_type(element: Any) -> Any:
+    return types.float32 if isinstance(element, types.Record) else element
 
 
 def _number_kind(vector: Vector) -> int:
@@ -79,7 +87,9 @@ def _emit_pointer(context: Any, builder: Any, signature: Any, args: Any, vector:
         for end in (index, builder.add(index, index.type(vector.lanes - 1))):
             with builder.if_then(builder.icmp_unsigned(">=", end, array.nitems), likely=False):
                 context.call_conv.return_user_exc(builder, IndexError, ("vector is out of bounds",))
-    return builder.bitcast(builder.gep(array.data, [index]), context.get_value_type(vector).as_pointer())
+    is_half = signature.args[0].dtype != vector.dtype
+    stored = ir.VectorType(ir.HalfType(), vector.lanes) if is_half else context.get_value_type(vector)
+    return builder.bitcast(builder.gep(array.data, [index]), stored.as_pointer())
 
 
 @intrinsic(prefer_literal=True)
@@ -87,10 +97,11 @@ def load(typer: Any, array: Any, index: Any, lanes: Any) -> Any:
     """`lanes` adjacent elements of a contiguous array, from a flat index."""
     if not isinstance(lanes, types.IntegerLiteral):
         return None
-    vector = Vector(array.dtype, lanes.literal_value)
+    vector = Vector(_lane_type(array.dtype), lanes.literal_value)
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        return builder.load(_emit_pointer(context, builder, signature, args, vector), align=1)
+        loaded = builder.load(_emit_pointer(context, builder, signature, args, vector), align=1)
+        return builder.fpext(loaded, context.get_value_type(vector))  # A cast to the same type is left out.
 
     return vector(array, index, lanes), emit
 
@@ -100,9 +111,12 @@ def store(typer: Any, array: Any, index: Any, vector: Any) -> Any:
     """Write a vector into a contiguous array of its element type, at a flat index."""
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> None:
-        builder.store(args[2], _emit_pointer(context, builder, signature, args, vector), align=1)
+        pointer, value = _emit_pointer(context, builder, signature, args, vector), args[2]
+        if array.dtype != vector.dtype:
+            value = builder.fptrunc(value, ir.VectorType(ir.HalfType(), vector.lanes))
+        builder.store(value, pointer, align=1)
 
-    return (types.void(array, index, vector), emit) if array.dtype == vector.dtype else None
+    return (types.void(array, index, vector), emit) if _lane_type(array.dtype) == vector.dtype else None
 
 
 @intrinsic
@@ -173,7 +187,7 @@ def lane(typer: Any, vector: Any, index: Any) -> Any:
 @intrinsic
 def convert(typer: Any, vector: Any, dtype: Any) -> Any:
     """Each lane as another type, such as `np.float32` or `array.dtype`, by C's rules."""
-    result = Vector(dtype.dtype, vector.lanes)
+    result = Vector(_lane_type(dtype.dtype), vector.lanes)
     old, new = _number_kind(vector), _number_kind(result)
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
@@ -194,7 +208,8 @@ def convert(typer: Any, vector: Any, dtype: Any) -> Any:
 @intrinsic
 def shuffle_type(typer: Any, dtype: Any) -> Any:
     """For `convert`: the type in which an array's values are cheapest to move between lanes."""
-    result = types.DType(types.int32 if dtype.dtype.bitwidth < 32 else dtype.dtype)
+    element = _lane_type(dtype.dtype)
+    result = types.DType(types.int32 if element.bitwidth < 32 else element)
     return result(dtype), lambda context, *_: context.get_dummy_value()
 
 
@@ -249,6 +264,22 @@ def total(typer: Any, vector: Any) -> Any:
         return result
 
     return vector.dtype(vector), emit
+
+
+@intrinsic
+def repeat(typer: Any, vector: Any, times: Any) -> Any:
+    """`numpy.repeat`, as many times as the tuple `times` has items."""
+    picks = [lane for lane in range(vector.lanes) for _ in range(len(times))]
+    return Vector(vector.dtype, len(picks))(vector, times), lambda _, builder, __, args: _emit_shuffle(
+        builder, args[0], args[0], picks
+    )
+
+
+@intrinsic
+def count_lanes(typer: Any, vector: Any) -> Any:
+    """As a compile-time constant."""
+    lanes = vector.lanes
+    return types.literal(lanes)(vector), lambda context, *_: context.get_constant(types.intp, lanes)
 
 
 def shuffler(picks: Sequence[int]) -> Any:

@@ -2,6 +2,8 @@
 
 from typing import Any
 
+import numpy as np
+
 from gpushift.backend.arrays import (
     arange,
     cast,
@@ -23,13 +25,11 @@ from gpushift.ops.box import split_passes
 from gpushift.ops.masking import divide_by_weights, restore_dtype, zero_masked
 
 _NATIVE_DTYPES = {"float32", "float64", "int8", "uint8", "int16", "uint16", "int32", "uint32"}
-# Broadcasting a mask along a last axis this short is slower than blurring each channel by itself.
-_MAX_SPLIT_CHANNELS = 4
 
 
 def blur_unmasked(image: Array, blur: LinearBlur) -> Array:
-    """Types that the ops do not read are converted to floats and back."""
-    if dtype_name(image) in _NATIVE_DTYPES:
+    """Types that the ops do not read are converted to floats and back. Only the CPU's read float16."""
+    if dtype_name(image) in _NATIVE_DTYPES or (isinstance(image, np.ndarray) and image.dtype == np.float16):
         return blur(image)
     return restore_dtype(blur_unmasked(cast(image, _choose_float(image)), blur), image)
 
@@ -50,14 +50,8 @@ def blur_masked(image: Array, valid: Array, blur: LinearBlur) -> Array:
     zero, divide = zero_masked, divide_by_weights
     if needs_gradient(image) or needs_gradient(weights):  # Only array code is recorded.
         zero, divide = get_portable(zero), get_portable(divide)
-
-    def normalize(part: Array) -> Array:
-        part = contiguous(part)
-        return divide(blur_unmasked(zero(part, valid, dtype_name(weights)), blur), weights, part)
-
-    if shape[-1] == 1 < image.shape[-1] <= _MAX_SPLIT_CHANNELS:
-        return xp.concat([normalize(image[..., k : k + 1]) for k in range(image.shape[-1])], axis=-1)
-    return normalize(image)
+    image = contiguous(image)
+    return divide(blur(zero(image, valid, dtype_name(weights))), weights, image)
 
 
 def _compute_weight_outside(like: Array, passes: Passes) -> Array:
@@ -79,5 +73,8 @@ def _compute_weight_outside(like: Array, passes: Passes) -> Array:
 
 
 def _choose_float(image: Array) -> Any:
-    """Integers take the widest, so that every device rounds them alike."""
-    return widest_float(image) if "int" in dtype_name(image) else working_float(image)
+    """Float32 holds the mean of bytes to a ten-thousandth of a level. Wider integers take the widest."""
+    name = dtype_name(image)
+    if name in ("int8", "uint8"):
+        return namespace(image).float32
+    return widest_float(image) if "int" in name else working_float(image)

@@ -50,7 +50,7 @@ class _OpCall(NamedTuple):
 
 
 def run_passes(image: Array, passes: Passes, mode: str) -> Array:
-    """Blur float32, float64 or integers of up to 32 bits."""
+    """Blur floats, or integers of up to 32 bits."""
     xp, shape, dtype = namespace(image), tuple(image.shape), dtype_name(image)
     if order := memory_order(image):
         # Blur a transposed view in its memory order, without a copy, unless integers would round differently.
@@ -106,7 +106,7 @@ def _choose_work_format(passes: Passes, dtype: str, allow_float64: bool) -> tupl
     width = max(2 * box.radius + 1 for _, boxes in passes for box in boxes)
     bits, sum_bits = 8 * np.dtype(dtype).itemsize, width.bit_length()
     if "float" in dtype:  # Scaled down, so that a window full of the largest floats does not overflow.
-        fits_float32 = bits == 32 and width < _FLOAT64_WIDTH_FOR_FLOATS
+        fits_float32 = bits <= 32 and width < _FLOAT64_WIDTH_FOR_FLOATS
         return "float32" if fits_float32 or not allow_float64 else "float64", 2.0 ** -(sum_bits + 1)
     # Fixed point, with as many fraction bits as keep a window's sum exact.
     fits_float32 = bits == 8 and width < _FLOAT64_WIDTH_FOR_BYTES

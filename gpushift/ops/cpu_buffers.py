@@ -5,7 +5,11 @@ from typing import Any
 import numpy as np
 
 from gpushift.backend.jit import CACHE_LINE_BYTES, inline
-from gpushift.backend.simd import convert, rint, store
+from gpushift.backend.simd import HALF, convert, rint, store
+
+
+def view_for_vectors(array: np.ndarray) -> np.ndarray:
+    return array.view(HALF) if array.dtype.char == "e" else array
 
 
 @inline

@@ -228,6 +228,24 @@ def test_any_masked_blur_matches_the_oracle(name, layout, size, each_image, radi
     np.testing.assert_allclose(result, expected, atol=1e-3 if dtype == "float32" else 0.5001, rtol=0)
 
 
+@pytest.mark.parametrize("channels", [1, 3, 5])
+def test_masked_bytes_round_ties_to_even(backend, rng, channels):
+    image, mask = rng.integers(0, 256, (30, 41, channels), dtype=np.uint8), rng.random((30, 41)) < 0.9
+    valid = mask[..., None].astype(int)
+    sums, counts = (ndimage.correlate(x, np.ones((5, 5, 1), int)) for x in (image * valid, valid))
+    result = gs.box_blur(backend.array(image), 2, mask=backend.array(mask), channel_axis=-1)
+    np.testing.assert_array_equal(backend.host(result), np.round(sums / counts))
+
+
+@pytest.mark.parametrize("sigma", [1, 6])
+def test_float16_is_computed_in_float32(rng, sigma):
+    image = rng.normal(0, 1, (45, 70, 3)).astype(np.float16)
+    image[:20, :20] *= 1e-6  # Denormal.
+    image[44, 69], image[44, 0] = np.inf, 65504
+    expected = gs.blur(image.astype(np.float32), sigma).astype(np.float16)
+    np.testing.assert_array_equal(gs.blur(image, sigma), expected, strict=True)
+
+
 def test_a_masked_array_keeps_its_mask():
     image = np.ma.masked_equal(np.array([[7, 7, 0, 7], [7, 0, 7, 7]], np.uint16), 0)
     result = gs.blur(image, 2)

@@ -10,12 +10,12 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
 from gpushift.backend.jit import as_read_only, inline, inline_early, jit
-from gpushift.backend.simd import load, multiply_add, rint, splat, store
+from gpushift.backend.simd import HAS_HALF, load, multiply_add, rint, splat, store
 from gpushift.backend.threads import parallel
 from gpushift.ops.borders import tabulate_border
 from gpushift.ops.box.portable import Arithmetic, Box, reach, split_passes
 from gpushift.ops.box.strips import LANES, read_columns, read_rows, write_columns, write_rows
-from gpushift.ops.cpu_buffers import find_aligned_start
+from gpushift.ops.cpu_buffers import find_aligned_start, view_for_vectors
 
 _NANOSECONDS_PER_VALUE = 0.7  # Measured for three passes. It only decides how many threads to use.
 # A few long lines are cut into overlapping segments, to fill the lanes.
@@ -29,6 +29,8 @@ def box_lines(
     lines: np.ndarray, boxes: tuple[Box, ...], mode: str, arithmetic: Arithmetic, overwrite: bool = False
 ) -> np.ndarray:
     outer, length, inner = lines.shape
+    if not HAS_HALF and (lines.dtype == np.float16 or arithmetic.result == "float16"):
+        return NotImplemented
     if length > _MIN_SEGMENTED_LENGTH and outer < LANES and inner < LANES:
         return _blur_segments(lines, boxes, mode, arithmetic)
     return _blur_strips(lines, boxes, mode, arithmetic, overwrite)
@@ -40,7 +42,7 @@ def _blur_strips(
     outer, length, inner = lines.shape
     reusable = overwrite and lines.dtype == arithmetic.result and lines.flags.c_contiguous
     out = lines if reusable else np.empty(lines.shape, arithmetic.result)
-    source = as_read_only(lines)
+    source, target = view_for_vectors(as_read_only(lines)), view_for_vectors(out)
     radii, weights, borders, capacity = _tabulate_passes(boxes, length, mode, arithmetic)
     rounds = out.dtype.kind != "f"
     # A group is LANES lines: one channel of LANES rows, or LANES adjacent columns.
@@ -52,7 +54,7 @@ def _blur_strips(
 
     def run(first: int, last: int) -> None:
         buffer = np.empty((capacity * groups + 1) * LANES, weights.dtype)
-        kernel(source, out, buffer, groups, first, last, radii, weights, borders, arithmetic.whole, rounds)
+        kernel(source, target, buffer, groups, first, last, radii, weights, borders, arithmetic.whole, rounds)
 
     parallel(run, strips, _NANOSECONDS_PER_VALUE * lines.size)
     return out

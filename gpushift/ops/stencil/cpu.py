@@ -6,10 +6,10 @@ from typing import Any
 import numpy as np
 
 from gpushift.backend.jit import CACHE_LINE_BYTES, as_read_only, borrow, inline, jit
-from gpushift.backend.simd import convert, load, prefetch, splat, store
+from gpushift.backend.simd import HAS_HALF, convert, load, prefetch, splat, store
 from gpushift.backend.threads import parallel
 from gpushift.ops.borders import tabulate_border
-from gpushift.ops.cpu_buffers import find_aligned_start, look_up_source, store_converted
+from gpushift.ops.cpu_buffers import find_aligned_start, look_up_source, store_converted, view_for_vectors
 from gpushift.ops.stencil.portable import Stencil
 
 _LANES = 64  # Enough independent sums to hide the latency of an add.
@@ -22,11 +22,14 @@ _PREFETCH_ROWS = 2
 
 
 def apply_stencil(planes: np.ndarray, stencil: Stencil) -> np.ndarray:
-    source, out = as_read_only(planes), np.empty(planes.shape, stencil.result)
+    if stencil.result == "float16" and not HAS_HALF:
+        return NotImplemented
+    out = np.empty(planes.shape, stencil.result)
+    source, target = view_for_vectors(as_read_only(planes)), view_for_vectors(out)
     tiles, capacity, nanoseconds, tables = _plan_tiles(planes.shape, stencil)
 
     def run(first: int, last: int) -> None:
-        _filter_tiles(source, out, np.empty(capacity, stencil.work), first, last, *tables)
+        _filter_tiles(source, target, np.empty(capacity, stencil.work), first, last, *tables)
 
     parallel(run, tiles, nanoseconds)
     return out
