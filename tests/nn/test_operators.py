@@ -136,7 +136,10 @@ def test_opcheck(call, shape, has_gradient, monkeypatch):
 
 @pytest.mark.parametrize(
     ("backend", "name"),
-    [*(("torch", name) for name in CALLS), *((CUDA[1], name) for name in (CALLS if ON_GPU else ["steps", "kde"]))],
+    [
+        *(("torch", name) for name in CALLS),
+        *((CUDA[1], name) for name in (CALLS if ON_GPU else ["steps", "kde"])),
+    ],
     indirect=["backend"],
 )
 def test_autocast_and_deterministic_mode_change_nothing(backend, name):
