@@ -190,6 +190,19 @@ def test_only_the_given_scheduler_is_used(gpushift, monkeypatch):
         assert gpushift(f"blur scene.zarr --scheduler {address}", 1).refused("cannot reach", address)
 
 
+def test_a_cluster_without_workers_is_given_up(gpushift, monkeypatch):
+    from distributed import LocalCluster
+
+    monkeypatch.setattr("gpushift.cli.scheduler._SECONDS_WITHOUT_WORKERS", 0.5)
+    monkeypatch.setattr("gpushift.cli.scheduler._SECONDS_BETWEEN_CHECKS", 0.1)
+    zarr.create_array("scene.zarr", data=photo())
+    with LocalCluster(n_workers=0, host="127.0.0.1", dashboard_address=None) as cluster:
+        outcome = gpushift(f"blur scene.zarr -o out.zarr --scheduler {cluster.scheduler_address}", 1)
+    assert "has no workers: waiting" in outcome.err
+    assert "had no workers for 0.5 s" in outcome.err
+    assert not Path("out.zarr").exists()
+
+
 def test_a_scene_of_one_file_a_band(both_ways):
     for band, pixels in enumerate(np.moveaxis(photo(300, 270), -1, 0)):
         geotiff(f"L8_B{band}.tif", pixels[..., None], nodata=40, tiled=True, blockxsize=64, blockysize=64)
