@@ -14,7 +14,7 @@ from torch.testing import assert_close
 
 import gpushift as gs
 from gpushift.backend import operators
-from tests.backends import CUDA, ON_GPU
+from tests.backends import CUDA, ON_GPU, use
 
 GRID = {"bounds": (0, 1), "shape": (9, 7)}
 IMAGE, POINTS = (2, 3, 9, 11), (20, 2)
@@ -135,24 +135,21 @@ def test_opcheck(call, shape, has_gradient, monkeypatch):
 
 
 @pytest.mark.parametrize(
-    ("backend", "name"),
-    [
-        *(("torch", name) for name in CALLS),
-        *((CUDA[1], name) for name in (CALLS if ON_GPU else ["steps", "kde"])),
-    ],
-    indirect=["backend"],
+    ("kind", "name"),
+    [("torch", name) for name in CALLS] + [(CUDA[1], name) for name in (CALLS if ON_GPU else ["steps", "kde"])],
 )
-def test_autocast_and_deterministic_mode_change_nothing(backend, name):
+def test_autocast_and_deterministic_mode_change_nothing(kind, name):
     call, shape, _ = CALLS[name]
-    x = backend.array(np.random.default_rng(0).random(shape), "float32")
-    expected = call(x)
-    torch.use_deterministic_algorithms(True)
-    try:
-        with torch.autocast(x.device.type):
-            found = call(x), func.vmap(call)(x[None])[0], with_gradient(call, x)[0]
-    finally:
-        torch.use_deterministic_algorithms(False)
-    assert_close(found, (expected,) * 3, atol=1e-4, rtol=1e-4)
+    with use(kind) as backend:
+        x = backend.array(np.random.default_rng(0).random(shape), "float32")
+        expected = call(x)
+        torch.use_deterministic_algorithms(True)
+        try:
+            with torch.autocast(x.device.type):
+                found = call(x), func.vmap(call)(x[None])[0], with_gradient(call, x)[0]
+        finally:
+            torch.use_deterministic_algorithms(False)
+        assert_close(found, (expected,) * 3, atol=1e-4, rtol=1e-4)
 
 
 def test_transforms_inside_a_compiled_function_and_without_values():
