@@ -136,7 +136,8 @@ def test_opcheck(call, shape, has_gradient, monkeypatch):
 
 @pytest.mark.parametrize(
     ("kind", "name"),
-    [("torch", name) for name in CALLS] + [(CUDA[1], name) for name in (CALLS if ON_GPU else ["steps", "kde"])],
+    [("torch", name) for name in CALLS]
+    + [(CUDA[1], name) for name in (CALLS if ON_GPU else ["steps", "kde"])],
 )
 def test_autocast_and_deterministic_mode_change_nothing(kind, name):
     call, shape, _ = CALLS[name]
