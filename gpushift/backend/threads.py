@@ -11,7 +11,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext
 from functools import cache, partial
 from queue import SimpleQueue
-from threading import Lock, Thread
+from threading import Lock, Thread, local
 from typing import Any, TypeVar
 
 from gpushift.backend.progress import Reporter
@@ -47,25 +47,41 @@ _pool = cache(_Pool)
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_pool.cache_clear)
 
+_worker = local()
+
+
+def stop_if_canceled() -> None:
+    """For a task whose one piece may take seconds: end it here if its job was interrupted or has failed."""
+    if getattr(_worker, "errors", None):
+        raise InterruptedError
+
 
 def parallel(
-    task: Callable[[int, int], Result], count: int, nanoseconds: float, *, pieces_per_worker: int = 1
+    task: Callable[[int, int], Result],
+    count: int,
+    nanoseconds: float,
+    *,
+    pieces_per_worker: int = 1,
+    min_piece: int = 1,
 ) -> list[Result]:
     """Call `task(start, stop)` on ranges that cover `range(count)`, and return the results in order.
 
     `nanoseconds` is a rough cost of the whole job on one thread: small jobs run inline. Raise
     `pieces_per_worker` where the items' costs are uneven. A long job is cut into more pieces, even on one
-    thread, and between them it reports progress and can be interrupted.
+    thread, and between them it reports progress and can be interrupted. That makes no piece shorter than
+    `min_piece` items, for tasks with a cost to start.
     """
     workers = min(count, int(nanoseconds // _MIN_NANOSECONDS_PER_THREAD))
     if workers < 2:
         return [task(0, count)]
     workers, min_pieces = min(workers, worker_limit()), int(nanoseconds // _MAX_NANOSECONDS_PER_PIECE) + 1
     # A multiple of the workers, so that they finish together.
-    per_worker = max(pieces_per_worker if workers > 1 else 1, -(-min_pieces // workers))
-    if (pieces := min(count, workers * per_worker)) == 1:
+    per_worker = max(
+        pieces_per_worker if workers > 1 else 1, -(-min(min_pieces, count // min_piece) // workers)
+    )
+    pieces, report = min(count, workers * per_worker), progress_reporter() if min_pieces > 1 else None
+    if pieces == 1 and not report:
         return [task(0, count)]
-    report = progress_reporter() if min_pieces > 1 else None
     next_piece = itertools.count()
     results: list[Any] = [None] * pieces
     errors: list[BaseException] = []
@@ -79,9 +95,11 @@ def parallel(
     def run_worker(claim: Lock) -> None:
         if claim.acquire(blocking=False):
             try:
+                _worker.errors = errors
                 run_pieces()
             except BaseException as error:
                 errors.append(error)
+            _worker.errors = None
             claim.release()
 
     claims = [Lock() for _ in range(workers - 1)]
@@ -89,8 +107,10 @@ def parallel(
         _pool().run([partial(run_worker, claim) for claim in claims])
         with config(progress=False) if report else nullcontext():  # A nested job is part of this pass.
             run_pieces(report)
+    except BaseException as error:  # After Ctrl-C or an error, start no more pieces.
+        errors.append(error)
+        raise
     finally:
-        next_piece = itertools.count(pieces)  # After Ctrl-C or an error, start no more pieces.
         for claim in claims:  # Waits for a worker that is running, and cancels one that is still queued.
             claim.acquire()
     if errors:

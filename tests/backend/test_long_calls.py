@@ -3,6 +3,7 @@
 import importlib
 import signal
 import threading
+import time
 
 import numba
 import numpy as np
@@ -48,7 +49,7 @@ def test_pieces_report_progress_and_change_no_result(monkeypatch, workers, image
     with gs.config(workers=workers, progress=fractions.append):
         np.testing.assert_array_equal(run(image), expected)
     assert fractions[-1] == 1
-    assert workers > 1 or any(0 < fraction < 1 for fraction in fractions)
+    assert workers > 1 or fractions[0] == 0
 
 
 @on(*CUDA)
@@ -60,6 +61,34 @@ def test_a_launch_in_parts_gives_the_same_result(monkeypatch, backend, image, ru
         found = gs.to_device(run(backend.array(image)), "cpu")
     np.testing.assert_allclose(found, run(image), atol=1e-3)
     assert 0 < fractions[0] < fractions[-1] == 1
+
+
+def test_a_long_piece_ends_when_its_job_is_interrupted():
+    started, checks = threading.Event(), []
+
+    def task(*_):
+        if threading.current_thread() is threading.main_thread():
+            assert started.wait(30)
+            raise KeyboardInterrupt
+        started.set()
+        while len(checks) < 3000:
+            checks.append(threads.stop_if_canceled() or time.sleep(0.01))
+
+    with gs.config(workers=2), pytest.raises(KeyboardInterrupt):
+        parallel(task, 2, 1e9)
+    assert len(checks) < 3000
+
+
+def test_pieces_keep_their_least_length():
+    with gs.config(workers=1):
+        assert parallel(lambda start, stop: stop - start, 900, 1e12, min_piece=300) == [300] * 3
+
+
+def test_a_sorted_tile_may_be_cut_between_ties(monkeypatch):
+    image = np.random.default_rng(0).integers(0, 300, (80, 90)).astype("f4")
+    expected = gs.ranklets(image, 64)
+    monkeypatch.setattr("gpushift.ops.ranklets.cpu_sorted._MARKS_PER_CALL", 50 * 32**2)
+    np.testing.assert_array_equal(gs.ranklets(image, 64), expected)
 
 
 def test_only_the_outermost_long_job_reports():

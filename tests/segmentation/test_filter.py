@@ -78,7 +78,9 @@ def test_bytes_int16_and_floats_agree(shape, spatial, color, seed):
 
 def test_wide_windows_in_a_batch_of_masked_volumes(rng):
     volumes, mask = rng.integers(60, size=(2, 2, 19, 21, 3), dtype=np.uint8), rng.random((2, 2, 19, 21)) > 0.2
-    colors, positions = gs.mean_shift_filter(volumes, (1, 9, 8), 30, mask=mask, ndim=3, return_positions=True)
+    colors, positions = gs.mean_shift_filter(
+        volumes, (1, 9, 8), 30, mask=mask, ndim=3, channel_axis=-1, return_positions=True
+    )
     wanted = oracles.mean_shift_filter(volumes[1], (1, 9, 8), 30, present=mask[1])
     assert_array_equal(colors[1], wanted[0])
     assert_array_equal(positions[1], wanted[1])

@@ -17,7 +17,7 @@ from gpushift.ops.box.portable import Arithmetic, Box, reach, split_passes
 from gpushift.ops.box.strips import LANES, read_columns, read_rows, write_columns, write_rows
 from gpushift.ops.cpu_buffers import find_aligned_start, view_for_vectors
 
-_NANOSECONDS_PER_VALUE = 0.7  # Measured for three passes. It only decides how many threads to use.
+_NANOSECONDS_PER_VALUE = 0.7  # Measured for three passes. It decides the threads and the pieces.
 # A few long lines are cut into overlapping segments, to fill the lanes.
 _MIN_SEGMENTED_LENGTH, _MIN_SEGMENTS = 1 << 14, 4
 _MIN_SEGMENT_LENGTH, _HALOS_PER_SEGMENT = 1024, 6  # The two halos then add at most a third to the work.
@@ -56,7 +56,7 @@ def _blur_strips(
         buffer = np.empty((capacity * groups + 1) * LANES, weights.dtype)
         kernel(source, target, buffer, groups, first, last, radii, weights, borders, arithmetic.whole, rounds)
 
-    parallel(run, strips, _NANOSECONDS_PER_VALUE * lines.size)
+    parallel(run, strips, _NANOSECONDS_PER_VALUE * lines.size * max(1, len(radii) / 3))
     return out
 
 

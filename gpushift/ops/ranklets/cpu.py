@@ -116,7 +116,9 @@ def _compute_size(
         return has_nan
 
     nanoseconds = planes.size * method.estimate_nanoseconds(half, planes.itemsize)
-    return any(parallel(compute_rows, -(-width // tile_width) * rows, nanoseconds))
+    return any(
+        parallel(compute_rows, -(-width // tile_width) * rows, nanoseconds, min_piece=min(tile_height, rows))
+    )
 
 
 @cache

@@ -11,9 +11,11 @@ import numpy as np
 
 from gpushift.backend import simd
 from gpushift.backend.jit import empty_aligned, inline, jit
+from gpushift.backend.threads import stop_if_canceled
 from gpushift.ops.ranklets.cpu_fields import AB, AC, AD, BC, N_FIELDS, choose_sum_dtype, pad_stride, write_row
 
 LANES, WIDE_LANES = 16, 8  # One AVX2 vector of int16 counts, and one of int32 changes.
+_MARKS_PER_CALL = 2**29  # About a tenth of a second, between which a long tile can be interrupted.
 RUNS = 4 * N_FIELDS  # A pixel is in a field's first or second quadrant, in a row that enters or leaves.
 # In units of h: the first quadrant's column in the window, and how far down and right the second lies.
 _QUADRANTS = {AB: (0, 0, 1), AC: (0, 1, 0), AD: (0, 1, 1), BC: (1, 1, -1)}
@@ -62,7 +64,11 @@ class SortedSweep:
         changes = empty_aligned(len(rows) * N_FIELDS * self.padded_stride, self.sums.dtype)
         changes.fill(0)
         columns, stride = width + size - 1, self.padded_stride
-        _visit_sorted(order, last_of_tie, columns, half, stride, self.runs, self.within, counts, changes)
+        tables, step = (self.runs, self.within, counts, changes), _MARKS_PER_CALL // half**2
+        cuts = [at + 1 + int(last_of_tie[at:].argmax()) for at in range(step, len(order), step)]
+        for part, is_last in zip(np.split(order, cuts), np.split(last_of_tie, cuts), strict=True):
+            stop_if_canceled()
+            _visit_sorted(part, is_last, columns, half, stride, *tables)
         _integrate_changes(changes, half, stride, self.sums, targets, left, width, out)
 
 
