@@ -14,11 +14,11 @@ from docs.reference import SECTIONS
 
 PACKAGE = Path(__file__).parents[1] / "gpushift"
 LAYERS = ["backend", "ops", "core", "storage", "plotting", "filters", "density", "clustering", "segmentation"]
-LAYERS += ["tracking", "distributed", "io", "cli", "__main__.py"]
+LAYERS += ["tracking", "distributed", "nn", "io", "cli", "__main__.py"]
 HOMES = {
     "numba": {"backend", "ops"},
     "cupy": {"backend", "cli"},
-    "torch": {"backend", "ops", "storage"},
+    "torch": {"backend", "ops", "storage", "nn"},
     "dask": {"distributed", "io", "cli"},
     "distributed": {"distributed", "cli"},
     "sklearn": {"clustering"},
@@ -133,7 +133,7 @@ def public_callables():
             for member, method in inspect.getmembers(thing, inspect.isroutine):
                 if not (getattr(method, "__module__", None) or "").startswith("gpushift"):
                     continue
-                if member == "__call__" or not member.startswith("_"):
+                if member == "__call__" or not member.startswith(("_", "extra_repr")):
                     yield f"{name}.{member}", method, inspect.getdoc(method)
                 elif member == "__init__" and "Parameters\n" in inspect.getdoc(thing):
                     yield name, method, inspect.getdoc(thing)
