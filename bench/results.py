@@ -16,7 +16,7 @@ from gpushift.backend import launcher
 
 FOLDER = Path(__file__).parent / "results"
 _PEERS = ("opencv-contrib-python-headless", "opencv-python-headless", "scikit-learn", "scikit-image")
-_PEERS += ("KDEpy", "fast-histogram", "mlpack")
+_PEERS += ("KDEpy", "fast-histogram", "mlpack", "fast-hdbscan")
 # Any card takes under a millisecond for these, and a CPU behind a mock driver a large part of a second.
 _TRIAL_THREADS, _TRIAL_STEPS, _MAX_TRIAL_SECONDS = 2**18, 1024, 0.02
 

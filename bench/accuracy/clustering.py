@@ -1,9 +1,16 @@
-"""How often clustering and the robust scale are right, on seeded synthetic data. It needs no data folder."""
+"""How often clustering and the robust scale are right.
+
+Run as `python -m bench.accuracy.clustering FOLDER`. The folder has an .npz for each set of the clustering-data-v1
+suite, with `points`, and `labels` with a row for each reference labeling, in which 0 is noise.
+"""
 
 import json
+import sys
+from pathlib import Path
 
 import numpy as np
-from sklearn.cluster import MeanShift
+from sklearn.cluster import HDBSCAN, MeanShift
+from sklearn.datasets import load_digits
 from sklearn.metrics import adjusted_rand_score
 
 import gpushift as gs
@@ -37,14 +44,52 @@ def same_as_scikit_learn(rng, trials=40):
     return {"trials": trials, "same": int(same)}
 
 
-def defaults(rng, trials=150):
-    counted = matched = 0
-    for _ in range(trials):
-        points, truth = plain_clusters(rng, 10_000, 6)
-        found = gs.mean_shift(points)
-        counted += len(found.sizes) == truth.max() + 1
-        matched += adjusted_rand_score(truth, found.labels) > 0.98
-    return {"trials": trials, "right_count": int(counted), "rand_above_0.98": int(matched)}
+METHODS = {
+    "mean_shift": lambda points: gs.mean_shift(points).labels,
+    "mode_tree": lambda points: gs.mode_tree(points).labels(),
+    "HDBSCAN": lambda points: HDBSCAN(copy=True).fit_predict(points),
+}
+
+
+def score(labels, references):
+    """The best adjusted Rand index, without the reference's noise, and the number of clusters."""
+    index = max(adjusted_rand_score(truth[truth > 0], labels[truth > 0]) for truth in references)
+    return round(index, 3), int(labels.max()) + 1
+
+
+def suite(folder):
+    sets = {path.stem: dict(np.load(path)) for path in sorted(folder.glob("*.npz"))}
+    digits, truth = load_digits(return_X_y=True)
+    figures = {}
+    for method, cluster in METHODS.items():
+        scores = {name: score(cluster(each["points"]), each["labels"]) for name, each in sets.items()}
+        ratios = [scores[name][1] / each["labels"].max(axis=1) for name, each in sets.items()]
+        figures[method] = {
+            "mean_index": round(np.mean([index for index, _ in scores.values()]), 3),
+            "count_within_a_factor_of_2": sum(
+                bool(((ratio >= 0.5) & (ratio <= 2)).any()) for ratio in ratios
+            ),
+            "one_cluster": sum(count == 1 for _, count in scores.values()),
+            "digits": score(cluster(digits), [truth + 1])[0],
+            "index_and_count": {name: "{}, {}".format(*pair) for name, pair in scores.items()},
+        }
+    agreements, rng = [], np.random.default_rng(0)
+    for each in sets.values():
+        rows = rng.random(len(each["points"])) < 0.95
+        whole, part = gs.mean_shift(each["points"]).labels[rows], gs.mean_shift(each["points"][rows]).labels
+        agreements.append(adjusted_rand_score(whole, part))
+    return figures | {
+        "subsets_against_whole": np.round([np.mean(agreements), np.median(agreements)], 3).tolist()
+    }
+
+
+def no_structure(rng):
+    draws = (rng.normal, rng.uniform, rng.lognormal)
+    shapes = [
+        (count, axes) for count in (30, 300, 3_000) * 4 + (14_000, 100_000) for axes in (1, 2, 3, 10, 32)
+    ]
+    counts = [len(gs.mean_shift(draw(size=shape)).sizes) for shape in shapes for draw in draws]
+    return {"trials": len(counts), "one_cluster": counts.count(1)}
 
 
 def summary_against_every_seed(rng):
@@ -74,7 +119,8 @@ def robust_scale(rng, trials=100):
 
 
 if __name__ == "__main__":
-    measures = (same_as_scikit_learn, defaults, summary_against_every_seed, robust_scale)
+    measures = (same_as_scikit_learn, no_structure, summary_against_every_seed, robust_scale)
     figures = {measure.__name__: measure(np.random.default_rng(2024)) for measure in measures}
+    figures["suite"] = suite(Path(sys.argv[1]))
     print(json.dumps(figures, indent=1))
     results.save("clustering-accuracy", figures)

@@ -95,6 +95,24 @@ def _beside_scikit_learn(setting, size):
             target_ratio=10,
         )
 
+    for count, axes, target in [(300_000, 3, 30), (20_000, 16, 15)]:
+        host, peers = blobs(size(count), axes), {}
+        if find_spec("fast_hdbscan"):
+            import fast_hdbscan
+
+            peers["fast_hdbscan"] = _fit(fast_hdbscan.HDBSCAN, host)
+        ours = partial(gs.mean_shift, setting.array(host))
+        yield Case(f"mean_shift with defaults, {count:,} × {axes}", ours, peers, target_ratio=target)
+
+    for count, clusters in [(1_000_000, 100), (1_000_000, 10_000)]:
+        vectors = cache(
+            lambda count=count, clusters=clusters: setting.array(embeddings(size(count), 64, clusters))
+        )
+        yield Case(
+            f"mean_shift with defaults, {count:,} embeddings × 64 in {clusters:,} clusters",
+            lambda vectors=vectors: gs.mean_shift(vectors(), metric="cosine"),
+        )
+
     host = embeddings(size(100_000), 32)
     yield Case(
         "mean_shift with defaults, 100,000 embeddings × 32",

@@ -12,6 +12,7 @@ from gpushift.cli.jobs import Batch, Job
 from gpushift.cli.options import option
 
 _EARTH_RADIUS_KM = 6371.0088
+_SIGNIFICANCE = 0.05  # As in `mean_shift`, which takes too long to import for --help.
 
 
 def cluster(
@@ -20,13 +21,19 @@ def cluster(
     columns: options.Columns = None,
     weights: options.Weights = None,
     bandwidth: Annotated[
-        str, option("The window's radius in the data's units, or one a column.", "H")
+        str, option("A fixed window's radius in the data's units, or one a column.", "H")
     ] = "auto",
+    n_clusters: Annotated[
+        int | None, option("Keep this many clusters, the most persistent.", "N", "--clusters")
+    ] = None,
+    significance: Annotated[
+        float, option("About the chance of a false cluster. A higher level finds more.", "P")
+    ] = _SIGNIFICANCE,
     kernel: Annotated[
         Literal["epanechnikov", "gaussian", "biweight"], option("The density's kernel.")
     ] = "epanechnikov",
     standardize: Annotated[
-        bool, option("Scale each column to the same spread: for mixed units.", None, "--standardize")
+        bool, option("Always scale each column to the same spread.", None, "--standardize")
     ] = False,
     metric: Annotated[
         Literal["euclidean", "cosine", "haversine"],
@@ -53,6 +60,7 @@ def cluster(
     \b
     Examples:
       gpushift cluster points.csv --columns x,y -o out
+      gpushift cluster points.csv --clusters 4 -o out
       gpushift cluster shops.csv --columns lat,lon --metric haversine --bandwidth 2 -o out
     """
     reading = {
@@ -64,6 +72,8 @@ def cluster(
         "sheet": sheet,
     }
     settings = {
+        "n_clusters": n_clusters,
+        "significance": significance,
         "kernel": kernel,
         "metric": metric,
         "min_size": min_size,
@@ -73,6 +83,12 @@ def cluster(
     width = options.parse_word_or_numbers(bandwidth, "--bandwidth")
     if standardize and (metric != "euclidean" or width != "auto"):
         raise typer.BadParameter("--standardize goes with neither --metric nor --bandwidth")
+    if not 0 < significance < 1:
+        raise typer.BadParameter(f"--significance must be above 0 and below 1, not {significance:g}")
+    if width != "auto" and (n_clusters is not None or significance != _SIGNIFICANCE):
+        raise typer.BadParameter("--bandwidth goes with neither --clusters nor --significance")
+    if n_clusters is not None and n_clusters < 1:
+        raise typer.BadParameter(f"--clusters must be at least 1, not {n_clusters}")
 
     def work(job: Job) -> None:
         from gpushift.cli.inputs import read_input_table
@@ -127,6 +143,9 @@ def _cluster(
         unassigned=len(labels) - sizes.sum(),
         converged=found.converged,
     )
+    if found.persistence is not None:
+        least = np.min(gs.to_device(found.persistence, "cpu"), initial=np.inf)
+        job.note("found", threshold=found.threshold, least_persistence=least if least < np.inf else None)
 
     job.progress.step("writing")
     by_row = np.full(len(table.complete), -1, np.int32)

@@ -136,14 +136,25 @@ def test_cluster_on_the_globe_across_the_date_line(gpushift):
     np.testing.assert_allclose(table("out/centers.csv")[0, 1:3], [10.033, 179.983], atol=0.002)
 
 
-def test_cluster_columns_in_different_units(gpushift, rng):
+@pytest.mark.parametrize("flag", ["", "--standardize"])
+def test_cluster_columns_in_different_units(gpushift, rng, flag):
     np.save(
         "mixed.npy",
         np.c_[rng.normal(5e4, 1e4, 300), np.repeat([1, 2], [200, 100]) + rng.normal(0, 0.02, 300)],
     )
-    result = gpushift("cluster mixed.npy --standardize -o out --json").results[0]
+    result = gpushift(f"cluster mixed.npy -o out --json {flag}").results[0]
     assert result["found"]["sizes"][:2] == pytest.approx([200, 100], abs=5)
     np.testing.assert_allclose(table("out/centers.csv")[:2, 1:3], [[5e4, 1], [5e4, 2]], rtol=0.1)
+
+
+def test_cluster_takes_a_count_or_a_level(gpushift, rng):
+    np.save("three.npy", np.repeat([0, 6, 40], 100) + rng.normal(size=300))
+    found = gpushift("cluster three.npy --significance 0.01 -o a --json").results[0]["found"]
+    assert found["clusters"] == 3
+    assert found["least_persistence"] > found["threshold"] > 0
+    assert gpushift("cluster three.npy --clusters 2 -o b --json").results[0]["found"]["sizes"] == [200, 100]
+    for flags in ("--clusters 2 --bandwidth 1", "--clusters 0", "--significance 5"):
+        gpushift(f"cluster three.npy {flags} -o c", 2)
 
 
 def test_a_row_with_only_a_name_gets_its_label(gpushift):

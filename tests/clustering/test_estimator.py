@@ -98,8 +98,9 @@ def test_estimate_bandwidth_is_scikit_learns(axes, options, rng):
 
 
 @pytest.mark.filterwarnings("ignore")
-def test_scikit_learns_own_checks_pass():
-    results = check_estimator(gs.MeanShift(), on_fail=None)
+@pytest.mark.parametrize("name", ["MeanShift", "AdaptiveMeanShift"])
+def test_scikit_learns_own_checks_pass(name):
+    results = check_estimator(getattr(gs, name)(), on_fail=None)
     assert not [result for result in results if result["status"] == "failed"]
     assert len(results) > 40
 
@@ -210,9 +211,25 @@ def test_bin_seeds_in_high_dimensions_fall_back_to_points(axes):
     "points",
     [POINTS[:5], POINTS[:1], np.ones((30, 2)), 1 + 1e-13 * POINTS[:8], np.repeat(POINTS[:2], 9, axis=0)],
 )
-def test_the_bandwidth_is_never_zero(points):
-    assert 0 < gs.estimate_bandwidth(points) < np.inf
-    assert np.isfinite(gs.MeanShift().fit(points).cluster_centers_).all()
+def test_few_points_and_copies_give_scikit_learns_bandwidth_even_if_it_is_0(points):
+    assert gs.estimate_bandwidth(points) == pytest.approx(
+        sklearn.cluster.estimate_bandwidth(points), abs=1e-14
+    )
+    fitted = gs.MeanShift(bin_seeding=True).fit(points)
+    np.testing.assert_allclose(fitted.cluster_centers_[fitted.labels_], points, atol=1e-11)
+
+
+def test_the_default_method_as_an_estimator(tmp_path):
+    pipeline = make_pipeline(StandardScaler(), gs.AdaptiveMeanShift())
+    np.testing.assert_array_equal(pipeline.fit_predict(POINTS), TRUTH)
+    fitted = clone(pipeline[-1]).set_params(n_clusters=2).fit(POINTS, sample_weight=2.0)
+    gs.save(fitted, tmp_path / "fitted.npz")
+    expected = gs.mean_shift(POINTS, n_clusters=2)
+    for again in (fitted, gs.load(tmp_path / "fitted.npz"), pickle.loads(pickle.dumps(fitted))):
+        assert again.get_params() == fitted.get_params()
+        np.testing.assert_array_equal([again.labels_, again.predict(POINTS)], [expected.labels] * 2)
+        np.testing.assert_array_equal(again.cluster_centers_, expected.centers)
+        np.testing.assert_array_equal(again.persistence_, expected.persistence)
 
 
 def test_masked_rows_are_left_out():

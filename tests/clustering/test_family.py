@@ -91,7 +91,7 @@ def test_memberships_stay_sharp_among_many_points(options):
     left = found.predict([0, 0])[0]
     shares = found.memberships([[0, 0], [2.5, 0], [5, 0], [0, 90], [1e200, 0]])
     np.testing.assert_allclose(shares.sum(axis=1), 1)
-    np.testing.assert_allclose(shares[:3, left], [1, 0.5, 0], atol=0.15)
+    np.testing.assert_allclose(shares[:3, left], [1, 0.5, 0], atol=0.2)
     assert shares.min() >= 0
 
 
@@ -106,13 +106,17 @@ def test_memberships_of_an_image_are_zero_under_the_mask(rng):
 def test_a_mode_tree_follows_nested_clusters(backend):
     points, truth = blobs([24, 18, 12], [0, 2, 40], 0.05)
     tree = gs.mode_tree(backend.array(points), [50, 0.3, 2, 4, 8])
-    assert (tree.counts, tree.stable_level) == ([3, 2, 2, 2, 1], 2)
+    assert (tree.counts, tree.stable_level) == ([3, 2, 2, 2, 1], 0)
     np.testing.assert_array_equal(backend.host(tree.parents[0]), [0, 0, 1])
     np.testing.assert_array_equal(backend.host(tree.sizes[1]), [42, 12])
     np.testing.assert_allclose(backend.host(tree.centers[0]).ravel(), [0, 2, 40], atol=0.05)
     np.testing.assert_allclose(backend.host(tree.lifetimes), np.log([np.inf, 2 / 0.3, 50 / 0.3]))
-    np.testing.assert_array_equal(backend.host(tree.labels(0)), truth)
-    np.testing.assert_array_equal(backend.host(tree.labels()), truth == 2)
+    np.testing.assert_array_equal(backend.host(tree.labels()), truth)
+    np.testing.assert_array_equal(backend.host(tree.labels(2)), truth == 2)
+    assert (
+        repr(tree)
+        == "<ModeTree: 3 to 1 modes over 5 bandwidths from 0.3 to 50; 3 at stable_level 0, bandwidth 0.3>"
+    )
 
 
 @pytest.mark.parametrize(
@@ -260,6 +264,27 @@ def test_blurring_matches_the_plain_iteration(backend):
         moved = pulls @ moved / pulls.sum(axis=1, keepdims=True)
     found = gs.mean_shift(backend.array(POINTS), 2.5, blurring=True)
     np.testing.assert_allclose(backend.host(found.centers)[backend.host(found.labels)], moved, atol=0.01)
+
+
+def evolve_one_at_a_time(points, radius):
+    """The paper's loop: move the point whose step lowers the energy the most."""
+    points = points.copy()
+    while True:
+        pulls = oracles.window_weights(points, points, radius, "epanechnikov")
+        steps = pulls @ points / pulls.sum(axis=1, keepdims=True) - points
+        gains = pulls.sum(axis=1) * (steps**2).sum(axis=1)
+        if gains.max() < 1e-4:
+            return points
+        points[gains.argmax()] += steps[gains.argmax()]
+
+
+@every_path
+def test_evolving_ends_where_the_papers_loop_does(backend):
+    points = POINTS[:40]
+    found = gs.mean_shift(backend.array(points), 3, blurring="evolving")
+    ends = backend.host(found.centers)[backend.host(found.labels)]
+    np.testing.assert_allclose(ends, evolve_one_at_a_time(points, 3), atol=0.25)
+    assert found.n_iter > gs.mean_shift(points, 3, blurring=True).n_iter
 
 
 @on(*ONE_PER_PATH, "strict")

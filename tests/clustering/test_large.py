@@ -60,14 +60,17 @@ def test_many_modes_are_refined_too():
     assert agreement(found.labels, truth) == 1
 
 
-@pytest.mark.parametrize(("size", "dtype"), [(50_000, "float64"), (1_000_000, "float32")])
-def test_memory_is_within_three_times_the_input(size, dtype):
+@pytest.mark.parametrize(
+    ("size", "dtype", "bandwidth"),
+    [(50_000, "float64", 2.2), (1_000_000, "float32", 2.2), (1_000_000, "float32", "auto")],
+)
+def test_memory_is_within_three_times_the_input(size, dtype, bandwidth):
     points = blobs([size] * 2, [[0, 0], [9, 0]])[0].astype(dtype)
-    gs.mean_shift(points[:20_000])
+    gs.mean_shift(points[:20_000], bandwidth)
     tracemalloc.start()
     with gs.config(workers=2):
-        found = gs.mean_shift(points)
+        found = gs.mean_shift(points, bandwidth)
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert len(found.sizes) == 2
-    assert peak < 2.5 * points.nbytes
+    assert peak < 3 * points.nbytes

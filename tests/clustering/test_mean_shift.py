@@ -248,3 +248,12 @@ def test_the_default_bandwidth_is_the_same_everywhere(backend):
     found = gs.mean_shift(backend.array(POINTS[:60]))
     with gs.config(kernels="auto"):
         assert found.bandwidth == pytest.approx(gs.mean_shift(POINTS[:60]).bandwidth)
+
+
+def test_a_new_point_gets_the_mode_that_it_climbs_to():
+    points = oracles.blobs([400, 40], [0, 5], [1, 0.02])[0]
+    found, queries = gs.mean_shift(points, 1.0, kernel="gaussian"), np.linspace(2, 5, 30)[:, None]
+    ends = oracles.climb(queries, points, 1.0, "gaussian")[0]
+    expected = oracles.squared_distances(ends, found.centers).argmin(axis=1)
+    assert (found.labels[oracles.squared_distances(queries, points).argmin(axis=1)] != expected).any()
+    np.testing.assert_array_equal(found.predict(queries), expected)

@@ -13,7 +13,8 @@ from gpushift.ops.spatial_index import project_to_manifold, squared_norms
 # A flat window that suits a Gaussian cluster is about this × e^(1/D) geometric mean distances from its peak.
 _WINDOW_FACTOR = 1.2
 _MIN_DISTANCE = 0.15  # Of that to the nearest anchor: the least that counts, so that copies get a width too.
-_STEP_WIDTHS = (1 / 2, 1 / 3, 1 / 4)  # Of the Gaussian in each step, in windows.
+_STEP_WIDTHS = (1, 1 / 2, 1 / 4)  # Of the Gaussian in each step, in windows.
+_MAX_RADII_FROM_DATA = 2  # Of the peak's neighborhood.
 
 
 def locate_centers(anchors: Anchors, clusters: Clusters, graph: DensityGraph) -> tuple[Array, Array, Array]:
@@ -42,5 +43,7 @@ def locate_centers(anchors: Anchors, clusters: Clusters, graph: DensityGraph) ->
             centers = project_to_manifold(centers, index.curvature, peaks)
     nearest, squared = find_anchors(centers, index, 1)
     is_inside = take_rows(labels, nearest[:, 0]) == arange(count, labels)
-    is_inside &= cast(xp.sqrt(squared[:, 0]), xp.float32) <= take_rows(graph.radii, clusters.peaks)
+    is_inside &= cast(xp.sqrt(squared[:, 0]), xp.float32) <= _MAX_RADII_FROM_DATA * take_rows(
+        graph.radii, clusters.peaks
+    )
     return xp.where(is_inside[:, None], centers, peaks), windows, masses

@@ -16,7 +16,7 @@ _CANDIDATES = 2048  # That the search for a point's neighbors sees, in many dime
 _PROBE_ROWS = 4096  # Enough for the dimension. The points are in random order.
 _OVERLAP_ROWS = 1024
 _SMOOTHING = 1 / 3  # Of the way from a point's log density to its neighbors' mean, which blunts chance peaks.
-_NOISE_OF_FEW = 0.65  # Up to five points have no scatter to measure. This gives the promised level.
+_NOISE_OF_FEW = 0.55  # Up to five points have no scatter to measure.
 _MIN_NOISE = 0.2  # Of that of a Poisson count, 1 / √k. A lattice has none but at its edges.
 _MIN_DISTANCE, _MAX_DISTANCE = 1e-30, 1e30  # Within float32.
 # Where the dimension changes with the neighbors' rank, points come in clumps smaller than a neighborhood.

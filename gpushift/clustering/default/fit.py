@@ -62,7 +62,11 @@ def fit_default_model(
         if count == 1:
             return _fit_one_point(weigh_anchors(source, space, rows), space, options)
         n_clusters = options.n_clusters and min(options.n_clusters, count)
-        if n_clusters is None and count <= min(_MAX_CATEGORIES, source.count / _MIN_COPIES):
+        if (
+            n_clusters is None
+            and count <= _MAX_CATEGORIES
+            and _are_repeated(weigh_anchors(source, space, rows))
+        ):
             n_clusters = count
         columns = None if space.curvature else Columns.measure(rows.points)
         best = _try(source, space, rows, is_sample, columns, options, n_clusters)
@@ -73,6 +77,11 @@ def fit_default_model(
         if not (is_sample and best.needs_larger_sample):
             break
     return _build_model(best, options)
+
+
+def _are_repeated(anchors: Anchors) -> bool:
+    counts = to_host(anchors.weights)  # synchronize
+    return bool((counts == counts.round()).all() and counts.mean() >= _MIN_COPIES)
 
 
 def _try(

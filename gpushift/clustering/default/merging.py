@@ -15,10 +15,11 @@ from gpushift.ops.knn_graph import climb_graph, measure_saddles
 from gpushift.ops.persistence import build_merge_tree, merge_modes, sum_over_hills
 
 # Peaks and saddles are extremes of noise, the more so the more points and the fewer ways around a gap. So the
-# error of a persistence is that of two heights × 0.74 (1 + 1.5 / D) (n / 1000)^0.08, with n at least 1000.
+# error of a persistence is that of two heights × 0.76 (1 + 1.5 / D) (n / 1000)^0.08, with n at least 1000.
 # These were set so that about the promised share of samples with no structure have a second cluster.
-_ERROR_FACTOR, _ERROR_IN_1D, _ERROR_POWER = 0.74, 1.5, 0.08
-_MAX_GAP_FALL, _MAX_GAP_RISE = 1.9, 1.5  # Factors by which the threshold may move to a gap.
+_ERROR_FACTOR, _ERROR_IN_1D, _ERROR_POWER = 0.76, 1.5, 0.08
+_MIN_SURE_OVERLAP = 7  # Where neighbors share fewer, as in many dimensions, the error grows in proportion.
+_MAX_GAP_FALL, _MAX_GAP_RISE = 2.0, 1.45  # Factors by which the threshold may move to a gap.
 _EVIDENCE_RANGE = (0.1, 1.0)  # In octaves above the threshold: for any cluster, and for one beyond doubt.
 _MIN_SCORE = 0.1  # A level near 1 would give a threshold of 0 or less.
 _CANDIDATES = 2048  # That the search among the peaks of isolated clusters sees.
@@ -62,10 +63,8 @@ def find_clusters(
     tree = build_merge_tree(basins.heights, basins.pairs, basins.saddles)
     persistence = np.maximum(tree.persistence, 0)
     is_large = (sum_over_hills(tree, basins.sizes) >= max(graph.k / 2, 2)) | (persistence == math.inf)
-    error = _ERROR_FACTOR * math.sqrt(2) * density.noise * (1 + _ERROR_IN_1D / graph.dimension)
-    error *= max(weights.shape[0] / 1000, 1) ** _ERROR_POWER
     candidates = max(len(basins.peaks), weights.shape[0] // graph.k)
-    threshold = critical = max(critical_score(candidates, significance), _MIN_SCORE) * error
+    threshold = critical = max(critical_score(candidates, significance), _MIN_SCORE) * _estimate_error(density)
     if n_clusters is None:
         threshold = _move_to_gap(threshold, persistence[is_large])
         modes = merge_modes(tree, is_large & (persistence > threshold))
@@ -85,6 +84,13 @@ def find_clusters(
     )
 
 
+def _estimate_error(density: NeighborDensity) -> float:
+    """The standard error of a persistence."""
+    graph = density.graph
+    factor = _ERROR_FACTOR * (1 + _ERROR_IN_1D / graph.dimension) * max(graph.heights.shape[0] / 1000, 1) ** _ERROR_POWER
+    return math.sqrt(2) * density.noise * factor * max(min(_MIN_SURE_OVERLAP, graph.k) / graph.usual_overlap, 1)
+
+
 def _move_to_gap(threshold: float, persistence: np.ndarray) -> float:
     """If any mode is significant, the middle of the widest gap near the threshold, as the paper chooses.
 
@@ -93,7 +99,8 @@ def _move_to_gap(threshold: float, persistence: np.ndarray) -> float:
     ranked = -np.sort(-persistence)[1:]  # The highest mode is always a cluster.
     if not (len(ranked) and ranked[0] > threshold):
         return threshold
-    ranked = np.clip(np.r_[ranked, 0], threshold / _MAX_GAP_FALL, threshold * _MAX_GAP_RISE)
+    ranked = np.clip(np.r_[ranked, 0], threshold / _MIN_SURE_OVERLAP = 7  # Where neighbors share fewer, as in many dimensions, the error grows in proportion.
+_MAX_GAP_FALL, threshold * _MAX_GAP_RISE)
     widest = np.argmax(ranked[:-1] / ranked[1:])
     return math.sqrt(ranked[widest] * ranked[widest + 1])
 
