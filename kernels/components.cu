@@ -94,6 +94,7 @@ __global__ void label_cells(const short* weights, int* roots, LabelingParams par
         for (int node = threadIdx.x; node < nodes; node += blockDim.x) {
             const int link = best[node] & LEAVES_CELL;
             if (size[node] >= params.min_size || link == LEAVES_CELL) continue;
+            if (size[node] >= params.distinct_size && int(best[node] >> LINK_BITS) > params.distinct_weight) continue;
             join(parent, link >> 2, (link >> 2) + cell.step(link & 3));
             joined = true;
         }

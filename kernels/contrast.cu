@@ -32,16 +32,16 @@ __global__ void measure_links(const short* planes, short* weights, int channels,
     }
 }
 
-__global__ void measure_gradient(const int* planes, int* lengths, int channels, int axes, Shape shape) {
+__global__ void measure_gradient(const int* planes, int* lengths, int channels, int axes, Shape shape, Shape weights) {
     if (global_thread() >= shape.pixels()) return;
     const int pixel = global_thread();
     i64 squares = 0;
     for (int axis = 0; axis < axes; axis++) {
         const int stride = shape.stride(axis);
         const bool back = shape.has_previous(pixel, axis), forward = shape.has_next(pixel, axis);
-        squares += squared_distance(planes, channels, shape.pixels(), pixel - back * stride, pixel + forward * stride);
+        squares += weights.length(axis) * squared_distance(planes, channels, shape.pixels(), pixel - back * stride, pixel + forward * stride);
     }
-    lengths[pixel] = integer_root(squares, MAX_GRADIENT);
+    lengths[pixel] = integer_root(u64(squares) / AXIS_WEIGHT, MAX_GRADIENT);
 }
 
 template <int WIDTH>

@@ -13,6 +13,7 @@ _HOMES = {
     "predict_memberships": "clustering",
     "ranklets": "filters",
     "segment": "segmentation",
+    "segment_objects": "segmentation",
     "select_bandwidth": "density",
 }
 

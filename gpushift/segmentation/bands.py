@@ -1,12 +1,14 @@
 """Quantizing one band of any offset, unit and depth, by its own spread and noise."""
 
+from collections.abc import Sequence
+from itertools import chain
 from typing import NamedTuple
 
 import numpy as np
 
-from gpushift.backend.arrays import cast, dtype_name, move_like, namespace, working_float
+from gpushift.backend.arrays import namespace, zeros
 from gpushift.backend.libraries import Array
-from gpushift.ops.mean_shift_filter import MAX_INT16_VALUE
+from gpushift.ops.quantize import quantize_bands
 
 _SPREAD_STEPS = 255  # A band's spread is given the range of an 8-bit photo, unless it is noisy.
 _MAX_NOISE_STEPS = 10  # Noise spans at most this many steps, so that the filter can average it out,
@@ -37,17 +39,18 @@ class BandQuantizer(NamedTuple):
     def has_outliers(self) -> bool:
         return sum(high - low for low, high in self.ranges) / self.step > _MAX_USUAL_STEPS
 
-    def quantize(self, plane: Array) -> Array:
-        xp = namespace(plane)
-        plane = cast(plane, working_float(plane))
-        # Rounded to the plane's type here, so that no library rounds them in a way of its own.
-        ranges = np.array(self.ranges, dtype_name(plane)).tolist()
-        plane = sum(xp.clip(plane, low, high) - low for low, high in ranges)
-        plane /= move_like(np.array([self.step], dtype_name(plane)), plane)
-        return cast(xp.round(xp.clip(plane, 0, MAX_INT16_VALUE)), xp.int16)
+
+def apply_bands(planes: Array, bands: Sequence[BandQuantizer]) -> Array:
+    """(channels, ...) planes as int16, without the constant bands, or one plane of zeros if all are."""
+    varying = [(k, band) for k, band in enumerate(bands) if band.ranges]
+    if not varying:
+        return zeros((1, *planes.shape[1:]), namespace(planes).int16, planes)
+    width = max(len(band.ranges) for _, band in varying)
+    rows = [(k, b.step, *chain(*b.ranges), *[0.0, 0.0] * (width - len(b.ranges))) for k, b in varying]
+    return quantize_bands(planes, np.array(rows))
 
 
-def fit_band(pairs: np.ndarray, low: float, high: float) -> BandQuantizer:
+def fit_band(pairs: np.ndarray, low: float, high: float, tail_steps: int = _TAIL_STEPS) -> BandQuantizer:
     """From (2, n) sampled pixels and their neighbors, and the band's extremes.
 
     Gaps in the histogram, as beside a no-data value, and long tails, as of clouds, are left out of the
@@ -75,10 +78,10 @@ def fit_band(pairs: np.ndarray, low: float, high: float) -> BandQuantizer:
     step = max(spread / _SPREAD_STEPS, noise / _MAX_NOISE_STEPS)
     level = max(spread / _SPREAD_STEPS, noise / _MAX_NOISE_LEVELS)
 
-    ends = [max(low, quantiles[0] - _TAIL_STEPS * step)]
+    ends = [max(low, quantiles[0] - tail_steps * step)]
     for gap in sorted(order[:n_gaps]):
         if widths[gap] > _GAP_STEPS * step:
             ends += [quantiles[gap] + _GAP_STEPS / 2 * step, quantiles[gap + 1] - _GAP_STEPS / 2 * step]
-    ends.append(min(high, quantiles[-1] + _TAIL_STEPS * step))
+    ends.append(min(high, quantiles[-1] + tail_steps * step))
     ranges = tuple(zip(map(float, ends[::2]), map(float, ends[1::2]), strict=True))
     return BandQuantizer(float(step), ranges, float(level), float(noise))

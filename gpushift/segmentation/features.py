@@ -12,7 +12,7 @@ from gpushift.backend.arrays import cast, namespace, reshape
 from gpushift.backend.chunks import chunk_size, iter_slices
 from gpushift.backend.libraries import Array
 from gpushift.ops.components import NO_LINK, slice_links
-from gpushift.ops.contrast import MAX_GRADIENT, convolve_tent, measure_gradient, measure_links
+from gpushift.ops.contrast import AXIS_WEIGHT, MAX_GRADIENT, convolve_tent, measure_gradient, measure_links
 from gpushift.ops.mean_shift_filter import shift_pixels
 from gpushift.segmentation.despeckle import remove_outliers
 from gpushift.segmentation.hex_grid import HexGridPrior
@@ -50,7 +50,7 @@ def compute_features(
         quantized = remove_outliers(quantized, present, params.outlier_channels)
     weights = _measure_filtered_links(quantized, present, params, origin)
     texture, gradient = _measure_gradients(quantized, present, params)
-    surround = _make_smoother(present, _SURROUND_WIDTH, params.axes)(gradient)
+    surround = _make_smoother(present, _SURROUND_WIDTH, params)(gradient)
     floor = math.ceil(GRADIENT_GAIN * _GRADIENT_FLOOR * params.quantizer.steps_per_level)
     edge_strength = gradient * STRENGTH_GAIN // (surround + floor)
     if params.hex_grid is not None:
@@ -90,28 +90,33 @@ def _measure_gradients(quantized: Array, present: Array | None, params: SegmentP
     """The texture, from the lightness or from all bands, and the gradient of the smoothed colors."""
     xp, channels = namespace(quantized), quantized.shape[0]
     colors = weight_colors(quantized, params.quantizer)
-    smooth = _make_smoother(present, _EDGE_WIDTH, params.axes)
+    smooth = _make_smoother(present, _EDGE_WIDTH, params)
     textured = 1 if params.quantizer.is_rgb else channels
     if present is not None:  # Fill holes from their surroundings, or their rims would count as texture.
         for k in range(textured):
             colors[k, ...] = xp.where(present, colors[k, ...], smooth(colors[k, ...]))
-    texture = measure_gradient(colors[:textured, ...], params.axes)
+    weights = tuple(round(AXIS_WEIGHT / side**2) for side in params.aspect)
+    texture = measure_gradient(colors[:textured, ...], params.axes, weights)
     per_chunk = max(1, chunk_size(_VALUES_PER_CHUNK, quantized) // math.prod(quantized.shape[1:]))
     for some in iter_slices(channels, per_chunk):
         colors[some, ...] = smooth(colors[some, ...])
-    return texture, measure_gradient(colors, params.axes)
+    return texture, measure_gradient(colors, params.axes, weights)
 
 
-def _make_smoother(present: Array | None, width: int, axes: int) -> Callable[[Array], Array]:
+def _make_smoother(present: Array | None, width: int, params: SegmentParams) -> Callable[[Array], Array]:
     """A tent blur of int32 planes. With missing pixels it is blur(I × present) / blur(present)."""
+    odd = {
+        axis: 2 * round((width / params.aspect[axis] - 1) / 2) + 1 for axis in range(-1, -1 - params.axes, -1)
+    }
+    tents = [(axis, own) for axis, own in odd.items() if own > 1]
 
     def blur(planes: Array) -> Array:
-        shape = tuple(planes.shape)
-        for done in range(axes):
-            # A tent sums to width². Between axes the means stay `width` times too large, to keep fractions.
-            divisor = width ** (2 - (done == 0) + (done == axes - 1))
-            lines = reshape(planes, (-1, shape[-1 - done], math.prod(shape[len(shape) - done :])))
-            planes = convolve_tent(lines, width, divisor)
+        shape, gain = tuple(planes.shape), tents[0][1]
+        for done, (axis, own) in enumerate(tents):
+            # A tent sums to width². Between axes the means stay `gain` times too large, to keep fractions.
+            divisor = own**2 * (gain if done == len(tents) - 1 else 1) // (gain if done == 0 else 1)
+            lines = reshape(planes, (-1, shape[axis], math.prod(shape[len(shape) + axis + 1 :])))
+            planes = convolve_tent(lines, own, divisor)
         return reshape(planes, shape)
 
     if present is None:

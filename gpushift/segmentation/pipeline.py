@@ -1,94 +1,64 @@
 """The steps of `segment`, in order, for images in memory and for Dask arrays."""
 
 import warnings
-from collections.abc import Callable, Iterator, Sequence
-from typing import Any, NamedTuple, Protocol, Self
+from collections.abc import Sequence
 
-import numpy as np
-
-from gpushift.backend.libraries import Array
-from gpushift.segmentation.despeckle import ImpulseParams, detect_impulses
-from gpushift.segmentation.merge import merge_fragments
+from gpushift.segmentation.hierarchy import Hierarchy, label_pixels
+from gpushift.segmentation.merge import grow_markers, merge_fragments
 from gpushift.segmentation.options import SegmentOptions
-from gpushift.segmentation.params import SegmentParams, choose_params, report_parameters
-from gpushift.segmentation.region_graph import RegionGraph
+from gpushift.segmentation.params import choose_params, report_parameters
+from gpushift.segmentation.protocol import Scene, SceneLabels, measure_scenes
 from gpushift.segmentation.stats import ImageStats
-
-
-class Oversegmentation(NamedTuple):
-    graph: RegionGraph
-    # From an int32 label for each fragment, and a last one for missing pixels, to the image's labels.
-    relabel: Callable[[np.ndarray], Array]
-
-
-class Scene(Protocol):
-    """One image of a batch, in memory or in tiles. It does the steps that read pixels, and decides nothing.
-
-    The two long steps take several scenes, so that Dask can run them side by side.
-    """
-
-    dtype: str  # The image's, as it came.
-
-    @classmethod
-    def measure(cls, scenes: Sequence[Self]) -> Sequence[tuple[ImageStats | None, int]]:
-        """Each one's statistics, or None if it has no pixel present, and how many are."""
-
-    def despeckle(self, impulses: ImpulseParams) -> None:
-        """Apply `remove_impulses` to the pixels that later steps read."""
-
-    @classmethod
-    def oversegment(cls, jobs: Sequence[tuple[Self, SegmentParams]]) -> Iterator[Oversegmentation]:
-        """Apply `quantize` and `find_fragments` to each."""
-
-    def label_all_missing(self) -> Array:
-        """Labels of -1."""
-
-
-class SceneLabels(NamedTuple):
-    labels: Array
-    n_regions: int
-    parameters: dict[str, Any]
 
 
 def segment_scenes(scenes: Sequence[Scene], options: SegmentOptions, stacklevel: int) -> list[SceneLabels]:
     """The scenes are of one class. `stacklevel` leads from this function's warning to the user's call."""
-    kind = type(scenes[0])
-    chosen = [
-        _prepare(scene, stats, pixels, options)
-        for scene, (stats, pixels) in zip(scenes, kind.measure(scenes), strict=True)
-    ]
-    jobs = list(zip(scenes, chosen, strict=True))
-    oversegmentations = kind.oversegment([(scene, params) for scene, params in jobs if params is not None])
-    results = []
-    for scene, params in jobs:
-        if params is None:
-            labels, count = scene.label_all_missing(), 0
-        else:
-            graph, relabel = next(oversegmentations)
-            regions, count = merge_fragments(graph, params.quantizer, options)
-            labels = relabel(np.append(regions, np.int32(-1)))
-            if options.n_regions is not None and count != options.n_regions:
-                warnings.warn(
-                    _explain_count(count, options.n_regions, options.min_size), stacklevel=stacklevel
-                )
-        results.append(SceneLabels(labels, count, report_parameters(options, params)))
+    measured = measure_scenes(scenes, options.despeckles)
+    each = [options] * len(scenes)
+    if (
+        options.compactness and options.n_regions is None
+    ):  # The grid gets as many sites as `scale` gives regions.
+        free = _segment(scenes, measured, [options._replace(compactness=0.0)] * len(scenes))
+        each = [options._replace(n_regions=result.n_regions or None, scale=1.0) for result in free]
+    results = _segment(scenes, measured, each)
+    for result in results:
+        warn_of_count(result, options.n_regions, stacklevel + 1)
     return results
 
 
-def _prepare(
-    scene: Scene, stats: ImageStats | None, pixels: int, options: SegmentOptions
-) -> SegmentParams | None:
-    """Remove impulsive noise if there is any, and choose the parameters from what is left."""
-    if stats is not None and options.despeckles and (impulses := detect_impulses(stats)):
-        scene.despeckle(impulses)
-        [(stats, pixels)] = scene.measure([scene])
-    return None if stats is None else choose_params(options, stats, scene.dtype, pixels)
-
-
-def _explain_count(count: int, n_regions: int, min_size: int) -> str:
+def warn_of_count(result: SceneLabels, n_regions: int | None, stacklevel: int) -> None:
+    if n_regions is None or result.n_regions in (0, n_regions):
+        return
     cause = (
         "missing pixels cut it into that many islands"
-        if count > n_regions
-        else f"the others were below min_size={min_size}"
+        if result.n_regions > n_regions
+        else f"the others were below min_size={result.parameters['min_size']}"
     )
-    return f"the image has {count:,} regions, not n_regions={n_regions:,}: {cause}"
+    message = f"the image has {result.n_regions:,} regions, not n_regions={n_regions:,}: {cause}"
+    warnings.warn(message, stacklevel=stacklevel)
+
+
+def _segment(
+    scenes: Sequence[Scene], measured: list[tuple[ImageStats | None, int]], each: list[SegmentOptions]
+) -> list[SceneLabels]:
+    jobs = [
+        (scene, None if stats is None else choose_params(options, stats, scene.dtype, pixels))
+        for scene, (stats, pixels), options in zip(scenes, measured, each, strict=True)
+    ]
+    oversegmentations = type(scenes[0]).oversegment([(scene, params) for scene, params in jobs if params])
+    results = []
+    for (scene, params), options in zip(jobs, each, strict=True):
+        parameters = report_parameters(options, params)
+        if params is None:
+            results.append(SceneLabels(scene.label_all_missing(), 0, parameters))
+            continue
+        graph, relabel = next(oversegmentations)
+        if graph.markers is None:
+            regions, finish_tree = merge_fragments(graph, params, options)
+            results.append(
+                SceneLabels(*label_pixels(regions, relabel), parameters, Hierarchy(finish_tree, relabel))
+            )
+        else:
+            regions, markers = grow_markers(graph, params, options)
+            results.append(SceneLabels(*label_pixels(regions, relabel), parameters, markers=markers))
+    return results

@@ -10,11 +10,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gpushift.backend.arrays import cast, dtype_name, is_floating, namespace, working_float, zeros
+from gpushift.backend.arrays import cast, dtype_name, is_floating, namespace, working_float
 from gpushift.backend.libraries import Array
 from gpushift.ops.lab import SRGB_WHITE, convert_to_lab
 from gpushift.ops.mean_shift_filter import MAX_INT16_VALUE
-from gpushift.segmentation.bands import BandQuantizer, fit_band
+from gpushift.segmentation.bands import BandQuantizer, apply_bands, fit_band
 from gpushift.segmentation.stats import BULK_QUANTILES, ImageStats
 
 COLOR_GAIN = 16  # Weighted colors keep four bits of fraction, for smoothing.
@@ -47,6 +47,11 @@ class Quantizer(NamedTuple):
         return self.white is not None
 
     @property
+    def channels(self) -> int:
+        """Those that vary, taking RGB as three."""
+        return 3 if self.is_rgb else sum(bool(band.ranges) for band in self.bands)
+
+    @property
     def outlier_channels(self) -> tuple[int, ...]:
         """The quantized channels in which some values lie far beyond the rest. Lab has none."""
         varying = (band for band in self.bands if band.ranges)
@@ -63,11 +68,7 @@ def quantize(planes: Array, present: Array | None, quantizer: Quantizer) -> Arra
     """(channels, z, y, x) planes as int16, without constant bands. Missing pixels get arbitrary values."""
     if quantizer.white is not None:
         return _quantize_rgb(_fill_missing(planes, present), quantizer.white)
-    varying = [k for k, band in enumerate(quantizer.bands) if band.ranges]
-    quantized = zeros((max(len(varying), 1), *planes.shape[1:]), namespace(planes).int16, planes)
-    for row, k in enumerate(varying):
-        quantized[row, ...] = quantizer.bands[k].quantize(_fill_missing(planes[k, ...], present))
-    return quantized
+    return apply_bands(planes, quantizer.bands)
 
 
 def weight_colors(quantized: Array, quantizer: Quantizer) -> Array:

@@ -12,6 +12,7 @@ from gpushift.backend.libraries import Array
 from gpushift.ops.components import label_components
 from gpushift.ops.region_sums import KEY, sum_borders, sum_regions
 from gpushift.segmentation.features import PixelFeatures, compute_features
+from gpushift.segmentation.markers import separate_markers
 from gpushift.segmentation.params import SegmentParams
 
 
@@ -23,6 +24,7 @@ class RegionGraph(NamedTuple):
 
     sums: np.ndarray  # (3 + channels, fragments): area, edge strength, texture, quantized colors
     borders: np.ndarray  # As `sum_borders` gives them, but sorted, so that ties fall alike on every device.
+    markers: np.ndarray | None  # int32: each fragment's, or 0.
 
 
 class Fragments(NamedTuple):
@@ -40,12 +42,15 @@ def find_fragments(
     params: SegmentParams,
     origin: tuple[int, ...],
     kept: Array | None,
+    markers: Array | None = None,
 ) -> Fragments:
     """For a block at `origin`. Only `kept` pixels are labeled: those that are present, and not in a halo."""
     features = compute_features(quantized, present, params, origin)
     labeling = params.labeling._replace(origin=origin)
-    labels, is_root, count = _number_roots(label_components(features.weights, labeling), kept)
-    return Fragments(features, labels, is_root, _build_graph(labels, count, features))
+    weights = features.weights if markers is None else separate_markers(features.weights, markers)
+    labels, is_root, count = number_roots(label_components(weights, labeling), kept)
+    own = None if markers is None else to_host(reshape(markers, (-1,))[is_root])  # synchronize
+    return Fragments(features, labels, is_root, RegionGraph(*_sum_fragments(labels, count, features), own))
 
 
 def sort_borders(borders: Array) -> Array:
@@ -53,7 +58,8 @@ def sort_borders(borders: Array) -> Array:
     return xp.take(borders, xp.argsort(borders[:, KEY], stable=False), axis=0)
 
 
-def _number_roots(roots: Array, kept: Array | None) -> tuple[Array, Array, int]:
+def number_roots(roots: Array, kept: Array | None) -> tuple[Array, Array, int]:
+    """Labels in the order of the roots, or -1 where not `kept`, which flat pixels are roots, and their count."""
     xp = namespace(roots)
     flat = reshape(roots, (-1,))
     is_root = flat == xp.arange(flat.shape[0], dtype=xp.int32, device=device(flat))
@@ -65,7 +71,7 @@ def _number_roots(roots: Array, kept: Array | None) -> tuple[Array, Array, int]:
     return labels if kept is None else xp.where(kept, labels, -1), is_root, int(running[-1])  # synchronize
 
 
-def _build_graph(labels: Array, count: int, features: PixelFeatures) -> RegionGraph:
+def _sum_fragments(labels: Array, count: int, features: PixelFeatures) -> tuple[np.ndarray, np.ndarray]:
     planes = empty((2 + features.quantized.shape[0], *labels.shape), namespace(labels).int32, labels)
     planes[0, ...], planes[1, ...], planes[2:, ...] = (
         features.edge_strength,
@@ -74,4 +80,4 @@ def _build_graph(labels: Array, count: int, features: PixelFeatures) -> RegionGr
     )
     sums = sum_regions(labels, planes, count)
     borders = sort_borders(sum_borders(labels, features.edge_strength, features.weights, count))
-    return RegionGraph(to_host(sums).astype(float, copy=False), to_host(borders))  # synchronize
+    return to_host(sums).astype(float, copy=False), to_host(borders)  # synchronize

@@ -41,6 +41,12 @@ class ImageStats(NamedTuple):
         return cls(pairs, patches, low, high)
 
     @property
+    def is_gray(self) -> bool:
+        """Whether at most one of the first three channels says anything of its own, as in a colored micrograph."""
+        varying = self.thinned_pairs[0, :3][self.low[:3] < self.high[:3]]
+        return bool((varying == varying[:1]).all())
+
+    @property
     def thinned_pairs(self) -> np.ndarray:
         return _thin(self.pairs)
 

@@ -4,9 +4,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gpushift.backend.arrays import cast, contiguous, namespace, to_host, zeros
+from gpushift.backend.arrays import cast, contiguous, move_like, namespace, to_host, zeros
 from gpushift.backend.libraries import Array
-from gpushift.distributed.segmentation.blocks import read_block
+from gpushift.distributed.segmentation.blocks import narrow_labels, read_block
 from gpushift.distributed.tiles import Tile, Tiling
 from gpushift.ops.components import NO_LINK
 from gpushift.ops.region_sums import KEY, pack_keys, sum_borders, unpack_keys
@@ -25,15 +25,21 @@ class TileGraph(NamedTuple):
 
 
 def find_tile_fragments(
-    params: SegmentParams, shape: tuple[int, ...], tile: Tile, block: Array, mask: Array | None
+    params: SegmentParams,
+    shape: tuple[int, ...],
+    tile: Tile,
+    block: Array,
+    mask: Array | None,
+    markers: Array | None,
 ) -> tuple[Array, TileGraph]:
-    """The tile's fragments, numbered from 1 with 0 for none in the narrowest type, and their graph."""
+    """The tile's fragments as `narrow_labels` gives them, and their graph."""
     planes, present = read_block(block, mask)
     xp, origin, core = namespace(planes), pad_to_zyx(tile.origin, 0), pad_to_zyx(tile.core, slice(None))
     kept = zeros(tuple(planes.shape[1:]), xp.bool, planes)
     kept[core] = True if present is None else present[core]
     quantized = contiguous(quantize(planes, present, params.quantizer))
-    features, labels, is_root, graph = find_fragments(quantized, present, params, origin, kept)
+    markers = None if markers is None else xp.reshape(move_like(markers, kept), tuple(kept.shape))
+    features, labels, is_root, graph = find_fragments(quantized, present, params, origin, kept, markers)
 
     local = np.unravel_index(to_host(xp.nonzero(is_root)[0]), labels.shape)  # synchronize
     first_pixels = np.ravel_multi_index(np.add(local, np.array(origin)[:, None]), pad_to_zyx(shape, 1))
@@ -42,8 +48,7 @@ def find_tile_fragments(
         maps = labels, features.edge_strength, features.weights[axis, ...]
         ends = [cast(xp.moveaxis(m[core], axis, 0)[end, ...], xp.int32) for m in maps for end in (0, -1)]
         faces.append(to_host(xp.stack(ends)).reshape(3, 2, -1))  # synchronize
-    narrow = cast(labels[core] + 1, getattr(xp, np.min_scalar_type(len(first_pixels)).name))
-    return xp.reshape(narrow, narrow.shape[-params.axes :]), TileGraph(graph, first_pixels, faces)
+    return narrow_labels(labels[core], len(first_pixels), params.axes), TileGraph(graph, first_pixels, faces)
 
 
 def stitch_graphs(tiles: list[TileGraph], tiling: Tiling) -> tuple[RegionGraph, list[np.ndarray]]:
@@ -65,7 +70,9 @@ def stitch_graphs(tiles: list[TileGraph], tiling: Tiling) -> tuple[RegionGraph, 
         borders[start : start + len(low), KEY] = pack_keys(own[low + 1], own[high + 1])
         start += len(low)
     sums = np.concatenate([tile.graph.sums for tile in tiles], axis=1)
-    return RegionGraph(sums.take(order, axis=1), sort_borders(borders)), indices
+    marked = [tile.graph.markers for tile in tiles if tile.graph.markers is not None]
+    markers = np.concatenate(marked)[order] if marked else None
+    return RegionGraph(sums.take(order, axis=1), sort_borders(borders), markers), indices
 
 
 def _sum_seams(

@@ -31,7 +31,14 @@ def label_components(weights: np.ndarray, params: LabelingParams) -> np.ndarray:
     cells = np.hstack([lows, np.minimum(corners + params.cell, shape) - lows])
     max_nodes = math.prod(map(min, shape, params.cell))
     geometry = (axes, shape[1] * shape[2], shape[2])
-    scalars = (*geometry, params.tolerance, params.min_size, params.boundary_margin, params.rounds)
+    scalars: tuple[int, ...] = (
+        *geometry,
+        params.tolerance,
+        params.min_size,
+        params.boundary_margin,
+        params.rounds,
+    )
+    scalars += (params.distinct_size, params.distinct_weight)
 
     def label(start: int, stop: int) -> None:
         nodes, links = np.empty((5, max_nodes), np.uint32), np.empty((3, axes * max_nodes + 1), np.int64)
@@ -60,7 +67,7 @@ def _label_cells(
     roots: np.ndarray,
 ) -> None:
     """A row of `cells` is a first pixel's z, y and x, and then the cell's shape."""
-    axes, layer, width, tolerance, min_size, margin, rounds = scalars
+    axes, layer, width, tolerance, min_size, margin, rounds, distinct_size, distinct_weight = scalars
     for cell in range(len(cells)):
         count = np.intp(0)
         for z in range(cells[cell, 0], cells[cell, 0] + cells[cell, 3]):
@@ -90,7 +97,9 @@ def _label_cells(
                     n_chosen += weight <= tolerance
                 phase = (phase + 1) * (phase + 1 < period)
             step = period
-        _absorb_small(nodes, links, count, n_open, n_chosen, min_size, rounds)
+        _absorb_small(
+            nodes, links, count, n_open, n_chosen, (min_size, distinct_size, distinct_weight), rounds
+        )
         for node in range(count):  # A parent precedes its children, so it already points to the root.
             root = nodes[_PARENT, node] = nodes[_PARENT, nodes[_PARENT, node]]
             roots[nodes[_PIXEL, node]] = nodes[_PIXEL, root]
@@ -98,9 +107,16 @@ def _label_cells(
 
 @inline
 def _absorb_small(
-    nodes: np.ndarray, links: np.ndarray, n_roots: int, n_open: int, n_chosen: int, min_size: int, rounds: int
+    nodes: np.ndarray,
+    links: np.ndarray,
+    n_roots: int,
+    n_open: int,
+    n_chosen: int,
+    limits: tuple[int, ...],
+    rounds: int,
 ) -> None:
     """Join the chosen links. A round then drops the nodes and links inside components, and chooses anew."""
+    min_size, distinct_size, distinct_weight = limits
     while True:
         for k in range(n_chosen):
             link = links[_CHOSEN, k]
@@ -133,4 +149,6 @@ def _absorb_small(
         for k in range(n_roots):
             node = nodes[_ROOTS, k]
             link = links[_CHOSEN, np.uintp(n_chosen)] = links[_BEST, node]
-            n_chosen += (nodes[_SIZE, node] < min_size) & (link >> 48 <= nodes[_MAX_WEIGHT, node])
+            size, weight = nodes[_SIZE, node], link >> 48
+            is_faint = (size < distinct_size) | (weight <= distinct_weight)
+            n_chosen += (size < min_size) & is_faint & (weight <= nodes[_MAX_WEIGHT, node])

@@ -12,7 +12,10 @@ _PIXELS_PER_THREAD = 8
 _PARAMS = Struct(
     "LabelingParams",
     **dict.fromkeys(("shape", "cell", "before", "grid"), "3i4"),
-    **dict.fromkeys(("axes", "tolerance", "min_size", "boundary_margin", "rounds"), "i4"),
+    **dict.fromkeys(
+        ("axes", "tolerance", "min_size", "boundary_margin", "rounds", "distinct_size", "distinct_weight"),
+        "i4",
+    ),
 )
 _MODULE = Module("components.cu", _PARAMS, NO_LINK=NO_LINK, MAX_CELL_PIXELS=MAX_CELL_PIXELS)
 
@@ -30,6 +33,8 @@ def label_components(weights: Array, params: LabelingParams) -> Array:
         min_size=params.min_size,
         boundary_margin=params.boundary_margin,
         rounds=params.rounds,
+        distinct_size=params.distinct_size,
+        distinct_weight=params.distinct_weight,
     )
     roots = empty(shape, namespace(weights).int32, weights)
     threads = WARP * ceil_div(math.prod(map(min, shape, params.cell)), WARP * _PIXELS_PER_THREAD)

@@ -25,6 +25,8 @@ class LabelingParams(NamedTuple):
     cell: tuple[int, ...]  # A cell's shape, of MAX_CELL_PIXELS at most.
     boundary_margin: int  # Added to the weight of a link that leaves the cell.
     origin: tuple[int, ...]  # The first pixel's coordinates on the grid of cells.
+    distinct_size: int = MAX_CELL_PIXELS  # A component of this size stays, though it is below `min_size`,
+    distinct_weight: int = 0  # if its lightest link is heavier than this.
 
     @property
     def rounds(self) -> int:
@@ -76,8 +78,12 @@ def label_components(weights: Array, params: LabelingParams) -> Array:
     for _ in range(params.rounds):
         start, end = xp.take(root, start), xp.take(root, end)
         weight, start, end = (column[start != end] for column in (weight, start, end))
-        is_small = scatter(xp.zeros_like(pixel), root, xp.ones_like(pixel)) < params.min_size
-        max_weight = scatter(xp.full_like(pixel, NO_LINK), root, exit_weight, "minimum")
+        size = scatter(xp.zeros_like(pixel), root, xp.ones_like(pixel))
+        is_small = size < params.min_size
+        max_weight = xp.where(
+            size < params.distinct_size, xp.full_like(pixel, NO_LINK), params.distinct_weight
+        )
+        max_weight = scatter(max_weight, root, exit_weight, "minimum")
         key = weight << _INDEX_BITS | arange(weight.shape[0], weights)
         best = xp.where(is_small, (max_weight + 1) << _INDEX_BITS, 0) - 1
         for side in (start, end):

@@ -2,9 +2,9 @@
 
 from gpushift.backend.dispatch import op
 from gpushift.ops.contrast import portable
-from gpushift.ops.contrast.portable import LINK_GAIN, MAX_GRADIENT
+from gpushift.ops.contrast.portable import AXIS_WEIGHT, LINK_GAIN, MAX_GRADIENT
 
-__all__ = ["LINK_GAIN", "MAX_GRADIENT", "convolve_tent", "measure_gradient", "measure_links"]
+__all__ = ["AXIS_WEIGHT", "LINK_GAIN", "MAX_GRADIENT", "convolve_tent", "measure_gradient", "measure_links"]
 
 convolve_tent = op(portable.convolve_tent)
 measure_gradient = op(portable.measure_gradient)

@@ -2,7 +2,7 @@
 
 import math
 from functools import lru_cache, partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -11,18 +11,18 @@ from gpushift.backend.jit import as_read_only, jit
 from gpushift.backend.threads import parallel
 from gpushift.ops.borders import source_index
 from gpushift.ops.components import NO_LINK
-from gpushift.ops.contrast.portable import LINK_GAIN, MAX_GRADIENT
+from gpushift.ops.contrast.portable import AXIS_WEIGHT, LINK_GAIN, MAX_GRADIENT
 
 _LANES = 16
 
 
 class _Difference(NamedTuple):
-    """The distance is sqrt(gain × Σ (I[p + 1] - I[p - back])²), over channels and a range of axes."""
+    """The distance is sqrt(Σ gain × (I[p + 1] - I[p - back])²), over channels and a range of axes."""
 
     first_axis: int
     end_axis: int
     back: int
-    gain: int
+    gains: tuple[float, ...]  # For z, y and x.
     max_distance: int
 
 
@@ -30,13 +30,18 @@ def measure_links(planes: np.ndarray, axes: int) -> np.ndarray:
     weights = np.empty((axes, *planes.shape[1:]), np.int16)
     planes = planes.astype(np.int32)  # Costs less than compiling the kernel again.
     for axis, links in enumerate(weights, 3 - axes):
-        links[...] = _measure_distances(planes, _Difference(axis, axis + 1, 0, LINK_GAIN**2, NO_LINK - 1))
+        links[...] = _measure_distances(
+            planes, _Difference(axis, axis + 1, 0, (LINK_GAIN**2.0,) * 3, NO_LINK - 1)
+        )
         links.swapaxes(0, axis)[-1] = NO_LINK
     return weights
 
 
-def measure_gradient(planes: np.ndarray, axes: int) -> np.ndarray:
-    return _measure_distances(planes, _Difference(3 - axes, 3, 1, 1, MAX_GRADIENT))
+def measure_gradient(
+    planes: np.ndarray, axes: int, weights: tuple[int, ...] = (AXIS_WEIGHT,) * 3
+) -> np.ndarray:
+    gains = tuple(weight / AXIS_WEIGHT for weight in weights)
+    return _measure_distances(planes, _Difference(3 - axes, 3, 1, gains, MAX_GRADIENT))
 
 
 def _measure_distances(planes: np.ndarray, difference: _Difference) -> np.ndarray:
@@ -54,19 +59,19 @@ def _measure_distances(planes: np.ndarray, difference: _Difference) -> np.ndarra
 def _measure_rows(
     values: np.ndarray,
     shape: tuple[int, ...],
-    scalars: tuple[int, ...],
+    scalars: tuple[Any, ...],
     out: np.ndarray,
     squares: np.ndarray,
     start: int,
     stop: int,
 ) -> None:
     """`scalars` holds a `_Difference`, and `squares` is a row of zeros."""
-    (channels, depth, height, width), (first_axis, end_axis, back, gain, max_distance) = shape, scalars
+    (channels, depth, height, width), (first_axis, end_axis, back, gains, max_distance) = shape, scalars
     for row in range(start, stop):
         for axis in range(first_axis, end_axis):
             place, length = (row // height, depth) if axis == 0 else (row % height, height)
             # Along x, `ends` is 1: a row's first and last pixels lack a neighbor, and are taken apart.
-            stride, ends = height * width if axis == 0 else width, axis // 2
+            stride, ends, gain = height * width if axis == 0 else width, axis // 2, gains[axis]
             before = back if ends else stride * back * (place > 0)
             after = 1 if ends else stride * (place < length - 1)
             for channel in range(channels):
@@ -74,13 +79,13 @@ def _measure_rows(
                 for x in range(ends, width - ends):
                     ahead, behind = values[np.uintp(at + x + after)], values[np.uintp(at + x - before)]
                     change = np.float64(np.int32(ahead - behind))
-                    squares[np.uintp(x)] += change * change
+                    squares[np.uintp(x)] += gain * change * change
                 for side in range(2 * ends * (width > 1)):
                     x = side * (width - 1)
                     change = np.float64(values[at + x + 1 - side] - values[at + x - side * back])
-                    squares[x] += change * change
+                    squares[x] += gain * change * change
         for x in range(width):
-            distance = math.sqrt(squares[x] * gain + 0.5)
+            distance = math.sqrt(squares[x] + 0.5 / AXIS_WEIGHT)
             out[np.uintp(row * width + x)] = np.int32(distance if distance < max_distance else max_distance)
             squares[x] = 0
 

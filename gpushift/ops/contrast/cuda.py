@@ -1,6 +1,7 @@
 """Launches kernels/contrast.cu."""
 
 import math
+from typing import Any
 
 import numpy as np
 
@@ -9,7 +10,7 @@ from gpushift.backend.launcher import Module, ceil_div
 from gpushift.backend.libraries import Array
 from gpushift.ops.borders import BORDER_ENUM
 from gpushift.ops.components import NO_LINK
-from gpushift.ops.contrast.portable import LINK_GAIN, MAX_GRADIENT
+from gpushift.ops.contrast.portable import AXIS_WEIGHT, LINK_GAIN, MAX_GRADIENT
 from gpushift.ops.voxels import VOLUME_SHAPE, describe_volume
 
 _THREADS = 256
@@ -17,6 +18,7 @@ _MODULE = Module(
     "contrast.cu",
     BORDER_ENUM,
     VOLUME_SHAPE,
+    AXIS_WEIGHT=AXIS_WEIGHT,
     NO_LINK=NO_LINK,
     LINK_GAIN=LINK_GAIN,
     MAX_GRADIENT=MAX_GRADIENT,
@@ -28,14 +30,14 @@ def measure_links(planes: Array, axes: int) -> Array:
     return _launch_per_pixel("measure_links", planes, axes, weights)
 
 
-def measure_gradient(planes: Array, axes: int) -> Array:
+def measure_gradient(planes: Array, axes: int, weights: tuple[int, ...] = (AXIS_WEIGHT,) * 3) -> Array:
     lengths = empty(tuple(planes.shape[1:]), namespace(planes).int32, planes)
-    return _launch_per_pixel("measure_gradient", planes, axes, lengths)
+    return _launch_per_pixel("measure_gradient", planes, axes, lengths, describe_volume(weights))
 
 
-def _launch_per_pixel(name: str, planes: Array, axes: int, out: Array) -> Array:
+def _launch_per_pixel(name: str, planes: Array, axes: int, out: Array, *more: Any) -> Array:
     channels, *shape = planes.shape
-    sizes = np.int32(channels), np.int32(axes), describe_volume(shape)
+    sizes = np.int32(channels), np.int32(axes), describe_volume(shape), *more
     _MODULE.kernel(name)(ceil_div(math.prod(shape), _THREADS), _THREADS, contiguous(planes), out, *sizes)
     return out
 

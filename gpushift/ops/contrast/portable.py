@@ -10,6 +10,7 @@ from gpushift.ops.components import NO_LINK
 
 LINK_GAIN = 4  # A link's weight is its distance times this, which keeps two bits of fraction.
 MAX_GRADIENT = 2**18  # Far past any real edge, and small enough to be smoothed in int32.
+AXIS_WEIGHT = 256  # That of an axis of unit spacing.
 
 
 def measure_links(planes: Array, axes: int) -> Array:
@@ -28,15 +29,15 @@ def measure_links(planes: Array, axes: int) -> Array:
     return xp.stack(weights)
 
 
-def measure_gradient(planes: Array, axes: int) -> Array:
+def measure_gradient(planes: Array, axes: int, weights: tuple[int, ...] = (AXIS_WEIGHT,) * 3) -> Array:
     """The norm of the central differences I[p + 1] - I[p - 1] over channels and axes, rounded down.
 
     `planes` and the result, (z, y, x), are int32, and the result stops at MAX_GRADIENT. A pixel stands
-    in for a neighbor that is outside.
+    in for a neighbor that is outside. The squares along z, y and x count `weights` / AXIS_WEIGHT times.
     """
     sides = ((_shift_axis(planes, axis, -1), _shift_axis(planes, axis, 1)) for axis in range(-axes, 0))
-    squares = sum(_sum_squared_differences(*pair) for pair in sides)
-    return namespace(planes).clip(_floor_sqrt(squares), None, MAX_GRADIENT)
+    squares = sum(w * _sum_squared_differences(*pair) for w, pair in zip(weights[-axes:], sides, strict=True))
+    return namespace(planes).clip(_floor_sqrt(squares // AXIS_WEIGHT), None, MAX_GRADIENT)
 
 
 def convolve_tent(lines: Array, width: int, divisor: int) -> Array:

@@ -6,7 +6,7 @@ from gpushift.backend.jit import inline, jit
 
 
 @inline
-def _find_root(roots: np.ndarray, node: int) -> int:
+def find_root(roots: np.ndarray, node: int) -> int:
     while roots[node] != node:
         roots[node] = roots[roots[node]]  # Path halving.
         node = roots[node]
@@ -19,7 +19,7 @@ def apply_elder_rule(
 ) -> None:
     """Record the parent of each mode that dies, and in `deaths` the edge at which it does."""
     for edge in range(len(edges)):
-        elder, younger = _find_root(roots, edges[edge, 0]), _find_root(roots, edges[edge, 1])
+        elder, younger = find_root(roots, edges[edge, 0]), find_root(roots, edges[edge, 1])
         if elder == younger:
             continue
         if heights[younger] > heights[elder] or (heights[younger] == heights[elder] and younger < elder):
@@ -31,10 +31,10 @@ def apply_elder_rule(
 def flood_from_kept(edges: np.ndarray, keep: np.ndarray, roots: np.ndarray) -> None:
     """Leave each mode's root in `roots`. A kept mode is always a root."""
     for edge in range(len(edges)):
-        first, second = _find_root(roots, edges[edge, 0]), _find_root(roots, edges[edge, 1])
+        first, second = find_root(roots, edges[edge, 0]), find_root(roots, edges[edge, 1])
         if not keep[second]:
             roots[second] = first
         elif not keep[first]:
             roots[first] = second
     for mode in range(len(roots)):
-        roots[mode] = _find_root(roots, mode)
+        roots[mode] = find_root(roots, mode)

@@ -25,6 +25,12 @@ _OTHER_AREA, _LENGTH, _STRENGTH, _STEP, _MAX_TEXTURE, _SQ_DISTANCE = np.arange(5
 _LANES = 8
 _BATCH = 128  # Borders, whose terms stay in the L1 cache.
 
+Scalars = tuple[float, ...]  # `MergeCostParams`, flat. Numba is slow to take a named tuple.
+
+
+def flatten(params: MergeCostParams) -> Scalars:
+    return tuple(map(float, (*params[:-1], *params.model)))
+
 
 def allocate_features(sums: np.ndarray) -> np.ndarray:
     length = 1 + sums.shape[1] - COLOR
@@ -32,7 +38,8 @@ def allocate_features(sums: np.ndarray) -> np.ndarray:
 
 
 @jit
-def update_features(sums: np.ndarray, features: np.ndarray, regions: np.ndarray) -> None:
+def update_features(sums: np.ndarray, features: np.ndarray, regions: np.ndarray, scalars: Scalars) -> None:
+    max_strip_area, min_ramp_variance = scalars[6:8]
     for k in range(len(regions)):
         region = np.uintp(regions[k])
         area, perimeter = sums[region, AREA], sums[region, PERIMETER]
@@ -44,10 +51,10 @@ def update_features(sums: np.ndarray, features: np.ndarray, regions: np.ndarray)
             mean = sums[region, np.uintp(COLOR + channel)] * reciprocal
             features[region, np.uintp(_DESCRIPTOR + 1 + channel)] = mean
             variance -= mean * mean
-        is_strip = area < model.MAX_STRIP_AREA_PER_PERIMETER * perimeter
+        is_strip = area < max_strip_area * perimeter
         is_elongated = perimeter * perimeter > model.MIN_RIM_ELONGATION * area
         is_rim = is_elongated & (strength > model.MIN_RIM_STRENGTH)
-        is_ramp = variance > model.MIN_RAMP_VARIANCE * texture * texture * area
+        is_ramp = variance > min_ramp_variance * texture * texture * area
         features[region, _AREA], features[region, _PERIMETER] = area, perimeter
         features[region, _DEVIATION] = area * math.sqrt(abs(variance))  # Rounding can leave it just below 0.
         features[region, _ZONE_STRENGTH] = strength * (is_strip | is_rim | is_ramp)
@@ -55,17 +62,17 @@ def update_features(sums: np.ndarray, features: np.ndarray, regions: np.ndarray)
         features[region, _DESCRIPTOR] = model.TEXTURE_GAIN * math.log(texture + model.TEXTURE_FLOOR)
 
 
-def compute_cost_keys(features: np.ndarray, borders: np.ndarray, params: MergeCostParams) -> np.ndarray:
+def compute_cost_keys(features: np.ndarray, borders: np.ndarray, scalars: Scalars) -> np.ndarray:
     keys, terms = np.empty(len(borders), np.int64), np.ones((_SQ_DISTANCE + 1, _BATCH), np.float32)
-    _fill_cost_keys(features, borders, tuple(params), terms, keys)
+    _fill_cost_keys(features, borders, scalars, terms, keys)
     return keys
 
 
 @jit
 def _fill_cost_keys(
-    features: np.ndarray, borders: np.ndarray, params: tuple[float, ...], terms: np.ndarray, keys: np.ndarray
+    features: np.ndarray, borders: np.ndarray, scalars: Scalars, terms: np.ndarray, keys: np.ndarray
 ) -> None:
-    (strength_scale, weight_scale, min_area, max_area), width = params, np.uintp(features.shape[1])
+    (strength_scale, weight_scale), width = scalars[:2], np.uintp(features.shape[1])
     for start in range(0, len(borders), _BATCH):
         count = np.uintp(min(_BATCH, len(borders) - start))
         for k in range(count):
@@ -87,7 +94,7 @@ def _fill_cost_keys(
             terms[_STRENGTH, k] = borders[border, STRENGTH] * strength_scale
             terms[_STEP, k] = borders[border, WEIGHT] * weight_scale
         for at in range(0, count, _LANES):  # The costs overwrite the first row.
-            simd.store(terms, at, _compute_costs(terms, at, min_area, max_area))
+            simd.store(terms, at, _compute_costs(terms, at, scalars))
         for k in range(count):
             bits = np.int64(np.float32(terms[0, k]).view(np.int32))
             keys[np.uintp(start) + k] = bits << 32 | start + np.intp(k)
@@ -99,20 +106,25 @@ def _load(terms: np.ndarray, row: int, at: int) -> simd.Vector:
 
 
 @inline
-def _compute_costs(terms: np.ndarray, at: int, min_area: float, max_area: float) -> simd.Vector:
+def _compute_costs(terms: np.ndarray, at: int, scalars: Scalars) -> simd.Vector:
+    _, _, min_area, max_area, texture_is_noise, contrast_floor, _, _, min_confidence = scalars
     a, b, length = _load(terms, _AREA, at), _load(terms, _OTHER_AREA, at), _load(terms, _LENGTH, at)
     strength, step = _load(terms, _STRENGTH, at) / length, _load(terms, _STEP, at) / length
 
     crispness = model.CRISP_GAIN * (step - model.CRISP_TEXTURES * _load(terms, _MAX_TEXTURE, at))
-    contrast = simd.maximum(simd.sqrt(_load(terms, _SQ_DISTANCE, at)) + model.CONTRAST_FLOOR, crispness)
+    contrast = simd.maximum(simd.sqrt(_load(terms, _SQ_DISTANCE, at)) + contrast_floor, crispness)
 
     step_floor = simd.minimum(model.STEP_FLOOR_GAIN * step + model.MIN_STEP_FLOOR, model.STEP_FLOOR)
     floored = strength + model.STRENGTH_FLOOR
     edge = floored * floored * floored * (step + step_floor)
 
     ward = a * b / (a + b)
-    size = simd.sqrt(simd.sqrt(ward))
-    size *= simd.sqrt(size) * simd.minimum(ward * (1 / min_area), 1)
+    size, discount = simd.sqrt(ward), simd.minimum(ward * (1 / min_area), 1)
+    if texture_is_noise:
+        size *= discount / (_load(terms, _MAX_TEXTURE, at) + model.TEXTURE_FLOOR)
+    else:
+        size = simd.sqrt(size)
+        size *= simd.sqrt(size) * discount
     excess = (a + b) * (1 / max_area)
     balance = 1 + excess * excess * excess * excess
 
@@ -121,5 +133,5 @@ def _compute_costs(terms: np.ndarray, at: int, min_area: float, max_area: float)
 
     by_strength = ((strength + model.EPSILON) / _load(terms, _ZONE_STRENGTH, at) - 1) / model.STRENGTH_MARGIN
     by_step = (step + model.EPSILON) / _load(terms, _TEXTURE, at) - model.MIN_STEP_PER_TEXTURE
-    confidence = simd.minimum(simd.maximum(simd.maximum(by_step, by_strength), model.MIN_CONFIDENCE), 1)
+    confidence = simd.minimum(simd.maximum(simd.maximum(by_step, by_strength), min_confidence), 1)
     return contrast * edge * size * confidence * confidence / simd.sqrt(heterogeneity * enclosure) * balance

@@ -1,9 +1,10 @@
 """The cost of merging two adjacent regions, in plain NumPy. This is the model that `segment` follows.
 
-    cost = contrast × edge × size × confidence² × balance / sqrt(heterogeneity × enclosure)
+    cost = contrast × edge × size × confidence² × balance / (sqrt(heterogeneity × enclosure) × noise)
 
 Colors, steps and textures are in levels of an 8-bit photo. An edge strength is a gradient over the mean
-gradient around it. The constants were chosen on training photos of BSDS500, and on synthetic images.
+gradient around it. The constants were chosen on training photos of BSDS500, and on synthetic images. Those
+in which measurements differ from photos were chosen on micrographs and satellite scenes.
 """
 
 from typing import NamedTuple
@@ -19,7 +20,6 @@ AREA, PERIMETER, COLOR_SQUARES, EDGE_STRENGTH, TEXTURE, COLOR = range(6)
 # Contrast: the distance between descriptors (TEXTURE_GAIN × log(texture + TEXTURE_FLOOR), mean color).
 TEXTURE_GAIN = 60  # Twice the texture counts as 42 levels of color.
 TEXTURE_FLOOR = 1.3  # Below this, textures are noise and their ratio means little.
-CONTRAST_FLOOR = 5  # An edge between regions of equal means still has a cost.
 CRISP_TEXTURES = 8  # A step of more than this many textures is crisp, as that of a shape on a gradient,
 CRISP_GAIN = 4  # and the excess times this stands in for a contrast that is lower.
 
@@ -29,20 +29,34 @@ STEP_FLOOR = 2  # The filter can flatten the step of a real but soft edge.
 STEP_FLOOR_GAIN = 4  # The floor is at most this many steps, so a cell's boundary in a flat area is free,
 MIN_STEP_FLOOR = 0.001  # but for this much, which keeps such borders in order of size.
 
-SIZE_EXPONENT = 3 / 8  # Of Ward's A₁A₂ / (A₁ + A₂). The kernel takes this power by three square roots.
+# Size: the root of Ward's A₁A₂ / (A₁ + A₂), which makes it a test of two means, or for photos a lower power.
+PHOTO_SIZE_EXPONENT = 3 / 8  # The kernel takes this power by three square roots.
 HETEROGENEITY_FLOOR = 2  # Added to the deviation of color, which is 0 within a single fragment.
 
-# A transition zone is the blur or the gradient between two objects. It has one of three forms.
-MAX_STRIP_AREA_PER_PERIMETER = 1.25  # A strip is under 2.5 pixels wide.
+# A transition zone is the blur or the gradient between two objects. It has one of three forms: a strip,
+# a ramp, or a rim.
 MIN_RIM_ELONGATION = 30  # A rim has more perimeter² / area than this, where a square has 16,
 MIN_RIM_STRENGTH = 1.6  # and lies on an edge.
-MIN_RAMP_VARIANCE = 0.01  # Over texture² × area. A square of steady gradient has 1/12, and noise none.
 
 # Confidence that the side of a transition zone is a border: it must be steeper than the zone's inside.
 STRENGTH_MARGIN = 0.15  # It is 1 where the border's edge strength exceeds the zone's by this fraction,
 MIN_STEP_PER_TEXTURE = 1.5  # or rises from 0 to 1 as the step goes from this many textures to one more.
-MIN_CONFIDENCE = 0.02  # The sides of zones keep their order, far below other borders.
 EPSILON = 1e-6  # Avoids 0 / 0.
+
+
+class CostModel(NamedTuple):
+    """In a photo, texture belongs to things. In a measurement it is the noise that an edge must exceed."""
+
+    texture_is_noise: bool  # Whether `noise` is the greater texture + TEXTURE_FLOOR, or else 1.
+    contrast_floor: float  # An edge between regions of equal means still has this contrast.
+    max_strip_area: float  # Over the perimeter. At 1.25 a strip is under 2.5 pixels wide.
+    min_ramp_variance: float  # Over texture² × area. A square of steady gradient has 1/12, and noise none.
+    min_confidence: float  # The sides of zones keep their order, far below other borders.
+
+
+PHOTO = CostModel(False, 5.0, 1.25, 0.01, 0.02)
+MEASUREMENT = CostModel(True, 0.0, 1.25, 0.03, 0.1)
+VOLUME = MEASUREMENT._replace(max_strip_area=0.0)  # Nearly every fragment of a volume is that thin.
 
 
 class MergeCostParams(NamedTuple):
@@ -50,6 +64,7 @@ class MergeCostParams(NamedTuple):
     weight_scale: float  # and to levels.
     min_area: float  # Below this Ward size the cost falls in proportion.
     max_area: float  # A merge that gives this area costs double, and a larger one far more.
+    model: CostModel
 
 
 def tabulate_regions(
@@ -64,6 +79,7 @@ def tabulate_regions(
 
 def compute_costs(sums: np.ndarray, borders: np.ndarray, params: MergeCostParams) -> np.ndarray:
     """The cost of removing each border."""
+    model = params.model
     pair = sums[np.stack(unpack_keys(borders[:, KEY]))]  # (2, borders, columns)
     area, perimeter, length = pair[..., AREA], pair[..., PERIMETER], borders[:, LENGTH]
     texture, color = pair[..., TEXTURE] / area, pair[..., COLOR:] / area[..., None]
@@ -74,37 +90,40 @@ def compute_costs(sums: np.ndarray, borders: np.ndarray, params: MergeCostParams
     descriptor = np.dstack([TEXTURE_GAIN * np.log(texture + TEXTURE_FLOOR), color])
     distance = np.linalg.norm(descriptor[0] - descriptor[1], axis=-1)
     crispness = CRISP_GAIN * (step - CRISP_TEXTURES * texture.max(axis=0))
-    contrast = np.maximum(distance + CONTRAST_FLOOR, crispness)
+    contrast = np.maximum(distance + model.contrast_floor, crispness)
 
     step_floor = np.minimum(STEP_FLOOR_GAIN * step + MIN_STEP_FLOOR, STEP_FLOOR)
     edge = (strength + STRENGTH_FLOOR) ** 3 * (step + step_floor)
 
     merged_area = area.sum(axis=0)
     ward = area.prod(axis=0) / merged_area
-    size = ward**SIZE_EXPONENT * np.minimum(ward / params.min_area, 1)
+    size = ward ** (0.5 if model.texture_is_noise else PHOTO_SIZE_EXPONENT) * np.minimum(
+        ward / params.min_area, 1
+    )
     balance = 1 + (merged_area / params.max_area) ** 4
 
     heterogeneity = np.sum(area * np.sqrt(np.abs(variance)), axis=0) / merged_area + HETEROGENEITY_FLOOR
     enclosure = length / perimeter.min(axis=0)
-    confidence = _compute_confidence(pair, variance, strength, step)
-    return contrast * edge * size * confidence**2 * balance / np.sqrt(heterogeneity * enclosure)
+    confidence = _compute_confidence(pair, variance, strength, step, model)
+    noise = texture.max(axis=0) + TEXTURE_FLOOR if model.texture_is_noise else 1
+    return contrast * edge * size * confidence**2 * balance / np.sqrt(heterogeneity * enclosure) / noise
 
 
 def _compute_confidence(
-    pair: np.ndarray, variance: np.ndarray, strength: np.ndarray, step: np.ndarray
+    pair: np.ndarray, variance: np.ndarray, strength: np.ndarray, step: np.ndarray, model: CostModel
 ) -> np.ndarray:
     """1 unless a region is a transition zone. If both are, the one of greater edge strength counts."""
     area, perimeter = pair[..., AREA], pair[..., PERIMETER]
     inner_strength, texture = pair[..., EDGE_STRENGTH] / area, pair[..., TEXTURE] / area
-    is_strip = area < MAX_STRIP_AREA_PER_PERIMETER * perimeter
+    is_strip = area < model.max_strip_area * perimeter
     is_rim = (perimeter**2 > MIN_RIM_ELONGATION * area) & (inner_strength > MIN_RIM_STRENGTH)
-    is_ramp = variance > MIN_RAMP_VARIANCE * texture**2 * area
+    is_ramp = variance > model.min_ramp_variance * texture**2 * area
     zone_strength = np.where(is_strip | is_rim | is_ramp, inner_strength, 0)
     with np.errstate(divide="ignore"):
         by_strength = ((strength + EPSILON) / zone_strength - 1) / STRENGTH_MARGIN
         # A strip has no inside in which to measure texture.
         by_step = np.where(is_strip, 0, (step + EPSILON) / texture - MIN_STEP_PER_TEXTURE)
-    first, second = np.clip(np.maximum(by_strength, by_step), MIN_CONFIDENCE, 1)
+    first, second = np.clip(np.maximum(by_strength, by_step), model.min_confidence, 1)
     return np.where(zone_strength[0] > zone_strength[1], first, second)
 
 

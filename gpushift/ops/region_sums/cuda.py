@@ -1,6 +1,7 @@
 """Launches kernels/region_sums.cu."""
 
 import math
+from typing import Any
 
 import numpy as np
 
@@ -35,13 +36,21 @@ def sum_regions(labels: Array, planes: Array, count: int) -> Array:
 
 
 def sum_borders(labels: Array, edge_strength: Array, weights: Array, count: int) -> Array:
-    arrays = [contiguous(array) for array in (labels, edge_strength, weights)]
-    sizes = (np.int32(weights.shape[0]), describe_volume(labels.shape))
-    grid = ceil_div(math.prod(labels.shape), _THREADS)
-    rows = size_hash_table(count)
+    return _fill_table("hash_borders", [labels, edge_strength, weights], count, 4, np.int32(weights.shape[0]))
+
+
+def find_saddles(labels: Array, height: Array, count: int) -> Array:
+    return _fill_table("hash_saddles", [labels, height], count, 2)
+
+
+def _fill_table(name: str, arrays: list[Array], count: int, columns: int, *arguments: Any) -> Array:
+    labels, rows = arrays[0], size_hash_table(count)
+    grid, shape = ceil_div(math.prod(labels.shape), _THREADS), describe_volume(labels.shape)
     while True:
-        table = zeros((rows + 1, 4), namespace(labels).int64, labels)
-        _MODULE.kernel("hash_borders")(grid, _THREADS, *arrays, table, np.int64(rows), *sizes)
+        table = zeros((rows + 1, columns), namespace(labels).int64, labels)
+        _MODULE.kernel(name)(
+            grid, _THREADS, *map(contiguous, arrays), table, np.int64(rows), shape, *arguments
+        )
         if not table[rows, KEY]:  # synchronize
             return table[table[:, KEY] > 0]  # synchronize
         rows *= 4

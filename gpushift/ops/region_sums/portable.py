@@ -56,6 +56,20 @@ def sum_borders(labels: Array, edge_strength: Array, weights: Array, count: int)
     return xp.concat([distinct[:, None], totals], axis=1)
 
 
+def find_saddles(labels: Array, height: Array, count: int) -> Array:
+    """Int64 rows of a border's key and its saddle: the most, over its links, of the lower int16 `height`.
+
+    Heights are positive. Rows come in any order, and a border may have several.
+    """
+    xp, rows = namespace(labels), []
+    for near, far in map(slice_links, range(-3, 0)):
+        low, high = xp.minimum(labels[near], labels[far]), xp.maximum(labels[near], labels[far])
+        between = (low != high) & (low >= 0)
+        saddles = cast(xp.minimum(height[near], height[far])[between], xp.int64)  # synchronize
+        rows.append(xp.stack([pack_keys(low[between], high[between]), saddles], axis=1))
+    return xp.concat(rows)
+
+
 def size_hash_table(regions: int) -> int:
     """A first guess at the rows that the kernels' table of borders needs: a power of two.
 

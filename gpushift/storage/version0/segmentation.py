@@ -16,6 +16,8 @@ def _convert_segmentation(old: Record) -> State:
         "dtype": old._image.dtype.name,
         "ndim": len(spatial_axes),
         "channel_axis": channel_axis,
+        "hierarchies": [],
+        "markers": None,
     }
 
 

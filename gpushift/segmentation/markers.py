@@ -1,0 +1,84 @@
+"""The user's seeds and scribbles, and the links that keep each of them in fragments of its own."""
+
+from typing import Any
+
+import numpy as np
+
+from gpushift.backend.arrays import cast, dtype_name, namespace, to_host
+from gpushift.backend.libraries import Array
+from gpushift.core.images import Layout
+from gpushift.ops.components import NO_LINK, slice_links
+
+_MAX_MARKER = 2**31 - 2
+
+
+def holds_points(markers: Array, layout: Layout) -> bool:
+    """Whether markers are rows of coordinates, or else an image."""
+    shape = tuple(markers.shape)
+    if shape in (layout.pixel_shape, layout.spatial_shape):
+        if dtype_name(markers) == "bool":
+            raise TypeError(
+                "markers must be numbered, not bool: scipy.ndimage.label gives each seed a number"
+            )
+        return False
+    if len(shape) != 2 or shape[1] != len(layout.spatial_axes) or not shape[0]:
+        raise ValueError(
+            f"markers must be an image of shape {layout.pixel_shape}, or points of shape "
+            f"(n, {len(layout.spatial_axes)}), not of shape {shape}"
+        )
+    return True
+
+
+def parse_points(markers: Array, shape: tuple[int, ...]) -> np.ndarray:
+    """Each point's pixel."""
+    points = np.rint(to_host(markers).astype(float))  # synchronize
+    if not (inside := ((points >= 0) & (points < shape)).all(axis=1)).all():
+        first = int(inside.argmin())
+        raise ValueError(
+            f"marker {first}, at {points[first].tolist()}, is outside the image of shape {shape}"
+        )
+    if len(np.unique(points, axis=0)) < len(points):
+        raise ValueError("two of the markers lie in the same pixel")
+    return points.astype(np.intp)
+
+
+def draw_points(points: np.ndarray, origin: tuple[int, ...], shape: tuple[int, ...]) -> np.ndarray:
+    """A block of the image of markers, in which point k has the number k + 1."""
+    block, local = np.zeros(shape, np.int32), points - origin
+    inside = np.flatnonzero(((local >= 0) & (local < shape)).all(axis=1))
+    block[*local[inside].T] = inside + 1
+    return block
+
+
+def summarize_markers(xp: Any, markers: Array) -> tuple[Any, Any, Any]:
+    """The lowest and the highest value, and whether all are whole. A Dask array gives them lazily."""
+    return (
+        xp.min(markers),
+        xp.max(markers),
+        xp.all(markers == xp.round(markers)) if "float" in dtype_name(markers) else True,
+    )
+
+
+def choose_shift(low: Any, high: Any, is_whole: Any) -> int:
+    """What to add so that markers count from 1. Unmarked pixels are 0, or the negative ones if there are any."""
+    if not is_whole or float(high) > _MAX_MARKER:
+        raise ValueError(f"markers must be whole numbers up to {_MAX_MARKER:,}")
+    if float(high) + (shift := int(float(low) < 0)) < 1:
+        raise ValueError("markers marks no pixel")
+    return shift
+
+
+def number_markers(shift: int, markers: Array) -> Array:
+    """As int32 from 1, and 0 where there is none."""
+    xp = namespace(markers)
+    return cast(xp.clip(markers, -1, None) if shift else markers, xp.int32) + shift
+
+
+def separate_markers(weights: Array, markers: Array) -> Array:
+    """The links' weights, with none between pixels of different markers, or between a marker and no marker."""
+    xp = namespace(weights)
+    weights = xp.asarray(weights, copy=True)
+    for axis in range(-weights.shape[0], 0):
+        near, far = slice_links(axis)
+        weights[axis, *near] = xp.where(markers[near] == markers[far], weights[axis, *near], NO_LINK)
+    return weights

@@ -1,0 +1,1 @@
+"""The steps of `segment_objects`. `pipeline.py` has their order."""
