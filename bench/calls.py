@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 import gpushift as gs
-from bench.images import mosaic, salted, wide_shape
+from bench.images import micrograph, mosaic, salted, wide_shape
 from bench.points import blobs, embeddings
 
 
@@ -43,6 +43,10 @@ def _noise(dtype, pixels, channels=()):
 
 def _photo(pixels):
     return mosaic(*wide_shape(pixels))
+
+
+def _micrograph(pixels):
+    return micrograph(wide_shape(pixels), 24)
 
 
 def _grey(pixels):
@@ -223,6 +227,42 @@ CALLS = [
         lambda n: salted(_photo(n)),
         _calling(lambda x: gs.segment(x).labels),
         Counts(13, 2800, 7, 5, 2_600_000),
+    ),
+    Call(
+        "segment, 1080p, 6 bands with salt and pepper",
+        FULL_HD,
+        lambda n: salted(np.dstack([_photo(n), _photo(n)[::-1]])).astype(np.uint16),
+        _calling(lambda x: gs.segment(x, channel_axis=-1).labels),
+        Counts(1),
+    ),
+    Call(
+        "segment, 1080p RGB, 2,000 regions",
+        FULL_HD,
+        _photo,
+        _calling(lambda x: gs.segment(x, n_regions=max(2, x.shape[0] * x.shape[1] // 1036)).labels),
+        Counts(2),
+    ),
+    Call(
+        "segment_objects, 1080p uint16",
+        FULL_HD,
+        _micrograph,
+        _calling(lambda x: gs.segment_objects(x).labels),
+        Counts(3),
+        4,
+    ),
+    Call(
+        "segment_objects, 1080p uint16, 5% salt and pepper",
+        FULL_HD,
+        lambda n: salted(_micrograph(n)[..., None]),
+        _calling(lambda x: gs.segment_objects(x).labels),
+        Counts(4),
+    ),
+    Call(
+        "Segmentation.at, 1080p RGB",
+        FULL_HD,
+        _photo,
+        _method(gs.segment, lambda s, _: s.at(scale=0.3).labels),
+        Counts(5),
     ),
     Call(
         "Segmentation.table, 1080p RGB",

@@ -24,3 +24,17 @@ def salted(photo: np.ndarray) -> np.ndarray:
     """With 5% of the pixels black or white."""
     luck = np.random.default_rng(0).random((*photo.shape[:2], 1))
     return np.where(luck < 0.05, np.uint8(255) * (luck < 0.025), photo)
+
+
+def micrograph(shape: tuple[int, ...], diameter: float) -> np.ndarray:
+    """uint16: blurred balls at random places, some of which touch, over about a fifth of a noisy image."""
+    from scipy import ndimage
+
+    rng, reach = np.random.default_rng(0), math.ceil(0.6 * diameter)
+    distances = np.linalg.norm(np.indices((2 * reach + 1,) * len(shape)) - reach, axis=0)
+    padded = np.zeros(np.add(shape, 2 * reach), np.float32)
+    for _ in range(1 + math.prod(shape) // (4 * np.count_nonzero(distances < diameter / 2))):
+        box = padded[tuple(slice(at, at + 2 * reach + 1) for at in rng.integers(shape))]
+        box[distances < rng.uniform(0.4, 0.6) * diameter] = rng.uniform(600, 1200)
+    image = ndimage.uniform_filter(padded[(slice(reach, -reach),) * len(shape)], 3)
+    return (image + 500 + 60 * rng.standard_normal(shape, np.float32)).astype(np.uint16)

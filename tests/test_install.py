@@ -12,6 +12,7 @@ ROOT = Path(__file__).parents[1]
 FOUR_JOBS = """
 import sys
 extras = "torch cupy sklearn dask matplotlib pandas pyarrow av PIL rasterio typer rich skimage cv2"
+extras += " shapely pyogrio"
 sys.modules.update(dict.fromkeys(extras.split()))
 
 import numpy as np, gpushift as gs

@@ -53,6 +53,7 @@ plot_responses(found[None], [8]).savefig("out.png")
 found = gs.segment(image)
 io.write_image("out.tif", found.labels, overwrite=True)
 io.write_table("out.csv", found.table(), overwrite=True)
+io.write_table("neighbors.csv", found.neighbors(), overwrite=True)
 Image.fromarray(down(found.overlay())).save("out.png", compress_level=1)
 """,
     "density": f"""{_POINTS}

@@ -140,7 +140,7 @@ def _segment_cases(setting):
         host = convert(_photo(setting, *shape))
         image, peers, ratio = setting.array(host), {}, None
         if setting.device == "cpu" and setting.library != "portable":
-            peers, ratio = {"felzenszwalb": partial(_felzenszwalb, host)}, 3
+            peers, ratio = {"felzenszwalb": partial(_felzenszwalb, host)}, 5
         elif host.dtype == np.uint8 and not options:
             peers, ratio = (
                 optional_peers(_torch_peer, _torch_segment, host, setting.torch_device),

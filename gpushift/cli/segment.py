@@ -2,7 +2,11 @@
 
 import math
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
+from pathlib import Path
 from typing import Annotated, Any, Literal
+
+import typer
 
 from gpushift import io
 from gpushift.cli import options
@@ -21,10 +25,29 @@ def segment(
     regions: Annotated[
         int | None, option("How many regions, in place of --scale.", "N", "--regions", "--n-regions")
     ] = None,
+    markers: Annotated[
+        Path | None, option("An image of numbered seeds, each of which becomes a region.", "FILE")
+    ] = None,
+    compactness: Annotated[
+        float | None, option("From 0 for content alone to 1 for regular cells. [default: auto]", "C")
+    ] = None,
     min_size: Annotated[int | None, option("The fewest pixels in a region. [default: auto]", "N")] = None,
     spatial_radius: Annotated[str, option("The filter's radius in pixels, or one an axis.", "R")] = "auto",
     color_radius: Annotated[str, option("Its radius in Lab, or in the bands' units.", "R")] = "auto",
     color_space: Annotated[Literal["auto", "rgb", "bands"], option("rgb goes through Lab.")] = "auto",
+    objects: Annotated[bool, option("Find separate objects on a background.", None, "--objects")] = False,
+    diameter: Annotated[
+        float | None, option("That of a typical object, in pixels. [default: auto]", "D")
+    ] = None,
+    polarity: Annotated[
+        Literal["auto", "bright", "dark"], option("The objects, against the background.")
+    ] = "auto",
+    channel: Annotated[
+        str | None, option("The band with the objects: a name, or a number from 0. [default: all]", "BAND")
+    ] = None,
+    spacing: Annotated[
+        str | None, option("A voxel's sides, as z,y,x or y,x. Default: the file's.", "SIDES")
+    ] = None,
     volume: options.Volume = False,
     channel_axis: options.ChannelAxis = "auto",
     alpha: options.Alpha = None,
@@ -34,56 +57,133 @@ def segment(
     overwrite: options.Overwrite = False,
     as_json: options.AsJson = False,
 ) -> None:
-    """Divide images into regions.
+    """Divide images into regions, or find the objects in them.
 
-    Writes labels.tif, regions.csv and overlay.png. Each of several images gets a folder of its own.
+    Writes labels.tif, regions.csv, neighbors.csv and overlay.png, and for a map regions.gpkg.
+    Each of several images gets a folder of its own.
 
     \b
     Examples:
       gpushift segment scene.tif -o out
       gpushift segment photos/*.jpg --regions 200 -o out
+      gpushift segment nuclei.tif --objects -o out
     """
-    settings = {
+    for_regions: dict[str, Any] = {
         "scale": scale,
         "n_regions": regions,
+        "markers": markers,
+        "compactness": "auto" if compactness is None else compactness,
         "min_size": "auto" if min_size is None else min_size,
         "spatial_radius": options.parse_word_or_numbers(spatial_radius, "--spatial-radius"),
         "color_radius": options.parse_word_or_numbers(color_radius, "--color-radius"),
         "color_space": color_space,
     }
+    for_objects = {
+        "diameter": "auto" if diameter is None else diameter,
+        "polarity": polarity,
+        "channel": channel,
+    }
+    settings, unused = (for_objects, for_regions) if objects else (for_regions, for_objects)
+    for name, value in unused.items():
+        if value not in ((1,) if name == "scale" else ("auto", None)):
+            problem = "does not apply to --objects" if objects else "needs --objects"
+            raise typer.BadParameter(problem, param_hint=f"--{name.removeprefix('n_').replace('_', '-')}")
+    ndim = 2 + volume
+    sides = None if spacing is None else tuple(options.parse_numbers(spacing, "--spacing", (ndim,)))
     reading = {"channel_axis": options.parse_channel_axis(channel_axis), "alpha": alpha}
     Batch("segment", images, output, device, overwrite, as_json, scheduler, bands).run(
-        lambda job: _segment(job, reading, 2 + volume, settings)
+        lambda job: _segment(job, reading, ndim, sides, settings), also_read=[markers] if markers else []
     )
 
 
-def _segment(job: Job, reading: dict[str, Any], ndim: int, settings: dict[str, Any]) -> None:
-    from gpushift import segmentation
+def _segment(
+    job: Job, reading: dict[str, Any], ndim: int, spacing: tuple[float, ...] | None, settings: dict[str, Any]
+) -> None:
     from gpushift.cli.inputs import read_input_image, split_volumes
+    from gpushift.cli.region_tables import describe_neighbors, describe_regions
 
     suffix = ".zarr" if is_store(job.source) else get_suffix(job.source)
     name = f"labels{suffix if suffix in _OWN_LABEL_FORMATS else '.tif'}"
-    with job.stage(job.folder, name, "regions.csv", "overlay.png") as stage:
-        image = read_input_image(job, **reading)
+    folder, image = job.folder, read_input_image(job, **reading)
+    if spacing is not None:
+        image = replace(image, voxel_size=spacing, voxel_unit=None)
+    transform = image.geo.get("transform") if ndim == 2 else None
+    vectors = [] if transform is None else ["regions.gpkg"]
+    with job.stage(folder, name, "regions.csv", "neighbors.csv", "overlay.png", *vectors) as stage:
         job.progress.step("segmenting")
         colors, valid = (
             job.to_device(split_volumes(image, each, ndim == 3)) for each in (image.colors, image.valid)
         )
-        found = segmentation.segment(colors, mask=valid, ndim=ndim, channel_axis=-1, **settings)
+        found = _find_regions(job, image, colors, valid, ndim, dict(settings))
         job.progress.step("writing")
-        job.note("parameters", **settings | found.parameters)
         overlay = _make_contact_sheet(
             job.to_host((_subsample(found, colors, ndim) if image.is_tiled else found).overlay())
         )
         with ThreadPoolExecutor(1) as thread:  # Compressing the picture takes as long as the rest.
             picture = thread.submit(io.write_image, stage / "overlay.png", overlay)
-            labels, table = job.to_host(found.labels), found.table()
+            labels, columns = job.to_host(found.labels), describe_regions(found, image, ndim)
             io.write_image(
                 stage / name, image.with_bands(labels.reshape(-1, *labels.shape[-2:], 1), nodata=-1)
             )
-            io.write_table(stage / "regions.csv", _describe_regions(table, image, ndim))
+            io.write_table(stage / "regions.csv", columns)
+            io.write_table(stage / "neighbors.csv", describe_neighbors(found, image, ndim))
+            if vectors:
+                from gpushift.io.vectors import write_polygons
+
+                write_polygons(stage / vectors[0], found.polygons(transform), columns, image.geo.get("crs"))
             picture.result()
-        job.note("found", regions=len(table["label"]))
+        job.note("found", regions=len(columns[0][1]))
+
+
+def _find_regions(
+    job: Job, image: "io.Image", colors: Any, valid: Any, ndim: int, settings: dict[str, Any]
+) -> Any:
+    from gpushift import segmentation
+    from gpushift.cli.region_tables import find_spacing
+
+    spacing = find_spacing(image, ndim)
+    shared: dict[str, Any] = {"mask": valid, "spacing": spacing, "ndim": ndim, "channel_axis": -1}
+    if "diameter" in settings:
+        pixel, diameter = min(spacing or [1]), settings["diameter"]
+        found = segmentation.segment_objects(
+            colors,
+            diameter if diameter == "auto" else diameter * pixel,
+            polarity=settings["polarity"],
+            channel=_find_band(image, settings["channel"]),
+            **shared,
+        )
+        in_pixels = (
+            {"diameter": found.parameters["diameter"] / pixel} if "diameter" in found.parameters else {}
+        )
+        job.note("parameters", **settings | found.parameters | in_pixels)
+        return found
+    markers = (
+        None if (path := settings.pop("markers")) is None else _read_markers(path, colors.shape[:-1], ndim)
+    )
+    found = segmentation.segment(colors, markers=markers, **shared, **settings)
+    job.note("parameters", **settings | found.parameters)
+    return found
+
+
+def _find_band(image: "io.Image", text: str | None) -> int | None:
+    if text is None:
+        return None
+    names = [str(band) for band in range(image.colors.shape[-1])]
+    for choices in image.band_names, names:
+        if text in choices:
+            return choices.index(text)
+    raise ValueError(f"has no band {text!r} for --channel, only {', '.join([*image.band_names, *names])}")
+
+
+def _read_markers(path: Path, shape: tuple[int, ...], ndim: int) -> Any:
+    """For labels of this shape: one page or volume for all, or one for each."""
+    stack = io.open_image(path, channel_axis=None).stack
+    fitting = [own for own in (shape, shape[-ndim:]) if math.prod(own) == stack.size]
+    if stack.shape[1:] != (*shape[-2:], 1) or not fitting:
+        raise io.FileError(
+            path, f"markers need one band of the image's size, {shape[-1]} × {shape[-2]}, and its pages"
+        )
+    return stack.reshape(fitting[0])
 
 
 def _subsample(found: Any, colors: Any, ndim: int) -> Any:
@@ -99,45 +199,6 @@ def _subsample(found: Any, colors: Any, ndim: int) -> Any:
     labels, colors = dask.compute(*(array[*pages, ::step, ::step] for array in (found.labels, colors)))
     layout = image_layout(colors.shape, ndim, -1)
     return Segmentation(labels, [0] * layout.batch_size, {}, colors, layout)
-
-
-def _describe_regions(table: dict[str, Any], image: "io.Image", ndim: int) -> list[tuple[str, Any]]:
-    """The columns of regions.csv: physical means under the bands' names, and places in physical units."""
-    import numpy as np
-
-    columns = []
-    if (pages := table.get("image")) is not None and (
-        batch := image.page_shape[: len(image.page_shape) - ndim + 2]
-    ):
-        columns.append(("page", pages))
-        places = zip(image.page_axes.lower(), np.unravel_index(pages, batch), strict=False)
-        columns += [(axis, place) for axis, place in places if axis in "tz"]
-    for name, values in table.items():
-        if name.startswith("mean_"):
-            band = int(name.removeprefix("mean_"))
-            name = f"mean_{image.band_names[band] or band}" if image.band_names else name
-            values = values * image.scales[band] + image.offsets[band] if image.scales else values
-        columns += [(name, values)] * (name != "image")
-    if image.voxel_size and len(image.voxel_size) >= ndim:
-        size, unit = image.voxel_size[-ndim:], (image.voxel_unit or "units").replace("µ", "u")
-        columns += [
-            (f"{axis}_{unit}", table[f"centroid_{axis}"] * step)
-            for axis, step in zip("zyx"[-ndim:], size, strict=True)
-        ]
-        columns.append((f"{'volume' if ndim == 3 else 'area'}_{unit}{ndim}", table["area"] * math.prod(size)))
-    return [*columns, *_locate_on_map(table, image.geo.get("transform")).items()]
-
-
-def _locate_on_map(table: dict[str, Any], transform: Any) -> dict[str, Any]:
-    """Each region's centroid and area in the units of the map."""
-    if transform is None:
-        return {}
-    x, y = table["centroid_x"] + 0.5, table["centroid_y"] + 0.5  # The transform starts at a pixel's corner.
-    return {
-        "map_x": transform.a * x + transform.b * y + transform.c,
-        "map_y": transform.d * x + transform.e * y + transform.f,
-        "map_area": table["area"] * abs(transform.determinant),
-    }
 
 
 def _make_contact_sheet(pages: Any) -> Any:

@@ -30,6 +30,7 @@ def warm_caches() -> None:
         "ranklets": (lambda image: gs.ranklets(image, [4, 8, 16]), images[:2]),
         "mean_shift_filter": (lambda image: gs.mean_shift_filter(image, 10, 20), images[:2]),
         "segment": (gs.segment, images),
+        "segment_objects": (lambda image: gs.segment_objects(image).table(), images[1:3]),
         "kde": (lambda sample: gs.kde(sample).modes(), points),
         "mean_shift": (lambda sample: [gs.mean_shift(sample), gs.mean_shift(sample, 3)], points[2:]),
         "Tracker": (lambda frame: gs.Tracker(frame, [[20, 20, 30, 30]]).update(frame), images[:2]),

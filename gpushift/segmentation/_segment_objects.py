@@ -19,6 +19,7 @@ def segment_objects(
     *,
     spacing: Spacing = None,
     polarity: Polarity = "auto",
+    channel: int | None = None,
     mask: Array | None = None,
     ndim: int = 2,
     channel_axis: ChannelAxis = "auto",
@@ -31,8 +32,7 @@ def segment_objects(
     Parameters
     ----------
     image : array
-        An image or a volume of any real type. Its channels are added up, so pass only those that show the
-        objects. Each image of a batch is segmented by itself.
+        An image or a volume of any real type. Each image of a batch is segmented by itself.
     diameter : float or "auto"
         That of a typical object, in pixels or in the units of `spacing`. Objects from about 0.4 to 2 times
         as wide are found. The default is estimated from the image.
@@ -40,6 +40,8 @@ def segment_objects(
         The distance between pixels along each spatial axis. The table is then in its units.
     polarity : {"auto", "bright", "dark"}
         Whether the objects are brighter or darker than the background.
+    channel : int, optional
+        The channel that shows the objects. The default is the sum of all. The table measures every channel.
     mask : array of bool, optional
         True where a pixel counts. Pixels that are masked or not finite in any channel get -1.
     ndim : {1, 2, 3}
@@ -62,7 +64,7 @@ def segment_objects(
     2
     """
     original, layout, valid = parse_image(image, mask, ndim, channel_axis)
-    options = parse_object_options(layout, diameter, spacing, polarity)
+    options = parse_object_options(layout, diameter, spacing, polarity, channel)
     results = [
         each for scene in iter_scenes(original, layout, valid) for each in find_objects([scene], options)
     ]

@@ -1,13 +1,13 @@
-"""The user's seeds and scribbles, and the links that keep each of them in fragments of its own."""
+"""The user's seeds and scribbles, each of which gets fragments of its own."""
 
 from typing import Any
 
 import numpy as np
 
-from gpushift.backend.arrays import cast, dtype_name, namespace, to_host
+from gpushift.backend.arrays import cast, device, dtype_name, namespace, to_host
 from gpushift.backend.libraries import Array
 from gpushift.core.images import Layout
-from gpushift.ops.components import NO_LINK, slice_links
+from gpushift.ops.components import NO_LINK, LabelingParams, label_components, slice_links
 
 _MAX_MARKER = 2**31 - 2
 
@@ -60,7 +60,7 @@ def summarize_markers(xp: Any, markers: Array) -> tuple[Any, Any, Any]:
 
 
 def choose_shift(low: Any, high: Any, is_whole: Any) -> int:
-    """What to add so that markers count from 1. Unmarked pixels are 0, or the negative ones if there are any."""
+    """What to add so that markers count from 1. Unmarked pixels are the negative ones, or else 0."""
     if not is_whole or float(high) > _MAX_MARKER:
         raise ValueError(f"markers must be whole numbers up to {_MAX_MARKER:,}")
     if float(high) + (shift := int(float(low) < 0)) < 1:
@@ -74,11 +74,12 @@ def number_markers(shift: int, markers: Array) -> Array:
     return cast(xp.clip(markers, -1, None) if shift else markers, xp.int32) + shift
 
 
-def separate_markers(weights: Array, markers: Array) -> Array:
-    """The links' weights, with none between pixels of different markers, or between a marker and no marker."""
-    xp = namespace(weights)
-    weights = xp.asarray(weights, copy=True)
-    for axis in range(-weights.shape[0], 0):
+def split_at_markers(roots: Array, markers: Array, labeling: LabelingParams, axes: int) -> Array:
+    """The roots of the fragments' connected parts that have one marker throughout, or none."""
+    xp = namespace(roots)
+    weights = xp.full((axes, *roots.shape), NO_LINK, dtype=xp.int16, device=device(roots))
+    for axis in range(-axes, 0):
         near, far = slice_links(axis)
-        weights[axis, *near] = xp.where(markers[near] == markers[far], weights[axis, *near], NO_LINK)
-    return weights
+        is_same = (roots[near] == roots[far]) & (markers[near] == markers[far])
+        weights[axis, *near] = xp.where(is_same, 0, weights[axis, *near])
+    return label_components(weights, labeling._replace(min_size=1))

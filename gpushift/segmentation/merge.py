@@ -29,8 +29,8 @@ if TYPE_CHECKING:
     from gpushift.ops.region_merge import RegionForest
 
 _PHOTO_COST = 23_000.0  # Of scale 1 in the reference photo. It was chosen on BSDS500, with the cost.
-_MEASUREMENT_COST = 830.0  # Of scale 1 in one band. Noise alone stays below it, and a dim nucleus above.
-_BANDS_DISCOUNT = 4  # A level is a mean over the bands, and most edges show in only some of them.
+_MEASUREMENT_COST = 800.0  # Of scale 1 in one band. Noise alone stays below it, and a dim nucleus above.
+_BANDS_DISCOUNT = 3  # A level is a mean over the bands, and most edges show in only some of them.
 _FRACTION_PER_ROUND = 0.25  # Of the borders. With more there are fewer rounds, and a less exact order.
 _MIN_WARD_SIZE = 0.5  # That of two single pixels, so as `min_area` it discounts nothing.
 _MEAN_AREA_PER_MIN_AREA = 30  # With `n_regions`, a speck this far below the mean area should not be one.

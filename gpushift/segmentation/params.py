@@ -47,7 +47,7 @@ def choose_params(options: SegmentOptions, stats: ImageStats, dtype: str, pixels
     """`pixels` counts those that are present."""
     axes, n_regions = len(options.shape), options.n_regions
     quantizer = fit_quantizer(stats, dtype, options.color_space, options.color_radius)
-    is_photo = quantizer.is_rgb and not stats.is_gray and axes == 2 and options.spacing is None
+    is_photo = quantizer.is_rgb and stats.is_in_color and axes == 2 and options.spacing is None
     radius, level = min(quantizer.color_radius, MAX_INT16_VALUE), LINK_GAIN * quantizer.steps_per_level
     window = FilterWindow(
         radii=options.radii,
@@ -78,7 +78,7 @@ def choose_params(options: SegmentOptions, stats: ImageStats, dtype: str, pixels
         # The tip of a hexagon that a cell cuts off must not join the next hexagon.
         boundary_margin=0 if hex_grid else round(_BOUNDARY_MARGIN_LEVELS * level),
         origin=(0, 0, 0),
-        # A small `min_size` keeps what the filter left apart. A fragment for each pixel would fill the memory.
+        # A small `min_size` keeps what the filter left apart. A fragment a pixel would fill the memory.
         distinct_size=min(min_size, size),
         distinct_weight=int(LINK_GAIN * radius),
     )

@@ -38,7 +38,7 @@ def trace_pieces(labels: np.ndarray, core: tuple[slice, ...], origin: tuple[int,
 def _add_junctions(
     corners: np.ndarray, ring_starts: np.ndarray, labels: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Put a vertex wherever a straight side passes another region's corner, so that neighbors share them all."""
+    """Put a vertex wherever a straight side passes another region's corner, for both to share."""
     moves = np.diff(corners, axis=0, append=corners[-1:])
     moves[ring_starts[1:] - 1] = 0
     lengths = np.abs(moves).sum(axis=1).clip(1)

@@ -7,12 +7,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gpushift.backend.arrays import cast, device, empty, namespace, reshape, to_host
+from gpushift.backend.arrays import empty, namespace, reshape, to_host
 from gpushift.backend.libraries import Array
 from gpushift.ops.components import label_components
+from gpushift.ops.labels import number_roots
 from gpushift.ops.region_sums import KEY, sum_borders, sum_regions
 from gpushift.segmentation.features import PixelFeatures, compute_features
-from gpushift.segmentation.markers import separate_markers
+from gpushift.segmentation.markers import split_at_markers
 from gpushift.segmentation.params import SegmentParams
 
 
@@ -32,7 +33,7 @@ class Fragments(NamedTuple):
 
     features: PixelFeatures
     labels: Array  # int32 (z, y, x): from 0 in the graph's order, and -1 for pixels that are left out
-    is_root: Array  # Flat: true at each fragment's first pixel.
+    first_pixels: Array  # Each fragment's, as a flat index.
     graph: RegionGraph
 
 
@@ -47,28 +48,20 @@ def find_fragments(
     """For a block at `origin`. Only `kept` pixels are labeled: those that are present, and not in a halo."""
     features = compute_features(quantized, present, params, origin)
     labeling = params.labeling._replace(origin=origin)
-    weights = features.weights if markers is None else separate_markers(features.weights, markers)
-    labels, is_root, count = number_roots(label_components(weights, labeling), kept)
-    own = None if markers is None else to_host(reshape(markers, (-1,))[is_root])  # synchronize
-    return Fragments(features, labels, is_root, RegionGraph(*_sum_fragments(labels, count, features), own))
+    roots = label_components(features.weights, labeling)
+    roots = roots if markers is None else split_at_markers(roots, markers, labeling, params.axes)
+    labels, first = number_roots(roots, kept)
+    own = (
+        None if markers is None else to_host(namespace(first).take(reshape(markers, (-1,)), first))
+    )  # synchronize
+    return Fragments(
+        features, labels, first, RegionGraph(*_sum_fragments(labels, first.shape[0], features), own)
+    )
 
 
 def sort_borders(borders: Array) -> Array:
     xp = namespace(borders)
     return xp.take(borders, xp.argsort(borders[:, KEY], stable=False), axis=0)
-
-
-def number_roots(roots: Array, kept: Array | None) -> tuple[Array, Array, int]:
-    """Labels in the order of the roots, or -1 where not `kept`, which flat pixels are roots, and their count."""
-    xp = namespace(roots)
-    flat = reshape(roots, (-1,))
-    is_root = flat == xp.arange(flat.shape[0], dtype=xp.int32, device=device(flat))
-    if kept is not None:
-        is_root = is_root & reshape(kept, (-1,))
-    running = xp.cumulative_sum(cast(is_root, xp.int32), dtype=xp.int32)
-    labels = reshape(xp.take(running, flat), tuple(roots.shape))
-    labels -= 1
-    return labels if kept is None else xp.where(kept, labels, -1), is_root, int(running[-1])  # synchronize
 
 
 def _sum_fragments(labels: Array, count: int, features: PixelFeatures) -> tuple[np.ndarray, np.ndarray]:

@@ -108,8 +108,8 @@ class Segmentation(Stored):
         --------
         >>> import gpushift as gs
         >>> regions = gs.segment([0.0] * 30 + [4.0] * 20 + [20.0] * 15)
-        >>> regions.count, regions.at(n_regions=2).table()["area"]
-        (3, array([50, 15]))
+        >>> regions.count, regions.at(n_regions=2).count, regions.at(scale=1e6).count
+        (3, 2, 1)
         """
         if (scale is None) == (n_regions is None):
             raise ValueError("pass either scale or n_regions")
@@ -208,7 +208,7 @@ class Segmentation(Stored):
     def polygons(self, transform: Sequence[float] | None = None) -> np.ndarray:
         """The outline of each region of a 2-D image. It needs the ``geo`` extra.
 
-        Outlines run along the pixels' sides. Each is valid, and neighbours share every vertex of their border.
+        Outlines run along the pixels' sides. Each is valid, and neighbours share their border's vertices.
 
         Parameters
         ----------

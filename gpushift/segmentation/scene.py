@@ -15,11 +15,11 @@ from gpushift.backend.arrays import (
     dtype_name,
     move_like,
     namespace,
-    reshape,
     to_host,
 )
 from gpushift.backend.libraries import Array
 from gpushift.core.images import Layout
+from gpushift.ops.labels import relabel
 from gpushift.ops.pyramid import halve, measure_blobs
 from gpushift.ops.voxels import WHOLE
 from gpushift.segmentation.despeckle import ImpulseParams, remove_impulses
@@ -99,13 +99,11 @@ def iter_scenes(
 
 
 def copy_image(image: Array) -> Array:
-    """The caller may reuse the buffer. Copying a view does not wake torch's threads, which would then spin."""
+    """The caller may reuse the buffer. Copying a view does not wake torch's threads, which would spin."""
     view = as_numpy_view(image)
     return cast(move_like(namespace(view).asarray(view, copy=True), image), image.dtype)
 
 
 def relabel_fragments(table: np.ndarray, fragments: Array) -> Array:
     """`table[fragments]`, as int32 on the fragments' device."""
-    xp = namespace(fragments)
-    flat = cast(reshape(fragments, (-1,)), xp.int32)
-    return reshape(xp.take(move_like(cast(table, np.int32), flat), flat), tuple(fragments.shape))
+    return relabel(cast(fragments, namespace(fragments).int32), cast(table, np.int32))

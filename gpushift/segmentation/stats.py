@@ -6,7 +6,8 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from gpushift.backend.arrays import cast, move_like, namespace, to_host
+from gpushift.backend.arrays import cast, move_like, namespace, reshape, to_host
+from gpushift.backend.chunks import chunk_size, iter_slices
 from gpushift.backend.libraries import Array
 from gpushift.ops.borders import source_index
 from gpushift.segmentation.planes import as_comparable
@@ -16,6 +17,8 @@ BULK_QUANTILES = (0.005, 0.995)  # The range of a sample, less its outliers.
 _PIXELS_PER_PAIR = 16  # Sorting the sample then costs little beside the rest of the work.
 _MIN_PAIRS, _MAX_PAIRS = 2**10, 2**13  # At least 4 and at most 32 for each quantile of a band.
 _THIN_SAMPLE = 2**11  # Enough for a mean. A thinned sample has under twice this many.
+_VALUES_PER_CHUNK = 2**20
+_MIN_LINE = 512  # A CPU is slow to reduce shorter lines one by one.
 _GOLDEN_FRACTION = (math.sqrt(5) - 1) / 2
 
 
@@ -41,10 +44,15 @@ class ImageStats(NamedTuple):
         return cls(pairs, patches, low, high)
 
     @property
-    def is_gray(self) -> bool:
-        """Whether at most one of the first three channels says anything of its own, as in a colored micrograph."""
-        varying = self.thinned_pairs[0, :3][self.low[:3] < self.high[:3]]
-        return bool((varying == varying[:1]).all())
+    def is_in_color(self) -> bool:
+        """For three or four channels. Not so a gray or tinted micrograph, or a scene with a band of infrared.
+
+        A fourth channel counts as transparency if most of it lies at its two extremes.
+        """
+        sample = self.thinned_pairs[0]
+        varying, fourth = sample[:3][self.low[:3] < self.high[:3]], sample[3:]
+        is_extreme = (fourth == self.low[3:, None]) | (fourth == self.high[3:, None])
+        return bool((varying != varying[:1]).any() and 2 * is_extreme.sum() >= fourth.size)
 
     @property
     def thinned_pairs(self) -> np.ndarray:
@@ -54,20 +62,23 @@ class ImageStats(NamedTuple):
 def measure_image(planes: Array, present: Array | None) -> ImageStats:
     """For (channels, ...) planes of which some pixel is present."""
     xp, channels, shape = namespace(planes), planes.shape[0], tuple(planes.shape[1:])
-    values, pixels = xp.reshape(planes, (channels, -1)), move_like(choose_sample(shape), planes)
-    present = None if present is None else xp.reshape(present, (-1,))
+    values, pixels = reshape(planes, (channels, -1)), move_like(choose_sample(shape), planes)
+    present = None if present is None else reshape(present, (-1,))
     first_present = None if present is None else xp.argmax(cast(present, xp.uint8), keepdims=True)
-    samples, extremes = [], []
-    for k in range(channels):  # A GPU is slow to reduce along an axis to a few values.
-        band = as_comparable(values[k, :])
-        samples.append(xp.take(band, pixels))
-        band = band if present is None else xp.where(present, band, xp.take(band, first_present))
-        extremes += [xp.min(band), xp.max(band)]
-    on_host = to_host(xp.concat([xp.stack(extremes), *samples])).astype(float)  # synchronize
-    sample = on_host[2 * channels :].reshape(channels, -1)
+    parts = []
+    for some in iter_slices(channels, max(1, chunk_size(_VALUES_PER_CHUNK, planes) // values.shape[1])):
+        bands = as_comparable(values[some, :])
+        sample = xp.take(bands, pixels, axis=1)
+        bands = bands if present is None else xp.where(present, bands, xp.take(bands, first_present, axis=1))
+        # In two steps, since a GPU is slow to reduce along an axis to a few values.
+        lines = reshape(bands, (bands.shape[0], -1, shape[-1] if shape[-1] >= _MIN_LINE else bands.shape[1]))
+        extremes = [reduce(reduce(lines, axis=2), axis=1, keepdims=True) for reduce in (xp.min, xp.max)]
+        parts.append(to_host(xp.concat([*extremes, sample], axis=1)))  # synchronize
+    on_host = np.concatenate(parts, dtype=float)
+    sample = on_host[:, 2:]
     if present is not None:
         sample[:, ~to_host(xp.take(present, pixels))] = np.nan  # synchronize
-    return ImageStats.from_sample(shape, sample, *on_host[: 2 * channels].reshape(-1, 2).T)
+    return ImageStats.from_sample(shape, sample, on_host[:, 0], on_host[:, 1])
 
 
 @lru_cache(maxsize=8)

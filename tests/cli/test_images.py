@@ -2,14 +2,17 @@ from pathlib import Path
 
 import numpy as np
 import pandas
+import pyogrio.raw
 import pytest
 import rasterio
+import shapely
 import tifffile
 from scipy import ndimage
 
 import gpushift as gs
 from gpushift import io
 from tests.io.samples import DATA, GEO, geotiff
+from tests.segmentation.scenes import assert_matches, cells
 
 
 @pytest.fixture
@@ -77,6 +80,46 @@ def test_segment_writes_regions_on_the_map(gpushift, scene):
     assert east["mean_4"] == pytest.approx(scene[:, 36:, 4].mean())
     overlay = io.read_image("out/overlay.png").pixels
     assert overlay[20:, :30].max() < 40 < 200 < overlay[20:, 40:].min()
+
+
+def test_segment_writes_a_geopackage(gpushift, scene):
+    gpushift("segment scene.tif -o out")
+    about, _, shapes, fields = pyogrio.raw.read("out/regions.gpkg")
+    outlines, table = shapely.from_wkb(shapes), pandas.read_csv("out/regions.csv")
+    with rasterio.open("scene.tif") as source:
+        assert rasterio.CRS.from_user_input(about["crs"]) == source.crs
+        assert shapely.total_bounds(outlines).tolist() == list(source.bounds)
+    assert about["fields"].tolist() == list(table)
+    np.testing.assert_allclose(np.column_stack(fields), table)
+    np.testing.assert_allclose(
+        [shapely.area(outlines), shapely.length(outlines)], table[["map_area", "map_perimeter"]].T
+    )
+    assert pandas.read_csv("out/neighbors.csv").values.tolist() == [[0, 1, 40, 1200]]
+
+
+def test_segment_finds_objects_in_one_channel(gpushift, rng):
+    image, truth = cells(rng)
+    about = {"axes": "CYX", "Channel": {"Name": ["GFP", "DAPI"]}, "PhysicalSizeX": 0.5, "PhysicalSizeY": 0.5}
+    tifffile.imwrite("a.ome.tif", np.stack([9000 - 2 * image, image]), metadata=about)
+    result = gpushift("segment a.ome.tif --objects --channel DAPI --diameter 18 -o out --json").results[0]
+    assert (result["parameters"]["diameter"], result["parameters"]["polarity"]) == (18, "bright")
+    assert_matches(io.read_image("out/labels.tif").pixels, truth)
+    table = pandas.read_csv("out/regions.csv")
+    assert (table["perimeter_um"] == table["perimeter"] / 2).all()
+    assert (table["max_GFP"] == 9000 - 2 * table["min_DAPI"]).all()
+    assert gpushift("segment a.ome.tif --objects --channel RFP", 1).refused("RFP", "GFP, DAPI")
+    assert "does not apply" in gpushift("segment a.ome.tif --objects --scale 2", 2).err
+    assert "needs --objects" in gpushift("segment a.ome.tif --diameter 9", 2).err
+
+
+def test_segment_grows_markers(gpushift, scene):
+    markers = np.zeros((40, 60), np.uint8)
+    markers[20, 30], markers[20, 55] = 8, 3
+    io.write_image("seeds.png", markers)
+    gpushift("segment scene.tif --markers seeds.png -o out")
+    assert pandas.read_csv("out/regions.csv")[["marker", "area"]].values.tolist() == [[8, 1360], [3, 960]]
+    io.write_image("turned.png", markers.T)
+    assert gpushift("segment scene.tif --markers turned.png", 1).refused("turned.png", "60 × 40")
 
 
 def test_segment_saves_more_labels_than_16_bits_hold(gpushift, rng):

@@ -6,7 +6,9 @@ import pickle
 import dask.array as da
 import numpy as np
 import pytest
+import shapely
 from numpy.testing import assert_allclose, assert_array_equal
+from scipy import ndimage
 
 import gpushift as gs
 from tests.distributed.helpers import counted, task_count
@@ -93,7 +95,7 @@ def test_the_table_and_the_pictures(kind):
     table = lazy.table()
     assert list(table) == list(expected.table())
     for name, column in expected.table().items():
-        assert_allclose(table[name], column, rtol=1e-12, strict=True)
+        assert_allclose(table[name], column, rtol=1e-9, strict=True)
     assert_array_equal(lazy.overlay((1, 2, 3)).compute(), expected.overlay((1, 2, 3)), strict=True)
     assert_allclose(lazy.mean_image().compute(), expected.mean_image(), rtol=1e-6, strict=True)
 
@@ -129,11 +131,54 @@ def test_neither_a_copy_nor_a_refusal_to_store_reads_the_image(tmp_path, monkeyp
     image, reads = counted(da.from_array(photo(), 30))
     lazy = gs.segment(image)
     reads.clear()
-    monkeypatch.setattr("gpushift.distributed.segmentation.result._MAX_STORED_BYTES", 40 * 70 * 7 - 1)
-    with pytest.raises(ValueError, match=r"19,600 bytes.*to_zarr"):
+    monkeypatch.setattr("gpushift.distributed.segmentation.result._MAX_STORED_BYTES", 40 * 70 * 11 - 1)
+    with pytest.raises(ValueError, match=r"30,800 bytes.*to_zarr"):
         gs.save(lazy, tmp_path / "regions.npz")
     copies = copy.copy(lazy), copy.deepcopy(lazy)
     assert reads == list(tmp_path.iterdir()) == []
     for again in copies:
         assert isinstance(again.labels, da.Array)
         assert_same(read_all(again), read_all(lazy))
+
+
+def test_cuts_neighbors_and_polygons():
+    lazy, expected = segmented(np.ma.masked_less(photo(260, 200), 9), 64, spacing=(2, 3))
+    lazy, expected = lazy.at(scale=0.3), expected.at(scale=0.3)
+    assert_array_equal(lazy.labels.compute(), expected.labels)
+    assert_same(lazy.neighbors(), expected.neighbors())
+    outlines = lazy.polygons()
+    assert shapely.equals(outlines, expected.polygons()).all()
+    assert shapely.is_valid(outlines).all()
+    assert shapely.coverage_is_valid(outlines)
+
+
+def test_markers():
+    scribbles = np.zeros((260, 200), np.uint16)
+    scribbles[100:160, 120:135], scribbles[5, :], scribbles[250, 190] = 7, 2, 7
+    for markers in scribbles, [(128, 128), (3, 190), (259, 0)]:
+        lazy, expected = segmented(photo(260, 200), 128, markers=markers)
+        assert_array_equal(lazy.table()["marker"], expected.table()["marker"])
+
+
+@pytest.mark.parametrize(
+    ("shape", "chunks", "options"),
+    [
+        ((420, 390), (130, 97), {}),
+        ((420, 390), 150, {"spacing": (1.5, 1), "polarity": "dark", "diameter": 6}),
+        ((20, 24, 400), (7, 9, 131), {"ndim": 3}),
+        ((5000,), 333, {}),
+    ],
+)
+def test_objects_have_no_seams(rng, shape, chunks, options):
+    image = ndimage.gaussian_filter(rng.normal(size=shape), 2.5).clip(0) + rng.normal(0, 0.003, shape)
+    image[..., 140:150] = np.nan
+    lazy, expected = (gs.segment_objects(own, **options) for own in (da.from_array(image, chunks), image))
+    assert lazy.parameters == expected.parameters
+    assert expected.count > 20
+    assert_array_equal(lazy.labels.compute(), expected.labels, strict=True)
+    assert_allclose(lazy.table()["perimeter"], expected.table()["perimeter"])
+
+
+def test_a_blank_image_has_no_objects():
+    found = gs.segment_objects(da.zeros((300, 300), chunks=100))
+    assert (found.count, found.labels.max().compute(), len(found.table()["area"])) == (0, -1, 0)

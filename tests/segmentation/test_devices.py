@@ -17,7 +17,7 @@ from gpushift.segmentation.region_graph import find_fragments
 from tests import backends
 from tests.backends import CUDA, ONE_PER_PATH, on
 from tests.emulator.memory import Traffic
-from tests.segmentation.scenes import assert_well_formed, photo, prepare, salted
+from tests.segmentation.scenes import assert_same, assert_well_formed, cells, photo, prepare, salted
 
 
 def test_every_backend_gives_the_same(backend):
@@ -29,14 +29,17 @@ def test_every_backend_gives_the_same(backend):
     assert_array_equal(backend.host(found.labels), wanted.labels)
     assert_array_equal(backend.host(found.mean_image()), wanted.mean_image(), strict=True)
     assert_array_equal(backend.host(found.overlay()), wanted.overlay(), strict=True)
-    np.testing.assert_equal(found.table(), wanted.table())
+    assert_array_equal(backend.host(found.at(n_regions=2).labels), wanted.at(n_regions=2).labels)
+    assert_same(found.table() | found.neighbors(), wanted.table() | wanted.neighbors())
 
 
 @on(*ONE_PER_PATH[1:])
 @pytest.mark.parametrize("dtype", ["uint16", "float32"])
 def test_every_path_gives_the_same_on_a_volume(backend, rng, dtype):
     volume = (3000 + 300 * ndimage.gaussian_filter(rng.normal(size=(7, 18, 9)), 1.5)).astype(dtype)
-    wanted, found = (gs.segment(v, ndim=3, n_regions=9) for v in (volume, backend.array(volume)))
+    wanted, found = (
+        gs.segment(v, ndim=3, n_regions=9, spacing=(1.2, 1, 1)) for v in (volume, backend.array(volume))
+    )
     assert_array_equal(backend.host(found.labels), wanted.labels)
     assert_allclose(backend.host(found.overlay()), wanted.overlay(), atol=1)
 
@@ -74,6 +77,30 @@ def test_every_path_gives_the_same_superpixels_in_impulsive_noise(backend, rng, 
     with gs.config(kernels="auto"):
         wanted = gs.segment(image, **options)
     assert_array_equal(backend.host(gs.segment(backend.array(image), **options).labels), wanted.labels)
+
+
+@on(*ONE_PER_PATH[1:], "strict")
+def test_every_path_grows_the_same_markers(backend):
+    image, markers = photo(20, 30), np.zeros((20, 30), np.uint8)
+    markers[3, 2:20], markers[10:18, 25] = 4, 9
+    with gs.config(kernels="auto"):
+        wanted = gs.segment(image, markers=markers, spatial_radius=1)
+    found = gs.segment(backend.array(image), markers=backend.array(markers), spatial_radius=1)
+    assert_array_equal(backend.host(found.labels), wanted.labels)
+
+
+@on(*ONE_PER_PATH[1:], "strict")
+@pytest.mark.parametrize("shape", [(25, 50), (17, 18, 19)])
+def test_every_path_finds_the_same_objects(backend, rng, shape):
+    image = 4000 - cells(rng, shape, 4)[0].astype(np.float32)
+    image[..., 0] = np.nan
+    with gs.config(kernels="auto"):
+        wanted = gs.segment_objects(image, ndim=len(shape))
+    found = gs.segment_objects(backend.array(image), ndim=len(shape))
+    assert wanted.count > 1
+    assert found.parameters == wanted.parameters
+    assert_array_equal(backend.host(found.labels), wanted.labels)
+    assert_same(found.table(), wanted.table(), rtol=1e-5)
 
 
 @on(CUDA[0])

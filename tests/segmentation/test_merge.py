@@ -8,15 +8,15 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
-from gpushift.ops.region_merge import MergeCostParams, make_cost_key, make_forest, portable
-from gpushift.ops.region_merge.portable import AREA, PERIMETER, compute_costs
+from gpushift.ops.region_merge import MergeCostParams, make_cost_key, make_forest, number_components, portable
+from gpushift.ops.region_merge.portable import AREA, MEASUREMENT, PERIMETER, PHOTO, compute_costs
 from gpushift.ops.region_sums import KEY, LENGTH, unpack_keys
 from gpushift.segmentation.merge import build_forest
 from gpushift.segmentation.region_graph import find_fragments
 from tests.segmentation.scenes import disc, photo, prepare
 
 TOLERANCE = 1e-4  # The kernel works in float32, and the confidence is a difference.
-CONSTANTS = [name for name in vars(portable) if name.isupper()]
+CONSTANTS = [name for name in vars(portable) if name.isupper() and np.isscalar(getattr(portable, name))]
 CONSTANTS = CONSTANTS[CONSTANTS.index("TEXTURE_GAIN") :]
 SCENES = {
     "photo": lambda: (photo(150, 200), None),
@@ -31,7 +31,7 @@ def start(name):
     image, n_regions = SCENES[name]()
     quantized, options, params = prepare(image, n_regions=n_regions)
     fragments = find_fragments(quantized, None, params, (0, 0, 0), None)
-    return fragments.labels[0], build_forest(fragments.graph, params.quantizer, options)
+    return fragments.labels[0], build_forest(fragments.graph, params, options)
 
 
 def merge_a_round(forest):
@@ -71,6 +71,17 @@ def test_that_comparison_notices_every_constant(constant, monkeypatch):
         assert not all(np.allclose(costs, compute_costs(*given), TOLERANCE, 0) for given, costs in rounds)
 
 
+@pytest.mark.parametrize("field", PHOTO._fields[1:])
+def test_and_every_field_of_the_model(field):
+    def change(sums, borders, params):
+        return sums, borders, params._replace(model=PHOTO._replace(**{field: 1.1 * getattr(PHOTO, field)}))
+
+    assert not all(
+        np.allclose(costs, compute_costs(*change(*given)), TOLERANCE, 0)
+        for given, costs in record_rounds("photo")
+    )
+
+
 def two_regions(strip=False):
     """Uniform regions of 20 × 20 and 20 × 60 pixels, or 20 × 2, that are 30 levels apart."""
     area, perimeter = (40, 44) if strip else (1200, 160)
@@ -81,11 +92,15 @@ def two_regions(strip=False):
     return (
         np.array(sums, float),
         np.array([[1, 20, 20 * 19, 20 * 10]]),
-        MergeCostParams(0.1, 1, 0.5, math.inf),
+        MergeCostParams(0.1, 1, 0.5, math.inf, PHOTO),
     )
 
 
-@pytest.mark.parametrize("cost_of", [compute_costs, lambda *given: read_costs(make_forest(*given))])
+def read_kernel_costs(sums, borders, params):
+    return read_costs(make_forest(sums, borders, np.zeros(2, np.int32), params, 1))
+
+
+@pytest.mark.parametrize("cost_of", [compute_costs, read_kernel_costs])
 def test_costs_worked_by_hand(cost_of):
     # The edge strength is 1.9 and the step 10. That is contrast × edge / sqrt(heterogeneity × enclosure):
     plain = (30 + 5) * 2.0**3 * (10 + 2) / math.sqrt(2 * 20 / 80)
@@ -94,6 +109,9 @@ def test_costs_worked_by_hand(cost_of):
     # Half of `min_area` halves the cost, and twice `max_area` multiplies it by 17.
     balanced = params._replace(min_area=600.0, max_area=800.0)
     assert_allclose(cost_of(sums, borders, balanced), plain * 300**0.375 / 2 * 17, TOLERANCE)
+    # A measurement has no floor of contrast, the root of the size, and its texture as the unit.
+    measured = params._replace(model=MEASUREMENT)
+    assert_allclose(cost_of(sums, borders, measured), plain * 30 / 35 * 300**0.5 / (0.7 + 1.3), TOLERANCE)
     # A strip with more edge strength than its side is the blur of an edge.
     blur = plain * math.sqrt(44 / 80) * (400 * 40 / 440) ** 0.375 * 0.02**2
     assert_allclose(cost_of(*two_regions(strip=True)), blur, TOLERANCE)
@@ -108,7 +126,7 @@ def test_the_contracted_graph_is_that_of_the_merged_labels():
     fragments, forest = start("photo")
     for _ in range(4):
         merge_a_round(forest)
-    regions = forest.label_fragments()
+    regions = number_components(forest.list_merges()[0], len(forest.sums))
     labels = regions[fragments]
     pairs = np.hstack([[side[:-1].ravel(), side[1:].ravel()] for side in (labels, labels.T)])
     pairs = np.sort(pairs[:, pairs[0] != pairs[1]], axis=0)

@@ -1,5 +1,7 @@
 """`scale`, `n_regions`, `min_size` and the radii."""
 
+import tracemalloc
+
 import numpy as np
 import pytest
 from hypothesis import given
@@ -117,3 +119,28 @@ def test_a_color_radius_is_in_the_images_units(rng):
 def test_a_color_radius_leaves_the_scale_alone(rng, radius):
     image = rng.normal(100, 1, (120, 150)) + 9 * disc()
     assert_finds(gs.segment(image, color_radius=radius), disc(), 0.9)
+
+
+def test_compactness_runs_from_content_to_regular_cells():
+    spreads = [
+        gs.segment(photo(120, 150), n_regions=100, compactness=c).table()["area"].std() / 180
+        for c in (0, 0.2, 0.5, 1)
+    ]
+    assert spreads == sorted(spreads, reverse=True)
+    assert spreads[0] > 1 > 0.25 > spreads[-1]
+
+
+def test_compactness_with_a_scale_keeps_its_count():
+    free, even = (gs.segment(photo(120, 150), scale=0.1, compactness=c) for c in ("auto", 0.9))
+    assert free.count == even.count
+    assert even.table()["area"].std() < free.table()["area"].std() / 2
+
+
+def test_a_min_size_of_one_on_noise_takes_little_memory(rng):
+    image = rng.integers(0, 256, (300, 300, 3), np.uint8)
+    gs.segment(image[:30], min_size=1)
+    tracemalloc.start()
+    gs.segment(image, min_size=1)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 150 * 300**2

@@ -4,12 +4,12 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import ndimage
-from skimage import data
+from skimage import data, metrics
 
 import gpushift as gs
 from gpushift.segmentation.despeckle import detect_impulses
 from gpushift.segmentation.stats import measure_image
-from tests.segmentation.scenes import assert_finds, disc, salted
+from tests.segmentation.scenes import assert_finds, assert_matches, balls, disc, photo, salted
 
 
 @pytest.mark.parametrize("value", [np.uint8([9, 200, 30]), np.uint16([30_000]), [-1e30], [True], [0.0] * 7])
@@ -157,3 +157,43 @@ def test_a_ball_in_a_volume(rng):
     found = gs.segment(rng.normal(0, 1, ball.shape) + 9 * ball, ndim=3)
     assert_finds(found, ball)
     assert_allclose([found.table()[f"centroid_{axis}"][1] for axis in "zyx"], 13, atol=0.1)
+
+
+def test_a_line_one_pixel_wide_outlasts_sparse_salt(rng):
+    image = rng.normal(50, 3, (300, 300))
+    image[:, 140] += 150
+    labels = gs.segment(salted(image, 0.005, rng, (255, 255))).labels
+    is_thin = (np.bincount(labels.ravel()) < 320)[labels]
+    assert np.mean(is_thin[:, 140]) > 0.9
+    assert is_thin.sum() < 320
+
+
+def test_a_slanted_bar_in_a_volume_has_no_blocks(rng):
+    z, _, x = np.indices((24, 64, 160))
+    bar = np.abs(x - 30 - 4 * z) < 10
+    labels = gs.segment(180 - 160 * bar + rng.normal(0, 2, bar.shape), ndim=3).labels
+    assert labels.max() == 2
+    assert_array_equal(labels == 2, bar)
+
+
+def test_spacing_finds_balls_in_a_coarse_stack(rng):
+    truth = balls((10, 50, 90), [(20, 25, 22), (20, 25, 66)], 14, (4, 1, 1))
+    found = gs.segment(rng.normal(0, 1, truth.shape) + 4 * (truth >= 0), ndim=3, spacing=(2, 0.5, 0.5))
+    assert found.parameters["spatial_radius"] == (0, 2, 2)
+    assert_matches(found.labels - 1, truth, 0.9)
+
+
+@pytest.mark.parametrize("kind", ["gray", "gray as RGB", "bands", "RGB with a spacing"])
+def test_the_same_pixels_in_a_mosaic_give_the_same_regions(kind):
+    rgb = photo(128, 128)
+    image = {"gray": rgb[..., :1], "gray as RGB": rgb[..., [0, 0, 0]], "bands": np.dstack([rgb, rgb])}.get(
+        kind, rgb
+    )
+    image = np.pad(image, [(32, 32), (32, 32), (0, 0)])
+    options = {"channel_axis": -1, "spacing": 30 if "spacing" in kind else None}
+    alone, within = (
+        gs.segment(own, **options).labels[:192, :192] for own in (image, np.tile(image, (4, 4, 1)))
+    )
+    assert alone.max() > 5
+    assert len(np.unique(within)) == pytest.approx(alone.max() + 1, rel=0.25)
+    assert metrics.adapted_rand_error(alone, within)[0] < 0.2

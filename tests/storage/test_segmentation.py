@@ -38,6 +38,13 @@ def test_files_pickles_and_copies_are_whole(layout, path):
     for again in gs.load(path), pickle.loads(pickle.dumps(result)), copy.copy(result), copy.deepcopy(result):
         assert_same(read_all(again), read_all(result))
         assert (again.parameters, repr(again)) == (result.parameters, repr(result))
+        assert_same(read_all(again.at(scale=0.01)), read_all(result.at(scale=0.01)))
+
+
+def test_objects_and_markers_are_kept(path):
+    for result in gs.segment_objects(IMAGE, spacing=(2, 3)), gs.segment(IMAGE, markers=[(3, 4), (15, 20)]):
+        gs.save(result, path)
+        assert_same(read_all(gs.load(path)), read_all(result))
 
 
 def test_a_file_loads_on_any_device_and_is_saved_from_it(backend, path):
@@ -78,4 +85,7 @@ def test_the_caller_may_reuse_the_images_buffer(backend, path):
 def test_a_pickle_of_version_0_gives_what_it_gave(name):
     with np.load(DATA / "segmentation_expected.npz") as expected:
         wanted = {key.partition("/")[2]: expected[key] for key in expected if key.startswith(f"{name}/")}
-    assert_same(read_all(gs.load(DATA / f"segmentation_{name}.pickle")), wanted)
+    loaded = gs.load(DATA / f"segmentation_{name}.pickle")
+    assert_same({key: value for key, value in read_all(loaded).items() if key in wanted}, wanted)
+    with pytest.raises(ValueError, match="no hierarchy"):
+        loaded.at(scale=2)

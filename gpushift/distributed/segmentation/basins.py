@@ -8,7 +8,7 @@ import dask
 import dask.array as da
 import numpy as np
 
-from gpushift.backend.arrays import contiguous, namespace, to_host
+from gpushift.backend.arrays import contiguous, to_host
 from gpushift.backend.libraries import Array
 from gpushift.core.images import Layout
 from gpushift.distributed.arguments import make_meta
@@ -110,14 +110,12 @@ def find_tile_basins(
         slice(part.start - k.start, part.stop - k.start) for part, k in zip(tile.core, kept, strict=True)
     )
     core = pad_to_zyx(tuple(inner), slice(0, 1))
-    labels, is_mode, graph = build_basins(*(contiguous(each[..., *kept]) for each in maps), core)
+    labels, own_modes, graph = build_basins(*(contiguous(each[..., *kept]) for each in maps), core)
 
     def locate(local: tuple[np.ndarray, ...]) -> np.ndarray:
         return np.ravel_multi_index(np.add(local[-params.axes :], origin[:, None]), shape)
 
-    modes = locate(
-        np.unravel_index(to_host(namespace(labels).nonzero(is_mode)[0]), labels.shape)
-    )  # synchronize
+    modes = locate(np.unravel_index(to_host(own_modes), labels.shape))  # synchronize
     rim = []
     for axis in range(3 - params.axes, 3):
         for end in core[axis].start, core[axis].stop - 1:
@@ -134,7 +132,7 @@ def find_tile_basins(
 
 
 def stitch_basins(tiles: list[TileBasins]) -> tuple[BasinGraph, list[np.ndarray]]:
-    """The graph that the whole image has in memory, and for each tile its basins' indices in that, after -1."""
+    """The whole image's graph, and for each tile -1 and then its basins' indices in that."""
     pixels, first, nodes = np.unique(
         np.concatenate([tile.modes for tile in tiles]), return_index=True, return_inverse=True
     )

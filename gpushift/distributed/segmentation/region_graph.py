@@ -39,9 +39,9 @@ def find_tile_fragments(
     kept[core] = True if present is None else present[core]
     quantized = contiguous(quantize(planes, present, params.quantizer))
     markers = None if markers is None else xp.reshape(move_like(markers, kept), tuple(kept.shape))
-    features, labels, is_root, graph = find_fragments(quantized, present, params, origin, kept, markers)
+    features, labels, first, graph = find_fragments(quantized, present, params, origin, kept, markers)
 
-    local = np.unravel_index(to_host(xp.nonzero(is_root)[0]), labels.shape)  # synchronize
+    local = np.unravel_index(to_host(first), labels.shape)  # synchronize
     first_pixels = np.ravel_multi_index(np.add(local, np.array(origin)[:, None]), pad_to_zyx(shape, 1))
     faces = []
     for axis in range(-params.axes, 0):

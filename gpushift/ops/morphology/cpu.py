@@ -129,7 +129,7 @@ def _point_uphill(
     start: int,
     stop: int,
 ) -> None:
-    """A key is a height above the complement of an index. A pixel stands in for a neighbor that is outside."""
+    """A key is a height above the complement of an index. A pixel stands in for one outside."""
     depth, rows, width = shape
     for row in range(start, stop):
         z, y, first = row // rows, row % rows, row * width

@@ -20,7 +20,7 @@ from gpushift.ops.region_sums import KEY, LENGTH, STRENGTH, WEIGHT
 _AREA, _PERIMETER, _DEVIATION, _ZONE_STRENGTH, _TEXTURE = np.arange(5)
 _DESCRIPTOR = 5  # The other columns of `features`, padded with zeros to whole vectors of 4.
 # The other rows of `terms`.
-_OTHER_AREA, _LENGTH, _STRENGTH, _STEP, _MAX_TEXTURE, _SQ_DISTANCE = np.arange(5, 11)
+_OTHER_AREA, _LENGTH, _STRENGTH, _STEP, _MAX_TEXTURE, _TEXTURES, _SQ_DISTANCE = np.arange(5, 12)
 
 _LANES = 8
 _BATCH = 128  # Borders, whose terms stay in the L1 cache.
@@ -39,7 +39,7 @@ def allocate_features(sums: np.ndarray) -> np.ndarray:
 
 @jit
 def update_features(sums: np.ndarray, features: np.ndarray, regions: np.ndarray, scalars: Scalars) -> None:
-    max_strip_area, min_ramp_variance = scalars[6:8]
+    max_strip_area, min_ramp_variance, min_rim_strength = scalars[6:9]
     for k in range(len(regions)):
         region = np.uintp(regions[k])
         area, perimeter = sums[region, AREA], sums[region, PERIMETER]
@@ -53,7 +53,7 @@ def update_features(sums: np.ndarray, features: np.ndarray, regions: np.ndarray,
             variance -= mean * mean
         is_strip = area < max_strip_area * perimeter
         is_elongated = perimeter * perimeter > model.MIN_RIM_ELONGATION * area
-        is_rim = is_elongated & (strength > model.MIN_RIM_STRENGTH)
+        is_rim = is_elongated & (strength > min_rim_strength)
         is_ramp = variance > min_ramp_variance * texture * texture * area
         features[region, _AREA], features[region, _PERIMETER] = area, perimeter
         features[region, _DEVIATION] = area * math.sqrt(abs(variance))  # Rounding can leave it just below 0.
@@ -90,6 +90,7 @@ def _fill_cost_keys(
             terms[_ZONE_STRENGTH, k] = features[zone, _ZONE_STRENGTH]
             terms[_TEXTURE, k] = features[zone, _TEXTURE]
             terms[_MAX_TEXTURE, k] = max(abs(features[first, _TEXTURE]), abs(features[second, _TEXTURE]))
+            terms[_TEXTURES, k] = abs(features[first, _TEXTURE] * features[second, _TEXTURE])
             terms[_LENGTH, k], terms[_SQ_DISTANCE, k] = borders[border, LENGTH], simd.total(squares)
             terms[_STRENGTH, k] = borders[border, STRENGTH] * strength_scale
             terms[_STEP, k] = borders[border, WEIGHT] * weight_scale
@@ -107,7 +108,7 @@ def _load(terms: np.ndarray, row: int, at: int) -> simd.Vector:
 
 @inline
 def _compute_costs(terms: np.ndarray, at: int, scalars: Scalars) -> simd.Vector:
-    _, _, min_area, max_area, texture_is_noise, contrast_floor, _, _, min_confidence = scalars
+    _, _, min_area, max_area, texture_is_noise, contrast_floor, _, _, _, zone_floor, strip_floor = scalars
     a, b, length = _load(terms, _AREA, at), _load(terms, _OTHER_AREA, at), _load(terms, _LENGTH, at)
     strength, step = _load(terms, _STRENGTH, at) / length, _load(terms, _STEP, at) / length
 
@@ -121,7 +122,7 @@ def _compute_costs(terms: np.ndarray, at: int, scalars: Scalars) -> simd.Vector:
     ward = a * b / (a + b)
     size, discount = simd.sqrt(ward), simd.minimum(ward * (1 / min_area), 1)
     if texture_is_noise:
-        size *= discount / (_load(terms, _MAX_TEXTURE, at) + model.TEXTURE_FLOOR)
+        size *= discount / (simd.sqrt(_load(terms, _TEXTURES, at)) + model.TEXTURE_FLOOR)
     else:
         size = simd.sqrt(size)
         size *= simd.sqrt(size) * discount
@@ -132,6 +133,8 @@ def _compute_costs(terms: np.ndarray, at: int, scalars: Scalars) -> simd.Vector:
     enclosure = length / _load(terms, _PERIMETER, at)
 
     by_strength = ((strength + model.EPSILON) / _load(terms, _ZONE_STRENGTH, at) - 1) / model.STRENGTH_MARGIN
-    by_step = (step + model.EPSILON) / _load(terms, _TEXTURE, at) - model.MIN_STEP_PER_TEXTURE
-    confidence = simd.minimum(simd.maximum(simd.maximum(by_step, by_strength), min_confidence), 1)
+    per_texture = (step + model.EPSILON) / _load(terms, _TEXTURE, at)
+    floor = simd.where(per_texture < 0, strip_floor, simd.splat(np.float32(zone_floor), _LANES))
+    by_step = per_texture - model.MIN_STEP_PER_TEXTURE
+    confidence = simd.minimum(simd.maximum(simd.maximum(by_step, by_strength), floor), 1)
     return contrast * edge * size * confidence * confidence / simd.sqrt(heterogeneity * enclosure) * balance

@@ -35,8 +35,7 @@ HETEROGENEITY_FLOOR = 2  # Added to the deviation of color, which is 0 within a 
 
 # A transition zone is the blur or the gradient between two objects. It has one of three forms: a strip,
 # a ramp, or a rim.
-MIN_RIM_ELONGATION = 30  # A rim has more perimeter² / area than this, where a square has 16,
-MIN_RIM_STRENGTH = 1.6  # and lies on an edge.
+MIN_RIM_ELONGATION = 30  # A rim lies on an edge, and has more perimeter² / area than this. A square has 16.
 
 # Confidence that the side of a transition zone is a border: it must be steeper than the zone's inside.
 STRENGTH_MARGIN = 0.15  # It is 1 where the border's edge strength exceeds the zone's by this fraction,
@@ -47,16 +46,20 @@ EPSILON = 1e-6  # Avoids 0 / 0.
 class CostModel(NamedTuple):
     """In a photo, texture belongs to things. In a measurement it is the noise that an edge must exceed."""
 
-    texture_is_noise: bool  # Whether `noise` is the greater texture + TEXTURE_FLOOR, or else 1.
+    texture_is_noise: bool  # Whether `noise` is TEXTURE_FLOOR + the textures' geometric mean, or else 1.
     contrast_floor: float  # An edge between regions of equal means still has this contrast.
     max_strip_area: float  # Over the perimeter. At 1.25 a strip is under 2.5 pixels wide.
     min_ramp_variance: float  # Over texture² × area. A square of steady gradient has 1/12, and noise none.
+    min_rim_strength: float
     min_confidence: float  # The sides of zones keep their order, far below other borders.
+    min_strip_confidence: float  # A strip may also be a small or thin object.
 
 
-PHOTO = CostModel(False, 5.0, 1.25, 0.01, 0.02)
-MEASUREMENT = CostModel(True, 0.0, 1.25, 0.03, 0.1)
-VOLUME = MEASUREMENT._replace(max_strip_area=0.0)  # Nearly every fragment of a volume is that thin.
+PHOTO = CostModel(False, 5.0, 1.25, 0.01, 1.6, 0.02, 0.02)
+MEASUREMENT = CostModel(True, 5.0, 1.25, 0.0033, 1.1, 0.05, 0.1)
+VOLUME = CostModel(
+    True, 0.0, 0.0, 0.0033, 1.6, 0.02, 0.02
+)  # Nearly all of its fragments are as thin as strips.
 
 
 class MergeCostParams(NamedTuple):
@@ -105,7 +108,7 @@ def compute_costs(sums: np.ndarray, borders: np.ndarray, params: MergeCostParams
     heterogeneity = np.sum(area * np.sqrt(np.abs(variance)), axis=0) / merged_area + HETEROGENEITY_FLOOR
     enclosure = length / perimeter.min(axis=0)
     confidence = _compute_confidence(pair, variance, strength, step, model)
-    noise = texture.max(axis=0) + TEXTURE_FLOOR if model.texture_is_noise else 1
+    noise = np.sqrt(texture.prod(axis=0)) + TEXTURE_FLOOR if model.texture_is_noise else 1
     return contrast * edge * size * confidence**2 * balance / np.sqrt(heterogeneity * enclosure) / noise
 
 
@@ -116,14 +119,15 @@ def _compute_confidence(
     area, perimeter = pair[..., AREA], pair[..., PERIMETER]
     inner_strength, texture = pair[..., EDGE_STRENGTH] / area, pair[..., TEXTURE] / area
     is_strip = area < model.max_strip_area * perimeter
-    is_rim = (perimeter**2 > MIN_RIM_ELONGATION * area) & (inner_strength > MIN_RIM_STRENGTH)
+    is_rim = (perimeter**2 > MIN_RIM_ELONGATION * area) & (inner_strength > model.min_rim_strength)
     is_ramp = variance > model.min_ramp_variance * texture**2 * area
     zone_strength = np.where(is_strip | is_rim | is_ramp, inner_strength, 0)
     with np.errstate(divide="ignore"):
         by_strength = ((strength + EPSILON) / zone_strength - 1) / STRENGTH_MARGIN
         # A strip has no inside in which to measure texture.
         by_step = np.where(is_strip, 0, (step + EPSILON) / texture - MIN_STEP_PER_TEXTURE)
-    first, second = np.clip(np.maximum(by_strength, by_step), model.min_confidence, 1)
+    floor = np.where(is_strip, model.min_strip_confidence, model.min_confidence)
+    first, second = np.clip(np.maximum(by_strength, by_step), floor, 1)
     return np.where(zone_strength[0] > zone_strength[1], first, second)
 
 

@@ -19,7 +19,7 @@ SHAPE_ROWS = BOUNDS + 6
 
 
 def measure_shapes(labels: Array, count: int, stop: tuple[int, ...]) -> Array:
-    """(SHAPE_ROWS, count), of the pixels before `stop` on each axis. The others are only read as neighbors."""
+    """(SHAPE_ROWS, count), of the pixels before `stop` on each axis. The others are only neighbors."""
     xp, dtype, core = namespace(labels), widest_float(labels), tuple(map(slice, stop))
     own = labels[core]
     places = [xp.reshape(cast(arange(n, labels), dtype), (-1,) + (1,) * (2 - k)) for k, n in enumerate(stop)]

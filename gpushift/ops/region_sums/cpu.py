@@ -19,10 +19,10 @@ _STREAM_OFFSET = 41  # Keeps the streams from falling in the same cache sets.
 
 
 def sum_regions(labels: np.ndarray, planes: np.ndarray, count: int) -> np.ndarray:
-    sums = np.zeros((1 + len(planes), count + 1))
+    sums = np.zeros((1 + len(planes), count))
     flat, values = as_read_only(labels).reshape(-1), as_read_only(planes).reshape(len(planes), -1)
     parallel(lambda *rows: _sum_planes(flat, values, sums, *rows), len(sums), nanoseconds=2 * planes.size)
-    return sums[:, 1:]
+    return sums
 
 
 @jit
@@ -34,8 +34,8 @@ def _sum_planes(labels: np.ndarray, planes: np.ndarray, sums: np.ndarray, start:
         for first in range(part):
             for stream in range(_STREAMS):
                 pixel = np.uintp(first + stream * part)
-                if pixel < len(labels):
-                    sums[np.uintp(row), np.uintp(labels[pixel] + 1)] += planes[plane, pixel] if row else 1
+                if pixel < len(labels) and labels[pixel] >= 0:
+                    sums[np.uintp(row), np.uintp(labels[pixel])] += planes[plane, pixel] if row else 1
 
 
 def sum_borders(labels: np.ndarray, edge_strength: np.ndarray, weights: np.ndarray, count: int) -> np.ndarray:

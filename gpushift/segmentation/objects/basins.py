@@ -7,18 +7,18 @@ import numpy as np
 
 from gpushift.backend.arrays import cast, namespace, reshape, to_host
 from gpushift.backend.libraries import Array
+from gpushift.ops.labels import number_roots
 from gpushift.ops.morphology import find_basins
 from gpushift.ops.persistence import build_merge_tree, merge_modes
 from gpushift.ops.region_sums import KEY, find_saddles, sum_regions, unpack_keys
 from gpushift.ops.voxels import WHOLE
 from gpushift.segmentation.hierarchy import number_by_area
 from gpushift.segmentation.objects.height import HeightParams
-from gpushift.segmentation.region_graph import number_roots
 
-_MIN_PERSISTENCE = 0.05  # In log height: a mode must stand 5% above its saddle.
+_MIN_PERSISTENCE = 0.035  # In log height: a mode must stand 3.5% above its saddle.
 _MIN_SIZE_FRACTION = 1 / 8  # Of the typical object. A smaller part joins a neighbor, or is dropped.
 _MIN_SIGNIFICANCE = 8.0  # An object's mean contrast times the root of its area, in units of the noise,
-_MIN_SIGNIFICANCE_FRACTION = 0.15  # and as a fraction of the typical object's, which leaves out debris.
+_MIN_SIGNIFICANCE_FRACTION = 0.125  # and as a fraction of the typical object's, which leaves out debris.
 _BALL_VOLUME = {1: 2, 2: math.pi, 3: 4 / 3 * math.pi}  # By axes, at radius 1.
 
 
@@ -33,15 +33,16 @@ class BasinGraph(NamedTuple):
 def build_basins(
     height: Array, contrast: Array, core: tuple[slice, ...] = WHOLE
 ) -> tuple[Array, Array, BasinGraph]:
-    """Each pixel's basin or -1, which pixels are modes, and the graph.
+    """Each pixel's basin or -1, the modes' flat indices, and the graph.
 
     A pixel of the foreground outside `core` counts as a mode. The sums are over `core` alone.
     """
     xp = namespace(height)
-    labels, is_mode, count = number_roots(find_basins(height, core), height > 0)
+    labels, modes = number_roots(find_basins(height, core), height > 0)
+    count = modes.shape[0]
     sums = sum_regions(labels[core], cast(contrast[core], xp.int32)[None, ...], count)
-    parts = reshape(height, (-1,))[is_mode], sums, find_saddles(labels, height, count)
-    return labels, is_mode, BasinGraph(*map(to_host, parts))  # synchronize
+    parts = xp.take(reshape(height, (-1,)), modes), sums, find_saddles(labels, height, count)
+    return labels, modes, BasinGraph(*map(to_host, parts))  # synchronize
 
 
 def select_objects(graph: BasinGraph, params: HeightParams, noise: float) -> np.ndarray:

@@ -15,17 +15,18 @@ _PEAK_FRACTION = 0.05  # Shot noise grows with the signal, so it is also measure
 
 
 class GrayParams(NamedTuple):
+    channels: slice
     band: BandQuantizer
     median: int  # It stands in for missing pixels. This and the noise are in steps.
     noise: float  # The typical difference between neighbors,
     peak_noise: tuple[float, float]  # and that among the brightest pixels and among the darkest.
 
 
-def fit_gray(stats: ImageStats) -> GrayParams:
-    pairs = stats.pairs.sum(axis=1)
-    band = fit_band(pairs, stats.low.sum(), stats.high.sum(), _TAIL_STEPS)
+def fit_gray(stats: ImageStats, channels: slice) -> GrayParams:
+    pairs = stats.pairs[:, channels].sum(axis=1)
+    band = fit_band(pairs, stats.low[channels].sum(), stats.high[channels].sum(), _TAIL_STEPS)
     if not band.ranges or not pairs.size:
-        return GrayParams(band._replace(step=band.step / _GAIN), 0, 0.0, (0.0, 0.0))
+        return GrayParams(channels, band._replace(step=band.step / _GAIN), 0, 0.0, (0.0, 0.0))
     band, count = band._replace(step=band.step / _GAIN), int(_PEAK_FRACTION * pairs.shape[1]) + 1
     sums, differences = pairs[0] + pairs[1], np.abs(pairs[0] - pairs[1])
     low, middle, high = np.sort(sums)[[count - 1, len(sums) // 2, -count]]
@@ -33,11 +34,12 @@ def fit_gray(stats: ImageStats) -> GrayParams:
         max(band.noise, np.median(differences[part])) / band.step for part in (sums >= high, sums <= low)
     )
     median = int(apply_bands(np.array([[middle / 2]]), [band])[0, 0])
-    return GrayParams(band, median, band.noise / band.step, (bright, dark))
+    return GrayParams(channels, band, median, band.noise / band.step, (bright, dark))
 
 
 def make_gray(planes: Array, present: Array | None, params: GrayParams) -> Array:
     """From (channels, z, y, x) planes to int16 (z, y, x)."""
+    planes = planes[params.channels, ...]
     xp, total = namespace(planes), planes[:1, ...]
     for k in range(1, planes.shape[0]):
         total = cast(total, working_float(planes)) + cast(planes[k : k + 1, ...], working_float(planes))

@@ -1,14 +1,14 @@
 """The height whose modes are objects: a pixel's depth within the foreground, plus its relative brightness.
 
-The foreground is what rises above the local background by a fraction of the nearest peak. Every step is local
-and in integers, so devices agree, and a tile with `compute_halo` pixels around it gives what the whole image does.
+The foreground is what rises above the local background by a fraction of the nearest peak. Every step
+is local and in integers, so devices agree, and so does a tile with `compute_halo` pixels around it.
 """
 
 import math
 from functools import reduce
 from typing import NamedTuple
 
-from gpushift.backend.arrays import cast, namespace
+from gpushift.backend.arrays import cast, device, namespace
 from gpushift.backend.libraries import Array
 from gpushift.filters import blur
 from gpushift.ops.morphology import CURVATURE_BITS, MAX_VALUE, Erosion, combine_heights, erode
@@ -17,22 +17,26 @@ from gpushift.segmentation.objects.gray import GrayParams
 from gpushift.segmentation.objects.scale import Blobs, choose_halved, choose_plane, count_halvings
 
 # Lengths, in radii of the typical object.
-_MIN_SMOOTHING, _MAX_SMOOTHING = 0.06, 0.4  # The sigma before the threshold. In noise it rises between these.
+_MIN_SMOOTHING, _MAX_SMOOTHING = (
+    0.06,
+    0.22,
+)  # The sigma before the threshold. In noise it rises between these.
 _COARSE_SMOOTHING = 0.25  # The sigma before the background and the peaks are found.
 _BACKGROUND_REACH = 2.0  # Of the opening. An object twice as wide as the typical one still stands on it.
-_BACKGROUND_SMOOTHING = 1.0
+_OVERHANG = 1.0  # Its window may be centered this far outside, or a slope would rise above it at the edge.
+_BACKGROUND_SMOOTHING = 0.5
 _PEAK_REACH, _PEAK_SMOOTHING = 0.6, 0.3  # The threshold at an object's rim must see its peak.
 _HOLE_REACH = 0.5  # A hole this narrow, such as a nucleolus, is filled.
 _MAX_DEPTH = 2.0  # Deeper pixels are ranked by brightness alone.
-_HEIGHT_SMOOTHING = 0.2
+_HEIGHT_SMOOTHING = 0.17  # With the sigma above in quadrature, since noise roughens the outline.
 
 _MIN_SIGMA = 0.8  # In pixels.
 _MIN_COARSE_RADIUS = 2.1  # In pixels of the level at which the background is found.
-_MAX_NOISE_FRACTION = 0.1  # Of the contrast. Smoothing aims to leave no more noise than this.
-_PEAK_FRACTION = 0.4  # The threshold. People draw outlines a little outside the half maximum.
-_MIN_THRESHOLD_FRACTION = 0.08  # Of the contrast,
+_MAX_NOISE_FRACTION = 0.085  # Of the contrast. Smoothing aims to leave no more noise than this.
+_PEAK_FRACTION = 0.44  # The threshold. People draw outlines a little outside the half maximum.
+_MIN_THRESHOLD_FRACTION = 0.2  # Of the contrast,
 _MIN_THRESHOLD_PER_NOISE = 2.0  # and in the noise that smoothing leaves.
-_OPENING_BIAS = 2.0  # The opening lies this many times its input's noise below the background's mean.
+_OPENING_BIAS = 1.5  # The opening lies this many times its input's noise below the background's mean.
 _BRIGHTNESS_WEIGHT = 0.5  # An object's peak brightness counts as this many radii of depth.
 _DEPTH_GAIN = 16  # The height has 4 bits more than the depth, whose square must fit MAX_VALUE.
 _GAUSSIAN_WIDTH = 2 * math.sqrt(math.pi)  # A Gaussian averages noise as a box of this many sigmas does.
@@ -45,12 +49,17 @@ class HeightParams(NamedTuple):
     blobs: Blobs
     sigma: float  # In the voxel's shortest side.
     level: int  # Of the pyramid, for the background and the peaks.
+    peak_fraction: float  # The threshold.
     bias: int  # These two are in steps.
     min_threshold: int
 
     @property
     def halvings(self) -> tuple[int, ...]:
         return count_halvings(self.level, self.aspect, self.axes)
+
+    @property
+    def height_smoothing(self) -> float:
+        return math.hypot(_HEIGHT_SMOOTHING, self.sigma / self.blobs.radius)
 
     def to_pixels(self, radii: float, *, is_coarse: bool = False) -> list[float]:
         """A length along z, y and x, which is 0 for the axes that the image lacks."""
@@ -74,8 +83,10 @@ def choose_height_params(
 
     bias = _OPENING_BIAS * compute_noise(math.hypot(_COARSE_SMOOTHING * radius, 2**level / 2))
     floor = max(_MIN_THRESHOLD_FRACTION * blobs.contrast, _MIN_THRESHOLD_PER_NOISE * compute_noise(sigma), 1)
+    # Smoothing shrinks a ball: the value at its rim falls in proportion to sigma and to the curvature.
+    fraction = _PEAK_FRACTION - (axes - 1) * min(sigma / radius, _MAX_SMOOTHING) / math.sqrt(2 * math.pi)
     plane = choose_plane(shape, aspect, axes)
-    return HeightParams(axes, aspect, plane, blobs, sigma, level, round(bias), round(floor))
+    return HeightParams(axes, aspect, plane, blobs, sigma, level, fraction, round(bias), round(floor))
 
 
 def compute_halo(params: HeightParams) -> tuple[int, ...]:
@@ -94,7 +105,7 @@ def compute_halo(params: HeightParams) -> tuple[int, ...]:
         pixels += (
             round(_HOLE_REACH * fine)
             + math.floor(_MAX_DEPTH * fine)
-            + reach_of_blur(_HEIGHT_SMOOTHING * fine)
+            + reach_of_blur(params.height_smoothing * fine)
         )
         halo.append(pixels)
     return tuple(halo)
@@ -118,9 +129,9 @@ def compute_height(gray: Array, present: Array | None, params: HeightParams) -> 
             curvature = int((MAX_VALUE << CURVATURE_BITS) / reach**2)
             sq_depth = erode(sq_depth, Erosion(axis, int(reach), int(reach), curvature))
     per_radius = _DEPTH_GAIN * math.sqrt(MAX_VALUE) / _MAX_DEPTH
-    gains = _DEPTH_GAIN, round(_BRIGHTNESS_WEIGHT * _PEAK_FRACTION * per_radius)
+    gains = _DEPTH_GAIN, round(_BRIGHTNESS_WEIGHT * params.peak_fraction * per_radius)
     height = _smooth(
-        combine_heights(sq_depth, contrast, threshold, gains), params.to_pixels(_HEIGHT_SMOOTHING)
+        combine_heights(sq_depth, contrast, threshold, gains), params.to_pixels(params.height_smoothing)
     )
     height += 1
     height *= inside
@@ -141,11 +152,20 @@ def _estimate_surroundings(gray: Array, params: HeightParams) -> tuple[Array, Ar
     for level in range(1, params.level + 1):
         gray = halve(gray, choose_halved(level, params.aspect, params.axes))
     gray = smooth(gray, _COARSE_SMOOTHING)
-    negated = filter_minimum(MAX_VALUE - filter_minimum(gray, _BACKGROUND_REACH), _BACKGROUND_REACH)
-    background = MAX_VALUE + params.bias - smooth(negated, _BACKGROUND_SMOOTHING)
+    margins = [
+        round(margin) * (axis in params.plane)
+        for axis, margin in enumerate(params.to_pixels(_OVERHANG, is_coarse=True))
+    ]
+    inside = tuple(slice(margin, margin + length) for margin, length in zip(margins, gray.shape, strict=True))
+    padded = xp.full(
+        tuple(part.start + part.stop for part in inside), MAX_VALUE, dtype=xp.int16, device=device(gray)
+    )
+    padded[inside] = gray
+    negated = filter_minimum(MAX_VALUE - filter_minimum(padded, _BACKGROUND_REACH), _BACKGROUND_REACH)
+    background = MAX_VALUE + params.bias - smooth(negated, _BACKGROUND_SMOOTHING)[inside]
     shortfall = xp.clip(MAX_VALUE - gray + background, None, MAX_VALUE)
     shortfall = smooth(filter_minimum(shortfall, _PEAK_REACH), _PEAK_SMOOTHING)
-    threshold = cast(MAX_VALUE - shortfall, xp.float32) * _PEAK_FRACTION
+    threshold = cast(MAX_VALUE - shortfall, xp.float32) * params.peak_fraction
     return background, cast(xp.clip(threshold, params.min_threshold, None), xp.int16)
 
 

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import Any, Literal, NamedTuple
 
 from gpushift.core.images import Layout
-from gpushift.core.values import as_choice, as_positive
+from gpushift.core.values import as_choice, as_integer, as_positive
 from gpushift.segmentation.hierarchy import label_pixels
 from gpushift.segmentation.objects.basins import select_objects
 from gpushift.segmentation.objects.gray import fit_gray
@@ -25,10 +25,15 @@ class ObjectOptions(NamedTuple):
     spacing: tuple[float, ...] | None
     radius: float | None  # In the voxel's shortest side.
     polarity: str
+    channels: slice
 
 
 def parse_object_options(
-    layout: Layout, diameter: float | Literal["auto"], spacing: Spacing, polarity: Polarity
+    layout: Layout,
+    diameter: float | Literal["auto"],
+    spacing: Spacing,
+    polarity: Polarity,
+    channel: int | None,
 ) -> ObjectOptions:
     shape, sides, radius = layout.spatial_shape, parse_spacing(spacing, layout), None
     if not is_auto(diameter):
@@ -42,7 +47,15 @@ def parse_object_options(
                 f"diameter={diameter}{unit} is {2 * radius:.3g} pixels: it must be at least {_MIN_DIAMETER}, "
                 "and no longer than the image"
             )
-    return ObjectOptions(shape, sides, radius, as_choice(polarity, "polarity", ("auto", "bright", "dark")))
+    first = (
+        0
+        if channel is None
+        else as_integer(channel, "channel", -layout.channels, layout.channels - 1) % layout.channels
+    )
+    channels = slice(first, layout.channels if channel is None else first + 1)
+    return ObjectOptions(
+        shape, sides, radius, as_choice(polarity, "polarity", ("auto", "bright", "dark")), channels
+    )
 
 
 def find_objects(scenes: Sequence[Scene], options: ObjectOptions) -> list[SceneLabels]:
@@ -54,7 +67,7 @@ def _find_in_scene(scene: Scene, stats: ImageStats | None, options: ObjectOption
     report: dict[str, Any] = {"spacing": options.spacing} if options.spacing else {}
     if stats is None:
         return SceneLabels(scene.label_all_missing(), 0, report)
-    axes, shape, gray = len(options.shape), pad_to_zyx(options.shape, 1), fit_gray(stats)
+    axes, shape, gray = len(options.shape), pad_to_zyx(options.shape, 1), fit_gray(stats, options.channels)
     aspect = compute_aspect(options.spacing, axes)
     levels = plan_levels(shape, aspect, axes, gray.noise)
     blobs = choose_blobs(scene.measure_blobs(gray, levels), levels, axes, options.radius, options.polarity)
