@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import Literal
 
 from gpushift.backend.arrays import as_numpy_view, cast, contiguous, detach, dtype_name, move_like, namespace
-from gpushift.backend.dispatch import accepts_dask
+from gpushift.backend.entry import entry_point
 from gpushift.backend.libraries import Array
 from gpushift.core.images import ChannelAxis, Layout
 from gpushift.core.values import as_array
@@ -23,7 +23,7 @@ from gpushift.segmentation.result import Segmentation
 from gpushift.segmentation.scene import copy_image, iter_scenes
 
 
-@accepts_dask
+@entry_point
 def segment(
     image: Array,
     *,

@@ -2,7 +2,7 @@
 
 from typing import Literal
 
-from gpushift.backend.dispatch import accepts_dask
+from gpushift.backend.entry import entry_point
 from gpushift.backend.libraries import Array
 from gpushift.core.images import ChannelAxis
 from gpushift.segmentation.objects.pipeline import Polarity, find_objects, parse_object_options
@@ -12,7 +12,7 @@ from gpushift.segmentation.result import Segmentation
 from gpushift.segmentation.scene import copy_image, iter_scenes
 
 
-@accepts_dask
+@entry_point
 def segment_objects(
     image: Array,
     diameter: float | Literal["auto"] = "auto",

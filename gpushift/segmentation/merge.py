@@ -29,7 +29,8 @@ if TYPE_CHECKING:
     from gpushift.ops.region_merge import RegionForest
 
 _PHOTO_COST = 23_000.0  # Of scale 1 in the reference photo. It was chosen on BSDS500, with the cost.
-_MEASUREMENT_COST = 800.0  # Of scale 1 in one band. Noise alone stays below it, and a dim nucleus above.
+# Of scale 1 in one band, by axes. Noise alone stays below it, and a dim nucleus above.
+_MEASUREMENT_COST = {1: 600.0, 2: 600.0, 3: 2000.0}
 _BANDS_DISCOUNT = 3  # A level is a mean over the bands, and most edges show in only some of them.
 _FRACTION_PER_ROUND = 0.25  # Of the borders. With more there are fewer rounds, and a less exact order.
 _MIN_WARD_SIZE = 0.5  # That of two single pixels, so as `min_area` it discounts nothing.
@@ -100,7 +101,8 @@ def _choose_unit_cost(params: SegmentParams, options: SegmentOptions) -> float:
     if params.is_photo:
         return _PHOTO_COST * compute_extent_factor(options.shape) ** PHOTO_SIZE_EXPONENT
     discount = _BANDS_DISCOUNT if params.quantizer.channels > 1 else 1
-    return _MEASUREMENT_COST * params.quantizer.chroma_gain / discount  # The gain is in every contrast.
+    gain = params.quantizer.chroma_gain  # It is in every contrast.
+    return _MEASUREMENT_COST[params.axes] * gain / discount
 
 
 def _finish_tree(forest: "RegionForest", start: MergeTree, floor: np.float32) -> MergeTree:

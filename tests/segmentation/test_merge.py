@@ -109,9 +109,11 @@ def test_costs_worked_by_hand(cost_of):
     # Half of `min_area` halves the cost, and twice `max_area` multiplies it by 17.
     balanced = params._replace(min_area=600.0, max_area=800.0)
     assert_allclose(cost_of(sums, borders, balanced), plain * 300**0.375 / 2 * 17, TOLERANCE)
-    # A measurement has no floor of contrast, the root of the size, and its texture as the unit.
+    # A measurement has the root of the size, a floor of enclosure, and its texture as the unit.
     measured = params._replace(model=MEASUREMENT)
-    assert_allclose(cost_of(sums, borders, measured), plain * 30 / 35 * 300**0.5 / (0.7 + 1.3), TOLERANCE)
+    assert_allclose(
+        cost_of(sums, borders, measured), plain * (300 * 0.25 / 0.35) ** 0.5 / (0.7 + 5), TOLERANCE
+    )
     # A strip with more edge strength than its side is the blur of an edge.
     blur = plain * math.sqrt(44 / 80) * (400 * 40 / 440) ** 0.375 * 0.02**2
     assert_allclose(cost_of(*two_regions(strip=True)), blur, TOLERANCE)

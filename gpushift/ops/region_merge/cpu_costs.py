@@ -20,7 +20,7 @@ from gpushift.ops.region_sums import KEY, LENGTH, STRENGTH, WEIGHT
 _AREA, _PERIMETER, _DEVIATION, _ZONE_STRENGTH, _TEXTURE = np.arange(5)
 _DESCRIPTOR = 5  # The other columns of `features`, padded with zeros to whole vectors of 4.
 # The other rows of `terms`.
-_OTHER_AREA, _LENGTH, _STRENGTH, _STEP, _MAX_TEXTURE, _TEXTURES, _SQ_DISTANCE = np.arange(5, 12)
+_OTHER_AREA, _LENGTH, _STRENGTH, _STEP, _MAX_TEXTURE, _MIN_TEXTURE, _SQ_DISTANCE = np.arange(5, 12)
 
 _LANES = 8
 _BATCH = 128  # Borders, whose terms stay in the L1 cache.
@@ -39,7 +39,7 @@ def allocate_features(sums: np.ndarray) -> np.ndarray:
 
 @jit
 def update_features(sums: np.ndarray, features: np.ndarray, regions: np.ndarray, scalars: Scalars) -> None:
-    max_strip_area, min_ramp_variance, min_rim_strength = scalars[6:9]
+    is_photo, max_strip_area, min_ramp_variance, min_rim_strength = scalars[4:8]
     for k in range(len(regions)):
         region = np.uintp(regions[k])
         area, perimeter = sums[region, AREA], sums[region, PERIMETER]
@@ -59,7 +59,9 @@ def update_features(sums: np.ndarray, features: np.ndarray, regions: np.ndarray,
         features[region, _DEVIATION] = area * math.sqrt(abs(variance))  # Rounding can leave it just below 0.
         features[region, _ZONE_STRENGTH] = strength * (is_strip | is_rim | is_ramp)
         features[region, _TEXTURE] = -texture if is_strip else texture
-        features[region, _DESCRIPTOR] = model.TEXTURE_GAIN * math.log(texture + model.TEXTURE_FLOOR)
+        features[region, _DESCRIPTOR] = (
+            is_photo * model.TEXTURE_GAIN * math.log(texture + model.TEXTURE_FLOOR)
+        )
 
 
 def compute_cost_keys(features: np.ndarray, borders: np.ndarray, scalars: Scalars) -> np.ndarray:
@@ -90,7 +92,7 @@ def _fill_cost_keys(
             terms[_ZONE_STRENGTH, k] = features[zone, _ZONE_STRENGTH]
             terms[_TEXTURE, k] = features[zone, _TEXTURE]
             terms[_MAX_TEXTURE, k] = max(abs(features[first, _TEXTURE]), abs(features[second, _TEXTURE]))
-            terms[_TEXTURES, k] = abs(features[first, _TEXTURE] * features[second, _TEXTURE])
+            terms[_MIN_TEXTURE, k] = min(abs(features[first, _TEXTURE]), abs(features[second, _TEXTURE]))
             terms[_LENGTH, k], terms[_SQ_DISTANCE, k] = borders[border, LENGTH], simd.total(squares)
             terms[_STRENGTH, k] = borders[border, STRENGTH] * strength_scale
             terms[_STEP, k] = borders[border, WEIGHT] * weight_scale
@@ -108,33 +110,32 @@ def _load(terms: np.ndarray, row: int, at: int) -> simd.Vector:
 
 @inline
 def _compute_costs(terms: np.ndarray, at: int, scalars: Scalars) -> simd.Vector:
-    _, _, min_area, max_area, texture_is_noise, contrast_floor, _, _, _, zone_floor, strip_floor = scalars
+    _, _, min_area, max_area, is_photo, _, _, _, min_confidence = scalars
     a, b, length = _load(terms, _AREA, at), _load(terms, _OTHER_AREA, at), _load(terms, _LENGTH, at)
     strength, step = _load(terms, _STRENGTH, at) / length, _load(terms, _STEP, at) / length
 
     crispness = model.CRISP_GAIN * (step - model.CRISP_TEXTURES * _load(terms, _MAX_TEXTURE, at))
-    contrast = simd.maximum(simd.sqrt(_load(terms, _SQ_DISTANCE, at)) + contrast_floor, crispness)
+    contrast = simd.maximum(simd.sqrt(_load(terms, _SQ_DISTANCE, at)) + model.CONTRAST_FLOOR, crispness)
 
     step_floor = simd.minimum(model.STEP_FLOOR_GAIN * step + model.MIN_STEP_FLOOR, model.STEP_FLOOR)
     floored = strength + model.STRENGTH_FLOOR
     edge = floored * floored * floored * (step + step_floor)
 
     ward = a * b / (a + b)
-    size, discount = simd.sqrt(ward), simd.minimum(ward * (1 / min_area), 1)
-    if texture_is_noise:
-        size *= discount / (simd.sqrt(_load(terms, _TEXTURES, at)) + model.TEXTURE_FLOOR)
-    else:
-        size = simd.sqrt(size)
+    enclosure, discount = length / _load(terms, _PERIMETER, at), simd.minimum(ward * (1 / min_area), 1)
+    if is_photo:
+        size = simd.sqrt(simd.sqrt(ward))
         size *= simd.sqrt(size) * discount
+    else:
+        size = simd.sqrt(simd.minimum(ward, model.MAX_WARD_SIZE)) * discount
+        size /= _load(terms, _MIN_TEXTURE, at) + model.NOISE_FLOOR
+        enclosure += model.ENCLOSURE_FLOOR
     excess = (a + b) * (1 / max_area)
     balance = 1 + excess * excess * excess * excess
 
     heterogeneity = _load(terms, _DEVIATION, at) / (a + b) + model.HETEROGENEITY_FLOOR
-    enclosure = length / _load(terms, _PERIMETER, at)
 
     by_strength = ((strength + model.EPSILON) / _load(terms, _ZONE_STRENGTH, at) - 1) / model.STRENGTH_MARGIN
-    per_texture = (step + model.EPSILON) / _load(terms, _TEXTURE, at)
-    floor = simd.where(per_texture < 0, strip_floor, simd.splat(np.float32(zone_floor), _LANES))
-    by_step = per_texture - model.MIN_STEP_PER_TEXTURE
-    confidence = simd.minimum(simd.maximum(simd.maximum(by_step, by_strength), floor), 1)
+    by_step = (step + model.EPSILON) / _load(terms, _TEXTURE, at) - model.MIN_STEP_PER_TEXTURE
+    confidence = simd.minimum(simd.maximum(simd.maximum(by_step, by_strength), min_confidence), 1)
     return contrast * edge * size * confidence * confidence / simd.sqrt(heterogeneity * enclosure) * balance

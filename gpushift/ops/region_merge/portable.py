@@ -18,8 +18,9 @@ from gpushift.ops.region_sums import KEY, LENGTH, STRENGTH, WEIGHT, unpack_keys
 AREA, PERIMETER, COLOR_SQUARES, EDGE_STRENGTH, TEXTURE, COLOR = range(6)
 
 # Contrast: the distance between descriptors (TEXTURE_GAIN × log(texture + TEXTURE_FLOOR), mean color).
-TEXTURE_GAIN = 60  # Twice the texture counts as 42 levels of color.
+TEXTURE_GAIN = 60  # Twice the texture counts as 42 levels of color. In a measurement it counts nothing.
 TEXTURE_FLOOR = 1.3  # Below this, textures are noise and their ratio means little.
+CONTRAST_FLOOR = 5  # An edge between regions of equal means still has a cost.
 CRISP_TEXTURES = 8  # A step of more than this many textures is crisp, as that of a shape on a gradient,
 CRISP_GAIN = 4  # and the excess times this stands in for a contrast that is lower.
 
@@ -29,9 +30,15 @@ STEP_FLOOR = 2  # The filter can flatten the step of a real but soft edge.
 STEP_FLOOR_GAIN = 4  # The floor is at most this many steps, so a cell's boundary in a flat area is free,
 MIN_STEP_FLOOR = 0.001  # but for this much, which keeps such borders in order of size.
 
-# Size: the root of Ward's A₁A₂ / (A₁ + A₂), which makes it a test of two means, or for photos a lower power.
-PHOTO_SIZE_EXPONENT = 3 / 8  # The kernel takes this power by three square roots.
+PHOTO_SIZE_EXPONENT = 3 / 8  # Of Ward's A₁A₂ / (A₁ + A₂). The kernel takes this power by three square roots.
 HETEROGENEITY_FLOOR = 2  # Added to the deviation of color, which is 0 within a single fragment.
+
+# In a measurement the size is the root of Ward's, as in a test of two means, and `noise` is the lesser texture.
+MAX_WARD_SIZE = (
+    3000  # In pixels. This bound and the next keep large regions' costs from growing with the image.
+)
+ENCLOSURE_FLOOR = 0.1
+NOISE_FLOOR = 5  # In levels, so that fainter edges in a clean image are still ranked by their contrast.
 
 # A transition zone is the blur or the gradient between two objects. It has one of three forms: a strip,
 # a ramp, or a rim.
@@ -46,20 +53,18 @@ EPSILON = 1e-6  # Avoids 0 / 0.
 class CostModel(NamedTuple):
     """In a photo, texture belongs to things. In a measurement it is the noise that an edge must exceed."""
 
-    texture_is_noise: bool  # Whether `noise` is TEXTURE_FLOOR + the textures' geometric mean, or else 1.
-    contrast_floor: float  # An edge between regions of equal means still has this contrast.
+    is_photo: bool
     max_strip_area: float  # Over the perimeter. At 1.25 a strip is under 2.5 pixels wide.
     min_ramp_variance: float  # Over texture² × area. A square of steady gradient has 1/12, and noise none.
     min_rim_strength: float
-    min_confidence: float  # The sides of zones keep their order, far below other borders.
-    min_strip_confidence: float  # A strip may also be a small or thin object.
+    min_confidence: float  # The sides of zones keep their order, below other borders.
 
 
-PHOTO = CostModel(False, 5.0, 1.25, 0.01, 1.6, 0.02, 0.02)
-MEASUREMENT = CostModel(True, 5.0, 1.25, 0.0033, 1.1, 0.05, 0.1)
+PHOTO = CostModel(True, 1.25, 0.01, 1.6, 0.02)
+MEASUREMENT = CostModel(False, 1.25, 0.0033, 1.3, 0.1)
 VOLUME = CostModel(
-    True, 0.0, 0.0, 0.0033, 1.6, 0.02, 0.02
-)  # Nearly all of its fragments are as thin as strips.
+    False, 0.0, 1e9, 1.6, 0.3
+)  # The tests for strips and ramps would take most of its fragments.
 
 
 class MergeCostParams(NamedTuple):
@@ -90,25 +95,24 @@ def compute_costs(sums: np.ndarray, borders: np.ndarray, params: MergeCostParams
     strength = borders[:, STRENGTH] * params.strength_scale / length
     step = borders[:, WEIGHT] * params.weight_scale / length
 
-    descriptor = np.dstack([TEXTURE_GAIN * np.log(texture + TEXTURE_FLOOR), color])
+    descriptor = np.dstack([model.is_photo * TEXTURE_GAIN * np.log(texture + TEXTURE_FLOOR), color])
     distance = np.linalg.norm(descriptor[0] - descriptor[1], axis=-1)
     crispness = CRISP_GAIN * (step - CRISP_TEXTURES * texture.max(axis=0))
-    contrast = np.maximum(distance + model.contrast_floor, crispness)
+    contrast = np.maximum(distance + CONTRAST_FLOOR, crispness)
 
     step_floor = np.minimum(STEP_FLOOR_GAIN * step + MIN_STEP_FLOOR, STEP_FLOOR)
     edge = (strength + STRENGTH_FLOOR) ** 3 * (step + step_floor)
 
     merged_area = area.sum(axis=0)
     ward = area.prod(axis=0) / merged_area
-    size = ward ** (0.5 if model.texture_is_noise else PHOTO_SIZE_EXPONENT) * np.minimum(
-        ward / params.min_area, 1
-    )
+    size = ward**PHOTO_SIZE_EXPONENT if model.is_photo else np.sqrt(np.minimum(ward, MAX_WARD_SIZE))
+    size *= np.minimum(ward / params.min_area, 1)
     balance = 1 + (merged_area / params.max_area) ** 4
 
     heterogeneity = np.sum(area * np.sqrt(np.abs(variance)), axis=0) / merged_area + HETEROGENEITY_FLOOR
-    enclosure = length / perimeter.min(axis=0)
+    enclosure = length / perimeter.min(axis=0) + (0 if model.is_photo else ENCLOSURE_FLOOR)
     confidence = _compute_confidence(pair, variance, strength, step, model)
-    noise = np.sqrt(texture.prod(axis=0)) + TEXTURE_FLOOR if model.texture_is_noise else 1
+    noise = 1 if model.is_photo else texture.min(axis=0) + NOISE_FLOOR
     return contrast * edge * size * confidence**2 * balance / np.sqrt(heterogeneity * enclosure) / noise
 
 
@@ -126,8 +130,7 @@ def _compute_confidence(
         by_strength = ((strength + EPSILON) / zone_strength - 1) / STRENGTH_MARGIN
         # A strip has no inside in which to measure texture.
         by_step = np.where(is_strip, 0, (step + EPSILON) / texture - MIN_STEP_PER_TEXTURE)
-    floor = np.where(is_strip, model.min_strip_confidence, model.min_confidence)
-    first, second = np.clip(np.maximum(by_strength, by_step), floor, 1)
+    first, second = np.clip(np.maximum(by_strength, by_step), model.min_confidence, 1)
     return np.where(zone_strength[0] > zone_strength[1], first, second)
 
 
