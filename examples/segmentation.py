@@ -14,7 +14,7 @@ panels = [
     gs.segment(data.astronaut()),
     gs.segment(data.astronaut(), n_regions=400),
     gs.segment(data.immunohistochemistry()),
-    gs.segment(data.coins()[:, 20:323]),
+    gs.segment_objects(data.coins()[:, 20:323]),
 ]
 shrunk = [Image.fromarray(panel.overlay()).resize((SIDE, SIDE), Image.Resampling.LANCZOS) for panel in panels]
 picture = Image.fromarray(np.hstack(shrunk)).quantize(256, Image.Quantize.FASTOCTREE)

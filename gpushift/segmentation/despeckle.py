@@ -25,7 +25,7 @@ _MIN_JUMP_PER_RANGE = 0.2  # An impulse is this fraction of its band's range bey
 _THRESHOLD_PER_NOISE = 6  # In median differences between neighbors: 5.7 sigma of Gaussian noise.
 _LINE_SUPPORT = 3  # Keeps a line one pixel wide, but for its ends.
 # From each of these fractions of impulses on, the support is 1 more: clumps of 3, then of 4, form by chance.
-_CLUMPING_FRACTIONS = (0.02, 0.03)
+_CLUMPING_FRACTIONS = (0.015, 0.03)
 _OUTLIER_THRESHOLD = 60  # In steps: the threshold above, at the most noise that a quantized band has.
 
 

@@ -9,7 +9,7 @@ from gpushift.ops.mean_shift_filter import MAX_INT16_VALUE, FilterWindow
 from gpushift.segmentation.hex_grid import HexGridPrior, fit_periods
 from gpushift.segmentation.options import SegmentOptions, compute_aspect
 from gpushift.segmentation.planes import pad_to_zyx
-from gpushift.segmentation.quantize import Quantizer, fit_quantizer
+from gpushift.segmentation.quantize import Quantizer, fit_quantizer, measure_usual_step
 from gpushift.segmentation.stats import ImageStats
 
 _MAX_ITER = 5  # Of the filter, as in OpenCV.
@@ -71,6 +71,7 @@ def choose_params(options: SegmentOptions, stats: ImageStats, dtype: str, pixels
             edge_strength=_HEX_EDGE_STRENGTH * weight,
         )
     min_size = size if options.min_size is None else options.min_size
+    distinct = max(radius, measure_usual_step(stats, quantizer)) if min_size < size else radius
     labeling = LabelingParams(
         tolerance=int(_JOIN_LEVELS * level),
         min_size=size,
@@ -78,9 +79,9 @@ def choose_params(options: SegmentOptions, stats: ImageStats, dtype: str, pixels
         # The tip of a hexagon that a cell cuts off must not join the next hexagon.
         boundary_margin=0 if hex_grid else round(_BOUNDARY_MARGIN_LEVELS * level),
         origin=(0, 0, 0),
-        # A small `min_size` keeps what the filter left apart. A fragment a pixel would fill the memory.
+        # A small `min_size` keeps what stands out from the noise. A fragment a pixel would fill the memory.
         distinct_size=min(min_size, size),
-        distinct_weight=int(LINK_GAIN * radius),
+        distinct_weight=int(LINK_GAIN * distinct),
     )
     outliers = quantizer.outlier_channels if options.despeckles else ()
     return SegmentParams(

@@ -25,6 +25,7 @@ _MIN_STEPS_PER_LEVEL = 1 / 8  # With fewer, rounding would pass for edges.
 _FULL_CONTRAST_FRACTION = 0.5  # A photo that spans less of Lab's range has finer levels.
 _MAX_CHROMA_GAIN = 5  # A change in a or b marks an object's border more surely than one in lightness.
 _MIN_CHROMA_NOISE = 0.01  # In steps. It avoids a division by 0 where all bands are equal.
+_USUAL_STEP_QUANTILE = 0.9
 
 # Telling a photo from other data of three or four bands.
 _WHITES = (1.0, 255.0, 65535.0)
@@ -71,6 +72,14 @@ def quantize(planes: Array, present: Array | None, quantizer: Quantizer) -> Arra
     return apply_bands(planes, quantizer.bands)
 
 
+def measure_usual_step(stats: ImageStats, quantizer: Quantizer) -> float:
+    """The distance between quantized neighbors that few pairs exceed."""
+    if not stats.pairs.size:
+        return 0.0
+    changes = np.diff(quantize(stats.thinned_pairs.swapaxes(0, 1), None, quantizer).astype(float), axis=1)
+    return float(np.quantile(np.linalg.norm(changes, axis=0), _USUAL_STEP_QUANTILE))
+
+
 def weight_colors(quantized: Array, quantizer: Quantizer) -> Array:
     """Colors times COLOR_GAIN, and their chroma times its gain too: int32 from int16, or floats from sums.
 
@@ -95,7 +104,7 @@ def _find_white(stats: ImageStats, dtype: str, color_space: str) -> float | None
         raise ValueError(f"color_space='rgb' needs 3 channels, or 4 with alpha, not {channels}")
     if color_space == "bands" or channels not in (3, 4):
         return None
-    if color_space == "auto" and stats.pairs.size and _is_mostly_noise(stats):
+    if color_space == "auto" and stats.pairs.size and (_has_fourth_band(stats) or _is_mostly_noise(stats)):
         return None
     if dtype == "uint8":
         return 255.0
@@ -108,6 +117,14 @@ def _find_white(stats: ImageStats, dtype: str, color_space: str) -> float | None
         return None
     steps = [fit_band(stats.pairs[:, k], stats.low[k], stats.high[k]).step for k in range(3)]
     return white if max(steps) > _MIN_PHOTO_STEP * white else None
+
+
+def _has_fourth_band(stats: ImageStats) -> bool:
+    """Such as infrared. Transparency, by contrast, lies mostly at its two extremes."""
+    fourth = stats.thinned_pairs[0, 3:]
+    return bool(
+        2 * np.count_nonzero((fourth > stats.low[3:, None]) & (fourth < stats.high[3:, None])) > fourth.size
+    )
 
 
 def _is_mostly_noise(stats: ImageStats) -> bool:

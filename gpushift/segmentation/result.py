@@ -133,7 +133,7 @@ class Segmentation(Stored):
                 else (self._get_labels(k), 0)
             )
             results.append(SceneLabels(*labels, dict(self.parameters), hierarchy))
-            warn_of_count(results[-1], n_regions, stacklevel=3)
+            warn_of_count(results[-1], n_regions, stacklevel=4)
         return self._from_scenes(results, self._image, self._layout)
 
     def table(

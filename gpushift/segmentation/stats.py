@@ -45,14 +45,9 @@ class ImageStats(NamedTuple):
 
     @property
     def is_in_color(self) -> bool:
-        """For three or four channels. Not so a gray or tinted micrograph, or a scene with a band of infrared.
-
-        A fourth channel counts as transparency if most of it lies at its two extremes.
-        """
-        sample = self.thinned_pairs[0]
-        varying, fourth = sample[:3][self.low[:3] < self.high[:3]], sample[3:]
-        is_extreme = (fourth == self.low[3:, None]) | (fourth == self.high[3:, None])
-        return bool((varying != varying[:1]).any() and 2 * is_extreme.sum() >= fourth.size)
+        """False if the first three channels are equal or constant, as in a micrograph saved as RGB."""
+        varying = self.thinned_pairs[0, :3][self.low[:3] < self.high[:3]]
+        return bool((varying != varying[:1]).any())
 
     @property
     def thinned_pairs(self) -> np.ndarray:

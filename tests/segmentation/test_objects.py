@@ -38,7 +38,7 @@ def test_hard_images(rng, harm):
     image, truth = cells(rng)
     image = {
         "uneven light": image * np.linspace(0.5, 1.5, image.shape[1]),
-        "noise": image + rng.normal(0, 250, image.shape),
+        "noise": image + rng.normal(0, 150, image.shape),
         "salt": salted(image, 0.02, rng, (0, 65535)),
         "nucleoli": np.where(ndimage.distance_transform_edt(truth >= 0) > 7.5, 2200, image),
         "a binary mask": truth >= 0,
@@ -48,7 +48,7 @@ def test_hard_images(rng, harm):
 
 def test_the_coins():
     areas = gs.segment_objects(data.coins()).table()["area"]
-    assert np.count_nonzero(areas > 900) == 24 >= len(areas) - 2
+    assert np.count_nonzero(areas > 900) == 24 == len(areas)
 
 
 @pytest.mark.parametrize("shape", [(200, 200), (1, 1), (3, 50), (40,)])

@@ -136,11 +136,12 @@ def test_compactness_with_a_scale_keeps_its_count():
     assert even.table()["area"].std() < free.table()["area"].std() / 2
 
 
-def test_a_min_size_of_one_on_noise_takes_little_memory(rng):
+@pytest.mark.parametrize("color_space", ["auto", "rgb"])
+def test_a_min_size_of_one_on_noise_takes_little_memory(rng, color_space):
     image = rng.integers(0, 256, (300, 300, 3), np.uint8)
-    gs.segment(image[:30], min_size=1)
+    gs.segment(image[:30], min_size=1, color_space=color_space)
     tracemalloc.start()
-    gs.segment(image, min_size=1)
+    gs.segment(image, min_size=1, color_space=color_space)
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert peak < 150 * 300**2

@@ -197,3 +197,12 @@ def test_the_same_pixels_in_a_mosaic_give_the_same_regions(kind):
     assert alone.max() > 5
     assert len(np.unique(within)) == pytest.approx(alone.max() + 1, rel=0.25)
     assert metrics.adapted_rand_error(alone, within)[0] < 0.2
+
+
+def test_a_fourth_channel_is_a_band_unless_it_looks_like_transparency():
+    rgb = photo(120, 150)
+    spaces = [
+        gs.segment(np.dstack([rgb, fourth])).parameters["color_space"]
+        for fourth in (rgb[::-1, :, 0], np.uint8(255) * disc())
+    ]
+    assert spaces == ["bands", "rgb"]

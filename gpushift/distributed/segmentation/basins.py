@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import dask
 import dask.array as da
@@ -102,7 +102,7 @@ def find_tile_basins(
 ) -> tuple[Array, TileBasins]:
     """The tile's basins as `narrow_labels` gives them, and their graph."""
     planes, present = read_block(block, mask)
-    maps = compute_height(make_gray(planes, present, gray), present, params)
+    height, contrast = compute_height(make_gray(planes, present, gray), present, params)
     # Of the halo, only the pixels next to the core are kept.
     kept = tuple(slice(max(part.start - 1, 0), part.stop + 1) for part in tile.core)
     origin = np.add(tile.origin, [part.start for part in kept])
@@ -110,9 +110,9 @@ def find_tile_basins(
         slice(part.start - k.start, part.stop - k.start) for part, k in zip(tile.core, kept, strict=True)
     )
     core = pad_to_zyx(tuple(inner), slice(0, 1))
-    labels, own_modes, graph = build_basins(*(contiguous(each[..., *kept]) for each in maps), core)
+    labels, own_modes, graph = build_basins(contiguous(height[..., *kept]), contrast[..., *kept], core)
 
-    def locate(local: tuple[np.ndarray, ...]) -> np.ndarray:
+    def locate(local: tuple[np.ndarray, ...]) -> Any:
         return np.ravel_multi_index(np.add(local[-params.axes :], origin[:, None]), shape)
 
     modes = locate(np.unravel_index(to_host(own_modes), labels.shape))  # synchronize

@@ -33,10 +33,8 @@ MIN_STEP_FLOOR = 0.001  # but for this much, which keeps such borders in order o
 PHOTO_SIZE_EXPONENT = 3 / 8  # Of Ward's A₁A₂ / (A₁ + A₂). The kernel takes this power by three square roots.
 HETEROGENEITY_FLOOR = 2  # Added to the deviation of color, which is 0 within a single fragment.
 
-# In a measurement the size is the root of Ward's, as in a test of two means, and `noise` is the lesser texture.
-MAX_WARD_SIZE = (
-    3000  # In pixels. This bound and the next keep large regions' costs from growing with the image.
-)
+# In a measurement, size is the root of Ward's, as in a test of two means, and noise the lesser texture.
+MAX_WARD_SIZE = 3000  # In pixels. With this bound and the next, no cost grows with the image.
 ENCLOSURE_FLOOR = 0.1
 NOISE_FLOOR = 5  # In levels, so that fainter edges in a clean image are still ranked by their contrast.
 
