@@ -19,13 +19,15 @@ __global__ void switch_to_median(
     for (int c = 0; c < channels; c++, planes += shape.pixels(), cleaned += shape.pixels(), bands += 3) {
         const Value own = planes[pixel], threshold = bands[2];
         Value nine[9], result = own;
-        int support = 0;
+        u32 near = 0;
 #pragma unroll
         for (int k = 0; k < 9; k++) {
             nine[k] = found >> k & 1 ? planes[pixel + (k / 3 - 1) * shape.width + k % 3 - 1] : bands[PADS_HIGH >> k & 1];
-            support += max(own, nine[k]) - min(own, nine[k]) <= threshold;
+            near |= u32(max(own, nine[k]) - min(own, nine[k]) <= threshold) << k;
         }
-        if (support < min_support) {
+        const u32 real = min_support <= MAX_LINE_SUPPORT ? near & found : 0;
+        const bool is_on_line = (real & LEFT && real & RIGHT) || (real & TOP && real & BOTTOM);
+        if (__popc(near) < min_support && !is_on_line) {
 #pragma unroll
             for (int k = 0; k < 5; k++) {  // Five rounds of a selection sort leave the median in the middle.
 #pragma unroll

@@ -1,10 +1,10 @@
 """Detecting impulsive noise, and removing it by a switching median filter, slice by slice.
 
 A pixel is replaced by its 3 × 3 median if it is far from that and has little support: few of the nine
-pixels are near it in value. Left in, a clump of impulses would pass for a small object with a strong edge.
+pixels are near it in value, and no line runs through it.
+ Left in, a clump of impulses would pass for a small object with a strong edge.
 """
 
-import bisect
 from functools import reduce
 from typing import NamedTuple
 
@@ -23,9 +23,10 @@ MAX_SPECK_PIXELS = 9  # The passes can erase an object of this size.
 _MIN_IMPULSES = 5  # In the sample. Fewer may be fine detail.
 _MIN_JUMP_PER_RANGE = 0.2  # An impulse is this fraction of its band's range beyond all its neighbors.
 _THRESHOLD_PER_NOISE = 6  # In median differences between neighbors: 5.7 sigma of Gaussian noise.
-_LINE_SUPPORT = 3  # Keeps a line one pixel wide, but for its ends.
-# From each of these fractions of impulses on, the support is 1 more: clumps of 3, then of 4, form by chance.
-_CLUMPING_FRACTIONS = (0.015, 0.03)
+_SPARSE_SUPPORT = 4  # Keeps the end of a line two pixels wide.
+_DENSE_SUPPORT = 5  # Also removes blocks of 2 × 2,
+_MIN_DENSE_FRACTION = 0.03  # which form by chance once this fraction of the pixels are impulses.
+_OUTLIER_SUPPORT = 3  # Removes single pixels and pairs.
 _OUTLIER_THRESHOLD = 60  # In steps: the threshold above, at the most noise that a quantized band has.
 
 
@@ -46,7 +47,7 @@ def detect_impulses(stats: ImageStats) -> ImpulseParams | None:
     is_impulse &= jump > threshold[:, None] / 2  # A jump starts from the nearest neighbor, not the median.
     if np.count_nonzero(is_impulse.any(axis=0)) < _MIN_IMPULSES:
         return None
-    support = _LINE_SUPPORT + bisect.bisect(_CLUMPING_FRACTIONS, is_impulse.mean(axis=1).max())
+    support = _SPARSE_SUPPORT if is_impulse.mean(axis=1).max() < _MIN_DENSE_FRACTION else _DENSE_SUPPORT
     return ImpulseParams(np.column_stack([stats.low, stats.high, threshold]), support)
 
 
@@ -61,4 +62,4 @@ def remove_outliers(quantized: Array, present: Array | None, channels: tuple[int
     """A copy without single outliers and pairs in these channels, such as hot pixels that no sample finds."""
     thresholds = [_OUTLIER_THRESHOLD if k in channels else MAX_INT16_VALUE for k in range(quantized.shape[0])]
     bands = np.array([(0, MAX_INT16_VALUE, threshold) for threshold in thresholds])
-    return switch_to_median(quantized, present, bands, _LINE_SUPPORT, 1)
+    return switch_to_median(quantized, present, bands, _OUTLIER_SUPPORT, 1)

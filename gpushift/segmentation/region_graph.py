@@ -72,5 +72,6 @@ def _sum_fragments(labels: Array, count: int, features: PixelFeatures) -> tuple[
         features.quantized,
     )
     sums = sum_regions(labels, planes, count)
+    del planes
     borders = sort_borders(sum_borders(labels, features.edge_strength, features.weights, count))
     return to_host(sums).astype(float, copy=False), to_host(borders)  # synchronize

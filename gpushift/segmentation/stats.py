@@ -17,7 +17,7 @@ BULK_QUANTILES = (0.005, 0.995)  # The range of a sample, less its outliers.
 _PIXELS_PER_PAIR = 16  # Sorting the sample then costs little beside the rest of the work.
 _MIN_PAIRS, _MAX_PAIRS = 2**10, 2**13  # At least 4 and at most 32 for each quantile of a band.
 _THIN_SAMPLE = 2**11  # Enough for a mean. A thinned sample has under twice this many.
-_VALUES_PER_CHUNK = 2**20
+_VALUES_PER_CHUNK = 2**19
 _MIN_LINE = 512  # A CPU is slow to reduce shorter lines one by one.
 _GOLDEN_FRACTION = (math.sqrt(5) - 1) / 2
 

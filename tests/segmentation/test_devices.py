@@ -70,9 +70,10 @@ def test_every_path_gives_the_same_on_any_input(name, data):
 
 
 @on(*ONE_PER_PATH[1:], "strict")
-@pytest.mark.parametrize("dtype", ["uint8", "uint16"])
-def test_every_path_gives_the_same_superpixels_in_impulsive_noise(backend, rng, dtype):
-    image = salted(photo(24, 36), 0.1, rng).astype(dtype)
+@pytest.mark.parametrize(("dtype", "fraction"), [("uint8", 0.1), ("uint16", 0.02)])
+def test_every_path_gives_the_same_superpixels_in_impulsive_noise(backend, rng, dtype, fraction):
+    image = salted(photo(24, 36), fraction, rng).astype(dtype)
+    image[12] = 255
     options = {"n_regions": 9, "spatial_radius": 1, "mask": rng.random((24, 36)) > 0.02}
     with gs.config(kernels="auto"):
         wanted = gs.segment(image, **options)

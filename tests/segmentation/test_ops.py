@@ -11,6 +11,7 @@ from skimage import color
 
 from gpushift.ops.components import NO_LINK, LabelingParams, label_components
 from gpushift.ops.contrast import LINK_GAIN, MAX_GRADIENT, convolve_tent, measure_gradient, measure_links
+from gpushift.ops.impulses import switch_to_median
 from gpushift.ops.lab import SRGB_WHITE, convert_to_lab
 from gpushift.ops.region_sums import sum_borders, sum_regions
 from tests import backends
@@ -119,3 +120,23 @@ def test_sums(name, grid, count):
 @PATHS
 def test_the_table_of_borders_grows(name, rng):
     check_sums(name, rng, (10, 10, 10), 3, 60)
+
+
+@PATHS
+@pytest.mark.parametrize("min_support", [4, 5])
+def test_the_switching_median(name, rng, min_support):
+    image = rng.choice(np.uint8([10, 12, 200]), (2, 1, 9, 11))
+    present, wanted = rng.random((1, 9, 11)) > 0.1, image.copy()
+    pads = np.reshape([0, 255, 0, 255, 0, 0, 255, 0, 255], (3, 3))
+    for c, y, x in np.ndindex(2, 9, 11):
+        is_there = np.pad(present[0], 1)[y : y + 3, x : x + 3]
+        nine = np.where(is_there, np.pad(image[c, 0], 1)[y : y + 3, x : x + 3], pads)
+        near = np.abs(nine - image[c, 0, y, x]) <= 60
+        is_on_line = min_support == 4 and any((near & is_there).any(axis=axis)[::2].all() for axis in (0, 1))
+        if near.sum() < min_support and not is_on_line and abs(np.median(nine) - image[c, 0, y, x]) > 60:
+            wanted[c, 0, y, x] = np.median(nine)
+    with backends.use(name) as backend:
+        found = switch_to_median(
+            backend.array(image), backend.array(present), np.array([[0, 255, 60]] * 2), min_support, 1
+        )
+        assert_array_equal(backend.host(found), wanted)

@@ -98,7 +98,7 @@ def test_salt_and_pepper_spare_a_thin_line_and_the_rims_of_holes(rng):
     mask[:, :80] = True
     labels = gs.segment(salted(image, 0.03, rng), mask=mask).labels
     assert_array_equal(labels >= 0, mask)
-    assert np.mean(labels[:, 40:42] >= 2) > 0.8
+    assert np.mean(np.bincount(labels[mask])[labels[:, 40:42]] < 300) > 0.8
     assert np.unique(labels[:, 45:]).tolist() == [-1, 0]
 
 

@@ -5,7 +5,7 @@ import numpy as np
 from gpushift.backend.jit import as_read_only, jit
 from gpushift.backend.threads import parallel
 from gpushift.ops.cpu_scalars import larger, smaller
-from gpushift.ops.impulses.portable import PADS_HIGH
+from gpushift.ops.impulses.portable import BOTTOM, LEFT, MAX_LINE_SUPPORT, PADS_HIGH, RIGHT, TOP
 
 _NANOSECONDS_PER_VALUE = 2
 
@@ -65,7 +65,13 @@ def _filter_rows(
             for x in range(width):
                 support[x] += np.int32(abs(plane[z, y, x] - nine[k, x]) <= threshold)
         for x in range(width):
-            if support[x] < min_support:
+            near = 0
+            for k in range(9 * (support[x] < min_support <= MAX_LINE_SUPPORT)):
+                v, u = y + k // 3 - 1, x + k % 3 - 1
+                if 0 <= v < height and 0 <= u < width and (not len(present) or present[z, v, u]):
+                    near |= (abs(plane[z, y, x] - nine[k, x]) <= threshold) << k
+            is_on_line = (near & LEFT > 0) & (near & RIGHT > 0) | (near & TOP > 0) & (near & BOTTOM > 0)
+            if support[x] < min_support and not is_on_line:
                 for k in range(5):  # Five rounds of a selection sort leave the median in the middle.
                     for later in range(k + 1, 9):
                         a, b = nine[k, x], nine[later, x]

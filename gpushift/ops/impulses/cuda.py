@@ -7,11 +7,20 @@ import numpy as np
 from gpushift.backend.arrays import contiguous, dtype_name, empty, move_like
 from gpushift.backend.launcher import Module, c_type, ceil_div
 from gpushift.backend.libraries import Array
-from gpushift.ops.impulses.portable import PADS_HIGH
+from gpushift.ops.impulses.portable import BOTTOM, LEFT, MAX_LINE_SUPPORT, PADS_HIGH, RIGHT, TOP
 from gpushift.ops.voxels import VOLUME_SHAPE, describe_volume
 
 _THREADS = 256
-_MODULE = Module("impulses.cu", VOLUME_SHAPE, PADS_HIGH=PADS_HIGH)
+_MODULE = Module(
+    "impulses.cu",
+    VOLUME_SHAPE,
+    PADS_HIGH=PADS_HIGH,
+    LEFT=LEFT,
+    RIGHT=RIGHT,
+    TOP=TOP,
+    BOTTOM=BOTTOM,
+    MAX_LINE_SUPPORT=MAX_LINE_SUPPORT,
+)
 
 
 def switch_to_median(

@@ -11,6 +11,8 @@ from gpushift.backend.libraries import Array
 
 # Bit k says which extreme stands for a missing pixel at the k-th of the 3 × 3 offsets: 1 for the maximum.
 PADS_HIGH = 0b101001010
+LEFT, RIGHT, TOP, BOTTOM = 0b001001001, 0b100100100, 0b000000111, 0b111000000
+MAX_LINE_SUPPORT = 4  # A higher `min_support` is for dense noise, in which lines form by chance.
 
 _VALUES_PER_CHUNK = 2**15
 _MIN_ROWS_PER_PASS = 8  # The halo of a chunk then adds at most a quarter.
@@ -22,9 +24,10 @@ def switch_to_median(
     """A copy of (channels, z, y, x) planes of uint8, int16 or floats, filtered slice by slice.
 
     A row of `bands` is a channel's minimum, its maximum, and the threshold between near and far. In each
-    pass a pixel becomes its 3 × 3 median if that is far from it, and under `min_support` of the nine are
-    near. Pixels that are missing or outside take the two extremes by turns, which leaves the median among
-    the rest.
+    pass a pixel becomes its 3 × 3 median if that is far from it, under `min_support` of the nine are near,
+    and it is not on a line: it has no near pixels on two opposite sides. That holds up to MAX_LINE_SUPPORT.
+    Pixels that are missing or outside form no line, and take the two extremes by turns,
+    which leaves the median among the rest.
     """
     _, depth, height, width = shape = tuple(planes.shape)
     cleaned = empty(shape, planes.dtype, planes)
@@ -46,9 +49,18 @@ def _filter_once(
     plane: Array, present: Array | None, extremes: Sequence[float], threshold: float, min_support: int
 ) -> Array:
     xp, nine = namespace(plane), _shift_3x3(plane, present, extremes)
-    support = sum(cast(_subtract_absolute(plane, other) <= threshold, xp.uint8) for other in nine)
+    near = [_subtract_absolute(plane, other) <= threshold for other in nine]
+    support = sum(cast(each, xp.uint8) for each in near)
+    is_there = _shift_3x3(xp.ones_like(plane, dtype=xp.bool), present, (False, False))
+    left, right, top, bottom = (
+        reduce(xp.logical_or, (near[k] & is_there[k] for k in range(9) if side >> k & 1))
+        for side in (LEFT, RIGHT, TOP, BOTTOM)
+    )
     median = _select_median_of_9(nine)
-    return xp.where((support < min_support) & (_subtract_absolute(plane, median) > threshold), median, plane)
+    stays = support >= min_support
+    if min_support <= MAX_LINE_SUPPORT:
+        stays = stays | left & right | top & bottom
+    return xp.where(~stays & (_subtract_absolute(plane, median) > threshold), median, plane)
 
 
 def _shift_3x3(plane: Array, present: Array | None, extremes: Sequence[float]) -> list[Array]:

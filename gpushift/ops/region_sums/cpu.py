@@ -13,7 +13,7 @@ from gpushift.ops.region_sums.portable import KEY, LENGTH, STRENGTH, WEIGHT, siz
 
 _GOLDEN_32, _GOLDEN_64 = 0x9E3779B1, np.uint64(0x9E3779B97F4A7C15)  # Fibonacci hashing: about 2ⁿ / φ.
 _BATCH = 512  # Pixels whose border links are listed before they are hashed, to avoid mispredicted branches.
-_REGIONS_PER_TABLE = 2**16  # Bounds the tables' memory.
+_REGIONS_PER_TABLE = 2**14  # Bounds the tables' memory.
 _STREAMS = 4  # Neighbors mostly share a label, and adds to one address wait for each other.
 _STREAM_OFFSET = 41  # Keeps the streams from falling in the same cache sets.
 

@@ -31,7 +31,8 @@ def fit_gray(stats: ImageStats, channels: slice) -> GrayParams:
     sums, differences = pairs[0] + pairs[1], np.abs(pairs[0] - pairs[1])
     low, middle, high = np.sort(sums)[[count - 1, len(sums) // 2, -count]]
     bright, dark = (
-        max(band.noise, np.median(differences[part])) / band.step for part in (sums >= high, sums <= low)
+        max(band.noise, float(np.median(differences[part]))) / band.step
+        for part in (sums >= high, sums <= low)
     )
     median = int(apply_bands(np.array([[middle / 2]]), [band])[0, 0])
     return GrayParams(channels, band, median, band.noise / band.step, (bright, dark))
