@@ -22,6 +22,10 @@ def inputs(tmp_path_factory):
     for name in ("scene.tif", "mosaic.tif", "photo.jpg", "xray.png", "tiles/a.tif", "photos/a.jpg"):
         (folder / name).parent.mkdir(exist_ok=True)
         io.write_image(folder / name, frame[:60, :80])
+    io.write_image(
+        folder / "nuclei.tif",
+        io.Image(np.ascontiguousarray(frame[:60, :80, :2]), -1, band_names=("DAPI", "GFP")),
+    )
     with io.VideoWriter(folder / "clip.mp4") as clip:
         for number in range(3):
             clip.write(frame, number / 25)
