@@ -1,7 +1,7 @@
 """How often clustering and the robust scale are right.
 
-Run as `python -m bench.accuracy.clustering FOLDER`. The folder has an .npz for each set of the clustering-data-v1
-suite, with `points`, and `labels` with a row for each reference labeling, in which 0 is noise.
+Run as `python -m bench.accuracy.clustering FOLDER`. The folder has an .npz for each set of
+clustering-data-v1, with `points`, and `labels` with a row for each reference labeling, in which 0 is noise.
 """
 
 import json
