@@ -330,7 +330,7 @@ CALLS = [
         100_000,
         partial(_points, 2),
         _calling(lambda x: gs.mode_tree(x, [1.0, 2.0, 4.0]).labels(0)),
-        Counts(12, 1200, 75, 33, 190_000),
+        Counts(24, 1330, 83, 36, 1_050_000),
     ),
     Call(
         "mean_shift_steps, 10,000 3-D points",

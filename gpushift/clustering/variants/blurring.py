@@ -18,6 +18,7 @@ from gpushift.ops.spatial_index import SpatialIndex, build_index, project_to_man
 _MERGE_DISTANCE = 0.02  # In bandwidths. Points so close become one.
 _ACTIVE_RADIUS = 0.8  # Of the window. Beyond it a smooth kernel's weight is too small to matter.
 _MOVING_FRACTION = 0.25  # Of the points, in each step of evolving mean shift.
+_TRAILING_STEP = 0.4  # Of the window. A point with a longer step moves too, or its cluster would leave it.
 _TIE = 1 - 1e-9  # Gains that differ by rounding move together.
 _MAX_GRID_AXES = 6  # A cell has 3ᵈ neighbors.
 _GRID_SIDE = 2 / 3  # Of the radius, so that three cells span the window.
@@ -36,10 +37,11 @@ def _shift_most_unstable(index: SpatialIndex, params: ShiftParams) -> Array:
     """
     xp, points = namespace(index.points), index.points
     ends = shift_to_convergence(points, index, params._replace(max_steps=1))
-    gains = weights_or_ones(index.weights, points) * ends.mass
-    gains = gains * squared_norms(ends.positions - points, index.curvature)
+    sq_steps = squared_norms(ends.positions - points, index.curvature)
+    gains = weights_or_ones(index.weights, points) * ends.mass * sq_steps
     least = xp.sort(gains)[int((1 - _MOVING_FRACTION) * gains.shape[0])]
-    return xp.where((gains >= least * _TIE)[:, None], ends.positions, points)
+    is_trailing = sq_steps > (_TRAILING_STEP * params.bandwidth * flat_equivalent(params.kernel)) ** 2
+    return xp.where(((gains >= least * _TIE) | is_trailing)[:, None], ends.positions, points)
 
 
 def _blur_points(shift: Callable[..., Array], index: SpatialIndex, params: ShiftParams) -> Modes:
