@@ -127,9 +127,13 @@ class PointSource(ABC):
             partial(ArraySource.fold_chunks, step=step, combine=combine, small=small), combine
         )
 
-    def transform(self, function: Transform, dimensions: int) -> Self:
-        """The same rows, with `function` applied to the points of each chunk when it is read."""
-        self.check()  # An error should show the user's own values.
+    def transform(self, function: Transform, dimensions: int, keeps_nan: bool = False) -> Self:
+        """The same rows, with `function` applied to the points of each chunk when it is read.
+
+        The points are checked first, unless the function `keeps_nan`: what is not finite stays so.
+        """
+        if not keeps_nan:
+            self.check()
         transformed = copy.copy(self)
         transformed.transforms, transformed.dimensions = (*self.transforms, function), dimensions
         return transformed

@@ -1,7 +1,7 @@
 """A density of data that comes in chunks, in the memory of its grid."""
 
 import math
-from typing import Self
+from typing import Literal, Self
 
 import numpy as np
 
@@ -26,6 +26,7 @@ from gpushift.density.state import (
     precision_from_state,
     precision_to_state,
 )
+from gpushift.density.transform import TransformLike
 from gpushift.storage.state import State, Stored
 
 _DEFAULT_LENGTH = {1: 4096, 2: 512, 3: 128}  # By dimension.
@@ -93,7 +94,7 @@ class DensityAccumulator(Stored):
         points : array_like of shape (n, d) or (n,)
             On any device.
         weights : array_like of shape (n,), optional
-            In the same unit for every chunk. The default is 1.
+            In the same unit for every chunk. Whole numbers are counts. The default is 1.
 
         Returns
         -------
@@ -194,6 +195,7 @@ class DensityAccumulator(Stored):
         kernel: KernelName = "gaussian",
         method: KdeMethod = "fft",
         adaptive: bool | float = False,
+        transform: TransformLike | Literal["default"] = "default",
     ) -> Density:
         """The density of all that has been added so far.
 
@@ -204,6 +206,8 @@ class DensityAccumulator(Stored):
         kernel, method : str
             As for `kde`.
         adaptive : bool or float
+            As for `kde`.
+        transform : {"auto", "log", "asinh", None} or sequence of them
             As for `kde`.
 
         Returns
@@ -222,6 +226,8 @@ class DensityAccumulator(Stored):
             boundary=self._domain.conditions,
             method=method,
             adaptive=adaptive,
+            transform=transform,
+            metric="euclidean",
             is_flat=len(grid.shape) == 1,
         )
 

@@ -23,11 +23,11 @@ from gpushift.core.bandwidth import BandwidthLike
 from gpushift.core.kernels import KernelName
 from gpushift.core.points import as_table, check_finite, check_weights
 from gpushift.core.values import as_array
+from gpushift.density.ascent import neighbor_offsets, newton_step
 from gpushift.density.batched_gaussian import batched_gaussian_kde
 from gpushift.density.domain import BoundaryLike, BoundsLike, Box
 from gpushift.density.estimate import KdeMethod, kde
 from gpushift.density.grid import MAX_GRID_AXES, ShapeLike, as_shape, check_size
-from gpushift.density.modes import neighbor_offsets, newton_step
 from gpushift.density.result import Density
 from gpushift.density.selectors.rules import RULES
 from gpushift.density.selectors.select import SelectorName
@@ -48,7 +48,9 @@ class _PointSets(NamedTuple):
         self, index: int, bandwidth: Any, shape: ShapeLike, bounds: BoundsLike, like: Array
     ) -> Density:
         points, weights = move_like(self.points[index, ...], like), self.weights[index, :]
-        return kde(points, bandwidth, weights=weights, shape=shape, bounds=bounds, **self.options)
+        return kde(
+            points, bandwidth, weights=weights, shape=shape, bounds=bounds, transform=None, **self.options
+        )
 
 
 class DensityBatch(Stored):

@@ -1,12 +1,22 @@
 """Bins in place of the data: what a result keeps of a large array, and an accumulator of a stream."""
 
 import math
+from dataclasses import replace
 from functools import cached_property, partial
 from typing import NamedTuple, Self
 
 import numpy as np
 
-from gpushift.backend.arrays import cast, detach, namespace, needs_gradient, take_rows, widest_float, zeros
+from gpushift.backend.arrays import (
+    cast,
+    detach,
+    move_like,
+    namespace,
+    needs_gradient,
+    take_rows,
+    widest_float,
+    zeros,
+)
 from gpushift.backend.libraries import Array
 from gpushift.core.points import Chunk
 from gpushift.core.source import ArraySource, Transform, add_all
@@ -49,6 +59,7 @@ class BinnedData(Dataset):
         self.subsample = Subsample(
             raw.rows, raw.weights / total, 1.0, raw.weight_norm / total, np.array(sample.lattice.step)
         )
+        self.pooled_size = raw.effective_size
 
     @cached_property
     def source(self) -> ArraySource:  # type: ignore[override]
@@ -60,11 +71,7 @@ class BinnedData(Dataset):
         source.is_checked, source.may_have_zero_weights = True, False
         return source
 
-    @property
-    def effective_size(self) -> float:
-        return self.subsample.effective_size
-
-    def _add_transform(self, function: Transform, dimensions: int) -> None:
+    def _add_transform(self, function: Transform, dimensions: int, keeps_nan: bool) -> None:
         self._transforms += (function,)
         if "source" in vars(self):  # Otherwise the nodes are listed only if a pass needs them.
             self.source = self.source.transform(function, dimensions)
@@ -77,6 +84,16 @@ class BinnedData(Dataset):
     def restrict_to(self, domain: Domain) -> tuple[Dataset, Domain]:
         """The points were mapped inside before they were binned."""
         return self, domain
+
+    def as_points(self) -> Dataset:
+        """The points themselves if the subsample has them all, and else the nodes as weighted points."""
+        subsample = self.subsample
+        if subsample.is_complete:
+            rows, weights = (move_like(part, self.like) for part in (subsample.rows, subsample.weights))
+            return Dataset(ArraySource(rows, weights), self.pooled_size).with_subsample(
+                replace(subsample, bin_step=0.0)
+            )
+        return Dataset(ArraySource(*self.gather()), self.pooled_size).with_subsample(subsample)
 
     def gather(self) -> Chunk:
         return self.source.apply_transforms(self._unbinned_points), self.source.weights
@@ -131,7 +148,7 @@ def find_outliers(points: Array, weights: Array | None, lattice: Lattice) -> Arr
     return xp.concat([rows, masses[:, None]], axis=1)
 
 
-def _list_outliers(points: Array, weights: Array | None, lattice: Lattice) -> list[Array]:
+def list_outliers(points: Array, weights: Array | None, lattice: Lattice) -> list[Array]:
     return [find_outliers(points, weights, lattice)]
 
 
@@ -151,7 +168,7 @@ def compress(mixture: Mixture, bins: Bins | None) -> Dataset:
         return data.copy()
     parts = [zeros((0, data.dimensions + 1), bins.counts.dtype, bins.counts)]
     if bins.missed:
-        parts += data.source.fold(partial(_list_outliers, lattice=bins.lattice), add_all, small=True)
+        parts += data.source.fold(partial(list_outliers, lattice=bins.lattice), add_all, small=True)
     outliers = namespace(bins.counts).concat(parts)
     return BinnedData(BinnedSample(bins.counts, bins.lattice, outliers, data.subsample, data.count))
 

@@ -35,7 +35,7 @@ _SAFE_LINEAR_RESOLUTION = 11.5  # At which linear binning of any data is within 
 _PILE_RATIO, _PILE_DEVIATIONS = 1.2, 4
 _ROUNDED_PILE_RATIO = 1.1  # For data that is known to be rounded.
 _ALIGNMENT_TOLERANCE = 1e-4  # In steps, between a grid's node and the lattice node that stands for it.
-_FFT_NOISE = 16  # In units of rounding of the fullest bin. Smaller values are set to 0.
+FFT_NOISE = 16  # In units of rounding of the fullest bin. Smaller values are set to 0.
 _MIN_FLOAT32_NODES = 2**17  # Fewer take less time in float64 than the two casts.
 _MAX_FLOAT32_LENGTH = 2**23  # `apply_band` keeps its indices in the array's type.
 _FLOAT32_RANGE = 1e15  # Sums and densities within this factor of 1 leave float32 room for the tails.
@@ -53,7 +53,7 @@ def compute_binned_density(mixture: Mixture, grid: Grid, method: str, *, refine:
         )
         ends = zip(shape, grid.shape, strict=True)
         places = [None if have == want else np.linspace(0, have - 1, want) for have, want in ends]
-        values = values + _interpolate(part, places)
+        values = values + interpolate_axes(part, places)
     return values
 
 
@@ -125,7 +125,7 @@ class _Targets(NamedTuple):
     positions: np.ndarray | None
 
 
-def _find_targets(lattice: Lattice, grid: Grid, axis: int) -> _Targets:
+def find_targets(lattice: Lattice, grid: Grid, axis: int) -> _Targets:
     step, length = lattice.step[axis], grid.shape[axis]
     low, high = float(grid.low[axis]), float(grid.high[axis])
     first, stride = (low - lattice.origin[axis]) / step, (high - low) / (length - 1) / step
@@ -138,7 +138,7 @@ def _find_targets(lattice: Lattice, grid: Grid, axis: int) -> _Targets:
 
 def _convolve(bins: Bins, mixture: Mixture, grid: Grid, method: str, total: Array) -> Array:
     """The density on the grid, from bins of data whose whole weight is `total`."""
-    targets = [_find_targets(bins.lattice, grid, axis) for axis in range(mixture.dimensions)]
+    targets = [find_targets(bins.lattice, grid, axis) for axis in range(mixture.dimensions)]
     bandwidth = mixture.bandwidth
     if mixture.kernel.is_gaussian:  # Binning has done a little of the smoothing already.
         bandwidth = bandwidth.subtract_variances(
@@ -152,10 +152,10 @@ def _convolve(bins: Bins, mixture: Mixture, grid: Grid, method: str, total: Arra
         values = _convolve_separable(bins, mixture, bandwidth, targets, scale)
     else:
         values = _convolve_by_fft(bins, mixture, bandwidth, targets) * scale
-    return _interpolate(values, [positions for _, positions in targets])
+    return interpolate_axes(values, [positions for _, positions in targets])
 
 
-def _interpolate(values: Array, places: list[np.ndarray | None]) -> Array:
+def interpolate_axes(values: Array, places: list[np.ndarray | None]) -> Array:
     """Cubics at each axis's places, or its nodes for None. The last axis is slowest, so it goes first."""
     xp, found = namespace(values), values
     for axis, positions in reversed(list(enumerate(places))):
@@ -269,5 +269,5 @@ def _convolve_by_fft(bins: Bins, mixture: Mixture, bandwidth: Bandwidth, targets
         mirrored = xp.flip(taps, axis=tuple(axis for axis, sign in enumerate(signs) if sign < 0))
         spectrum = spectrum + module.rfftn(image, **options) * module.rfftn(mirrored, **options)
     values = _take_targets(module.irfftn(spectrum, **options), targets, [2 * radius for radius in radii])
-    noise = _FFT_NOISE * xp.finfo(values.dtype).eps * xp.max(detach(bins.counts))
+    noise = FFT_NOISE * xp.finfo(values.dtype).eps * xp.max(detach(bins.counts))
     return xp.where(values > noise, values, xp.zeros_like(values))

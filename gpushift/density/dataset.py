@@ -1,6 +1,7 @@
 """The points of an estimate, and what passes over them find: a subsample, their extent and their bins."""
 
 import copy
+import math
 from dataclasses import replace
 from functools import cached_property, partial
 from typing import Any, NamedTuple, Self
@@ -58,7 +59,9 @@ class Dataset:
 
     is_binned = False  # True where the rows are the nodes of a lattice that stands for the data.
 
-    def __init__(self, source: PointSource) -> None:
+    def __init__(self, source: PointSource, pooled_size: float | None = None) -> None:
+        """Where each row stands for many points, `pooled_size` is their effective number."""
+        self.pooled_size = pooled_size
         self.source, self.like, self.is_lazy = source, source.like, source.is_lazy
         self.count, self.dimensions = source.count, source.dimensions
 
@@ -74,7 +77,14 @@ class Dataset:
 
     @property
     def effective_size(self) -> float:
-        return self.subsample.effective_size if self.source.is_weighted else self.count
+        return self.pooled_size or (self.subsample.effective_size if self.source.is_weighted else self.count)
+
+    @property
+    def has_counts(self) -> bool:
+        """Whether each row's weight is in proportion to the points that it stands for."""
+        if self.pooled_size or not self.source.is_weighted:
+            return True
+        return math.isclose(self.subsample.effective_size, self.subsample.total_weight, rel_tol=1e-12)
 
     @cached_property
     def total_weight(self) -> Array:
@@ -87,6 +97,17 @@ class Dataset:
     def subsample(self) -> Subsample:
         return draw_subsample(self.source)
 
+    def with_subsample(self, subsample: Subsample) -> Self:
+        other = copy.copy(self)
+        other.subsample = subsample
+        return other
+
+    @cached_property
+    def span(self) -> Box:
+        """The extent of all the data."""
+        everywhere = Domain.unbounded(self.dimensions)
+        return self.extent(everywhere.low, everywhere.high)
+
     @cached_property
     def box(self) -> Box:
         """The extent of the data without its outliers."""
@@ -94,7 +115,9 @@ class Dataset:
 
     def extent(self, low: np.ndarray, high: np.ndarray) -> Box:
         """The least and greatest coordinates from `low` to `high`, among the points that have weight."""
-        if not self.is_binned and "subsample" in vars(self) and len(self.subsample.rows) == self.count:
+        if "span" in vars(self) and (low <= self.span[0]).all() and (self.span[1] <= high).all():
+            return self.span
+        if not self.is_binned and "subsample" in vars(self) and self.subsample.is_complete:
             return self.subsample.extent(low, high)
         has_zeros = self.source.may_have_zero_weights
         step = partial(_chunk_extent, low=low, high=high, has_zeros=has_zeros)
@@ -118,18 +141,19 @@ class Dataset:
         own.like = own.source.like
         return own
 
-    def transform(self, function: Transform, dimensions: int) -> Self:
-        """The same data with `function` applied to its points."""
+    def transform(self, function: Transform, dimensions: int, keeps_nan: bool = False) -> Self:
+        """The same data with `function` applied to its points, as in `PointSource.transform`."""
         other = copy.copy(self)
-        other._add_transform(function, dimensions)
+        other._add_transform(function, dimensions, keeps_nan)
         other.dimensions = dimensions
-        vars(other).pop("box", None)
+        for name in ("box", "span"):
+            vars(other).pop(name, None)
         if "subsample" in vars(self):
             other.subsample = replace(self.subsample, rows=function(self.subsample.rows))
         return other
 
-    def _add_transform(self, function: Transform, dimensions: int) -> None:
-        self.source = self.source.transform(function, dimensions)
+    def _add_transform(self, function: Transform, dimensions: int, keeps_nan: bool) -> None:
+        self.source = self.source.transform(function, dimensions, keeps_nan)
 
     def marginal(self, axes: list[int]) -> Self:
         if axes == list(range(self.dimensions)):
@@ -142,8 +166,7 @@ class Dataset:
         """The data mapped inside the boundaries, and the domain with those that had no bounds at its ends."""
         if not domain.has_boundary:
             return self, domain
-        everywhere = Domain.unbounded(self.dimensions)
-        first, last = self.extent(everywhere.low, everywhere.high)
+        first, last = self.span
         is_free = np.isinf(domain.low) & np.isinf(domain.high) & list(map(bool, domain.conditions))
         if is_free.any():  # An end at an outlier gets no boundary.
             low = np.where(is_free & (first == self.box[0]) & (first < last), first, domain.low)

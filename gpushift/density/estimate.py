@@ -1,7 +1,8 @@
 """`kde`: the user's arguments, and the steps from data to a `Density`."""
 
+import math
 from dataclasses import replace
-from typing import Literal, get_args
+from typing import Literal, NamedTuple, get_args
 
 import numpy as np
 
@@ -9,23 +10,57 @@ from gpushift.backend.arrays import needs_gradient
 from gpushift.backend.dispatch import accepts_dask
 from gpushift.backend.libraries import Array
 from gpushift.core.bandwidth import BandwidthLike, as_bandwidth
-from gpushift.core.kernels import KernelName, as_kernel
+from gpushift.core.kernels import KernelName, RadialKernel, as_kernel
 from gpushift.core.values import as_array, as_choice, as_number
+from gpushift.density import sphere
 from gpushift.density.adaptive import DEFAULT_SENSITIVITY, estimate_factors
-from gpushift.density.binned import compress
-from gpushift.density.convolution import convolve_or_rebin
+from gpushift.density.binned import BinnedData, compress
 from gpushift.density.dataset import Bins, Dataset, as_dataset
-from gpushift.density.domain import BoundaryLike, BoundsLike, as_domain
-from gpushift.density.grid import MAX_GRID_AXES, Grid, ShapeLike, as_shape, choose_grid, choose_grid_on
+from gpushift.density.domain import BoundaryLike, BoundsLike, Domain, as_domain
+from gpushift.density.grid import (
+    MAX_GRID_AXES,
+    Grid,
+    ShapeLike,
+    as_shape,
+    choose_box,
+    choose_grid,
+    choose_grid_on,
+)
 from gpushift.density.grid_density import GridDensity
 from gpushift.density.lazy_mixture import LazyMixture
 from gpushift.density.mixture import Mixture
 from gpushift.density.result import Density
-from gpushift.density.selectors.select import SelectorName, check_scale, convert_to_kernel, select
+from gpushift.density.selectors.coordinates import choose_transform
+from gpushift.density.selectors.select import (
+    SelectorName,
+    check_scale,
+    convert_to_kernel,
+    select,
+    select_default,
+)
+from gpushift.density.transform import AxisTransform, TransformLike, as_requests
+from gpushift.density.transformed import TransformedDensity, choose_nodes
 
 KdeMethod = Literal["auto", "fft", "box", "exact"]
+KdeMetric = Literal["euclidean", "haversine"]
 
 _MIN_ROWS_TO_REUSE_BINS = 50_000  # Fewer are quick to bin again, and more finely.
+
+
+class _Settings(NamedTuple):
+    bandwidth: BandwidthLike | SelectorName
+    kernel: RadialKernel
+    method: str
+    sensitivity: float
+    is_borrowed: bool
+
+    @property
+    def is_automatic(self) -> bool:
+        return isinstance(self.bandwidth, str) and self.bandwidth == "auto"
+
+    def convert(self, selected: np.ndarray) -> float | np.ndarray:
+        """From a selector's fixed Gaussian. An adaptive kernel has less bias, and does best when wider."""
+        return convert_to_kernel(selected * (1 + self.sensitivity) ** selected.ndim, self.kernel.name)
 
 
 @accepts_dask
@@ -40,8 +75,13 @@ def kde(
     boundary: BoundaryLike = None,
     method: KdeMethod = "auto",
     adaptive: bool | float = False,
+    transform: TransformLike | Literal["default"] = "default",
+    metric: KdeMetric = "euclidean",
 ) -> Density:
     """Estimate the density of points in any number of dimensions.
+
+    With no bandwidth, the estimate adapts to skew, heavy tails, hard edges and tilt. It is made in
+    coordinates that are chosen by held-out likelihood, and reported in the data's own.
 
     Parameters
     ----------
@@ -51,12 +91,13 @@ def kde(
         h in K((x − X) / h): a Gaussian's standard deviation, or a compact kernel's radius. A number, one for
         each axis, a matrix (a Gaussian's covariance), or the name of a method of `select_bandwidth`.
     weights : array_like of shape (n,), optional
-        Only their ratios matter.
+        Whole numbers are counts, and give the result of the repeated rows. Others count by their ratios.
     kernel : str
         ``"gaussian"``, ``"epanechnikov"``, ``"biweight"``, ``"triweight"``, ``"triangular"``, ``"uniform"``,
         ``"cosine"`` or ``"exponential"``. All are radial.
     shape : int or sequence of int, optional
-        The number of nodes, for all axes or for each. The default resolves the bandwidth.
+        The number of nodes, for all axes or for each, evenly spaced. By default they resolve the kernel,
+        and so are uneven along a transformed axis.
     bounds : (low, high) or sequence of them, optional
         The first and last node, for all axes or for each. An end that is None is fitted to the data without
         its outliers. Points beyond the bounds still count.
@@ -68,6 +109,13 @@ def kde(
         ``"exact"`` sums every kernel. ``"auto"`` is exact for few points or over three dimensions.
     adaptive : bool or float
         Widen the kernels where points are sparse, by a pilot density to the power −½, or to minus a number.
+    transform : {"auto", "log", "asinh", None} or sequence of them
+        For all axes or for each, the coordinate in which kernels are placed and the bandwidth is measured.
+        ``"auto"`` also finds edges. It is the default unless a bandwidth is given or a method named, which
+        means None. The `transform` of a `Density` may be passed too.
+    metric : {"euclidean", "haversine"}
+        ``"haversine"`` takes (latitude, longitude) and a bandwidth in radians, and gives a density per
+        steradian.
 
     Returns
     -------
@@ -104,6 +152,8 @@ def kde(
         boundary=boundary,
         method=method,
         adaptive=adaptive,
+        transform=transform,
+        metric=metric,
         is_flat=given.ndim == 1,
         is_borrowed=data.is_large,
     )
@@ -120,6 +170,8 @@ def estimate_density(
     boundary: object,
     method: str,
     adaptive: bool | float,
+    transform: TransformLike | Literal["default"],
+    metric: str,
     is_flat: bool,
     is_borrowed: bool = False,
 ) -> Density:
@@ -128,42 +180,106 @@ def estimate_density(
     `is_flat` says that the points had shape (n,), and `is_borrowed` that the result must not keep them.
     """
     dimensions = data.dimensions
-    radial_kernel, shape = as_kernel(kernel), as_shape(shape, dimensions)
+    shape, domain = as_shape(shape, dimensions), as_domain(bounds, boundary, dimensions)
     as_choice(method, "method", get_args(KdeMethod))
-    sensitivity = _as_sensitivity(adaptive)
-    data, domain = data.restrict_to(as_domain(bounds, boundary, dimensions))
+    settings = _Settings(bandwidth, as_kernel(kernel), method, _as_sensitivity(adaptive), is_borrowed)
+    is_default = isinstance(transform, str) and transform == "default"
+    if as_choice(metric, "metric", get_args(KdeMetric)) == "haversine":
+        if (
+            domain.has_boundary
+            or settings.sensitivity
+            or method == "box"
+            or not (is_default or transform is None)
+        ):
+            raise ValueError(
+                "metric='haversine' goes with none of boundary, adaptive, transform and method='box'"
+            )
+        estimate = TransformedDensity(_estimate_on_sphere(data, domain, shape, settings))
+    elif transform is None or (is_default and not settings.is_automatic):
+        estimate = TransformedDensity(_estimate(*data.restrict_to(domain), shape, settings, is_default=False))
+    else:
+        requests = as_requests("auto" if is_default else transform, dimensions)  # type: ignore[arg-type]
+        estimate = _estimate_transformed(*data.restrict_to(domain), shape, settings, requests)
+    density = Density(estimate, like, is_flat, isinstance(bandwidth, str))
+    if shape is not None or (dimensions <= MAX_GRID_AXES and estimate.transform.shear is None):
+        density.values  # noqa: B018 (errors and warnings belong to this call)
+    elif dimensions <= MAX_GRID_AXES:
+        estimate.inner.values  # noqa: B018
+    else:
+        data.source.check()
+    return density
+
+
+def _estimate_transformed(
+    data: Dataset,
+    domain: Domain,
+    shape: tuple[int, ...] | None,
+    settings: _Settings,
+    requests: list[AxisTransform | str],
+) -> TransformedDensity:
+    points = data.as_points() if isinstance(data, BinnedData) else data
+    transform, width = choose_transform(points, domain, requests, may_shear=settings.is_automatic)
+    if width and settings.is_automatic:
+        settings = settings._replace(bandwidth=settings.convert(np.array([width])))
+    if transform.is_identity:
+        return TransformedDensity(_estimate(data, domain, shape, settings, is_default=True))
+    inner = _estimate(
+        transform.map_data(points), transform.map_domain(domain), None, settings, is_default=True
+    )
+    nodes = choose_nodes(inner, transform, points.span, domain, shape)
+    return TransformedDensity(inner, transform, nodes, (domain.low, domain.high))
+
+
+def _estimate(
+    data: Dataset, domain: Domain, shape: tuple[int, ...] | None, settings: _Settings, is_default: bool
+) -> GridDensity:
+    """For data within the boundaries. A default estimate's bandwidth also suits its sparse parts."""
+    bandwidth, kernel, method, sensitivity, _ = settings
     bins = None
     if isinstance(bandwidth, str):
-        selection = select(data, bandwidth, domain)
-        # Selectors assume a fixed bandwidth. An adaptive one has less bias, and does best when wider.
-        widened = selection.value * (1 + sensitivity) ** selection.value.ndim
-        bandwidth, bins = convert_to_kernel(widened, kernel), selection.bins
+        is_default &= settings.is_automatic
+        value, bins = select_default(data, domain) if is_default else select(data, bandwidth, domain)
+        bandwidth = settings.convert(value)
     mixture_type = LazyMixture if data.is_lazy else Mixture
-    mixture = mixture_type(data, domain, radial_kernel, as_bandwidth(bandwidth, dimensions))
+    mixture = mixture_type(data, domain, kernel, as_bandwidth(bandwidth, data.dimensions))
     check_scale(mixture.bandwidth.scales, "the bandwidth")
     if method == "box":
         _check_box_method(mixture)
     if sensitivity:
         mixture = replace(mixture, factors=estimate_factors(mixture, sensitivity))
-
-    may_reuse = (
-        shape is None and bounds is None and not (domain.has_boundary or sensitivity or method == "exact")
-    )
+    may_reuse = bins is not None and shape is None and not (sensitivity or method == "exact")
     if not (may_reuse and bins is not None and (grid := _choose_grid_for(bins, mixture))):
         grid, bins = choose_grid(mixture, shape), None
-    estimate = GridDensity(mixture, grid, method)
-    if bins is None and is_borrowed:  # These bins give the values, and then stand for the data.
+    return _fill(GridDensity(mixture, grid, method), bins, settings.is_borrowed)
+
+
+def _estimate_on_sphere(
+    data: Dataset, bounds: Domain, shape: tuple[int, ...] | None, settings: _Settings
+) -> GridDensity:
+    (data, domain), bandwidth = sphere.place_on_sphere(data, bounds), settings.bandwidth
+    if isinstance(bandwidth, str):
+        flat, plane = sphere.flatten(data), Domain.unbounded(2)
+        value = (
+            select_default(flat, plane) if settings.is_automatic else select(flat, bandwidth, plane)
+        ).value
+        width = np.prod(value) ** (1 / 2) if value.ndim == 1 else np.linalg.det(value) ** (1 / 4)
+        bandwidth = min(width * settings.kernel.gaussian_equivalent(2), math.pi)
+    mixture_type = sphere.LazySphereMixture if data.is_lazy else sphere.SphereMixture
+    mixture = mixture_type(data, domain, settings.kernel, sphere.as_angle(as_bandwidth(bandwidth, 2), data))
+    check_scale(mixture.bandwidth.scales, "the bandwidth")
+    grid = sphere.choose_sphere_grid(mixture, bounds, shape)
+    return _fill(sphere.SphereDensity(mixture, grid, settings.method), None, settings.is_borrowed)
+
+
+def _fill(estimate: GridDensity, bins: Bins | None, is_borrowed: bool) -> GridDensity:
+    """Take the values from the bins, and let those stand for data that must not be kept."""
+    if bins is None and is_borrowed:
         bins = estimate.bin_once()
     if bins is not None:
-        estimate.values = convolve_or_rebin(bins, mixture, grid, estimate.method, data.total_weight)
+        estimate.values = estimate.convolve(bins)
     if is_borrowed:
-        estimate.mixture = replace(mixture, data=compress(mixture, bins))
-    density = Density(estimate, like, is_flat)
-    if dimensions <= MAX_GRID_AXES or shape is not None:
-        density.values  # noqa: B018 (errors and warnings belong to this call)
-    else:
-        data.source.check()
-    return density
+        estimate.mixture = replace(estimate.mixture, data=compress(estimate.mixture, bins))
+    return estimate
 
 
 def _as_sensitivity(adaptive: bool | float) -> float:
@@ -183,8 +299,14 @@ def _check_box_method(mixture: Mixture) -> None:
 
 def _choose_grid_for(bins: Bins, mixture: Mixture) -> Grid | None:
     """A grid for which the selector's bins will do, which saves a pass, or None."""
-    data = mixture.data
-    if data.count < _MIN_ROWS_TO_REUSE_BINS or not mixture.kernel.is_gaussian:
+    data, domain = mixture.data, mixture.domain
+    if (
+        data.count < _MIN_ROWS_TO_REUSE_BINS
+        or not mixture.kernel.is_gaussian
+        or choose_box(mixture) is not data.box
+    ):
+        return None
+    if not np.array_equal((domain.low, domain.high), (domain.support.low, domain.support.high)):
         return None
     grid = choose_grid_on(bins.lattice, mixture)
     if grid is None or not bins.missed:

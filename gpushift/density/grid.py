@@ -12,7 +12,7 @@ from functools import cached_property
 import numpy as np
 
 from gpushift.core.values import as_integer, per_axis
-from gpushift.density.domain import Box
+from gpushift.density.domain import Box, finite_or
 from gpushift.density.mixture import Mixture
 from gpushift.ops.binning import Lattice
 
@@ -28,9 +28,10 @@ TOO_COARSE = "the grid is too coarse for the bandwidth"
 COARSE_ADVICE = "Pass a larger shape, tighter bounds or a wider bandwidth"
 
 # An automatic grid lowers its resolution to keep to the first size, and trims tails to keep to the second.
-_PREFERRED_NODES, _MAX_AUTOMATIC_NODES = 1 << 21, 1 << 24
+PREFERRED_NODES, _MAX_AUTOMATIC_NODES = 1 << 21, 1 << 24
 _ROUNDING_ALLOWANCE = 1.5  # By which whole and minimum lengths may take a grid past that.
 _TRIMMED_TAILS = (0.001, 0.005, 0.02)
+_MIN_GROUP_FRACTION = 0.01  # Of the weight. Outliers that hold more are a group.
 _MIN_AUTOMATIC_LENGTH = {1: 512, 2: 128, 3: 32}  # By dimension, for a smooth picture.
 _EXACT_NODES, _MIN_EXACT_LENGTH = 1 << 16, 8  # Above `MAX_GRID_AXES`, where each node costs a sum.
 
@@ -82,20 +83,37 @@ def check_size(shape: tuple[int, ...], what: str = "a grid", limit: int = MAX_NO
 def choose_grid(mixture: Mixture, shape: tuple[int, ...] | None) -> Grid:
     """Fill in the bounds and the shape that the user left open."""
     domain, dimensions, widths = mixture.domain, mixture.dimensions, mixture.widths
-    low, high = (domain.low, domain.high) if domain.is_bounded else _add_margins(mixture.data.box, mixture)
+    low, high = (domain.low, domain.high) if domain.is_bounded else _add_margins(choose_box(mixture), mixture)
     if shape is not None:
         return _add_outer_cells(Grid(low, high, shape), mixture)
     if dimensions > MAX_GRID_AXES:
         return Grid(low, high, (max(int(_EXACT_NODES ** (1 / dimensions)), _MIN_EXACT_LENGTH),) * dimensions)
 
-    if not domain.is_bounded and _resolution_of((low, high), widths, _PREFERRED_NODES) < LOW_RESOLUTION:
+    if not domain.is_bounded and _resolution_of((low, high), widths, PREFERRED_NODES) < LOW_RESOLUTION:
         low, high = _trim_tails((low, high), mixture)
-    affordable = _resolution_of((low, high), widths, _PREFERRED_NODES)
-    resolution = min(HIGH_RESOLUTION, max(LOW_RESOLUTION, affordable))
-    lengths = np.maximum(np.ceil((high - low) / widths * resolution) + 1, _MIN_AUTOMATIC_LENGTH[dimensions])
+    return _add_outer_cells(Grid(low, high, choose_lengths((low, high), widths)), mixture)
+
+
+def choose_lengths(box: Box, widths: np.ndarray, wanted: float = HIGH_RESOLUTION) -> tuple[int, ...]:
+    """The nodes along each axis, for kernels of these standard deviations."""
+    dimensions = len(widths)
+    resolution = min(wanted, max(LOW_RESOLUTION, _resolution_of(box, widths, PREFERRED_NODES)))
+    lengths = np.maximum(
+        np.ceil((box[1] - box[0]) / widths * resolution) + 1, _MIN_AUTOMATIC_LENGTH[dimensions]
+    )
     if lengths.prod() > _ROUNDING_ALLOWANCE * _MAX_AUTOMATIC_NODES:  # It will be too coarse at any size.
-        lengths = np.minimum(lengths, int(_PREFERRED_NODES ** (1 / dimensions)))
-    return _add_outer_cells(Grid(low, high, tuple(map(int, lengths))), mixture)
+        lengths = np.minimum(lengths, int(PREFERRED_NODES ** (1 / dimensions)))
+    return tuple(map(int, lengths))
+
+
+def choose_box(mixture: Mixture) -> Box:
+    """The data without its outliers, unless those are a group that the grid can afford to show."""
+    data = mixture.data
+    box, subsample = data.box, data.subsample
+    if subsample.inliers.weights.sum() > (1 - _MIN_GROUP_FRACTION) * subsample.weights.sum():
+        return box
+    whole = data.span[0] - mixture.margins, data.span[1] + mixture.margins
+    return data.span if _resolution_of(whole, mixture.widths, PREFERRED_NODES) >= LOW_RESOLUTION else box
 
 
 def _resolution_of(box: Box, widths: np.ndarray, nodes: int) -> float:
@@ -108,7 +126,7 @@ def _trim_tails(box: Box, mixture: Mixture) -> Box:
     subsample = mixture.data.subsample
     inliers = subsample.inliers
     has_many_outliers = inliers.weights.sum() < (1 - _TRIMMED_TAILS[-1]) * subsample.weights.sum()
-    nodes = _PREFERRED_NODES if has_many_outliers else _MAX_AUTOMATIC_NODES
+    nodes = PREFERRED_NODES if has_many_outliers else _MAX_AUTOMATIC_NODES
     trimmed = (_add_margins(tuple(inliers.quantiles([tail, 1 - tail])), mixture) for tail in _TRIMMED_TAILS)
     boxes = itertools.chain([box], trimmed)
     return next(
@@ -142,7 +160,17 @@ def choose_grid_on(lattice: Lattice, mixture: Mixture) -> Grid | None:
         return None
     min_length = _MIN_AUTOMATIC_LENGTH[mixture.dimensions]
     stride = np.maximum(np.minimum(resolutions // HIGH_RESOLUTION, shape // min_length), 1)
-    margin = np.ceil(mixture.margins / step)
-    intervals = np.ceil((shape - 1 + 2 * margin) / stride)
-    high = origin + (intervals * stride - margin) * step
-    return Grid(origin - margin * step, high, tuple(int(count) + 1 for count in intervals))
+    margin, support = np.ceil(mixture.margins / step), mixture.domain.support
+    # In nodes of the lattice, which has one on each boundary.
+    first = finite_or(np.round((support.low - origin) / step), -margin)
+    last = finite_or(np.round((support.high - origin) / step), shape - 1 + margin)
+    has_low, has_high = np.isfinite(support.low), np.isfinite(support.high)
+    stride = np.where(has_low & has_high, np.gcd(stride.astype(int), (last - first).astype(int)), stride)
+    intervals = np.ceil((last - first) / stride)
+    first = np.where(has_high, last - intervals * stride, first)
+    low, high = origin + first * step, origin + (first + intervals * stride) * step
+    return Grid(
+        finite_or(support.low, low),
+        finite_or(support.high, high),
+        tuple(int(count) + 1 for count in intervals),
+    )

@@ -1,21 +1,23 @@
 """A mixture with its values on a grid: read from the grid where that can be trusted, and else summed."""
 
 import math
+from collections.abc import Callable
 from functools import cached_property
 
 import numpy as np
 
 from gpushift.backend.arrays import detach, move_like, namespace, needs_gradient, scatter, to_host
 from gpushift.backend.libraries import Array
-from gpushift.density.convolution import compute_binned_density
+from gpushift.density.convolution import compute_binned_density, convolve_or_rebin
 from gpushift.density.dataset import Bins
 from gpushift.density.grid import LOW_RESOLUTION, MAX_GRID_AXES, MIN_RESOLUTION, Grid, check_size, choose_grid
 from gpushift.density.lattice import choose_lattice
 from gpushift.density.mixture import Mixture
-from gpushift.density.modes import DIFFERENCE_STEP, find_modes
 from gpushift.ops import binning
 from gpushift.ops.binning import Lattice
 from gpushift.ops.kernel_sum import safe_log
+
+LogJacobian = Callable[[list[np.ndarray]], np.ndarray]  # Of one array an axis. They may broadcast.
 
 # For so few points, and so few with their images, values at chosen places are always exact sums.
 _MAX_EXACT_POINTS, _MAX_EXACT_IMAGES = 1024, 10_000
@@ -72,29 +74,32 @@ class GridDensity:
             return None
         return mixture.data.bin(choose_lattice(self.grid, mixture, refine=self.method != "box"))
 
+    def convolve(self, bins: Bins) -> Array:
+        return convolve_or_rebin(bins, self.mixture, self.grid, self.method, self.mixture.data.total_weight)
+
     @cached_property
     def mass_outside(self) -> float:
         grid, mixture = self.grid, self.mixture
         if mixture.dimensions > MAX_GRID_AXES:
-            drawn = to_host(self._draw())  # synchronize
+            drawn = to_host(self.draw())  # synchronize
             return float(((drawn < grid.low) | (drawn > grid.high)).any(axis=1).mean())
         # Values at single points add up to the mass only if they resolve a smooth kernel.
         adds_up = self.method == "box" or (mixture.kernel.is_gaussian and self.resolution >= 1)
         values = self.values if adds_up else compute_binned_density(mixture, grid, "fft", refine=False)
         for axis in reversed(range(mixture.dimensions)):
-            values = self._integrate(detach(values), axis)
+            values = self.integrate(detach(values), axis)
         return min(max(1 - float(values), 0.0), 1.0)  # synchronize
 
-    def _integrate(self, values: Array, axis: int) -> Array:
+    def integrate(self, values: Array, axis: int) -> Array:
         xp = namespace(values)
         lines = xp.moveaxis(values, axis, 0)
         return (xp.sum(lines, axis=0) - (lines[0, ...] + lines[-1, ...]) / 2) * float(self.grid.step[axis])
 
-    def _draw(self) -> Array:
+    def draw(self) -> Array:
         return detach(self.mixture.sample(_DRAWS, np.random.default_rng(0)))
 
     @property
-    def _interpolates(self) -> bool:
+    def interpolates(self) -> bool:
         if (
             self.method == "exact"
             or min(self.grid.shape) < _STENCIL_LENGTH
@@ -114,11 +119,11 @@ class GridDensity:
         if not queries.shape[0]:
             return queries[:, 0]
         queries = domain.map_inside(queries, ("periodic",))
-        if self._interpolates:
-            logs, trusted = self._interpolate(queries)
+        if self.interpolates:
+            logs, trusted = self.interpolate(queries)
             rest = xp.nonzero(~trusted)[0]  # synchronize
             if not relative and rest.shape[0] * self.mixture.data.count > _MAX_QUICK_PAIRS:
-                trusted = binning.covers(queries, self._lattice)
+                trusted = binning.covers(queries, self.lattice)
                 rest = xp.nonzero(~trusted)[0]  # synchronize
             if rest.shape[0]:
                 exact = self.mixture.logpdf(xp.take(queries, rest, axis=0), single)
@@ -142,13 +147,13 @@ class GridDensity:
         return table, floor, in_logs
 
     @cached_property
-    def _lattice(self) -> Lattice:
+    def lattice(self) -> Lattice:
         """The grid, with its step stretched by a rounding error so that the last node counts as inside."""
         grid = self.grid
         return Lattice(tuple(grid.low.tolist()), tuple((grid.step * (1 + 1e-13)).tolist()), grid.shape)
 
-    def _interpolate(self, queries: Array) -> tuple[Array, Array]:
-        (table, floor, in_logs), lattice = self._table, self._lattice
+    def interpolate(self, queries: Array) -> tuple[Array, Array]:
+        (table, floor, in_logs), lattice = self._table, self.lattice
         table = move_like(table, queries)
         if needs_gradient(queries) or needs_gradient(table):
             found = binning.portable.interpolate_cubic(queries, table, lattice)
@@ -161,46 +166,53 @@ class GridDensity:
             logs = safe_log(found + 1)
         return logs + math.log(floor), found > 0
 
-    def modes(self, min_height: float | None) -> np.ndarray:
-        grid, mixture, support = self.grid, self.mixture, self.mixture.domain.support
+    def log_on_grid(self, queries: Array) -> Array:
+        """`logpdf` for a picture: right as a fraction of the peak, and −inf off a grid that can be read."""
+        if (
+            min(self.grid.shape) < _STENCIL_LENGTH
+            or self.resolution < 1
+            or len(self.grid.shape) > MAX_GRID_AXES
+        ):
+            return self.logpdf(queries)
+        xp, queries = namespace(queries), self.mixture.domain.map_inside(queries, ("periodic",))
+        logs = self.interpolate(queries)[0]
+        return xp.where(binning.covers(queries, self.lattice), logs, xp.full_like(logs, -math.inf))
 
-        def logpdf(points: np.ndarray) -> np.ndarray:
-            queries = move_like(points, mixture.data.like)
-            if not self._interpolates:
-                return to_host(self.logpdf(queries)).astype(np.float64)  # synchronize
-            # Exact sums would read all the data at every step, and the grid is enough to find a maximum.
-            on_grid = ((points >= grid.low) & (points <= grid.high)).all(axis=1)
-            return np.where(on_grid, to_host(self._interpolate(queries)[0]), -np.inf)  # synchronize
-
-        values = to_host(self.values) if mixture.dimensions <= MAX_GRID_AXES else None  # synchronize
-        modes = find_modes(mixture, grid, values, logpdf, min_height, self._interpolates)
-        # An ascent that ends at or beyond an edge that is no boundary has found no mode of this grid.
-        edge = DIFFERENCE_STEP * mixture.widths * self._interpolates - 1e-9 * (grid.high - grid.low)
-        above = (modes >= grid.low + edge) | np.isfinite(support.low)
-        below = (modes <= grid.high - edge) | np.isfinite(support.high)
-        return modes[(above & below).all(axis=1)]
-
-    def levels(self, probabilities: np.ndarray) -> np.ndarray:
+    def levels(self, probabilities: np.ndarray, log_jacobian: LogJacobian | None = None) -> np.ndarray:
+        """Of the estimate times a Jacobian."""
+        below = 1 - probabilities.max(initial=0)
         is_fine = self.mixture.dimensions <= MAX_GRID_AXES and self.resolution >= MIN_RESOLUTION
-        if is_fine and self.mass_outside < _MAX_MISSED_FRACTION * (1 - probabilities.max(initial=0)):
-            heights, masses = self._cells_above(_UNSORTED_FRACTION * (1 - probabilities.max(initial=0)))
+        if is_fine and self.mass_outside < _MAX_MISSED_FRACTION * below:
+            # A Jacobian can lift the cells that are left out above the level.
+            index, heights = self._list_cells(
+                below * (_MAX_MISSED_FRACTION if log_jacobian else _UNSORTED_FRACTION)
+            )
+            masses = heights * self.weigh_nodes(index)
+            places = (
+                [axis[at] for axis, at in zip(self.grid.axes, index, strict=True)] if log_jacobian else []
+            )
         else:  # The heights at random draws have the same distribution (Hyndman 1996).
-            heights = np.exp(to_host(self.logpdf(self._draw())))  # synchronize
-            masses = np.full(_DRAWS, 1 / _DRAWS)
+            drawn = self.draw()
+            heights, masses = np.exp(to_host(self.logpdf(drawn))), np.full(_DRAWS, 1 / _DRAWS)  # synchronize
+            places = list(to_host(drawn).T) if log_jacobian else []  # synchronize
+        heights = heights * np.exp(log_jacobian(places)) if log_jacobian else heights
         order = np.argsort(-heights)
         return np.asarray(
             np.interp(probabilities, np.cumsum(masses[order]) - masses[order] / 2, heights[order])
         )
 
-    def _cells_above(self, negligible: float) -> tuple[np.ndarray, np.ndarray]:
-        """The heights and masses of the cells, but for low ones that hold less than `negligible` together."""
+    def _list_cells(self, negligible: float) -> tuple[tuple[np.ndarray, ...], np.ndarray]:
+        """The nodes and their heights, but for low ones that hold less than `negligible` together."""
         grid, values = self.grid, to_host(self.values)  # synchronize
         nodes = np.flatnonzero(values >= negligible / np.prod(grid.high - grid.low))
-        heights = values.ravel()[nodes].astype(np.float64)
-        masses = heights * np.prod(grid.step)
-        for index, length in zip(np.unravel_index(nodes, grid.shape), grid.shape, strict=True):
-            masses[(index == 0) | (index == length - 1)] /= 2
-        return heights, masses
+        return np.unravel_index(nodes, grid.shape), values.ravel()[nodes].astype(np.float64)
+
+    def weigh_nodes(self, index: tuple[np.ndarray, ...]) -> np.ndarray:
+        """The volumes of their cells."""
+        volumes = np.full(len(index[0]), np.prod(self.grid.step))
+        for at, length in zip(index, self.grid.shape, strict=True):
+            volumes[(at == 0) | (at == length - 1)] /= 2
+        return volumes
 
     def marginal(self, axes: list[int]) -> "GridDensity":
         mixture, dimensions = self.mixture.marginal(axes), self.mixture.dimensions
@@ -209,7 +221,7 @@ class GridDensity:
         if self._grid_holds_all_mass:
             values = self.values
             for axis in sorted(set(range(dimensions)) - set(axes), reverse=True):
-                values = self._integrate(values, axis)
+                values = self.integrate(values, axis)
             marginal.values = namespace(values).permute_dims(values, tuple(map(sorted(axes).index, axes)))
         return marginal
 
@@ -217,13 +229,13 @@ class GridDensity:
     def _grid_holds_all_mass(self) -> bool:
         """Whether the grid holds all the mass of data that would be slow to read again."""
         is_fine = (
-            self.mixture.dimensions <= MAX_GRID_AXES and self._interpolates and self.mixture.data.is_large
+            self.mixture.dimensions <= MAX_GRID_AXES and self.interpolates and self.mixture.data.is_large
         )
         return is_fine and self.mass_outside < _NEGLIGIBLE_MASS
 
     def cdf(self, x: np.ndarray) -> np.ndarray:
         grid = self.grid
-        on_grid = (x >= grid.low) & (x <= grid.high) & self._interpolates
+        on_grid = (x >= grid.low) & (x <= grid.high) & self.interpolates
         result, before = (x > grid.high).astype(np.float64), 0.0
         if not self._grid_holds_all_mass:
             exact = self.mixture.cdf(np.r_[x[~on_grid], grid.low])

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable
 from functools import partial, reduce
+from typing import ClassVar
 
 import numpy as np
 
@@ -17,6 +18,8 @@ _MakeMixture = Callable[[Dataset], Mixture]
 
 class LazyMixture(Mixture):
     """The weighted mean of a `Mixture` for each chunk. It has no `factors`."""
+
+    chunk_type: ClassVar[type[Mixture]] = Mixture
 
     def logpdf(self, queries: Array, single: bool = False) -> Array:
         step = partial(_weighted_logpdf, self._make_for_chunk, queries)
@@ -35,7 +38,7 @@ class LazyMixture(Mixture):
 
     @property
     def _make_for_chunk(self) -> _MakeMixture:
-        return partial(Mixture, domain=self.domain, kernel=self.kernel, bandwidth=self.bandwidth)
+        return partial(self.chunk_type, domain=self.domain, kernel=self.kernel, bandwidth=self.bandwidth)
 
 
 def _weighted_logpdf(make: _MakeMixture, queries: Array, points: Array, weights: Array | None) -> Array:

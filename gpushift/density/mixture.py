@@ -5,6 +5,7 @@ import math
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property, partial, reduce
+from typing import ClassVar
 
 import numpy as np
 
@@ -44,6 +45,7 @@ class Mixture:
     kernel: RadialKernel
     bandwidth: Bandwidth
     factors: Array | None = None  # Each point's λ, where those are not all 1.
+    metric: ClassVar[str] = "euclidean"
 
     @property
     def dimensions(self) -> int:
@@ -52,7 +54,7 @@ class Mixture:
     @property
     def is_separable(self) -> bool:
         """Whether each kernel is the product of one along each axis."""
-        return self.kernel.is_gaussian and self.bandwidth.is_diagonal
+        return self.kernel.is_gaussian and self.bandwidth.is_diagonal and self.metric == "euclidean"
 
     @cached_property
     def factor_range(self) -> tuple[float, float]:
@@ -132,7 +134,7 @@ class Mixture:
                 whitened, points, *terms, self.kernel, single
             )
             total = logs if total is None else kernel_sum.log_sum_exp(xp.stack([total, logs], axis=1))
-        volume = self._log_volume(self.factor_range[0])
+        volume = self.log_volume(self.factor_range[0])
         return total - (move_like(volume, queries) if needs_gradient(volume) else float(volume))
 
     def evaluate_grid(self, axes: list[np.ndarray]) -> Array:
@@ -149,15 +151,10 @@ class Mixture:
             parts.append(xp.exp(self.logpdf(move_like(queries, like))))
         return xp.reshape(xp.concat(parts), shape)
 
-    def _log_volume(self, factor: float) -> Array:
+    def log_volume(self, factor: float = 1.0) -> Array:
         """The logarithm of one over the height of a kernel that is `factor` times the bandwidth."""
         dimensions = self.dimensions
         return self.bandwidth.log_volume + self.kernel.log_mass(dimensions) + dimensions * math.log(factor)
-
-    @property
-    def log_point_height(self) -> float:
-        """The log density that a typical point on its own makes."""
-        return -float(detach(self._log_volume(self.factor_range[1]))) - math.log(self.data.effective_size)
 
     def sample(self, count: int, rng: np.random.Generator) -> Array:
         points, weights = self.data.gather()
@@ -167,10 +164,15 @@ class Mixture:
         else:
             running = running_sum(detach(weights))
             picks = xp.searchsorted(running, move_like(1 - rng.random(count), points) * running[-1])
-        offsets = self.bandwidth.unwhiten(move_like(self.kernel.draw(rng, count, self.dimensions), points))
-        if self.factors is not None:
-            offsets = offsets * xp.take(self.factors, picks)[:, None]
-        return self.domain.map_inside(xp.take(points, picks, axis=0) + offsets)
+        factors = 1.0 if self.factors is None else xp.take(self.factors, picks)[:, None]
+        return self.domain.map_inside(self._add_noise(xp.take(points, picks, axis=0), factors, rng))
+
+    def _add_noise(self, points: Array, factors: Array | float, rng: np.random.Generator) -> Array:
+        """A draw from the kernel at each point."""
+        return (
+            points
+            + self.bandwidth.unwhiten(move_like(self.kernel.draw(rng, *points.shape), points)) * factors
+        )
 
     def cdf(self, queries: np.ndarray) -> np.ndarray:
         """In one dimension and on the host, the exact mass below each query."""

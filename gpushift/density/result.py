@@ -5,6 +5,7 @@ import warnings
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import cached_property
+from statistics import NormalDist
 from typing import TYPE_CHECKING, Self
 
 import numpy as np
@@ -21,10 +22,12 @@ from gpushift.backend.arrays import (
 )
 from gpushift.backend.libraries import Array
 from gpushift.core.points import as_table, check_finite
+from gpushift.core.saddle_test import SIGNIFICANCE, as_significance
 from gpushift.core.values import as_array, as_integer, as_number, is_sequence
 from gpushift.density.binned import compress
 from gpushift.density.grid import COARSE_ADVICE, MAX_GRID_AXES, MIN_RESOLUTION, TOO_COARSE
 from gpushift.density.grid_density import GridDensity
+from gpushift.density.sphere import SphereDensity
 from gpushift.density.state import (
     grid_from_state,
     grid_to_state,
@@ -33,7 +36,11 @@ from gpushift.density.state import (
     place_wide,
     precision_from_state,
     precision_to_state,
+    transform_from_state,
+    transform_to_state,
 )
+from gpushift.density.transform import IDENTITY, AxisTransform
+from gpushift.density.transformed import TransformedDensity
 from gpushift.storage.state import State, Stored
 
 if TYPE_CHECKING:
@@ -42,7 +49,7 @@ if TYPE_CHECKING:
 Probabilities = float | Sequence[float] | Array
 
 _MAX_PLOTTED_AXES = 6
-_MIN_MASS_IN_VIEW = 0.95
+_FEW_POINTS = 20  # So few are not a sample to test: each was put there.
 
 
 class Density(Stored):
@@ -54,15 +61,20 @@ class Density(Stored):
         The density at the nodes: ``values[i, j]`` is at ``(axes[0][i], axes[1][j])``. In more than three
         dimensions it is computed when first read.
     axes : tuple of arrays
-        The nodes' coordinates along each axis, in float64.
+        The nodes' coordinates along each axis, in float64. Along a transformed axis they are uneven, unless
+        `shape` was given.
     bandwidth : float or array of shape (d,) or (d, d)
-        Passing it to `kde` gives the same estimate.
+        In the transformed coordinates. Passing it and `transform` to `kde` gives the same estimate.
+    transform : tuple or None
+        Each axis's transform, if any has one or an edge. Its `name` is None, ``"log"`` or ``"asinh"``, the
+        last for scale · asinh((x − center) / scale) with its `center` and `scale`. `low` and `high` are the
+        edges that were found, or infinite.
     factors : array of shape (n,) or None
         With `adaptive`, what each point's bandwidth is multiplied by.
     mass_outside : float
         The fraction of the mass that lies beyond the grid.
-    kernel, method : str
-        The kernel's name, and the method that was used.
+    kernel, method, metric : str
+        The names of those that were used.
     ndim : int
         The number of dimensions.
 
@@ -76,14 +88,15 @@ class Density(Stored):
     [0.521, 0.0]
     """
 
-    def __init__(self, estimate: GridDensity, like: Array, is_flat: bool = False) -> None:
-        self._estimate, self._mixture, self._grid = estimate, estimate.mixture, estimate.grid
-        self._like, self._is_flat = zeros((0,), like.dtype, like), is_flat
+    def __init__(self, estimate: TransformedDensity, like: Array, is_flat: bool, is_selected: bool) -> None:
+        self._estimate, self._mixture = estimate, estimate.inner.mixture
+        self._like, self._is_flat, self._is_selected = zeros((0,), like.dtype, like), is_flat, is_selected
         self.kernel, self.method, self.ndim = (
             self._mixture.kernel.name,
-            estimate.method,
-            len(self._grid.shape),
+            estimate.inner.method,
+            len(estimate.shape),
         )
+        self.metric = self._mixture.metric
 
     def _to_result(self, array: Array, narrow: bool = True) -> Array:
         array = array if needs_gradient(array) else move_like(array, self._like)
@@ -96,25 +109,33 @@ class Density(Stored):
     @cached_property
     def values(self) -> Array:
         values = self._to_result(self._estimate.values)
-        if self._estimate.resolution < MIN_RESOLUTION:
-            axis = int(np.argmin(self._mixture.widths / self._grid.step))
-            effect = "miss the peaks between nodes" if self.method == "exact" else "are averages over cells"
+        axis, resolution = self._estimate.find_coarsest_axis()
+        if resolution < MIN_RESOLUTION:
+            effect = (
+                "are averages over cells"
+                if self._estimate.averages_coarse_cells
+                else "miss the peaks between nodes"
+            )
             warnings.warn(
-                f"{TOO_COARSE}: on axis {axis} its step is {self._grid.step[axis]:.3g} and the kernel's "
-                f"standard deviation {self._mixture.widths[axis]:.3g}, so the values {effect}. "
-                f"{COARSE_ADVICE}",
+                f"{TOO_COARSE}: on axis {axis} a step is {1 / resolution:.3g} times the kernel's standard "
+                f"deviation, so the values {effect}. {COARSE_ADVICE}",
                 stacklevel=6,
             )
         return values
 
     @cached_property
     def axes(self) -> tuple[Array, ...]:
-        return tuple(self._to_result(axis, narrow=False) for axis in self._grid.axes)
+        return tuple(self._to_result(axis.copy(), narrow=False) for axis in self._estimate.axes)
 
     @property
     def bandwidth(self) -> float | Array:
-        value = self._mixture.bandwidth.value
+        value = self._estimate.bandwidth.value
         return value if isinstance(value, float) else self._to_result(np.array(value), narrow=False)
+
+    @property
+    def transform(self) -> tuple[AxisTransform, ...] | None:
+        axes = self._estimate.transform.axes
+        return None if all(axis == IDENTITY for axis in axes) else axes
 
     @property
     def factors(self) -> Array | None:
@@ -171,23 +192,52 @@ class Density(Stored):
         queries = queries if needs_gradient(queries) else move_like(queries, self._mixture.data.like)
         return cast(queries, widest_float(queries)), shape
 
-    def modes(self, min_height: float | None = None) -> Array:
-        """The local maxima within the grid, located more finely than it.
+    def modes(self, min_height: float | None = None, *, significance: float = SIGNIFICANCE) -> Array:
+        """The modes that are more than chance, located more finely than the grid.
+
+        Each local maximum is tested against the saddle between it and a higher one, whatever its height.
+        With a given bandwidth and at most 20 points, every maximum counts.
 
         Parameters
         ----------
         min_height : float, optional
-            Give the modes down to this fraction of the highest. By default, a mode below a tenth of the
-            highest is left out if a few points could have made it by chance.
+            In place of the test, give the maxima within the grid down to this fraction of the highest.
+        significance : float
+            About the chance that any false mode passes the test.
 
         Returns
         -------
         array of shape (k, d)
             Highest first.
         """
+        data = self._mixture.data
         if min_height is not None:
             min_height = as_number(min_height, "min_height", 0, 1)
-        return self._to_result(self._estimate.modes(min_height), narrow=False)
+        elif not self._is_selected and data.count <= _FEW_POINTS and data.effective_size <= _FEW_POINTS:
+            min_height = 0
+        return self._to_result(self._estimate.modes(min_height, as_significance(significance)), narrow=False)
+
+    def confidence_band(self, confidence: float = 0.95) -> tuple[Array, Array]:
+        """At each node, an interval for the density as the kernel smooths it.
+
+        It shows the sampling noise and not the bias, which lowers peaks and fills valleys.
+
+        Parameters
+        ----------
+        confidence : float
+            The chance that the interval holds at any one node, between 0 and 1.
+
+        Returns
+        -------
+        low, high : array
+            Of the shape of `values`.
+        """
+        if as_number(confidence, "confidence", 0, 1) in (0, 1):
+            raise ValueError(f"confidence must lie between 0 and 1, not {confidence}")
+        # The root of the estimate is closer to normal, and keeps the band above 0.
+        roots = np.sqrt(to_host(self._estimate.values))  # synchronize
+        margins = NormalDist().inv_cdf((1 + confidence) / 2) * self._estimate.compute_root_errors()
+        return self._to_result(np.maximum(roots - margins, 0) ** 2), self._to_result((roots + margins) ** 2)
 
     def levels(self, probabilities: Probabilities) -> Array:
         """For each probability, the density above which that fraction of the mass lies.
@@ -210,6 +260,8 @@ class Density(Stored):
     def contours(self, probabilities: Probabilities) -> list[list[np.ndarray]]:
         """In two dimensions, the outlines of highest-density regions.
 
+        Unless the bandwidth was given, islands and holes that may be chance are left out.
+
         Parameters
         ----------
         probabilities : float or array_like
@@ -220,12 +272,12 @@ class Density(Stored):
         list of lists of numpy.ndarray
             For each probability, its lines, each of shape (m, 2).
         """
-        from gpushift.plotting.density import contour_lines
-
         if self.ndim != 2:
             raise ValueError(f"contours need two dimensions, not {self.ndim}: take a marginal")
-        levels = np.atleast_1d(to_host(self.levels(probabilities)))
-        return contour_lines(self._grid.axes, to_host(self._estimate.values), levels)  # synchronize
+        levels = np.atleast_1d(to_host(self.levels(probabilities)))  # synchronize
+        return self._estimate.contours(
+            levels, to_host(self.modes()) if self._is_selected else None
+        )  # synchronize
 
     def marginal(self, axes: int | Sequence[int]) -> "Density":
         """The density of some axes alone.
@@ -244,7 +296,7 @@ class Density(Stored):
         kept = [as_integer(axis, "axis", -self.ndim, self.ndim - 1) % self.ndim for axis in listed]
         if not kept or len(set(kept)) < len(kept):
             raise ValueError(f"axes must name at least one axis, and none twice, not {axes!r}")
-        return Density(self._estimate.marginal(kept), self._like, is_flat=len(kept) == 1)
+        return Density(self._estimate.marginal(kept), self._like, len(kept) == 1, self._is_selected)
 
     def cdf(self, points: Array) -> Array:
         """In one dimension, the mass at or below each point.
@@ -265,7 +317,7 @@ class Density(Stored):
         x = to_host(queries[:, 0]).astype(np.float64)  # synchronize
         return self._to_result(self._estimate.cdf(x).reshape(shape))
 
-    def sample(self, count: int, seed: int | np.random.Generator | None = 0) -> Array:
+    def sample(self, count: int, seed: int | np.random.Generator | None = None) -> Array:
         """Draw points from the estimate.
 
         Parameters
@@ -273,14 +325,14 @@ class Density(Stored):
         count : int
             How many.
         seed : int, numpy.random.Generator or None
-            None takes a fresh seed.
+            None gives fresh draws at each call.
 
         Returns
         -------
         array of shape (count, d)
             Or (count,), if the data had shape (n,).
         """
-        drawn = self._mixture.sample(as_integer(count, "count"), np.random.default_rng(seed))
+        drawn = self._estimate.sample(as_integer(count, "count"), np.random.default_rng(seed))
         return self._to_result(drawn[:, 0] if self._is_flat else drawn)
 
     def plot(
@@ -289,8 +341,9 @@ class Density(Stored):
         *,
         labels: Sequence[str] | None = None,
         probabilities: Probabilities = (0.5, 0.95),
+        confidence: float | None = 0.95,
     ) -> "Axes | np.ndarray":
-        """Draw the density with its highest-density regions and main modes.
+        """Draw the density with its highest-density regions and modes, and a curve's confidence band.
 
         In three or more dimensions this draws the marginals of each pair of the first six axes.
 
@@ -302,65 +355,78 @@ class Density(Stored):
             The name of each axis.
         probabilities : float or sequence of float
             The mass of each region to outline.
+        confidence : float or None
+            Of the band about a curve. None draws no band.
 
         Returns
         -------
         matplotlib Axes
             Or an array of them, in three or more dimensions.
         """
+        from gpushift.density.picture import make_picture
         from gpushift.plotting import density as drawing
 
-        def picture(density: Density) -> drawing.DensityPicture:
-            found = (density.values, density.levels(np.atleast_1d(probabilities)), density.modes())
-            values, levels, modes = map(to_host, found)  # synchronize
-            view = density._choose_view(
-                values >= min(levels.min(), float(density.levels(_MIN_MASS_IN_VIEW))), modes
-            )
-            return drawing.DensityPicture(
-                density._grid.axes, values, np.atleast_1d(probabilities), levels, modes, view
-            )
-
-        names = [f"axis {axis}" for axis in range(self.ndim)] if labels is None else list(map(str, labels))
+        defaults = (
+            ["latitude", "longitude"]
+            if self.metric == "haversine"
+            else [f"axis {i}" for i in range(self.ndim)]
+        )
+        names = defaults if labels is None else list(map(str, labels))
         if len(names) != self.ndim:
             raise ValueError(f"labels must name each of the {self.ndim} axes, not {len(names)}")
         if self.ndim <= 2:
-            return drawing.draw(ax, picture(self), names)
-        return drawing.draw_pairs(ax, lambda axes: picture(self.marginal(axes)), names[:_MAX_PLOTTED_AXES])
-
-    def _choose_view(self, is_drawn: np.ndarray, modes: np.ndarray) -> list[tuple[float, float]]:
-        """The grid's ends, or less where long tails would squeeze what is drawn. Given bounds are kept."""
-        grid, domain = self._grid, self._mixture.domain
-        if not is_drawn.any():
-            return list(zip(grid.low, grid.high, strict=True))
-        drawn = np.r_[grid.low + np.argwhere(is_drawn) * grid.step, modes]
-        margin = np.ptp(drawn, axis=0) / 2 + self._mixture.margins
-        low, high = domain.fit_around(drawn.min(axis=0), drawn.max(axis=0), margin)
-        return list(zip(np.maximum(low, grid.low), np.minimum(high, grid.high), strict=True))
+            return drawing.draw(ax, make_picture(self, probabilities, confidence), names)
+        return drawing.draw_pairs(
+            ax,
+            lambda axes: make_picture(self.marginal(axes), probabilities, confidence),
+            names[:_MAX_PLOTTED_AXES],
+        )
 
     def _to_state(self) -> tuple[State, Array]:
-        mixture = self._mixture
+        estimate, inner, mixture = self._estimate, self._estimate.inner, self._mixture
         if mixture.data.is_lazy:  # Store what `kde` keeps of as many points in memory.
-            mixture = replace(mixture, data=compress(mixture, self._estimate.bin_once()))
+            mixture = replace(mixture, data=compress(mixture, inner.bin_once()))
         return {
             "mixture": mixture_to_state(mixture),
-            "grid": grid_to_state(self._grid),
+            "grid": grid_to_state(inner.grid),
             "method": self.method,
-            "values": vars(self._estimate).get("values"),  # Only if they have been computed.
+            "values": vars(inner).get("values"),  # Only if they have been computed.
+            "transform": None if estimate.is_plain else transform_to_state(estimate.transform),
+            "nodes": estimate.nodes,
+            "bounds": estimate.bounds,
             "precision": precision_to_state(self._like),
             "is_flat": self._is_flat,
+            "is_selected": self._is_selected,
         }, self._like
 
     @classmethod
     def _from_state(cls, state: State, like: Array) -> Self:
         mixture, grid = mixture_from_state(state["mixture"], like), grid_from_state(state["grid"])
-        estimate = GridDensity(mixture, grid, state["method"])
-        density = cls(estimate, precision_from_state(state["precision"], like), state["is_flat"])
+        inner = (SphereDensity if mixture.metric == "haversine" else GridDensity)(
+            mixture, grid, state["method"]
+        )
+        transform = state["transform"] and transform_from_state(state["transform"])
+        estimate = TransformedDensity(inner, transform, state["nodes"], state["bounds"])
+        density = cls(
+            estimate, precision_from_state(state["precision"], like), state["is_flat"], state["is_selected"]
+        )
         if state["values"] is not None:
-            estimate.values = place_wide(state["values"], like)
-            density.values = density._to_result(estimate.values)  # Any warning of a coarse grid was given.
+            inner.values = place_wide(state["values"], like)
+            if not estimate.transform.shear:  # Any warning of a coarse grid was given.
+                density.values = density._to_result(estimate.values)
         return density
 
     def __repr__(self) -> str:
-        shape = " × ".join(map(str, self._grid.shape)) if self.ndim <= MAX_GRID_AXES else f"{self.ndim} axes"
-        width = np.array2string(np.asarray(self._mixture.bandwidth.value), precision=4, threshold=9)
-        return f"<Density on {shape}, {self.kernel} kernel, bandwidth {' '.join(width.split())}>"
+        estimate, size = self._estimate, self._mixture.data.effective_size
+        shape = " × ".join(map(str, estimate.shape)) if self.ndim <= MAX_GRID_AXES else f"{self.ndim} axes"
+        width = np.array2string(np.asarray(estimate.bandwidth.value), precision=4, threshold=9)
+        parts = [f"{self.kernel} kernel, bandwidth {' '.join(width.split())}"]
+        parts += ["haversine metric"] * (self.metric == "haversine") + ["adaptive"] * (
+            self._mixture.factors is not None
+        )
+        changed = [(index, axis) for index, axis in enumerate(estimate.transform.axes) if axis != IDENTITY]
+        parts += [
+            f"axis {index}: {axis}" if self.ndim > 1 else str(axis) for index, axis in changed[:MAX_GRID_AXES]
+        ]
+        parts += [f"{len(changed) - MAX_GRID_AXES} more transformed"] * (len(changed) > MAX_GRID_AXES)
+        return f"<Density of {size:,.0f} points on {shape}; {'; '.join(parts)}>"

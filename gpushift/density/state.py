@@ -1,5 +1,7 @@
 """The parts of a stored density or accumulator. `gpushift.storage.state` has the rules."""
 
+from dataclasses import asdict
+
 import numpy as np
 
 from gpushift.backend.arrays import (
@@ -20,8 +22,11 @@ from gpushift.density.dataset import Dataset
 from gpushift.density.domain import Domain
 from gpushift.density.grid import Grid
 from gpushift.density.mixture import Mixture
+from gpushift.density.sphere import SphereMixture
 from gpushift.density.subsample import Subsample
+from gpushift.density.transform import AxisTransform, Transform
 from gpushift.ops.binning import Lattice
+from gpushift.ops.transform import Shear
 from gpushift.storage.state import State
 
 
@@ -47,6 +52,17 @@ def grid_to_state(grid: Grid) -> State:
 
 def grid_from_state(state: State) -> Grid:
     return Grid(state["low"], state["high"], tuple(state["shape"]))
+
+
+def transform_to_state(transform: Transform) -> State:
+    shear = transform.shear and {name: np.array(part) for name, part in transform.shear._asdict().items()}
+    return {"axes": [asdict(axis) for axis in transform.axes], "shear": shear}
+
+
+def transform_from_state(state: State) -> Transform:
+    shear = state["shear"]
+    shear = shear and Shear(tuple(map(tuple, shear["slopes"].tolist())), tuple(shear["origin"].tolist()))
+    return Transform(tuple(AxisTransform(**axis) for axis in state["axes"]), shear)
 
 
 def binned_to_state(sample: BinnedSample) -> State:
@@ -84,9 +100,11 @@ def mixture_to_state(mixture: Mixture) -> State:
     else:
         assert isinstance(data.source, ArraySource)
         points = dict(zip(("points", "weights"), data.source.read(), strict=True))
+        points["pooled_size"] = data.pooled_size
     return {
         **points,
         "domain": {"low": domain.low, "high": domain.high, "boundary": domain.conditions},
+        "metric": mixture.metric,
         "kernel": kernel,
         "dropped_axes": dropped_axes,
         "bandwidth": mixture.bandwidth.value,
@@ -103,10 +121,10 @@ def mixture_from_state(state: State, like: Array) -> Mixture:
     else:
         points = move_like(state["points"], as_numpy_view(like))
         weights = None if state["weights"] is None else move_like(state["weights"], points)
-        data = Dataset(ArraySource(points, weights))
+        data = Dataset(ArraySource(points, weights), state["pooled_size"])
         if domain.has_boundary:  # Stored points may lie beyond it.
             data = data.transform(domain.map_inside, data.dimensions)
-    return Mixture(
+    return (SphereMixture if state["metric"] == "haversine" else Mixture)(
         data,
         domain,
         make_kernel(state["kernel"], state["dropped_axes"]),

@@ -1,6 +1,7 @@
 """A few thousand rows that stand for all the data, and their statistics: outliers, spread and ties."""
 
 import math
+import operator
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cache, cached_property, lru_cache, partial, reduce
@@ -8,15 +9,16 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gpushift.backend.arrays import cast, detach, namespace, to_host, widest_float
+from gpushift.backend.arrays import cast, detach, move_like, namespace, running_sum, to_host, widest_float
 from gpushift.backend.chunks import chunk_size, iter_slices
 from gpushift.backend.libraries import Array, library
 from gpushift.core.points import choose_weight_unit, divide_weights
-from gpushift.core.source import ArraySource, PointSource
+from gpushift.core.source import ArraySource, PointSource, add_all
 from gpushift.density.domain import Box
 
 _SUBSAMPLE_ROWS = 4096  # Quartiles are then good to 2% of a deviation. Up to twice as many are all kept.
 _WEIGHTS_PER_CHUNK = 1 << 16
+_MAX_TOTAL_COUNT = 2.0**53  # Up to here float64 holds every whole number.
 # A value is an outlier if it lies this many widths beyond the interval that leaves out this tail at each end.
 _OUTLIER_TAILS, _OUTLIER_WIDTHS = (0.005, 0.02, 0.1), np.array([3.0, 10.0, 50.0])
 # Those quantiles average over at most 1 / this of the weight, or a dominant point would hold them all.
@@ -24,10 +26,11 @@ _OUTLIER_MIN_SIZE = 1000
 _IQR_OF_NORMAL = 1.349
 MIN_SIZE_FOR_QUARTILES = 1.99  # With less than two points' worth of weight, both fall on the heaviest.
 # An axis with fewer distinct values holds categories, which are neither atoms nor repeats.
-_MIN_DISTINCT_VALUES = 8
+MIN_DISTINCT_VALUES = 8
 _ATOM_RATIO, _MIN_ATOM_ROWS = 8, 20  # An atom is this many times as common as the values beside it.
 _MAX_ATOMS = 3  # More are heaps of rounded values.
-_MAX_DISTINCT_FRACTION = 0.9  # Of the rows, for an axis to count as rounded.
+_STEP_TOLERANCE = 0.01  # For two rounded values to be neighbors.
+MAX_DISTINCT_FRACTION = 0.9  # Of the rows, for an axis to count as rounded.
 # Uniform picks stand for weighted data if they estimate its total within the first fraction, and no row
 # holds more than the second of it, nor any pick more than the third.
 _MAX_TOTAL_ERROR, _MAX_ROW_FRACTION, _MAX_PICK_FRACTION = 0.1, 1 / 1000, 1 / 50
@@ -35,18 +38,19 @@ _MAX_TOTAL_ERROR, _MAX_ROW_FRACTION, _MAX_PICK_FRACTION = 0.1, 1 / 1000, 1 / 50
 
 @dataclass(frozen=True)
 class Subsample:
-    rows: np.ndarray  # (k, d) float64, no row taken twice.
+    rows: np.ndarray  # (k, d) float64. A row is taken twice only if its weight is a count.
     weights: np.ndarray  # Positive, and in sum an estimate of `total_weight`.
     total_weight: float  # Σ w of all the data.
-    weight_norm: float  # √(Σ w²) of all the data.
+    weight_norm: float  # √(Σ w²) of all the data. A count stands for that many weights of 1.
     bin_step: np.ndarray | float = 0.0  # Of the lattice, if the data is only known on one.
+    may_repeat: bool = True  # False where ties are known to come from rounding alone.
 
     @property
     def effective_size(self) -> float:
         """Kish's effective number of points, which is n for equal weights."""
         return (self.total_weight / self.weight_norm) ** 2
 
-    @property
+    @cached_property
     def is_complete(self) -> bool:
         """Whether the rows are all the data. If some were left out, the others' weights were raised."""
         return math.isclose(np.linalg.norm(self.weights / self.weight_norm), 1, rel_tol=1e-9)
@@ -102,6 +106,21 @@ class Subsample:
             return self
         return replace(self, rows=self.rows[kept], weights=self.weights[kept])
 
+    def sorted_inliers(self, axis: int) -> tuple[np.ndarray, np.ndarray]:
+        """One axis's values in order, without its own outliers, and their weights."""
+        (values, cumulative), (low, high) = self._sorted, self.outlier_bounds
+        kept = slice(values[axis].searchsorted(low[axis]), values[axis].searchsorted(high[axis], "right"))
+        weights = self.weights if cumulative is None else np.diff(cumulative[axis], prepend=0)
+        return values[axis, kept], weights[kept]
+
+    def draw_rows(self, max_rows: int) -> np.ndarray:
+        """Rows in proportion to their weight and in a random order, which their own order does not change."""
+        count = min(len(self.rows), round(self.effective_size), max_rows)
+        order = np.argsort(self.rows[:, 0])
+        running = self.weights[order].cumsum()
+        picks = running.searchsorted((_shuffle_range(count) + 0.5) * (running[-1] / count))
+        return self.rows.take(order[picks], axis=0)
+
     @cached_property
     def centered_inliers(self) -> tuple[np.ndarray, np.ndarray]:
         """The inliers as (d, k) offsets from their mean, and their weights, which sum to 1."""
@@ -123,7 +142,7 @@ class Subsample:
         return np.where(is_usable, np.minimum(self.deviation, (high - low) / _IQR_OF_NORMAL), self.deviation)
 
     @cached_property
-    def _value_counts(self) -> list[tuple[np.ndarray, np.ndarray] | None]:
+    def value_counts(self) -> list[tuple[np.ndarray, np.ndarray] | None]:
         """For each axis that has ties, its distinct values and their counts."""
         found: list[tuple[np.ndarray, np.ndarray] | None] = []
         for values in self._sorted[0]:
@@ -136,8 +155,8 @@ class Subsample:
     def atoms(self) -> list[np.ndarray]:
         """Each axis's point masses: values far more common than their neighbors, as 0 is in rainfall."""
         found = []
-        for ties in self._value_counts:
-            if ties is None or len(ties[0]) < _MIN_DISTINCT_VALUES:
+        for ties in self.value_counts:
+            if ties is None or len(ties[0]) < MIN_DISTINCT_VALUES:
                 found.append(np.empty(0))
                 continue
             counts = np.r_[1, ties[1], 1]
@@ -150,22 +169,44 @@ class Subsample:
     def rounding_step(self) -> np.ndarray:
         """The step to which each axis was rounded or binned, or 0."""
         steps = []
-        for ties, atoms in zip(self._value_counts, self.atoms, strict=True):
-            is_rounded = ties is not None and 1 < len(ties[0]) <= _MAX_DISTINCT_FRACTION * len(self.rows)
+        for ties, atoms in zip(self.value_counts, self.atoms, strict=True):
+            is_rounded = ties is not None and 1 < len(ties[0]) <= MAX_DISTINCT_FRACTION * len(self.rows)
             values = atoms if len(atoms) > _MAX_ATOMS else ties[0] if ties and is_rounded else None
             steps.append(0.0 if values is None else np.median(np.diff(values)))
         return np.maximum(steps, self.bin_step)
 
+    @property
+    def is_rounded(self) -> bool:
+        """Whether, on every axis, most of the rows are exactly one rounding step from another value."""
+        for ties, step in zip(self.value_counts, self.rounding_step, strict=True):
+            if ties is None or ties[1] @ (count_beside(*ties, step) > 0) < len(self.rows) / 2:
+                return False
+        return True
+
     @cached_property
     def tie_rate(self) -> float:
         """The probability that two different rows hold the same point."""
-        if any(ties is None for ties in self._value_counts):
+        if not self.may_repeat or any(ties is None for ties in self.value_counts):
             return 0.0
         rows = self.rows[np.lexsort(self.rows.T)]
         counts = np.diff(np.flatnonzero(np.r_[True, (rows[1:] != rows[:-1]).any(axis=1), True]))
-        if len(counts) < _MIN_DISTINCT_VALUES:
+        if len(counts) < MIN_DISTINCT_VALUES:
             return 0.0
         return float(np.sum(counts * (counts - 1)) / len(rows) / (len(rows) - 1))
+
+
+@lru_cache(8)
+def _shuffle_range(count: int) -> np.ndarray:
+    return np.random.default_rng(0).permutation(count)
+
+
+def count_beside(distinct: np.ndarray, counts: np.ndarray, step: float) -> np.ndarray:
+    """For sorted values, the greater count of the two that are a step away."""
+    beside, tolerance = np.zeros(len(counts)), _STEP_TOLERANCE * step
+    for offset in (-step, step):
+        at = np.minimum(distinct.searchsorted(distinct + offset - tolerance), len(counts) - 1)
+        beside = np.maximum(beside, counts[at] * (abs(distinct[at] - distinct - offset) < tolerance))
+    return beside
 
 
 def find_outlier_bounds(quantiles: Callable[[list[float]], np.ndarray]) -> Box:
@@ -194,6 +235,7 @@ class _Picks(NamedTuple):
     largest: float
     total: float
     norm: float
+    counts: dict[int, float] | None  # By first row, each part's total, if all weights are whole numbers.
 
 
 def draw_subsample(source: PointSource) -> Subsample:
@@ -205,6 +247,8 @@ def draw_subsample(source: PointSource) -> Subsample:
     weights = found.weights * (source.count / len(picks))
     if not source.is_weighted:
         return Subsample(found.rows, weights, source.count, math.sqrt(source.count))
+    if found.counts is not None and found.total < _MAX_TOTAL_COUNT:
+        return _draw_repeated_rows(source, found.counts)
     is_representative = (
         abs(weights.sum() / found.total - 1) < _MAX_TOTAL_ERROR
         and found.largest < _MAX_ROW_FRACTION * found.total
@@ -216,6 +260,32 @@ def draw_subsample(source: PointSource) -> Subsample:
     if not np.isfinite(heavy.rows).all():
         source.check()
     return replace(heavy, total_weight=found.total, weight_norm=found.norm)
+
+
+def _draw_repeated_rows(source: PointSource, totals: dict[int, float]) -> Subsample:
+    """The subsample that the data would have with each row repeated as often as its weight says."""
+    starts = sorted(totals)
+    *offsets, total = np.cumsum([0] + [round(totals[start]) for start in starts]).tolist()
+    picks = _pick_rows(total)
+    read = partial(_read_repeated_rows, picks=picks, offsets=dict(zip(starts, offsets, strict=True)))
+    rows = np.concatenate(source.fold_parts(read, add_all))
+    if not np.isfinite(rows).all():
+        source.check()
+    return Subsample(rows, np.full(len(picks), total / len(picks)), total, math.sqrt(total))
+
+
+def _read_repeated_rows(part: ArraySource, picks: np.ndarray, offsets: dict[int, int]) -> list[np.ndarray]:
+    assert part.weights is not None
+    xp, start, rows = namespace(part.weights), float(offsets[part.first_row]), []
+    for span in iter_slices(part.count, chunk_size(_WEIGHTS_PER_CHUNK, part.weights)):
+        running = running_sum(cast(detach(part.weights[span]), widest_float(part.weights)))
+        stop = start + float(running[-1])  # synchronize
+        wanted = move_like(picks[picks.searchsorted(start) : picks.searchsorted(stop)] - start, running)
+        rows.append(
+            xp.clip(xp.searchsorted(running, wanted, side="right"), None, running.shape[0] - 1) + span.start
+        )
+        start = stop
+    return [_to_host_float64(part.read(xp.concat(rows))[0])]
 
 
 @lru_cache(8)
@@ -239,22 +309,28 @@ def _to_host_float64(array: Array) -> np.ndarray:
 def _read_picks(part: ArraySource, picks: np.ndarray) -> _Picks:
     rows, picked_weights = part.read(picks)
     if part.weights is None:
-        return _Picks(_to_host_float64(rows), np.ones(len(picks)), 1.0, part.count, math.sqrt(part.count))
+        ones, counts = np.ones(len(picks)), {part.first_row: float(part.count)}
+        return _Picks(_to_host_float64(rows), ones, 1.0, part.count, math.sqrt(part.count), counts)
     xp, weights = namespace(part.weights), detach(part.weights)
     largest = part.largest_weight or float(xp.max(weights))  # synchronize
     unit, total, squares = choose_weight_unit(largest), 0.0, 0.0  # An accumulator's weights are not rescaled.
+    picked_weights = _to_host_float64(picked_weights)
+    is_whole = unit == 1 and not (picked_weights % 1).any()
     for span in iter_slices(part.count, chunk_size(_WEIGHTS_PER_CHUNK, weights)):
         some = divide_weights(cast(weights[span], widest_float(weights)), unit)
         total = total + xp.sum(some)
         squares = squares + library(some).sum_squares(some)
+        is_whole = is_whole and bool(xp.all(xp.floor(some) == some))  # synchronize
     total, norm = float(total) * unit, math.sqrt(float(squares)) * unit  # synchronize
-    return _Picks(_to_host_float64(rows), _to_host_float64(picked_weights), largest, total, norm)
+    counts = {part.first_row: total} if is_whole else None
+    return _Picks(_to_host_float64(rows), picked_weights, largest, total, norm, counts)
 
 
 def _join_picks(parts: list[_Picks]) -> _Picks:
-    rows, weights, largest, totals, norms = zip(*parts, strict=True)
+    rows, weights, largest, totals, norms, each = zip(*parts, strict=True)
+    counts = None if None in each else reduce(operator.or_, each)
     return _Picks(
-        np.concatenate(rows), np.concatenate(weights), max(largest), sum(totals), math.hypot(*norms)
+        np.concatenate(rows), np.concatenate(weights), max(largest), sum(totals), math.hypot(*norms), counts
     )
 
 

@@ -8,17 +8,23 @@ import numpy as np
 try:
     import contourpy
     from matplotlib.axes import Axes
-    from matplotlib.colors import PowerNorm
+    from matplotlib.colors import LogNorm, Normalize, PowerNorm
     from matplotlib.figure import FigureBase
 except ModuleNotFoundError as error:
     raise ModuleNotFoundError(
         "plots and contours need Matplotlib: install gpushift's `plot` extra"
     ) from error
 
-_LINE_COLOR, _MODE_COLOR = "#08306b", "#d94801"
+_LINE_COLOR, _MODE_COLOR, _BAND_COLOR = "#08306b", "#d94801", "#737373"
 _MAX_MODES = 30  # That are marked.
 _COLOR_GAMMA = 0.6  # Below 1, so that low densities show.
 _STYLES = ("-", "--", ":", "-.")
+# A scale is logarithmic where a linear one would squeeze half of the mass into this fraction of an axis, or
+# put the level of the 95% region this far below the peak.
+_MIN_LINEAR_FRACTION, _MIN_LINEAR_LEVEL = 0.03, 0.01
+_LOG_DEPTH = 0.3  # A logarithmic scale ends at this fraction of the lowest level.
+_MAX_DRAWN_NODES = 1200  # Along an axis.
+_MAP_WIDTH = 11.0  # In inches, of a map that is twice as wide as high.
 
 
 class DensityPicture(NamedTuple):
@@ -26,14 +32,22 @@ class DensityPicture(NamedTuple):
     values: np.ndarray
     probabilities: np.ndarray
     levels: np.ndarray
+    lines: list[list[np.ndarray]]  # In two dimensions, each level's outlines.
     modes: np.ndarray
     view: list[tuple[float, float]]  # The limits of each axis.
+    band: np.ndarray | None  # About a curve: (2, nodes).
+    confidence: float | None
+    is_on_sphere: bool  # The axes are then latitude and longitude in radians.
+    unit: str = "density"
+
+    @property
+    def needs_log_scale(self) -> bool:
+        return bool(0 < self.levels.min() < _MIN_LINEAR_LEVEL * self.values.max())
 
 
-def contour_lines(axes: list[np.ndarray], values: np.ndarray, levels: np.ndarray) -> list[list[Any]]:
-    """For each level, its lines as arrays of (x, y)."""
-    generator = contourpy.contour_generator(axes[0], axes[1], values.T, line_type="Separate")
-    return [list(generator.lines(float(level))) for level in levels]
+def contour_lines(axes: list[np.ndarray], values: np.ndarray, level: float) -> list[Any]:
+    """As arrays of (x, y)."""
+    return list(contourpy.contour_generator(*axes, values.T, line_type="Separate").lines(float(level)))
 
 
 def _given_or_new_figure(given: Any, size: tuple[float, float]) -> Any:
@@ -46,17 +60,63 @@ def _given_or_new_figure(given: Any, size: tuple[float, float]) -> Any:
 
 def draw(given: Any, picture: DensityPicture, names: list[str], *, with_legend: bool = True) -> Axes:
     """Draw one or two dimensions on these axes, in this figure, or in a new one."""
-    ax = _given_or_new_figure(given, (6.4, 4.8))
+    if picture.is_on_sphere:
+        picture, names = _to_degrees(picture), [f"{name} (°)" for name in names[::-1]]
+    ax = _given_or_new_figure(given, choose_figure_size(picture))
     ax = ax.add_subplot() if isinstance(ax, FigureBase) else ax
+    for axis, name in enumerate("xy"[: picture.values.ndim]):
+        if (width := _find_linear_width(picture, axis)) is None:
+            ax.ticklabel_format(axis=name, useOffset=False, scilimits=(-5, 11))
+            ax.locator_params(axis=name, nbins=5 if name == "x" else None)
+        else:
+            getattr(ax, f"set_{name}scale")("asinh", linear_width=width)
+            powers = 10.0 ** np.arange(
+                np.ceil(np.log10(2 * width)), np.log10(np.abs(picture.view[axis]).max())
+            )
+            ticks = np.r_[-powers, 0, powers]
+            getattr(ax, f"set_{name}ticks")(ticks, [f"{tick:g}" for tick in ticks])
+            getattr(ax, f"set_{name}ticks")([], minor=True)
     (_draw_curve if picture.values.ndim == 1 else _draw_map)(ax, picture)
     ax.set_xlim(picture.view[0])
     ax.set_xlabel(names[0], parse_math=False)
-    ax.set_ylabel([*names, "density"][1], parse_math=False)
-    ax.ticklabel_format(axis="both" if picture.values.ndim == 2 else "x", useOffset=False, scilimits=(-5, 11))
-    ax.locator_params(axis="x", nbins=5)
+    ax.set_ylabel([*names, picture.unit][1], parse_math=False)
     if with_legend:
-        ax.legend(loc="best", fontsize="small")
+        ax.legend(
+            loc="lower left" if picture.is_on_sphere else "best",
+            fontsize="small",
+            ncols=1 + 2 * picture.is_on_sphere,
+        )
     return ax
+
+
+def choose_figure_size(picture: DensityPicture) -> tuple[float, float]:
+    width, height = np.ptp(picture.view, axis=1)[[0, -1]]
+    is_wide = picture.is_on_sphere and max(width, height) > 1.5 * min(width, height) > 0
+    return (_MAP_WIDTH, 4.8) if is_wide else (6.4, 4.8)
+
+
+def _to_degrees(picture: DensityPicture) -> DensityPicture:
+    """With the longitude across."""
+    return picture._replace(
+        axes=[np.degrees(axis) for axis in picture.axes[::-1]],
+        values=picture.values.T,
+        lines=[[np.degrees(line[:, ::-1]) for line in each] for each in picture.lines],
+        modes=np.degrees(picture.modes[:, ::-1]),
+        view=[tuple(np.degrees(ends)) for ends in picture.view[::-1]],
+    )
+
+
+def _find_linear_width(picture: DensityPicture, axis: int) -> float | None:
+    """That of an asinh scale, for data near 0 with a long tail. None where a linear scale will do."""
+    x, masses = picture.axes[axis], picture.values
+    if picture.is_on_sphere:
+        return None
+    if masses.ndim == 2:
+        masses = np.trapezoid(masses, picture.axes[1 - axis], axis=1 - axis)
+    masses, order = masses * np.gradient(x), np.argsort(abs(x))
+    running = masses[order].cumsum()
+    median = abs(x)[order[running.searchsorted(running[-1] / 2)]]
+    return float(median) / 4 if 0 < median < _MIN_LINEAR_FRACTION * np.ptp(picture.view[axis]) else None
 
 
 def _draw_curve(ax: Any, picture: DensityPicture) -> None:
@@ -65,33 +125,60 @@ def _draw_curve(ax: Any, picture: DensityPicture) -> None:
         shade = {"color": "#4292c6", "alpha": min(0.25 * (rank + 1), 1), "linewidth": 0}
         label = f"{100 * picture.probabilities[index]:g}% of the mass"
         ax.fill_between(x, values, where=values >= picture.levels[index], label=label, **shade)
+    if picture.band is not None and picture.confidence:
+        label = f"{100 * picture.confidence:g}% confidence"
+        ax.fill_between(x, *picture.band, color=_BAND_COLOR, alpha=0.35, linewidth=0, label=label)
     ax.plot(x, values, color=_LINE_COLOR, linewidth=1.2)
-    ax.plot(
-        modes, np.interp(modes, x, values), "o", color=_MODE_COLOR, markersize=4, label="mode", clip_on=False
-    )
-    ax.set_ylim(bottom=0)
+    ax.plot(modes, np.interp(modes, x, values), "o", color=_MODE_COLOR, markersize=4, label="mode")
+    if picture.needs_log_scale:
+        ax.set_yscale("log")
+        ax.set_ylim(_LOG_DEPTH**2 * picture.levels.min(), 2 * values.max())
+    else:
+        ax.set_ylim(0, min(ax.get_ylim()[1], 1.5 * values.max()))
 
 
 def _draw_map(ax: Any, picture: DensityPicture) -> None:
-    (x, y), values = picture.axes, picture.values
-    half_x, half_y = (x[1] - x[0]) / 2, (y[1] - y[0]) / 2
-    extent = (x[0] - half_x, x[-1] + half_x, y[0] - half_y, y[-1] + half_y)
-    shading = {"cmap": "Blues", "norm": PowerNorm(_COLOR_GAMMA, vmin=0), "interpolation": "bilinear"}
-    image = ax.imshow(values.T, extent=extent, origin="lower", aspect="auto", **shading)
-    for index, lines in enumerate(contour_lines(picture.axes, values, picture.levels)):
+    spans = []
+    for nodes, (low, high) in zip(picture.axes, picture.view, strict=True):
+        start, stop = max(nodes.searchsorted(low) - 1, 0), nodes.searchsorted(high) + 1
+        spans.append(slice(start, stop, (stop - start) // _MAX_DRAWN_NODES + 1))
+    (x, y), values = (
+        (nodes[span] for nodes, span in zip(picture.axes, spans, strict=True)),
+        picture.values[tuple(spans)],
+    )
+    norm: Normalize = PowerNorm(_COLOR_GAMMA, vmin=0)
+    if picture.needs_log_scale:
+        norm = LogNorm(_LOG_DEPTH * picture.levels.min(), values.max(), clip=True)
+        values = np.maximum(values, norm.vmin)
+    image = ax.pcolormesh(x, y, values.T, cmap="Blues", norm=norm, shading="nearest", rasterized=True)
+    is_busy = sum(map(len, picture.lines)) > _MAX_MODES
+    for index, lines in enumerate(picture.lines):
         path = np.concatenate([np.empty((0, 2)), *(np.r_[line, [[np.nan, np.nan]]] for line in lines)])
         label = f"{100 * picture.probabilities[index]:g}% of the mass"
-        ax.plot(*path.T, _STYLES[index % len(_STYLES)], color="black", linewidth=0.8, label=label)
+        style: dict[str, Any] = {
+            "linestyle": _STYLES[index % len(_STYLES)],
+            "color": "black",
+            "linewidth": 0.8,
+        }
+        if is_busy:  # Dashes would turn many small outlines into speckle.
+            style = {"color": "black", "linewidth": 0.5, "alpha": 1 / (1 + 2 * index)}
+        ax.plot(*path.T, label=label, **style)
+    marker = {
+        "color": _MODE_COLOR,
+        "markeredgecolor": "white",
+        "markeredgewidth": 0.6,
+        "markersize": 4 if is_busy else 6,
+    }
     ax.plot(
         *picture.modes[:_MAX_MODES].T,
         "o",
-        color=_MODE_COLOR,
-        markeredgecolor="white",
-        markersize=6,
-        label="mode",
+        label="mode" if len(picture.modes) <= _MAX_MODES else f"{_MAX_MODES} highest modes",
+        **marker,
     )
     ax.set_ylim(picture.view[1])
-    ax.figure.colorbar(image, ax=ax, label="density")
+    if picture.is_on_sphere:  # Distances are true along the middle parallel.
+        ax.set_aspect(1 / max(np.cos(np.radians(np.mean(picture.view[1]))), 0.2))
+    ax.figure.colorbar(image, ax=ax, label=picture.unit, shrink=0.8 if picture.is_on_sphere else 1)
 
 
 def draw_pairs(given: Any, picture_of: Callable[[list[int]], DensityPicture], names: list[str]) -> np.ndarray:

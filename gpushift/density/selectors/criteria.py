@@ -163,18 +163,3 @@ def cross_validation(spectrum: Spectrum, search: SearchRange) -> np.ndarray:
         before, here, after = scores[at - 1 : at + 2]
         best += (logs[1] - logs[0]) * (before - after) / (before - 2 * here + after) / 2
     return np.clip(scales * math.exp(best), search.lower, search.upper)
-
-
-def two_stage_plugin(spectrum: Spectrum) -> np.ndarray:
-    """The plug-in matrix of Wand and Jones (1994) for sphered data, with one scalar pilot a stage."""
-    dimensions = len(spectrum.frequencies)
-    squared, power = spectrum.radial(np.ones(dimensions))
-    # A standard normal is a single point smoothed for a time of 1.
-    rougher = _log_point_roughness(4, dimensions)
-    # In several dimensions Botev's wider first pilot brings the result closer to that of R's ks.
-    gain = 1 if dimensions == 1 else _botev_gain(3, dimensions)
-    time = math.exp(_log_pilot_time(rougher, 3, dimensions, spectrum.size, gain))
-    time = math.exp(
-        _log_pilot_time(math.log(_roughness(squared, power, 3, time)), 2, dimensions, spectrum.size)
-    )
-    return minimize_amise(spectrum.fourth_moments(np.ones(dimensions), time), spectrum.size, diagonal=False)

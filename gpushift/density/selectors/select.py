@@ -17,7 +17,8 @@ from gpushift.density.grid import MAX_GRID_AXES
 from gpushift.density.lattice import make_aligned_lattice
 from gpushift.density.selectors import criteria
 from gpushift.density.selectors.criteria import SearchRange, normal_reference
-from gpushift.density.selectors.curves import widen_for_curves
+from gpushift.density.selectors.neighbors import widen_for_curves, widen_for_sparse_points
+from gpushift.density.selectors.plugin import two_stage_plugin
 from gpushift.density.selectors.rules import RULES, apply_rule
 from gpushift.density.selectors.spectrum import compute_spectrum
 
@@ -28,7 +29,7 @@ METHODS = get_args(SelectorName)
 _FIRST_LENGTH = {1: 256, 2: 48, 3: 10}
 _MAX_LENGTH = {1: 1 << 20, 2: 2048, 3: 160}
 _MIN_STEPS_PER_BANDWIDTH = {1: 4.0, 2: 0.8, 3: 0.7}  # For a lattice to be fine enough.
-_MAX_DATA_DRIVEN_AXES = 32  # Beyond this, no sample is large enough to show fine detail.
+MAX_DATA_DRIVEN_AXES = 32  # Beyond this, no sample is large enough to show fine detail.
 _CURVE_VOLUME = 0.03  # A kernel this much smaller than a normal sample's may be fitting a curve.
 _OVERSMOOTHED = 1.08  # No density's best bandwidth is more than this times a normal's (Terrell 1990).
 _BOUNDARY_OVERSMOOTHING = 4  # That bound fails on an interval, where the best density may be flat.
@@ -38,6 +39,7 @@ _MAX_SCALE = 1e100  # Densities multiply lengths together, and the products must
 # Rounded data gets a bandwidth of this many steps, which hides them, or of this many deviations if less.
 _ROUNDING_STEPS, _ROUNDING_DEVIATIONS = 0.75, 0.65
 _MIN_ROWS_OFF_ATOMS = 5
+_MAX_TRANSPOSED_ROWS = 16  # So few, with ten times as many columns, are more likely the axes.
 # Least eigenvalues of the correlation matrix: of points near a line, and of points that cannot be sphered.
 _COLLINEAR_EIGENVALUE, _SINGULAR_EIGENVALUE = 0.01, 1e-10
 _PILOT_REACH = 7  # In deviations, times n to the rate of the widest pilot.
@@ -69,10 +71,10 @@ def select_bandwidth(
         On any device.
     method : {"auto", "silverman", "scott", "sj", "isj", "lscv", "plugin"}
         ``"silverman"`` and ``"scott"`` are R's ``bw.nrd0`` and ``bw.nrd``. ``"sj"`` is Sheather and Jones's
-        solve-the-equation rule, ``"isj"`` Botev's improvement of it, ``"lscv"`` lower-squares
+        solve-the-equation rule, ``"isj"`` Botev's improvement of it, ``"lscv"`` least-squares
         cross-validation, and ``"plugin"`` the two-stage plug-in matrix. ``"auto"`` is ``"isj"``.
     weights : array_like of shape (n,), optional
-        Only their ratios matter: the sample size is (Σw)² / Σw².
+        Whole numbers are counts. Of others only the ratios matter: the sample size is (Σw)² / Σw².
     kernel : str
         The kernel of `kde` that the bandwidth is for.
 
@@ -113,7 +115,7 @@ def select(data: Dataset, method: str, domain: Domain) -> Selection:
     if not varying or data.subsample.effective_size < _MIN_EFFECTIVE_SIZE:
         data.source.check()
         raise ValueError("cannot choose a bandwidth: all the weight is at one point. Pass a bandwidth")
-    if not data.is_binned and data.count <= 3 and data.dimensions > 10 * data.count:
+    if not data.is_binned and data.count <= _MAX_TRANSPOSED_ROWS and data.dimensions > 10 * data.count:
         raise ValueError(
             f"cannot choose a bandwidth from {data.count} points in {data.dimensions} dimensions. "
             "Each row is a point: transpose the array, or pass a bandwidth"
@@ -129,12 +131,12 @@ def select(data: Dataset, method: str, domain: Domain) -> Selection:
         return Selection(apply_rule(method, data))
     if not (data.subsample.deviation > 0).all():  # So few points differ that the subsample missed them.
         return Selection(apply_rule("silverman", data))
-    if data.dimensions > _MAX_DATA_DRIVEN_AXES:
+    if data.dimensions > MAX_DATA_DRIVEN_AXES:
         widths = data.subsample.robust_deviation * normal_reference(
             data.subsample.effective_size, data.dimensions
         )
         return Selection(np.diag(widths**2) if method == "plugin" else widths)
-    if (ordinary := _drop_atoms(data)) is not None:
+    if (method != "plugin" or data.dimensions == 1) and (ordinary := _drop_atoms(data)) is not None:
         found = select(ordinary, method, domain).value
         size = data.subsample.effective_size * ordinary.subsample.total_weight / data.subsample.weights.sum()
         found = found * min(ordinary.subsample.effective_size / size, 1) ** (
@@ -151,6 +153,14 @@ def select(data: Dataset, method: str, domain: Domain) -> Selection:
     is_collinear = data.dimensions > 1 and np.linalg.eigvalsh(_correlation(data))[0] < _COLLINEAR_EIGENVALUE
     floor = _select_by_axis(data, method, domain) if is_collinear else _rounding_floor(data)
     return _select_on_lattices(data, method, domain, floor)
+
+
+def select_default(data: Dataset, domain: Domain) -> Selection:
+    """The bandwidth of a default estimate, for data in its final coordinates."""
+    found = select(data, "isj", domain)
+    if 1 < data.dimensions <= MAX_GRID_AXES:
+        return found._replace(value=widen_for_sparse_points(found.value, data.subsample))
+    return found
 
 
 def check_scale(lengths: np.ndarray, name: str) -> None:
@@ -281,6 +291,7 @@ def _select_plugin(data: Dataset) -> np.ndarray:
         unbounded,
         sphered.subsample,
         _pilot_reach(sphered),
+        is_signed=True,
     )
-    matrix = root @ criteria.two_stage_plugin(spectrum) @ root.T
+    matrix = root @ two_stage_plugin(spectrum) @ root.T
     return (matrix + matrix.T) / 2

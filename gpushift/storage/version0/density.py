@@ -53,7 +53,7 @@ def _convert_source(source: Record) -> State:
             _, _, keywords, _ = move.state
             axes = [axes[axis] for axis in keywords["axes"]]
     if not is_binned:
-        return {"points": source.points[:, axes], "weights": source.weights}
+        return {"points": source.points[:, axes], "weights": source.weights, "pooled_size": None}
     rows = np.zeros((len(source.survey.rows), source._counts.ndim))  # A marginal kept only its own columns.
     rows[:, axes] = source.survey.rows
     return {"bins": _convert_bins(source, source.survey, rows, source._unit), "axes": axes}
@@ -73,12 +73,15 @@ def _convert_density(old: Record) -> State:
             **_convert_source(mixture.source),
             **_convert_kernel(mixture.kernel),
             "domain": {"low": domain.low, "high": domain.high, "boundary": domain.boundaries},
+            "metric": "euclidean",
             "bandwidth": mixture.bandwidth.value,
             "bandwidth_root": mixture.bandwidth.root,
             "factors": mixture.factors,
         },
         "grid": _convert_grid(old._grid),
         "method": old.method,
+        **dict.fromkeys(("transform", "nodes", "bounds")),
+        "is_selected": False,
         "values": vars(old._surface).get("values"),
         "precision": _convert_precision(old._like),
         "is_flat": old._flat,

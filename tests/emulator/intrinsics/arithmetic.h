@@ -6,7 +6,7 @@
     inline double name(double x) { return __builtin_##name(x); }
 UNARY(sqrt) UNARY(cbrt) UNARY(exp) UNARY(exp2) UNARY(expm1) UNARY(log) UNARY(log2) UNARY(log1p) UNARY(fabs)
 UNARY(floor) UNARY(ceil) UNARY(rint) UNARY(round) UNARY(trunc) UNARY(sin) UNARY(cos) UNARY(tan) UNARY(asin)
-UNARY(acos) UNARY(atan) UNARY(sinh) UNARY(cosh) UNARY(tanh) UNARY(acosh) UNARY(atanh) UNARY(erf)
+UNARY(acos) UNARY(atan) UNARY(sinh) UNARY(cosh) UNARY(tanh) UNARY(asinh) UNARY(acosh) UNARY(atanh) UNARY(erf)
 #undef UNARY
 
 #define BINARY(name)                                                           \

@@ -1,11 +1,11 @@
-"""Points along curves or surfaces, such as GPS tracks.
+"""Bandwidths that are too narrow for the points' neighborhoods.
 
-The squared error is least for a kernel as narrow as the curve is thick, which gives a mode at each point.
-What can be estimated is the density along it, and that needs a kernel that holds many points.
+The least squared error is decided where the density is highest. Elsewhere each point may then stand alone.
 """
 
 import numpy as np
 
+from gpushift.density.selectors.criteria import normal_reference
 from gpushift.density.subsample import Subsample
 
 _PROBES = 32  # Neighborhoods that are measured.
@@ -15,10 +15,39 @@ _NEIGHBOR_FRACTION = 1 / 4  # Of n^(4/5), the rate at which a kernel's points gr
 _MIN_INNER_RADIUS, _MAX_INNER_RADIUS = 0.15, 0.7
 # A neighborhood's least standard deviation over its greatest. From a curve to a band, widening fades out.
 _CURVE_THICKNESS, _BAND_THICKNESS = 0.06, 0.15
+# This fraction of the points must have so many neighbors within so many bandwidths.
+_COVERED_FRACTION, _SPARSE_NEIGHBORS, _SPARSE_REACH = 0.95, 5, 1.5
+_SPARSE_PROBES = 256
+_MAX_SPARSE_WIDTH = 0.5  # Of the normal reference. From there on, the squared error has seen the tails.
+
+
+def widen_for_sparse_points(widths: np.ndarray, subsample: Subsample) -> np.ndarray:
+    """These bandwidths, scaled up until the 95% region is no longer made of single points' kernels."""
+    size, dimensions = subsample.effective_size, len(widths)
+    spread = np.where(subsample.deviation > 0, subsample.deviation, widths)
+    limit = (
+        _MAX_SPARSE_WIDTH * normal_reference(size, dimensions) * np.prod(spread / widths) ** (1 / dimensions)
+    )
+    if limit <= 1:
+        return widths
+    from scipy.spatial import KDTree
+
+    rows = subsample.inliers.draw_rows(len(subsample.rows)) / widths
+    if len(rows) <= _SPARSE_NEIGHBORS:
+        return widths
+    tree = KDTree(rows, 32, balanced_tree=False, compact_nodes=False)
+    distances = np.sort(tree.query(rows[:_SPARSE_PROBES], [_SPARSE_NEIGHBORS + 1])[0][:, 0])
+    # In all the data, the neighbors are nearer than in the subsample.
+    reach = distances[int(_COVERED_FRACTION * len(distances))] * (len(rows) / size) ** (1 / dimensions)
+    return widths * min(max(reach / _SPARSE_REACH, 1), limit)
 
 
 def widen_for_curves(widths: np.ndarray, subsample: Subsample) -> np.ndarray:
-    """These bandwidths, scaled up to the length of a neighborhood if most neighborhoods are thin."""
+    """These bandwidths, scaled up to the length of a neighborhood if most neighborhoods are thin.
+
+    Along a curve, such as a GPS track, the squared error is least for a kernel as narrow as the curve is
+    thick. What can be estimated is the density along it, and that needs a kernel that holds many points.
+    """
     count = min(len(subsample.rows), round(subsample.effective_size))
     neighbors = round(count * subsample.effective_size ** (-1 / 5) * _NEIGHBOR_FRACTION)
     if neighbors < _MIN_NEIGHBORS:
