@@ -21,7 +21,7 @@ HOMES = {
     "torch": {"backend", "ops", "storage"},
     "dask": {"distributed", "io", "cli"},
     "distributed": {"distributed", "cli"},
-    "sklearn": {"clustering"},
+    "sklearn": {"density", "clustering"},
     "matplotlib": {"plotting", "cli"},
 }
 SOURCES = {".".join(p.relative_to(PACKAGE.parent).with_suffix("").parts): p for p in PACKAGE.rglob("*.py")}

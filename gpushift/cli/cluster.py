@@ -11,8 +11,6 @@ from gpushift.cli import options
 from gpushift.cli.jobs import Batch, Job
 from gpushift.cli.options import option
 
-_EARTH_RADIUS_KM = 6371.0088
-
 
 def cluster(
     tables: options.Tables,
@@ -107,7 +105,7 @@ def _cluster(
     if on_earth:
         if points.shape[1] != 2 or np.abs(points[:, 0]).max() > 90:
             raise ValueError("haversine needs --columns to be latitude, from -90 to 90, and then longitude")
-        unit, length = np.degrees(unit), length * _EARTH_RADIUS_KM
+        unit, length = np.degrees(unit), length * options.EARTH_RADIUS_KM
     elif standardize:
         low, high = np.quantile(points, [0.1, 0.9], axis=0)  # Unlike a deviation, these ignore outliers.
         spread = np.where(high > low, high - low, np.ptp(points, axis=0))

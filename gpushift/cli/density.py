@@ -26,6 +26,17 @@ def density(
         ),
     ] = "auto",
     kernel: Annotated[Kernel, option("The kernel's shape.")] = "gaussian",
+    metric: Annotated[
+        Literal["euclidean", "haversine"],
+        option("haversine takes latitude, longitude in degrees, and a bandwidth in km."),
+    ] = "euclidean",
+    transform: Annotated[
+        str | None,
+        option(
+            "auto, log, asinh or none, for all columns or each. [default: auto, or none with --bandwidth]",
+            "NAME",
+        ),
+    ] = None,
     adaptive: options.Adaptive = False,
     shape: Annotated[
         str | None, option("The grid's nodes, for all columns or each. [default: auto]", "N")
@@ -65,6 +76,7 @@ def density(
     \b
     Examples:
       gpushift density sightings.csv --columns x,y -o out
+      gpushift density quakes.csv --columns lat,lon --metric haversine -o out
       gpushift density sales.csv --columns price --weights units --bandwidth 2.5 -o out
     """
     reading = {
@@ -79,6 +91,8 @@ def density(
     settings = {
         "bandwidth": options.parse_word_or_numbers(bandwidth, "--bandwidth"),
         "kernel": kernel,
+        "metric": metric,
+        "transform": _parse_transform(transform),
         "adaptive": adaptive,
         "shape": shape and options.parse_one_or_each(shape, "--shape"),
         "bounds": list(zip(ends[::2], ends[1::2], strict=True)) or None,
@@ -98,3 +112,13 @@ def density(
         map_density(job, table, settings, fractions, min_height, grid, crs)
 
     Batch("density", tables, output, device, overwrite, as_json).run(work)
+
+
+def _parse_transform(text: str | None) -> str | list[str | None] | None:
+    if text is None:
+        return "default"
+    words = [word.strip().lower() for word in text.split(",")]
+    if not set(words) <= {"auto", "log", "asinh", "none"}:
+        raise typer.BadParameter(f"give auto, log, asinh or none, not {text!r}", param_hint="--transform")
+    names = [None if word == "none" else word for word in words]
+    return names if len(names) > 1 else names[0]

@@ -1,19 +1,27 @@
 """The work of `gpushift density`."""
 
+import math
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+from matplotlib.figure import Figure
 
 import gpushift as gs
 from gpushift import io
 from gpushift.backend.arrays import to_host
 from gpushift.cli.jobs import Job
+from gpushift.cli.options import EARTH_RADIUS_KM
 from gpushift.cli.pictures import save_figure
+from gpushift.density.picture import make_picture
 from gpushift.io.files import open_output
+from gpushift.plotting.density import choose_figure_size, draw
 from gpushift.plotting.figures import new_figure
 
 _GRID_FORMATS = {1: "csv", 2: "tif", 3: "npz"}
+_DEGREES = "EPSG:4326"
+_MAX_RASTER_LENGTH = 2000
+_MIN_RASTER_VALUE = 1e-9  # Of the peak.
 
 
 def map_density(
@@ -31,17 +39,22 @@ def map_density(
     grid = grid or _GRID_FORMATS[len(names)]
     if (grid == "tif" and len(names) != 2) or (crs and grid != "tif"):
         raise ValueError("grid.tif needs two --columns, and --crs needs grid.tif")
-    system = crs and _parse_crs(crs)
+    on_earth = settings["metric"] == "haversine"
+    system = _parse_crs(crs) if crs else _parse_crs(_DEGREES) if on_earth and grid == "tif" else None
+    # What a coordinate, a bandwidth and a density of 1 are in the user's units.
+    unit, length, height = (math.degrees(1), EARTH_RADIUS_KM, EARTH_RADIUS_KM**-2) if on_earth else (1, 1, 1)
     outputs = ["density.png", f"grid.{grid}", *["contours.csv"] * (len(names) < 3), "modes.csv"]
     with job.stage(job.folder, *outputs) as stage:
         job.progress.step("estimating")
-        found = gs.kde(job.to_device(table.values), weights=job.to_device(table.weights), **settings)
-        modes = found.modes(min_height)
-        results = found(modes), found.levels(fractions), found.values
-        heights, levels, values = map(to_host, results)  # synchronize
-        modes, axes = to_host(modes), [to_host(axis).astype(np.float64) for axis in found.axes]
+        points, given = _to_radians(table.values, settings) if on_earth else (table.values, settings)
+        found = gs.kde(job.to_device(points), weights=job.to_device(table.weights), **given)
+        modes, saved = found.modes(min_height), _space_evenly(found) if grid == "tif" else found
+        results = found(modes), found.levels(fractions), saved.values
+        heights, levels, values = (to_host(result) * height for result in results)  # synchronize
+        modes, axes = to_host(modes) * unit, [to_host(axis).astype(np.float64) * unit for axis in saved.axes]
         chosen = {
-            "bandwidth": found.bandwidth,
+            "bandwidth": found.bandwidth * length,
+            "transform": found.transform and [str(axis) for axis in found.transform],
             "shape": values.shape,
             "bounds": [axis[[0, -1]] for axis in axes],
         }
@@ -56,15 +69,52 @@ def map_density(
 
         job.progress.step("writing")
         io.write_table(stage / "modes.csv", [*zip(names, modes.T, strict=True), ("density", heights.ravel())])
-        _write_grid(stage / f"grid.{grid}", names, axes, values, system)
+        if on_earth and grid == "tif":  # Longitude goes across.
+            _write_grid(stage / "grid.tif", names[::-1], axes[::-1], values.T, system)
+        else:
+            _write_grid(stage / f"grid.{grid}", names, axes, values, system)
         if len(names) == 1:
             lines = [_find_intervals(axes[0], values, level) for level in levels]
             _write_contours(stage / "contours.csv", names, fractions, levels, lines)
         elif len(names) == 2:
-            _write_contours(stage / "contours.csv", names, fractions, levels, found.contours(fractions))
-        figure = new_figure()
-        found.plot(figure, labels=names, probabilities=fractions)
-        save_figure(figure, stage / "density.png")
+            lines = [[line * unit for line in each] for each in found.contours(fractions)]
+            _write_contours(stage / "contours.csv", names, fractions, levels, lines)
+        save_figure(_draw(found, names, fractions, height), stage / "density.png")
+
+
+def _to_radians(points: np.ndarray, settings: dict[str, Any]) -> tuple[np.ndarray, dict[str, Any]]:
+    """The points and the settings, from degrees and kilometers."""
+    if points.shape[1] != 2 or abs(points[:, 0]).max() > 90 or abs(points[:, 1]).max() > 360:
+        raise ValueError("haversine needs --columns to be latitude, from -90 to 90, and then longitude")
+    bandwidth, bounds = settings["bandwidth"], settings["bounds"]
+    if not isinstance(bandwidth, str):
+        if np.size(bandwidth) > 1 or not 0 < bandwidth <= math.pi * EARTH_RADIUS_KM:
+            raise ValueError("with haversine, --bandwidth is one distance in km, above 0 and up to 20,015")
+        bandwidth = bandwidth / EARTH_RADIUS_KM
+    if bounds and (len(bounds) != 2 or max(map(abs, bounds[0])) > 90 or max(map(abs, bounds[1])) > 360):
+        raise ValueError("with haversine, --bounds is SOUTH,NORTH,WEST,EAST in degrees")
+    return np.radians(points), settings | {"bandwidth": bandwidth, "bounds": bounds and np.radians(bounds)}
+
+
+def _space_evenly(found: gs.Density) -> gs.Density:
+    """For a raster, with the finest of each axis's steps if that takes few enough nodes."""
+    axes = [to_host(axis) for axis in found.axes]
+    lengths = np.array([round(np.ptp(axis) / np.diff(axis).min()) + 1 for axis in axes])
+    if lengths.tolist() == [len(axis) for axis in axes]:
+        return found
+    return found.regrid(np.minimum(lengths, _MAX_RASTER_LENGTH).tolist())
+
+
+def _draw(found: gs.Density, names: list[str], fractions: list[float], height: float) -> Figure:
+    if found.metric != "haversine":
+        found.plot(figure := new_figure(), labels=names, probabilities=fractions)
+        return figure
+    picture = make_picture(found, fractions, None)
+    picture = picture._replace(
+        values=picture.values * height, levels=picture.levels * height, unit="share per km²"
+    )
+    draw(figure := new_figure(*1.25 * np.array(choose_figure_size(picture))), picture, names)
+    return figure
 
 
 def _parse_crs(code: str) -> Any:
@@ -91,7 +141,10 @@ def _write_grid(path: Path, names: list[str], axes: list[np.ndarray], values: np
 
         (x, y), (dx, dy) = axes, ((axis[-1] - axis[0]) / (len(axis) - 1) for axis in axes)
         north_up = Affine(dx, 0, x[0] - dx / 2, 0, -dy, y[-1] + dy / 2)
-        io.write_image(path, io.Image(values.T[::-1], geo={"crs": crs, "transform": north_up}))
+        # Float32 halves the file, where its range allows. Zeros in place of faint tails compress well.
+        pixels = np.where(values > _MIN_RASTER_VALUE * values.max(), values, 0).T[::-1]
+        pixels = pixels.astype(np.float32) if 1e-25 < values.max() < 1e25 else pixels
+        io.write_image(path, io.Image(pixels, geo={"crs": crs, "transform": north_up}))
 
 
 def _find_intervals(x: np.ndarray, values: np.ndarray, level: float) -> list[np.ndarray]:

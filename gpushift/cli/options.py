@@ -42,6 +42,7 @@ def parse_channel_axis(text: str) -> Any:
         ) from None
 
 
+EARTH_RADIUS_KM = 6371.0088  # The mean, for --metric haversine.
 RESULTS = Path("results")
 
 Images = Annotated[

@@ -12,7 +12,7 @@ _CANDIDATES = 1000  # About how many kernels lie along an outline. Each might ma
 def remove_chance_regions(
     values: np.ndarray, errors: np.ndarray, masses: np.ndarray, level: float, modes: np.ndarray
 ) -> np.ndarray:
-    """The values with small islands and holes moved across the level, unless they differ significantly from it.
+    """The values with small islands and holes moved across the level, unless they differ clearly from it.
 
     `errors` are those of √values, and `masses` those of the cells. An island with one of the nodes `modes`
     stays, as does a hole that reaches the grid's border.

@@ -97,12 +97,14 @@ def _bin_and_convolve(mixture: Mixture, grid: Grid, method: str, refine: bool, w
     is_small = mixture.kernel.is_gaussian and mixture.data.count <= _MAX_QUADRATIC_ROWS
     quadratic = is_small and low <= min(mixture.widths / lattice.step) < high
     bins = mixture.data.bin(lattice, quadratic)
-    return (_convolve if quadratic else convolve_or_rebin)(bins, mixture, grid, method, whole.total_weight)
+    return (convolve_bins if quadratic else convolve_or_rebin)(
+        bins, mixture, grid, method, whole.total_weight
+    )
 
 
 def convolve_or_rebin(bins: Bins, mixture: Mixture, grid: Grid, method: str, total: Array) -> Array:
     """The density from linear bins, or from quadratic ones if piles of points would spoil its accuracy."""
-    data, values = mixture.data, _convolve(bins, mixture, grid, method, total)
+    data, values = mixture.data, convolve_bins(bins, mixture, grid, method, total)
     # The accuracy that the manual states is for a Gaussian at this resolution, give or take rounding.
     is_accurate = (
         mixture.kernel.is_gaussian and method == "fft" and grid.resolution(mixture) > HIGH_RESOLUTION - 0.1
@@ -115,7 +117,7 @@ def convolve_or_rebin(bins: Bins, mixture: Mixture, grid: Grid, method: str, tot
     has_pile = fullest > _PILE_RATIO * expected + _PILE_DEVIATIONS * math.sqrt(expected)
     if not (has_pile or (fullest > _ROUNDED_PILE_RATIO * expected and data.subsample.rounding_step.any())):
         return values
-    return _convolve(data.bin(bins.lattice, quadratic=True), mixture, grid, method, total)
+    return convolve_bins(data.bin(bins.lattice, quadratic=True), mixture, grid, method, total)
 
 
 class _Targets(NamedTuple):
@@ -136,7 +138,7 @@ def find_targets(lattice: Lattice, grid: Grid, axis: int) -> _Targets:
     return _Targets(range(start, math.floor(positions[-1]) + 3), positions - start)
 
 
-def _convolve(bins: Bins, mixture: Mixture, grid: Grid, method: str, total: Array) -> Array:
+def convolve_bins(bins: Bins, mixture: Mixture, grid: Grid, method: str, total: Array) -> Array:
     """The density on the grid, from bins of data whose whole weight is `total`."""
     targets = [find_targets(bins.lattice, grid, axis) for axis in range(mixture.dimensions)]
     bandwidth = mixture.bandwidth

@@ -31,7 +31,9 @@ COARSE_ADVICE = "Pass a larger shape, tighter bounds or a wider bandwidth"
 PREFERRED_NODES, _MAX_AUTOMATIC_NODES = 1 << 21, 1 << 24
 _ROUNDING_ALLOWANCE = 1.5  # By which whole and minimum lengths may take a grid past that.
 _TRIMMED_TAILS = (0.001, 0.005, 0.02)
-_MIN_GROUP_FRACTION = 0.01  # Of the weight. Outliers that hold more are a group.
+# Outliers are a group if they hold this much of the weight and so many points. The grid stretches by at most
+# this factor to show one.
+_MIN_GROUP_FRACTION, _MIN_GROUP_SIZE, _MAX_GROUP_STRETCH = 0.01, 10, 20
 _MIN_AUTOMATIC_LENGTH = {1: 512, 2: 128, 3: 32}  # By dimension, for a smooth picture.
 _EXACT_NODES, _MIN_EXACT_LENGTH = 1 << 16, 8  # Above `MAX_GRID_AXES`, where each node costs a sum.
 
@@ -110,7 +112,10 @@ def choose_box(mixture: Mixture) -> Box:
     """The data without its outliers, unless those are a group that the grid can afford to show."""
     data = mixture.data
     box, subsample = data.box, data.subsample
-    if subsample.inliers.weights.sum() > (1 - _MIN_GROUP_FRACTION) * subsample.weights.sum():
+    fraction = 1 - subsample.inliers.weights.sum() / subsample.weights.sum()
+    if fraction < max(_MIN_GROUP_FRACTION, _MIN_GROUP_SIZE / subsample.effective_size):
+        return box
+    if (data.span[1] - data.span[0] > _MAX_GROUP_STRETCH * (box[1] - box[0] + mixture.margins)).any():
         return box
     whole = data.span[0] - mixture.margins, data.span[1] + mixture.margins
     return data.span if _resolution_of(whole, mixture.widths, PREFERRED_NODES) >= LOW_RESOLUTION else box

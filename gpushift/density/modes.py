@@ -54,9 +54,10 @@ class ModeSearch:
         margin = _RANK_ERRORS * _ROOT_ERROR * np.exp(self._variance.log_point_height / 2)
         values = to_host(estimate.values)  # synchronize
         peaks = find_grid_saddles(values, estimate.grid, mixture, self._grid_log_jacobian, margin)
-        kept = peaks.places[self._test(peaks, len(peaks.places), significance)]
+        n_candidates = 2 * len(peaks.places)  # A saddle is picked as an extreme, just as a peak is.
+        kept = peaks.places[self._test(peaks, n_candidates, significance)]
         modes = self._keep_inside(ascent.ascend_by_newton(kept, self._logpdf, mixture))
-        modes = np.r_[modes, self._find_far_groups(modes, len(peaks.places), significance)]
+        modes = np.r_[modes, self._find_far_groups(modes, n_candidates, significance)]
         return modes[np.argsort(-self._logpdf_anywhere(modes), kind="stable")]
 
     @cached_property

@@ -25,7 +25,14 @@ from gpushift.core.points import as_table, check_finite
 from gpushift.core.saddle_test import SIGNIFICANCE, as_significance
 from gpushift.core.values import as_array, as_integer, as_number, is_sequence
 from gpushift.density.binned import compress
-from gpushift.density.grid import COARSE_ADVICE, MAX_GRID_AXES, MIN_RESOLUTION, TOO_COARSE
+from gpushift.density.grid import (
+    COARSE_ADVICE,
+    MAX_GRID_AXES,
+    MIN_RESOLUTION,
+    TOO_COARSE,
+    ShapeLike,
+    as_shape,
+)
 from gpushift.density.grid_density import GridDensity
 from gpushift.density.sphere import SphereDensity
 from gpushift.density.state import (
@@ -297,6 +304,24 @@ class Density(Stored):
         if not kept or len(set(kept)) < len(kept):
             raise ValueError(f"axes must name at least one axis, and none twice, not {axes!r}")
         return Density(self._estimate.marginal(kept), self._like, len(kept) == 1, self._is_selected)
+
+    def regrid(self, shape: ShapeLike) -> "Density":
+        """The same estimate with its values on evenly spaced nodes, as an image needs.
+
+        Parameters
+        ----------
+        shape : int or sequence of int
+            The number of nodes, for all axes or for each.
+
+        Returns
+        -------
+        Density
+            Its axes have the same ends.
+        """
+        old, lengths = self._estimate, as_shape(shape, self.ndim) or self._estimate.shape
+        nodes = [np.linspace(x[0], x[-1], length) for x, length in zip(old.axes, lengths, strict=True)]
+        estimate = TransformedDensity(old.inner, old.transform, nodes, old.bounds)
+        return Density(estimate, self._like, self._is_flat, self._is_selected)
 
     def cdf(self, points: Array) -> Array:
         """In one dimension, the mass at or below each point.

@@ -140,9 +140,7 @@ class SphereDensity(GridDensity):
         steps = wanted / np.array([1, _widest_ring(low[0], high[0])])
         steps *= max(math.sqrt(np.prod((high - low) / steps) / PREFERRED_NODES), 1)
         # The grid's own nodes need no interpolation, and a coarse grid then holds means over its cells.
-        steps = np.where(
-            steps > grid.step, grid.step * (steps // grid.step), grid.step / np.round(grid.step / steps)
-        )
+        steps = grid.step * np.maximum(steps // grid.step, 1) / np.maximum(np.round(grid.step / steps), 1)
         steps = grid.step if self.resolution < 1 else steps
         if self._wraps:
             steps = np.array([steps[0], math.tau / math.ceil(math.tau / steps[1] - 1e-6)])

@@ -29,7 +29,8 @@ MIN_SIZE_FOR_QUARTILES = 1.99  # With less than two points' worth of weight, bot
 MIN_DISTINCT_VALUES = 8
 _ATOM_RATIO, _MIN_ATOM_ROWS = 8, 20  # An atom is this many times as common as the values beside it.
 _MAX_ATOMS = 3  # More are heaps of rounded values.
-_STEP_TOLERANCE = 0.01  # For two rounded values to be neighbors.
+# Rounded values are neighbors if they are a step apart to this tolerance. By chance, some in a hundred are.
+_STEP_TOLERANCE, _MIN_LATTICE_FRACTION = 0.01, 0.25
 MAX_DISTINCT_FRACTION = 0.9  # Of the rows, for an axis to count as rounded.
 # Uniform picks stand for weighted data if they estimate its total within the first fraction, and no row
 # holds more than the second of it, nor any pick more than the third.
@@ -177,9 +178,9 @@ class Subsample:
 
     @property
     def is_rounded(self) -> bool:
-        """Whether, on every axis, most of the rows are exactly one rounding step from another value."""
+        """Whether, on every axis, many of the rows are exactly one rounding step from another value."""
         for ties, step in zip(self.value_counts, self.rounding_step, strict=True):
-            if ties is None or ties[1] @ (count_beside(*ties, step) > 0) < len(self.rows) / 2:
+            if ties is None or not count_beside(*ties, step).any():
                 return False
         return True
 
@@ -201,12 +202,12 @@ def _shuffle_range(count: int) -> np.ndarray:
 
 
 def count_beside(distinct: np.ndarray, counts: np.ndarray, step: float) -> np.ndarray:
-    """For sorted values, the greater count of the two that are a step away."""
+    """For sorted values, the greater count of the two that are a step away, or 0 if few have any."""
     beside, tolerance = np.zeros(len(counts)), _STEP_TOLERANCE * step
     for offset in (-step, step):
         at = np.minimum(distinct.searchsorted(distinct + offset - tolerance), len(counts) - 1)
         beside = np.maximum(beside, counts[at] * (abs(distinct[at] - distinct - offset) < tolerance))
-    return beside
+    return beside * (counts @ (beside > 0) >= _MIN_LATTICE_FRACTION * counts.sum())
 
 
 def find_outlier_bounds(quantiles: Callable[[list[float]], np.ndarray]) -> Box:

@@ -85,7 +85,12 @@ class TransformedDensity:
 
     @property
     def averages_coarse_cells(self) -> bool:
-        return self.inner.method != "exact" and not self.transform.shear and len(self.shape) <= MAX_GRID_AXES
+        return (
+            self.inner.method != "exact"
+            and self.inner.mixture.metric == "euclidean"
+            and not self.transform.shear
+            and len(self.shape) <= MAX_GRID_AXES
+        )
 
     @cached_property
     def values(self) -> Array:
@@ -153,7 +158,11 @@ class TransformedDensity:
         An edge is only an estimate, so beyond it the density falls by n², and on as a Gaussian kernel does.
         """
         if self.is_plain or not queries.shape[0]:
-            return self.inner.logpdf(queries, relative, single)
+            return (
+                self.inner.log_on_grid(queries)
+                if is_on_nodes
+                else self.inner.logpdf(queries, relative, single)
+            )
         xp, transform, mixture = namespace(queries), self.transform, self.inner.mixture
         columns, penalty = split_columns(queries), xp.zeros_like(queries[:, 0])
         for index, axis in enumerate(transform.axes):

@@ -21,7 +21,7 @@ _COLOR_GAMMA = 0.6  # Below 1, so that low densities show.
 _STYLES = ("-", "--", ":", "-.")
 # A scale is logarithmic where a linear one would squeeze half of the mass into this fraction of an axis, or
 # put the level of the 95% region this far below the peak.
-_MIN_LINEAR_FRACTION, _MIN_LINEAR_LEVEL = 0.03, 0.01
+_MIN_LINEAR_FRACTION, _MIN_LINEAR_LEVEL = 0.03, 0.02
 _LOG_DEPTH = 0.3  # A logarithmic scale ends at this fraction of the lowest level.
 _MAX_DRAWN_NODES = 1200  # Along an axis.
 _MAP_WIDTH = 11.0  # In inches, of a map that is twice as wide as high.
@@ -67,7 +67,7 @@ def draw(given: Any, picture: DensityPicture, names: list[str], *, with_legend: 
     for axis, name in enumerate("xy"[: picture.values.ndim]):
         if (width := _find_linear_width(picture, axis)) is None:
             ax.ticklabel_format(axis=name, useOffset=False, scilimits=(-5, 11))
-            ax.locator_params(axis=name, nbins=5 if name == "x" else None)
+            ax.locator_params(axis=name, nbins=5 if name == "x" else 8)
         else:
             getattr(ax, f"set_{name}scale")("asinh", linear_width=width)
             powers = 10.0 ** np.arange(

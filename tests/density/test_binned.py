@@ -40,7 +40,7 @@ def exact_log(queries, points, width):
 def test_a_result_outlives_its_arrays(rng, count, options):
     def answers(density):
         line = density.marginal(1)
-        found = density.sample(9), density.log([[0.5, 1], [30, 2]]), density.modes(), density.levels([0.9])
+        found = density.sample(9, 0), density.log([[0.5, 1], [30, 2]]), density.modes(), density.levels([0.9])
         return *found, density.mass_outside, line.values, line.cdf([-9, 0.3])
 
     points, weights = rng.normal(size=(count, 2)), rng.random(count)

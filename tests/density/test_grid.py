@@ -10,7 +10,7 @@ from tests.density.oracle import assert_near_peak
 
 def test_a_clump_among_many_outliers_gets_a_grid_of_its_own_size(rng):
     points = rng.normal(size=(200_000, 2)) * np.where(np.arange(200_000) % 10, 1e-3, 1)[:, None]
-    density = gs.kde(points)
+    density = gs.kde(points, transform=None)
     assert density.values.size < 2**22
     assert density.mass_outside == pytest.approx(0.1, abs=0.005)
     assert_near_peak(density(points[1:9]), oracle.exact(points[1:9], points, density.bandwidth), 2e-3)
@@ -62,7 +62,7 @@ def test_a_coarse_grid_warns_and_keeps_the_mass(rng, options):
 @pytest.mark.parametrize("dimensions", [1, 2])
 def test_the_automatic_grid_resolves_the_bandwidth(rng, law, dimensions):
     points = getattr(rng, law)(size=(60_000, dimensions))
-    density = gs.kde(points)
+    density = gs.kde(points, transform=None)
     assert all(
         axis[1] - axis[0] <= h / 2
         for axis, h in zip(density.axes, np.atleast_1d(density.bandwidth), strict=True)

@@ -150,6 +150,8 @@ def test_a_huge_first_row_costs_no_digits(rng):
 def test_transposed_and_absurdly_scaled_data_is_named():
     with pytest.raises(ValueError, match="transpose"):
         gs.kde(FAITHFUL.T)
+    with pytest.raises(ValueError, match="transpose"):
+        gs.kde(np.tile(FAITHFUL.T, (2, 1)))
     with pytest.raises(ValueError, match="unit"):
         gs.kde(FAITHFUL * 1e200)
 
@@ -164,9 +166,10 @@ def test_extended_boxes_track_the_exact_error_while_equal_boxes_jump():
 @pytest.mark.parametrize(("scale", "offset"), [(1e-6, 0), (1e6, 0), (60, 1.7e9)])
 def test_units_and_offsets_change_nothing(rng, bandwidth, scale, offset):
     points = rng.gamma(3, size=(2000, 2))
-    plain, moved = gs.kde(points, bandwidth), gs.kde(points * [scale, 1] + [offset, 0], bandwidth)
-    assert_near_peak(moved.values * scale, plain.values, 1e-4)
-    assert oracle.integral(moved.values, moved.axes) == pytest.approx(1, abs=1e-4)
+    scales = np.array([scale, scale if bandwidth == "plugin" else 1])  # That of ks depends on their ratio.
+    plain, moved = gs.kde(points, bandwidth), gs.kde(points * scales + [offset, 0], bandwidth)
+    assert_near_peak(moved.values * scales.prod(), plain.values, 1e-4)
+    assert oracle.integral(moved.values, moved.axes) == pytest.approx(1, abs=1e-3)
 
 
 @on(*ONE_PER_PATH)

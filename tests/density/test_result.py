@@ -29,7 +29,7 @@ def test_queries_keep_their_shape():
 
 def test_modes_match_those_of_ks():
     reference = R["faithful_kms"]
-    modes = gs.kde(FAITHFUL, reference["H"]).modes()
+    modes = gs.kde(FAITHFUL, reference["H"]).modes(min_height=0)
     np.testing.assert_allclose(
         modes / FAITHFUL.std(axis=0), reference["modes"] / FAITHFUL.std(axis=0), atol=2e-4
     )
@@ -161,7 +161,7 @@ def test_cdf(backend, rng, count):
 @pytest.mark.parametrize("options", [{"adaptive": True}, {"bounds": (0, 4), "boundary": "reflect"}])
 def test_samples_follow_the_cdf(kernel, options):
     density = gs.kde([0.2, 0.5, 3.0], 0.8, weights=[1, 2, 4], kernel=kernel, **options)
-    assert stats.kstest(density.sample(4000), density.cdf).pvalue > 1e-3
+    assert stats.kstest(density.sample(4000, 0), density.cdf).pvalue > 1e-3
 
 
 def test_samples_have_the_kernels_covariance_and_repeat(backend):
@@ -174,10 +174,10 @@ def test_samples_have_the_kernels_covariance_and_repeat(backend):
         shape=60,
         method="fft",
     )
-    drawn = backend.host(density.sample(20_000))
+    drawn = backend.host(density.sample(20_000, seed=0))
     np.testing.assert_allclose(np.cov(drawn.T), matrix / 6, rtol=0.04)
-    np.testing.assert_array_equal(drawn, backend.host(density.sample(20_000)))
-    assert not np.array_equal(drawn, backend.host(density.sample(20_000, seed=1)))
+    np.testing.assert_array_equal(drawn, backend.host(density.sample(20_000, seed=0)))
+    assert not np.array_equal(*(backend.host(density.sample(5)) for _ in range(2)))
 
 
 @pytest.mark.parametrize("options", [{}, {"kernel": "biweight", "bounds": (0, 3), "boundary": "periodic"}])
@@ -213,7 +213,7 @@ def test_a_small_cluster_is_a_mode_and_a_lone_point_is_not(rng):
     density = gs.kde(points, 0.3)
     np.testing.assert_allclose(density.modes(), [[0, 0], [8, 0]], atol=0.15)
     assert np.linalg.norm(density.modes(0) - [0, 8], axis=1).min() < 0.01
-    assert len(gs.kde([0, 5, 10], 0.5, weights=[100, 5, 1]).modes()) == 3
+    assert len(gs.kde([0, 5, 10], 0.5, weights=[1, 0.05, 0.01]).modes()) == 3
 
 
 def test_a_maximum_that_tops_no_node_is_found():

@@ -1,10 +1,12 @@
+import json
+
 import numpy as np
 import pytest
-from scipy import optimize, stats
+from scipy import linalg, optimize, stats
 
 import gpushift as gs
 from gpushift.density.selectors.select import METHODS
-from tests.density.oracle import COLUMNS, FAITHFUL, R
+from tests.density.oracle import COLUMNS, DATA, FAITHFUL, R
 
 IN_R = {
     "silverman": ("bw.nrd0", 1e-9),
@@ -24,8 +26,13 @@ def test_selectors_match_r(column, method):
     )
 
 
-def test_the_plugin_matrix_is_near_that_of_ks():
-    np.testing.assert_allclose(np.sqrt(gs.select_bandwidth(FAITHFUL, "plugin") / R["Hpi"]), 1, atol=0.01)
+HPI = json.loads((DATA / "hpi.json").read_text()) | {"faithful": {"points": FAITHFUL, "Hpi": R["Hpi"]}}
+
+
+@pytest.mark.parametrize("name", HPI)
+def test_the_plugin_matrix_is_that_of_ks_in_every_direction(name):
+    found = gs.select_bandwidth(HPI[name]["points"], "plugin")
+    np.testing.assert_allclose(np.sqrt(linalg.eigvalsh(found, HPI[name]["Hpi"])), 1, atol=0.02)
 
 
 @pytest.mark.parametrize("method", METHODS)
@@ -53,7 +60,7 @@ def test_rules_are_exact_on_large_data(rng, ties):
 @pytest.mark.parametrize("method", METHODS)
 def test_weights_count(rng, method):
     points = rng.normal(size=500)
-    padded, weights = np.r_[points, rng.normal(9, 30, 200)], np.r_[np.full(500, 7.0), np.zeros(200)]
+    padded, weights = np.r_[points, rng.normal(9, 30, 200)], np.r_[np.full(500, 0.7), np.zeros(200)]
     assert gs.select_bandwidth(padded, method, weights=weights) == pytest.approx(
         gs.select_bandwidth(points, method)
     )
@@ -69,9 +76,10 @@ def test_normal_data_gets_the_known_optimum(rng, method, dimensions):
     scales = np.array([1, 1e3, 1e-2, 5, 1][:dimensions])
     found = gs.select_bandwidth(rng.normal(size=(20_000, dimensions)) * scales, method)
     found = np.sqrt(np.diag(found)) if np.ndim(found) == 2 else found
+    best = scales * (4 / (dimensions + 2) / 20_000) ** (1 / (dimensions + 4))
     np.testing.assert_allclose(
-        found, scales * (4 / (dimensions + 2) / 20_000) ** (1 / (dimensions + 4)), rtol=0.15
-    )
+        found, best, rtol=0.2 if method == "plugin" else 0.15
+    )  # ks's 3-D pilot is narrow.
 
 
 @pytest.mark.parametrize("dimensions", [1, 2])
@@ -155,7 +163,7 @@ def test_a_curve_is_not_broken_into_beads(rng, name, count):
     curve = CURVES[name]
     density = gs.kde(curve(rng.uniform(0, 6, count)))
     along = curve(np.linspace(0.3, 5.7, 100))
-    expected = gs.kde(curve(np.linspace(0, 6, 1000)), density.bandwidth, shape=density.values.shape)(along)
+    expected = gs.kde(curve(np.linspace(0, 6, 1000)), density.bandwidth, transform=density.transform)(along)
     assert np.std(density(along) / expected) < count**-0.25 * 1.5
     assert len(density.modes()) < 30
 

@@ -89,7 +89,7 @@ def test_the_result_reads_the_chunks_for_exact_values(points, rng, monkeypatch):
     assert_allclose(found.modes(), expected.modes(), atol=1e-5)
     marginal = found.marginal(0)
     assert_allclose(marginal.cdf([-9, 1, 5, 20]), expected.marginal(0).cdf([-9, 1, 5, 20]), atol=1e-9)
-    assert stats.kstest(found.sample(4000)[:2000, 0], marginal.cdf).pvalue > 0.01
+    assert stats.kstest(found.sample(4000, 0)[:2000, 0], marginal.cdf).pvalue > 0.01
 
 
 @pytest.mark.parametrize(("options", "passes"), [({}, 4), ({"bandwidth": 0.3, "bounds": (-1, 7)}, 3)])
@@ -122,3 +122,20 @@ def test_errors_name_the_first_bad_row(points):
 def test_bad_requests_are_refused_before_any_work(options, message):
     with pytest.raises(ValueError, match=message):
         gs.kde(unreadable((10**9, 2), (10**7, 2), float), **options)
+
+
+@pytest.mark.parametrize("kind", ["skewed", "tilted", "counts", "sphere"])
+def test_the_automatic_choice(points, rng, kind):
+    points, options = np.exp(points / 3), {}
+    if kind == "tilted":
+        points = rng.normal(size=(COUNT, 2)) @ [[1, 1], [0, 0.2]]
+    elif kind == "counts":
+        points, options = points.round(1), {"weights": rng.integers(0, 4, COUNT)}
+    elif kind == "sphere":
+        points, options = np.log(points) / 4, {"metric": "haversine"}
+    found, expected = gs.kde(da.from_array(points, CHUNKS), **options), gs.kde(points, **options)
+    assert (found.transform is not None) == (kind in ("skewed", "counts"))
+    assert_same(found, expected)
+    assert_allclose(found.modes(), expected.modes(), atol=1e-4)
+    if kind == "tilted":
+        assert_allclose(found.marginal(1)(1.0), expected.marginal(1)(1.0), rtol=5e-3)

@@ -16,6 +16,7 @@ from tests.storage.round_trips import (
     assert_same,
     load_answers,
     make_blobs,
+    on_host,
 )
 
 POINTS, WEIGHTS = make_blobs(60), np.arange(60) % 7
@@ -27,7 +28,7 @@ def ask_density(density):
         "bandwidth": density.bandwidth,
         "at": density(queries),
         "far": density.log(3 * queries),
-        "sample": density.sample(4),
+        "sample": density.sample(4, 0),
         "levels": density.levels([0.5]),
         "mass_outside": density.mass_outside,
         "modes": density.modes(),
@@ -41,7 +42,7 @@ def ask_density(density):
 
 def ask_accumulator(accumulator):
     more = copy.copy(accumulator).add(make_blobs(9, accumulator.counts.ndim, seed=2) * 3)
-    return ask_density((accumulator + more).density()) | {
+    return ask_density((accumulator + more).density(transform=None)) | {
         "count": more.count,
         "counts": more.counts[::9, ...],
     }
@@ -49,13 +50,15 @@ def ask_accumulator(accumulator):
 
 def ask_batch(batch):
     answers = {"values": batch.values, "axis": batch.axes[1], "widths": batch.bandwidth, "mode": batch.mode()}
-    return answers | {"last": batch[-1].values, "sample": batch[-1].sample(3)}
+    return answers | {"last": batch[-1].values, "sample": batch[-1].sample(3, 0)}
 
 
 @pytest.mark.parametrize(
     ("points", "options"),
     [
         (POINTS, {}),
+        (np.exp(POINTS / 4), {"bounds": (0, 9), "shape": 150}),
+        (POINTS[:, :1] * [1, 3] + make_blobs(60, seed=3) % 0.1, {}),
         (POINTS[:, 0].astype(np.float32), {"weights": WEIGHTS * 1e-200}),
         (POINTS, {"bandwidth": [[4, 1], [1, 5]], "kernel": "biweight", "shape": 60}),
         (POINTS, {"bandwidth": 1.5, "adaptive": True, "weights": WEIGHTS, "shape": 90}),
@@ -139,4 +142,11 @@ def test_a_dask_array_that_cannot_be_stored_is_named(tmp_path, monkeypatch):
     ],
 )
 def test_version_0(name, ask):
-    assert_same(ask(gs.load(DATA / f"{name}.pickle")), load_answers("density", name))
+    found, expected = on_host(ask(gs.load(DATA / f"{name}.pickle"))), load_answers("density", name)
+    # Fewer maxima now pass for modes, and the selector's sums round differently.
+    modes, maxima = found.pop("modes"), expected.pop("modes")
+    assert len(modes)
+    assert abs(modes[:, None] - maxima).max(axis=2).min(axis=1).max() < 1e-3
+    assert found.keys() == expected.keys()
+    for key, value in expected.items():
+        np.testing.assert_allclose(found[key], value, 1e-4, 1e-7, err_msg=key, strict=True)

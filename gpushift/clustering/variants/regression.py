@@ -1,5 +1,7 @@
 """Regression by the modes of y given x (Einbeck and Tutz 2006)."""
 
+from typing import Literal
+
 from gpushift.backend.arrays import (
     arange,
     cast,
@@ -19,7 +21,8 @@ from gpushift.clustering.modes import GAUSSIAN, flat_equivalent, warn_if_unconve
 from gpushift.clustering.options import MAX_ITER
 from gpushift.core.bandwidth import BandwidthLike
 from gpushift.core.source import ArraySource, numeric_context
-from gpushift.core.values import as_array, as_number
+from gpushift.core.values import as_array, as_choice, as_number
+from gpushift.density.selectors.select import select_for_derivative
 from gpushift.ops.mean_shift import ShiftParams, ShiftResult, shift_to_convergence, window_sums
 from gpushift.ops.spatial_index import SpatialIndex, build_index
 
@@ -34,7 +37,7 @@ def modal_regression(
     x: Array,
     y: Array,
     at: Array,
-    bandwidth: BandwidthLike,
+    bandwidth: BandwidthLike | Literal["auto"] = "auto",
     *,
     weights: Array | None = None,
     min_height: float = 0.05,
@@ -49,9 +52,9 @@ def modal_regression(
         The responses.
     at : array_like of shape (m,) or (m, p)
         The values of x at which to find the modes.
-    bandwidth : float or array_like
+    bandwidth : float, array_like or "auto"
         The Gaussian's standard deviation: a number, a pair for x and y, one number for each of the
-        p + 1 axes, or a covariance matrix.
+        p + 1 axes, or a covariance matrix. The default is chosen for each axis from the joint density.
     weights : array_like of shape (n,), optional
         0 or more.
     min_height : float
@@ -82,7 +85,9 @@ def modal_regression(
             f"y must be one number for each of the {predictors.source.count:,} rows of x, "
             f"not shape {tuple(responses.source.points.shape)}"
         )
-    if columns > 1 and tuple(as_array(bandwidth, "bandwidth").shape) == (2,):
+    if isinstance(bandwidth, str):
+        as_choice(bandwidth, "bandwidth", ["auto"])
+    elif columns > 1 and tuple(as_array(bandwidth, "bandwidth").shape) == (2,):
         pair = as_array(bandwidth, "bandwidth")
         bandwidth = [float(pair[0])] * columns + [float(pair[1])]
     parts = [
@@ -95,7 +100,9 @@ def modal_regression(
         weights = present if weights is None else weights * cast(present, weights.dtype)
     with numeric_context():
         joint = xp.concat([cast(part, dtype) for part in parts[:2]], axis=1)
-        source, space = prepare_source(ArraySource.from_table(joint, weights))
+        source = ArraySource.from_table(joint, weights)
+        bandwidth = select_for_derivative(source, 2) if isinstance(bandwidth, str) else bandwidth
+        source, space = prepare_source(source)
         space, radius = space.with_bandwidth(bandwidth)
         coreset = build_coreset(source, space, radius * flat_equivalent(GAUSSIAN), may_sample=False)
         index = build_index(coreset.points, coreset.weights, scale=radius)

@@ -1,5 +1,7 @@
 """Principal curves and surfaces, as ridges of the density."""
 
+from typing import Literal
+
 from gpushift.backend.arrays import move_like, namespace, working_float
 from gpushift.backend.libraries import Array
 from gpushift.clustering.coreset import build_coreset
@@ -9,7 +11,8 @@ from gpushift.clustering.modes import GAUSSIAN, flat_equivalent, warn_if_unconve
 from gpushift.clustering.options import MAX_ITER, MeanShiftOptions
 from gpushift.core.bandwidth import BandwidthLike
 from gpushift.core.source import numeric_context
-from gpushift.core.values import as_integer
+from gpushift.core.values import as_choice, as_integer
+from gpushift.density.selectors.select import select_for_derivative
 from gpushift.ops.mean_shift import outer_products, shift_to_convergence
 from gpushift.ops.spatial_index import build_index
 
@@ -18,7 +21,7 @@ _MAX_DIMENSIONS = 64  # Each point carries d²/2 products.
 
 def ridges(
     points: Array,
-    bandwidth: BandwidthLike,
+    bandwidth: BandwidthLike | Literal["auto"] = "auto",
     *,
     dimension: int = 1,
     weights: Array | None = None,
@@ -34,8 +37,9 @@ def ridges(
     ----------
     points : array_like of shape (n, d)
         With d from 2 to 64.
-    bandwidth : float, or array_like of shape (d,) or (d, d)
-        The Gaussian's standard deviation: a number, one number an axis, or a covariance matrix.
+    bandwidth : float, or array_like of shape (d,) or (d, d), or "auto"
+        The Gaussian's standard deviation: a number, one number an axis, or a covariance matrix. The default
+        is chosen for each axis, to suit the second derivatives that define a ridge.
     dimension : int
         Of the ridge: 1 for curves, 2 for surfaces, and so on up to d − 1.
     weights : array_like of shape (n,), optional
@@ -71,6 +75,9 @@ def ridges(
     )
     unconverged = []
     with numeric_context():
+        if isinstance(bandwidth, str):
+            as_choice(bandwidth, "bandwidth", ["auto"])
+            bandwidth = select_for_derivative(parsed.source, 2)
         source, space = prepare_source(parsed.source)
         space, radius = space.with_bandwidth(bandwidth)
         coreset = build_coreset(source, space, radius * flat_equivalent(GAUSSIAN), may_sample=False)

@@ -16,13 +16,14 @@ from gpushift.ops.held_out import find_spacings, score_transforms
 
 # In units of log n, what a transform, an edge, and an edge at 0 must add to the log likelihood. An edge in
 # the wrong place does more harm than a transform, and 0 needs no estimate.
-_TRANSFORM_COST, _EDGE_COST, _ZERO_EDGE_COST = 0.5, 0.75, 0.1
+_TRANSFORM_COST, _EDGE_COST, _ZERO_EDGE_COST = 0.5, 0.75, 0.2
 _MIN_GAIN = 0.003  # In nats a point, more for a transform: the noise of scoring on bins.
 _SCALE_RATIO, _MAX_SCALES = 3.0, 7  # Between the scales that are tried about one center.
 _LINEAR_SCALE = 1e3  # In ranges of the data: asinh is then x itself.
 _MIN_SCALE = 1e-9  # Of the greatest.
 _TAIL, _TAIL_ROWS = 0.02, 3.5  # The least scale about an end holds this much of the weight, and these rows.
 _EDGE_ROWS = 8  # Their mean spacing is the gap that is expected beyond the last of them.
+_MIN_ROWS_FOR_EDGES = 20  # Among fewer, any end looks like an edge.
 _ZERO_GAPS = 6  # An edge that is within this many such gaps of 0 is at 0.
 _MIN_WIDTH = 0.7  # Of a kernel, in rounding steps. It hides them.
 
@@ -72,7 +73,7 @@ def choose_axis_transform(
     scores[1:] -= _TRANSFORM_COST * cost + _MIN_GAIN * size
     scores[0] -= math.inf if needs_asinh else 0
     for edge, is_pile, columns in ((low, low_pile, [1, 3]), (high, high_pile, [2, 3])):
-        if not finds_edges or math.isinf(edge):
+        if not finds_edges or len(values) < _MIN_ROWS_FOR_EDGES or math.isinf(edge):
             scores[:, columns] = -math.inf
         elif is_pile:  # A kernel's worth of a point mass would spill over.
             scores[:, [column for column in range(4) if column not in columns]] = -math.inf

@@ -16,7 +16,7 @@ _MIN_INNER_RADIUS, _MAX_INNER_RADIUS = 0.15, 0.7
 # A neighborhood's least standard deviation over its greatest. From a curve to a band, widening fades out.
 _CURVE_THICKNESS, _BAND_THICKNESS = 0.06, 0.15
 # This fraction of the points must have so many neighbors within so many bandwidths.
-_COVERED_FRACTION, _SPARSE_NEIGHBORS, _SPARSE_REACH = 0.95, 5, 1.5
+_COVERED_FRACTION, _SPARSE_NEIGHBORS, _SPARSE_REACH = 0.95, 5, 2.0
 _SPARSE_PROBES = 256
 _MAX_SPARSE_WIDTH = 0.5  # Of the normal reference. From there on, the squared error has seen the tails.
 

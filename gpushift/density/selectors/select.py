@@ -9,7 +9,7 @@ from gpushift.backend.arrays import cast, move_like, namespace, widest_float
 from gpushift.backend.dispatch import accepts_dask
 from gpushift.backend.libraries import Array
 from gpushift.core.kernels import KernelName, as_kernel
-from gpushift.core.source import ArraySource
+from gpushift.core.source import ArraySource, PointSource
 from gpushift.core.values import as_choice
 from gpushift.density.dataset import Bins, Dataset, as_dataset
 from gpushift.density.domain import Box, Domain, finite_or
@@ -163,6 +163,17 @@ def select_default(data: Dataset, domain: Domain) -> Selection:
     return found
 
 
+def select_for_derivative(source: PointSource, order: int) -> np.ndarray:
+    """A Gaussian's standard deviations for the density's derivatives, which need more smoothing than it does.
+
+    The default's are widened by the ratio that is right for normal data (Chacón, Duong and Wand 2011).
+    """
+    data = Dataset(source.rescale_weights())
+    widths = select_default(data, Domain.unbounded(data.dimensions)).value
+    size, dimensions = data.effective_size, data.dimensions
+    return widths * (normal_reference(size, dimensions + 2 * order) / normal_reference(size, dimensions))
+
+
 def check_scale(lengths: np.ndarray, name: str) -> None:
     if not 1 / _MAX_SCALE <= min(lengths) <= max(lengths) <= _MAX_SCALE:
         raise ValueError(f"{name} must be from 1e-100 to 1e100, not {lengths}: change the data's unit")
@@ -274,6 +285,9 @@ def _select_plugin(data: Dataset) -> np.ndarray:
         return np.diag(select(data, "isj", unbounded).value ** 2)
     scales = subsample.robust_deviation if dimensions == 1 else subsample.deviation
     root = scales[:, None] * (eigenvectors * np.sqrt(eigenvalues)) @ eigenvectors.T
+    if dimensions == 2:  # There the pilot of ks depends on the rotation: its root is the symmetric one.
+        left, _, right = np.linalg.svd(root)
+        root = root @ (left @ right).T
     center, inverse = subsample.median, np.linalg.inv(root).T
 
     def sphere(points: Array) -> Array:

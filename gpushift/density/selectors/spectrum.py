@@ -111,7 +111,10 @@ def compute_spectrum(
     if options and math.prod(counts.shape) <= _MIN_NODES_FOR_THREADS:
         options = {}
     waves = module.rfftn(
-        masses if dimensions == 1 else cast(masses, xp.float32), s=lengths, axes=range(dimensions), **options
+        masses if dimensions == 1 else cast(masses, xp.float32),
+        s=lengths,
+        axes=list(range(dimensions)),
+        **options,
     )
     power = xp.square(xp.real(waves))
     power += xp.square(xp.imag(waves))

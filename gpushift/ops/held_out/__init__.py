@@ -28,9 +28,9 @@ def score_transforms(
 ) -> tuple[np.ndarray, np.ndarray]:
     """For each candidate (center, scale), the log likelihood at its best bandwidth, and that bandwidth.
 
-    `values` are sorted and lie within `ends`. Each is predicted from the estimate less its `own_weights`,
-    on bins. The bandwidths fall by factors of √2 until the likelihood does, or to `min_width`. A weight of `floor`
-    is spread over all the bins, so that one lone value does not decide the bandwidth. Both results
+    `values` are sorted and lie within `ends`. Each is predicted from the estimate less its `own_weights`, on
+    bins. The bandwidths fall by factors of √2 until the likelihood does, or to `min_width`. A weight of
+    `floor` is spread over all the bins, so that one lone value does not decide the bandwidth. Both results
     have a column for each way to reflect: at neither end, the low one, the high one, and both.
     """
     from gpushift.ops.held_out import cpu  # Numba loads on first use.
