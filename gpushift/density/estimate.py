@@ -7,7 +7,7 @@ from typing import Literal, NamedTuple, get_args
 import numpy as np
 
 from gpushift.backend.arrays import needs_gradient
-from gpushift.backend.dispatch import accepts_dask
+from gpushift.backend.entry import entry_point
 from gpushift.backend.libraries import Array
 from gpushift.core.bandwidth import BandwidthLike, as_bandwidth
 from gpushift.core.kernels import KernelName, RadialKernel, as_kernel
@@ -63,7 +63,7 @@ class _Settings(NamedTuple):
         return convert_to_kernel(selected * (1 + self.sensitivity) ** selected.ndim, self.kernel.name)
 
 
-@accepts_dask
+@entry_point
 def kde(
     points: Array,
     bandwidth: BandwidthLike | SelectorName = "auto",
