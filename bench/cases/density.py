@@ -88,6 +88,7 @@ def cases(setting: Setting) -> Iterator[Case]:
     million = 1_000_000 // shrink
     clouds = {f"{dimensions}-D points": blobs(million, dimensions) for dimensions in (1, 2, 3)}
     clouds["2-D points in narrow clusters"] = bench.points.blobs(million, 2, reach=20)
+    clouds["lognormal values"] = np.random.default_rng(0).lognormal(size=(million, 1))
     for name, host in clouds.items():
         points = setting.array(host)
         chosen = gs.kde(points)
@@ -95,6 +96,8 @@ def cases(setting: Setting) -> Iterator[Case]:
             "shape": tuple(chosen.values.shape),
             "bounds": [(float(x[0]), float(x[-1])) for x in chosen.axes],
         }
+        if chosen.transform:  # The grid then follows from the bandwidth and the transform.
+            given = {"transform": chosen.transform}
         peers = {
             "gpushift, given the same bandwidth and grid": partial(gs.kde, points, chosen.bandwidth, **given)
         }
@@ -102,7 +105,7 @@ def cases(setting: Setting) -> Iterator[Case]:
             f"kde, automatic bandwidth and grid, a million {name}",
             partial(gs.kde, points),
             peers,
-            0.5,
+            1 / 3,
         )
 
     sets = setting.array(blobs(500_000 // shrink, 2).reshape(-1, 1000, 2))
@@ -164,10 +167,40 @@ def cpu_cases(setting: Setting, shrink: int) -> Iterator[Case]:
         peers = {"fast-histogram and gaussian_filter": partial(blurred_histogram, host, bandwidth, length)}
         yield Case(f"{title(count, dimensions, length)}, given bounds", ours, peers, 1)
 
+    yield from stand_in_cases(setting, shrink)
+
     host = blobs(max(3000 // shrink, 100), 6)
     points = setting.array(host)
     peers = {"SciPy": lambda: stats.gaussian_kde(host.T)(host.T)}
     yield Case("kde, exact, 3,000 6-D points at themselves", lambda: gs.kde(points, 0.5)(points), peers)
+
+
+def stand_in_cases(setting: Setting, shrink: int) -> Iterator[Case]:
+    """The originals' time is linear in the queries, and all of them would take minutes."""
+    from scipy import stats
+    from sklearn.neighbors import KernelDensity
+
+    def with_scipy(kind: Any, points: Any, queries: Any) -> Any:
+        return kind(points.T)(queries.T)
+
+    def with_sklearn(kind: Any, points: Any, queries: Any) -> Any:
+        return kind(bandwidth=0.2).fit(points).score_samples(queries)
+
+    for dimensions, (name, run, ours, theirs) in product(
+        (1, 2),
+        [
+            ("SciPy", with_scipy, gs.gaussian_kde, stats.gaussian_kde),
+            ("scikit-learn", with_sklearn, gs.KernelDensity, KernelDensity),
+        ],
+    ):
+        host = blobs(100_000 // shrink, dimensions)
+        points = setting.array(host)
+        yield Case(
+            f"{ours.__name__}, 100,000 {dimensions}-D points at themselves",
+            partial(run, ours, points, points),
+            {f"{name}, at only one point in 500": partial(run, theirs, host, host[::500])},
+            100 / 500,
+        )
 
 
 def portable_cases(setting: Setting, shrink: int) -> Iterator[Case]:

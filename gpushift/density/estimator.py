@@ -111,7 +111,7 @@ class KernelDensity(Stored, sklearn.neighbors.KernelDensity):
             sizes[self.bandwidth] ** (-1 / (dimensions + 4)) if self.bandwidth in sizes else self.bandwidth
         )
         for name in _CACHED:
-            vars(self).pop(name, None)
+            self.__dict__.pop(name, None)
         return self
 
     def _validate(self, X: Any, reset: bool) -> Array:
@@ -141,7 +141,7 @@ class KernelDensity(Stored, sklearn.neighbors.KernelDensity):
 
     @property
     def _kernel(self) -> RadialKernel:
-        return KERNELS[_KERNEL_NAMES.get(self.kernel, self.kernel)]
+        return KERNELS[_KERNEL_NAMES.get(self.kernel) or self.kernel]
 
     def score_samples(self, X: Array) -> Array:
         """The log density at each row.
@@ -217,7 +217,7 @@ class KernelDensity(Stored, sklearn.neighbors.KernelDensity):
 
     @classmethod
     def _from_state(cls, state: State, like: Array) -> Self:
-        estimator = cls.__new__(cls)
+        estimator: Any = cls.__new__(cls)
         vars(estimator).update(state["parameters"])
         if state["points"] is not None:
             points = estimator._points = move_like(state["points"], as_numpy_view(like))

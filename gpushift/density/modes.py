@@ -28,6 +28,7 @@ _BINNING_RIPPLE = 1e-3  # Evenly spaced points beat against the lattice.
 _SEED_HEIGHT_FRACTION = 1 / 4  # A node may be this much lower than the mode beside it.
 _MIN_ASCENT_RESOLUTION = 0.25
 _ROOT_ERROR = 0.5  # The standard error of the root of a count.
+_ANSCOMBE_ROOT = (3 / 8) ** 0.5  # √(count + 3/8) keeps that error among few points (Anscombe 1948).
 _RANK_ERRORS = 2.0  # Peaks rank by their height less this many standard errors.
 _MIN_GROUP_SIZE = 4  # Fewer points pass no test, even against a saddle of 0.
 _MAX_OUTLIER_SEEDS = 4096
@@ -102,6 +103,7 @@ class ModeSearch:
             roots = np.exp(peaks.heights - self._log_jacobian_at(places) - log_variances / 2)
             roots = np.where(np.isfinite(roots), roots, 0)
             at_saddles = roots * np.exp((peaks.saddles - peaks.heights) / 2)
+        roots, at_saddles = (np.hypot(each, _ANSCOMBE_ROOT) for each in (roots, at_saddles))
         errors = _ROOT_ERROR, _ROOT_ERROR * peaks.noise_ratios
         return is_significant(roots, at_saddles, *errors, n_candidates, significance) | (
             np.arange(len(roots)) == 0

@@ -95,6 +95,7 @@ def binned_from_state(state: State, like: Array) -> BinnedSample:
 def mixture_to_state(mixture: Mixture) -> State:
     """Of a mixture whose data is in memory."""
     data, domain, (kernel, dropped_axes) = mixture.data, mixture.domain, mixture.kernel.origin
+    points: State
     if isinstance(data, BinnedData):
         points = {"bins": binned_to_state(data.sample), "axes": data.axes}
     else:

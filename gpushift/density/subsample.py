@@ -323,8 +323,8 @@ def _read_picks(part: ArraySource, picks: np.ndarray) -> _Picks:
         squares = squares + library(some).sum_squares(some)
         is_whole = is_whole and bool(xp.all(xp.floor(some) == some))  # synchronize
     total, norm = float(total) * unit, math.sqrt(float(squares)) * unit  # synchronize
-    counts = {part.first_row: total} if is_whole else None
-    return _Picks(_to_host_float64(rows), picked_weights, largest, total, norm, counts)
+    totals = {part.first_row: total} if is_whole else None
+    return _Picks(_to_host_float64(rows), picked_weights, largest, total, norm, totals)
 
 
 def _join_picks(parts: list[_Picks]) -> _Picks:

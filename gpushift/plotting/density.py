@@ -47,7 +47,9 @@ class DensityPicture(NamedTuple):
 
 def contour_lines(axes: list[np.ndarray], values: np.ndarray, level: float) -> list[Any]:
     """As arrays of (x, y)."""
-    return list(contourpy.contour_generator(*axes, values.T, line_type="Separate").lines(float(level)))
+    return list(
+        contourpy.contour_generator(axes[0], axes[1], values.T, line_type="Separate").lines(float(level))
+    )
 
 
 def _given_or_new_figure(given: Any, size: tuple[float, float]) -> Any:
@@ -62,8 +64,8 @@ def draw(given: Any, picture: DensityPicture, names: list[str], *, with_legend: 
     """Draw one or two dimensions on these axes, in this figure, or in a new one."""
     if picture.is_on_sphere:
         picture, names = _to_degrees(picture), [f"{name} (°)" for name in names[::-1]]
-    ax = _given_or_new_figure(given, choose_figure_size(picture))
-    ax = ax.add_subplot() if isinstance(ax, FigureBase) else ax
+    target = _given_or_new_figure(given, choose_figure_size(picture))
+    ax: Any = target.add_subplot() if isinstance(target, FigureBase) else target
     for axis, name in enumerate("xy"[: picture.values.ndim]):
         if (width := _find_linear_width(picture, axis)) is None:
             ax.ticklabel_format(axis=name, useOffset=False, scilimits=(-5, 11))
@@ -140,7 +142,7 @@ def _draw_curve(ax: Any, picture: DensityPicture) -> None:
 def _draw_map(ax: Any, picture: DensityPicture) -> None:
     spans = []
     for nodes, (low, high) in zip(picture.axes, picture.view, strict=True):
-        start, stop = max(nodes.searchsorted(low) - 1, 0), nodes.searchsorted(high) + 1
+        start, stop = max(int(nodes.searchsorted(low)) - 1, 0), nodes.searchsorted(high) + 1
         spans.append(slice(start, stop, (stop - start) // _MAX_DRAWN_NODES + 1))
     (x, y), values = (
         (nodes[span] for nodes, span in zip(picture.axes, spans, strict=True)),
@@ -148,8 +150,8 @@ def _draw_map(ax: Any, picture: DensityPicture) -> None:
     )
     norm: Normalize = PowerNorm(_COLOR_GAMMA, vmin=0)
     if picture.needs_log_scale:
-        norm = LogNorm(_LOG_DEPTH * picture.levels.min(), values.max(), clip=True)
-        values = np.maximum(values, norm.vmin)
+        values = np.maximum(values, floor := _LOG_DEPTH * picture.levels.min())
+        norm = LogNorm(floor, values.max())
     image = ax.pcolormesh(x, y, values.T, cmap="Blues", norm=norm, shading="nearest", rasterized=True)
     is_busy = sum(map(len, picture.lines)) > _MAX_MODES
     for index, lines in enumerate(picture.lines):

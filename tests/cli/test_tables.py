@@ -9,6 +9,8 @@ from matplotlib.backends.backend_agg import FigureCanvasAgg
 from matplotlib.path import Path as Outline
 from scipy import stats
 
+import gpushift as gs
+
 CENTERS = np.array([[500_000.0, 5_400_000], [500_400, 5_400_900]])
 
 
@@ -82,6 +84,29 @@ def test_density_of_one_column(gpushift):
     )
 
 
+def test_density_on_the_globe(gpushift, rng):
+    places = rng.normal([60, 179.9], [0.1, 0.2], (2000, 2))
+    np.save("places.npy", np.c_[places[:, 0], (places[:, 1] + 180) % 360 - 180])
+    result = gpushift("density places.npy --metric haversine --bandwidth 10 -o out --json").results[0]
+    assert result["parameters"]["bandwidth"] == pytest.approx(10)
+    ((latitude, longitude, height),) = table("out/modes.csv").reshape(-1, 3)
+    assert (latitude, longitude % 360) == pytest.approx((60, 179.9), abs=0.03)
+    assert height == pytest.approx(1 / (2 * np.pi * (11.12**2 + 10**2)), rel=0.05)  # Per km².
+    with rasterio.open("out/grid.tif") as grid:
+        assert grid.crs.to_epsg() == 4326
+        assert grid.read(1)[grid.index(longitude, latitude)] == pytest.approx(height, rel=0.01)
+
+
+def test_a_raster_of_skewed_columns_has_even_pixels(gpushift, rng):
+    np.save("skewed.npy", points := rng.lognormal(0, 0.7, (2000, 2)))
+    result = gpushift("density skewed.npy --transform log,none -o out --json").results[0]
+    assert result["parameters"]["transform"] == ["log", "none"]
+    with rasterio.open("out/grid.tif") as grid:
+        row, column = grid.index(1, 1)
+        expected = gs.kde(points, transform=["log", None])(grid.xy(row, column))
+        assert grid.read(1)[row, column] == pytest.approx(expected, rel=0.01)
+
+
 def test_density_of_three_columns(gpushift, rng):
     np.save("cloud.npy", rng.normal([1, 2, 3], 1, (500, 3)))
     gpushift("density cloud.npy --bandwidth 1 --shape 20,21,22 -o out")
@@ -97,6 +122,8 @@ def test_density_of_three_columns(gpushift, rng):
         ("density sites.csv --columns 2,3 --crs EPSG:1", "--crs"),
         ("density sites.csv --columns 2 --grid tif", "two --columns"),
         ("density sites.csv --levels 95", "--levels"),
+        ("density sites.csv --transform sqrt", "--transform"),
+        ("density sites.csv --columns 2,3 --metric haversine", "latitude"),
         ("density sites.csv --columns name", "'site 0'"),
         ("cluster sites.csv --columns x", "its columns are 'Name'"),
         ("cluster sites.csv --columns 2,3 --metric haversine", "latitude"),

@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
@@ -151,7 +152,7 @@ def _score_rows(rows: np.ndarray, transform: Transform) -> np.ndarray:
     t, (count, dimensions) = transform.forward(rows), rows.shape
     deviations = t.std(axis=0)
     columns = ((t - t.mean(axis=0)) / deviations).T.astype(np.float32, order="C")
-    squared = sum(np.square(column[:_PROBES, None] - column) for column in columns)
+    squared: Any = sum(np.square(column[:_PROBES, None] - column) for column in columns)
     squared[squared == 0] = np.inf  # A row's copies are left out with it.
     # As on a line, a row with no neighbor gets a little of a wide density: here the normal one.
     floor = count**-1.5 * np.exp(-np.sum(columns[:, :_PROBES].astype(np.float64) ** 2, axis=0) / 2) + 1e-300

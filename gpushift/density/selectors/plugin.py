@@ -16,7 +16,12 @@ from gpushift.density.selectors.spectrum import Spectrum
 _Functional = Callable[[tuple[int, ...]], float]
 # In two dimensions ks reads these sixth-order functionals where Duong and Hazelton (2003) have the keys.
 # Theirs would give a kernel up to 11% narrower than that of ks.
-_READ_BY_KS = {(6, 0): (6, 0), (4, 2): (5, 1), (2, 4): (5, 1), (0, 6): (4, 2)}
+_READ_BY_KS: dict[tuple[int, ...], tuple[int, ...]] = {
+    (6, 0): (6, 0),
+    (4, 2): (5, 1),
+    (2, 4): (5, 1),
+    (0, 6): (4, 2),
+}
 
 
 def two_stage_plugin(spectrum: Spectrum) -> np.ndarray:
