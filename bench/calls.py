@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 import gpushift as gs
-from bench.images import mosaic, salted, wide_shape
+from bench.images import micrograph, mosaic, salted, wide_shape
 from bench.points import blobs, embeddings
 
 
@@ -43,6 +43,10 @@ def _noise(dtype, pixels, channels=()):
 
 def _photo(pixels):
     return mosaic(*wide_shape(pixels))
+
+
+def _micrograph(pixels):
+    return micrograph(wide_shape(pixels), 24)
 
 
 def _grey(pixels):
@@ -232,7 +236,7 @@ CALLS = [
         FULL_HD,
         _photo,
         _calling(lambda x: gs.segment(x).labels),
-        Counts(13, 41, 6, 4, 2_300_000),
+        Counts(15, 31, 6, 4, 2_300_000),
         6,
     ),
     Call(
@@ -240,14 +244,50 @@ CALLS = [
         FULL_HD,
         lambda n: salted(_photo(n)),
         _calling(lambda x: gs.segment(x).labels),
-        Counts(13, 2800, 7, 5, 2_600_000),
+        Counts(19, 37, 7, 6, 2_600_000),
+    ),
+    Call(
+        "segment, 1080p, 6 bands with salt and pepper",
+        FULL_HD,
+        lambda n: salted(np.dstack([_photo(n), _photo(n)[::-1]])).astype(np.uint16),
+        _calling(lambda x: gs.segment(x, channel_axis=-1).labels),
+        Counts(20, 36, 7, 5, 11_000_000),
+    ),
+    Call(
+        "segment, 1080p RGB, 2,000 regions",
+        FULL_HD,
+        _photo,
+        _calling(lambda x: gs.segment(x, n_regions=max(2, x.shape[0] * x.shape[1] // 1036)).labels),
+        Counts(15, 60, 6, 10, 8_700_000),
+    ),
+    Call(
+        "segment_objects, 1080p uint16",
+        FULL_HD,
+        _micrograph,
+        _calling(lambda x: gs.segment_objects(x).labels),
+        Counts(47, 53, 8, 3, 500_000),
+        4,
+    ),
+    Call(
+        "segment_objects, 1080p uint16, 5% salt and pepper",
+        FULL_HD,
+        lambda n: salted(_micrograph(n)[..., None]),
+        _calling(lambda x: gs.segment_objects(x).labels),
+        Counts(51, 60, 9, 5, 960_000),
+    ),
+    Call(
+        "Segmentation.at, 1080p RGB",
+        FULL_HD,
+        _photo,
+        _method(gs.segment, lambda s, _: s.at(scale=0.3).labels),
+        Counts(0, 1, 0, 1, 43_000),
     ),
     Call(
         "Segmentation.table, 1080p RGB",
         FULL_HD,
         _photo,
         _method(gs.segment, lambda s, _: s.table()["area"]),
-        Counts(1, 74, 9, 0, 14_000),
+        Counts(3, 10, 2, 0, 42_000),
     ),
     Call(
         "MeanShift, a million 3-D points, each a seed",
