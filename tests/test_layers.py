@@ -14,13 +14,14 @@ from docs.reference import SECTIONS
 
 PACKAGE = Path(__file__).parents[1] / "gpushift"
 LAYERS = ["backend", "ops", "core", "storage", "plotting", "filters", "density", "clustering", "segmentation"]
-LAYERS += ["tracking", "distributed", "nn", "io", "cli", "__main__.py"]
+LAYERS += ["tracking", "distributed", "labeled", "nn", "io", "cli", "__main__.py"]
 HOMES = {
     "numba": {"backend", "ops"},
     "cupy": {"backend", "cli"},
     "torch": {"backend", "ops", "storage", "nn"},
     "dask": {"distributed", "io", "cli"},
     "distributed": {"distributed", "cli"},
+    "xarray": {"labeled", "density"},
     "sklearn": {"clustering"},
     "matplotlib": {"plotting", "cli"},
 }

@@ -3,9 +3,11 @@
 import inspect
 import sys
 from collections.abc import Callable
-from functools import wraps
+from functools import cache, wraps
 from importlib import import_module
 from typing import Any, ParamSpec, TypeVar
+
+import numpy as np
 
 Parameters = ParamSpec("Parameters")
 Result = TypeVar("Result")
@@ -15,16 +17,20 @@ def entry_point(function: Callable[Parameters, Result]) -> Callable[Parameters, 
     """Send a call to the function of the same name in another package, if that has one.
 
     Under torch's compilers, tracers and transforms it is `gpushift.nn.operators`, and for a Dask array
-    `gpushift.distributed`.
+    `gpushift.distributed`. DataArrays, data frames, times and the results of those go to `gpushift.labeled`.
     """
-    name, first = function.__qualname__, next(iter(inspect.signature(function).parameters))
+    name, parameters = function.__qualname__, [*inspect.signature(function).parameters, ""]
+    is_method = parameters[0] == "self"
+    first = parameters[is_method]
 
     def call(*args: Any, **kwargs: Any) -> Any:
         if "torch" in sys.modules and _is_traced(args, kwargs):
             from gpushift.backend.tracing import route
 
             return route(name, call, function, args, kwargs)(*args, **kwargs)
-        data = args[0] if args else kwargs.get(first)
+        data = args[is_method] if len(args) > is_method else kwargs.get(first)
+        if _has_labels(data) or (is_method and getattr(args[0], "_labeling", None)):
+            return import_module("gpushift.labeled").run_labeled(call, args, kwargs)
         if isinstance(data, getattr(sys.modules.get("dask.array"), "Array", ())):
             return getattr(import_module("gpushift.distributed"), name, function)(*args, **kwargs)
         return function(*args, **kwargs)
@@ -32,6 +38,16 @@ def entry_point(function: Callable[Parameters, Result]) -> Callable[Parameters, 
     # `torch.compile` allows each code object a few versions, which the functions must not share.
     call.__code__ = call.__code__.replace(co_name=function.__name__)
     return wraps(function)(call)
+
+
+def _has_labels(data: Any) -> bool:
+    return data.dtype.kind in "mM" if type(data) is np.ndarray else _is_labeled_type(data.__class__)
+
+
+@cache
+def _is_labeled_type(kind: type) -> bool:
+    homes = {base.__module__.partition(".")[0] for base in kind.__mro__}
+    return bool(homes & {"pandas", "polars", "xarray"}) and hasattr(kind, "to_numpy") and hasattr(kind, "shape")
 
 
 def _is_traced(args: tuple[Any, ...], kwargs: dict[str, Any]) -> bool:

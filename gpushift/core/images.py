@@ -1,13 +1,20 @@
 """How every function reads an image's axes and its mask."""
 
 import math
+from collections.abc import Mapping
+from numbers import Real
 from typing import Any, Literal, NamedTuple, TypeAlias
+
+import numpy as np
 
 from gpushift.backend.arrays import cast, namespace
 from gpushift.backend.libraries import Array
 from gpushift.core.values import as_array_like, as_integer, get_mask
 
 ChannelAxis: TypeAlias = int | Literal["auto"] | None
+
+CHANNEL_NAMES = {"c", "channel", "channels", "band", "bands", "rgb", "rgba", "wavelength", "variable"}
+FILL_ATTRIBUTES = ("_FillValue", "missing_value", "nodata", "nodatavals")  # Of the CF conventions and rasterio.
 
 _MAX_AUTO_CHANNELS = 4  # RGBA. A longer axis could as well be space or a batch.
 
@@ -116,3 +123,12 @@ def valid_values(given: Any, mask: Any, layout: Layout, like: Array) -> Array | 
     if (missing := get_mask(given)) is not None:
         valid = ~missing if valid is None else valid & ~missing
     return valid
+
+
+def find_fill_values(attrs: Mapping[Any, Any], dtype: np.dtype) -> list[Any]:
+    """The values that an array's attributes declare missing, but for NaN and those that its type cannot hold."""
+    given = [fill for key in FILL_ATTRIBUTES for fill in np.ravel(attrs.get(key, ())).tolist()]
+    with np.errstate(all="ignore"):
+        pairs = [(fill, np.array(fill).astype(dtype)[()]) for fill in given if isinstance(fill, Real)]
+    held = (value for fill, value in pairs if value == fill or (dtype.kind == "f" and np.isfinite(value)))
+    return list(dict.fromkeys(held))

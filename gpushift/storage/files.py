@@ -12,7 +12,7 @@ from gpushift.backend.arrays import detach, to_host, zeros
 from gpushift.backend.libraries import Array
 from gpushift.core.values import as_array
 from gpushift.storage import version0
-from gpushift.storage.state import VERSION, map_arrays, public_name, restore
+from gpushift.storage.state import VERSION, get_state, map_arrays, public_name, restore
 
 _HEADER, _ARRAY = "gpushift.json", "$array"
 _ZIP_MAGIC = b"PK"
@@ -43,7 +43,7 @@ def save(result: object, path: str | os.PathLike[str]) -> None:
         assert not arrays[key].dtype.hasobject, f"{key} would be pickled"
         return {_ARRAY: key}
 
-    state = map_arrays(set_aside, result._to_state()[0])  # type: ignore[attr-defined]
+    state = map_arrays(set_aside, get_state(result))
     header = json.dumps({"class": name, "version": VERSION, "state": state})
     arrays[_HEADER] = np.array(header.encode())
     partial = path.with_name(f".{path.name}.{os.getpid()}.part")

@@ -7,6 +7,7 @@ migration to `restore`.
 
 import sys
 from collections.abc import Callable
+from importlib import import_module
 from types import FunctionType
 from typing import Any, Self
 
@@ -19,15 +20,19 @@ from gpushift.backend.libraries import Array
 VERSION = 1
 State = dict[str, Any]
 
+_SPECIAL_METHODS = ("__init__", "__call__", "__copy__", "__deepcopy__")
+
 
 class Stored:
     """A public class that can be saved and pickled. A NamedTuple defines the same three methods by itself."""
+
+    _labeling: Any = None  # The labels of the input, if it had any. See `gpushift.labeled`.
 
     def __init_subclass__(cls, **options: Any) -> None:
         """The constructor and the public methods of gpushift's own classes are entry points."""
         super().__init_subclass__(**options)
         for name, method in list(vars(cls).items()) if cls.__module__.startswith("gpushift.") else ():
-            if isinstance(method, FunctionType) and (name in ("__init__", "__call__") or name[0] != "_"):
+            if isinstance(method, FunctionType) and (name[0] != "_" or name in _SPECIAL_METHODS):
                 setattr(cls, name, entry_point(method))
 
     def _to_state(self) -> tuple[State, Array]:
@@ -41,6 +46,20 @@ class Stored:
 
     def __reduce__(self) -> tuple[Any, ...]:
         return reduce_to_state(self)
+
+    def __reduce_ex__(self, protocol: Any) -> tuple[Any, ...]:
+        function, (name, version, state, *place), *own = getattr(self, "_plain", self).__reduce__()
+        return function, (name, version, _add_labeling(state, self), *place), *own
+
+
+def get_state(value: Any) -> State:
+    """All that `save` stores."""
+    return _add_labeling(getattr(value, "_plain", value)._to_state()[0], value)
+
+
+def _add_labeling(state: State, value: Any) -> State:
+    labeling = getattr(value, "_labeling", None)
+    return state | {"labeling": labeling.to_state()} if labeling else state
 
 
 def map_arrays(convert: Callable[[Array, str], Any], value: Any, path: str = "state") -> Any:
@@ -90,7 +109,10 @@ def restore(name: str, version: int, state: State, like: Array, subclass: Any = 
     if (kind := subclass or public_class(name)) is None:
         raise ValueError(f"gpushift stores no {name!r}")
     # `copy.copy` comes here too, and the copy must not share what the object updates in place.
-    return kind._from_state(map_arrays(lambda array, _: np.array(array), state), like)
+    state = map_arrays(lambda array, _: np.array(array), state)
+    labeling = state.pop("labeling", None)
+    found = kind._from_state(state, like)
+    return import_module("gpushift.labeled").restore_labels(found, labeling) if labeling else found
 
 
 restore.__module__ = "gpushift.storage"  # The one name that stored pickles hold.
