@@ -47,7 +47,9 @@ def _has_labels(data: Any) -> bool:
 @cache
 def _is_labeled_type(kind: type) -> bool:
     homes = {base.__module__.partition(".")[0] for base in kind.__mro__}
-    return bool(homes & {"pandas", "polars", "xarray"}) and hasattr(kind, "to_numpy") and hasattr(kind, "shape")
+    return (
+        bool(homes & {"pandas", "polars", "xarray"}) and hasattr(kind, "to_numpy") and hasattr(kind, "shape")
+    )
 
 
 def _is_traced(args: tuple[Any, ...], kwargs: dict[str, Any]) -> bool:

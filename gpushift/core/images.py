@@ -14,7 +14,12 @@ from gpushift.core.values import as_array_like, as_integer, get_mask
 ChannelAxis: TypeAlias = int | Literal["auto"] | None
 
 CHANNEL_NAMES = {"c", "channel", "channels", "band", "bands", "rgb", "rgba", "wavelength", "variable"}
-FILL_ATTRIBUTES = ("_FillValue", "missing_value", "nodata", "nodatavals")  # Of the CF conventions and rasterio.
+FILL_ATTRIBUTES = (
+    "_FillValue",
+    "missing_value",
+    "nodata",
+    "nodatavals",
+)  # Of the CF conventions and rasterio.
 
 _MAX_AUTO_CHANNELS = 4  # RGBA. A longer axis could as well be space or a batch.
 

@@ -5,6 +5,7 @@ import warnings
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import cached_property
+from importlib import import_module
 from typing import TYPE_CHECKING, Self
 
 import numpy as np
@@ -37,6 +38,10 @@ from gpushift.density.state import (
 from gpushift.storage.state import State, Stored
 
 if TYPE_CHECKING:
+    import pandas
+    import polars
+    import xarray
+
     from gpushift.plotting.density import Axes, FigureBase
 
 Probabilities = float | Sequence[float] | Array
@@ -282,6 +287,26 @@ class Density(Stored):
         """
         drawn = self._mixture.sample(as_integer(count, "count"), np.random.default_rng(seed))
         return self._to_result(drawn[:, 0] if self._is_flat else drawn)
+
+    def to_xarray(self) -> "xarray.DataArray":
+        """The grid's values with their coordinates, on the host.
+
+        Returns
+        -------
+        xarray.DataArray
+            Its dimensions have the columns' names, or else are ``axis_0``, ``axis_1``...
+        """
+        return import_module("gpushift.labeled.export").to_xarray(self)
+
+    def to_frame(self) -> "pandas.DataFrame | polars.DataFrame":
+        """The grid as a table with a row for each node, on the host.
+
+        Returns
+        -------
+        pandas.DataFrame or polars.DataFrame
+            The latter if the points were one. A column for each axis, named as in `to_xarray`, and ``density``.
+        """
+        return import_module("gpushift.labeled.export").to_frame(self)
 
     def plot(
         self,

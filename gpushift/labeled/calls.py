@@ -2,7 +2,6 @@
 
 import inspect
 import sys
-from collections.abc import Callable
 from functools import cache
 from typing import Any
 
@@ -12,7 +11,7 @@ _find_signature = cache(inspect.signature)
 class Call:
     """`arguments` has only those that were given. `data` is the first, after `self`."""
 
-    def __init__(self, public: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
+    def __init__(self, public: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
         self._public, signature = public, _find_signature(public)
         self._bound = signature.bind(*args, **kwargs)
         self.name, self.arguments = public.__name__, self._bound.arguments
@@ -27,7 +26,7 @@ class Call:
             self.arguments["self"] = getattr(self.owner, "_plain", self.owner)
         # Unchanged data would come back here. Other data may be a Dask array, which has its own route.
         is_routed = self.owner is None and self.first in changes
-        function = self._public if is_routed else inspect.unwrap(self._public)
+        function = self._public if is_routed else self._public.__wrapped__
         return function(*self._bound.args, **self._bound.kwargs)
 
 

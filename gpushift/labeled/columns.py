@@ -68,7 +68,9 @@ class Columns:
         parts = _split(table, is_row=True)
         if self.names and (names := _find_names(table)):
             if absent := [name for name in self.names if names.count(name) != 1]:
-                raise ValueError(f"points must have the column {absent[0]!r} once, like the data, but has {names}")
+                raise ValueError(
+                    f"points must have the column {absent[0]!r} once, like the data, but has {names}"
+                )
             parts = [parts[names.index(name)] for name in self.names]
         if len(parts) != len(self.each):
             raise ValueError(f"points must have {len(self.each)} columns, like the data, not {len(parts)}")
@@ -94,9 +96,15 @@ class Columns:
         kinds = [column.kind and (DURATION if name == "bandwidth" else column.kind) for column in self.each]
         if len(set(kinds)) == 1:
             return _convert_times(value, kinds[0], name)
-        if not isinstance(value, list | tuple | np.ndarray | None) or (value is not None and len(value) != len(kinds)):
+        if not isinstance(value, list | tuple | np.ndarray | None) or (
+            value is not None and len(value) != len(kinds)
+        ):
             raise ValueError(f"the columns are not all times, so {name} needs an entry for each")
-        return value if value is None else [_convert_times(*pair, name) for pair in zip(value, kinds, strict=True)]
+        return (
+            value
+            if value is None
+            else [_convert_times(*pair, name) for pair in zip(value, kinds, strict=True)]
+        )
 
     def restore_axis(self, axis: int, values: Array) -> Array:
         kind = self.each[axis].kind
@@ -146,7 +154,9 @@ def _split(table: Any, *, is_row: bool = False) -> list[tuple[str | None, Any]]:
     if is_frame(table):
         parts = [part for _, part in table.items()] if hasattr(table, "iloc") else table.get_columns()
     else:
-        array = table if hasattr(table, "dtype") and (is_data_array(table) or not is_row) else _to_numpy(table)
+        array = (
+            table if hasattr(table, "dtype") and (is_data_array(table) or not is_row) else _to_numpy(table)
+        )
         if len(array.shape) < 2 and not is_row:
             name = getattr(table, "name", None)
             return [(name if isinstance(name, str) and name else None, table)]

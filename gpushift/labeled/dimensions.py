@@ -64,7 +64,9 @@ def find_dimensions(
     seeks_channel = is_automatic and channel is None
     if chosen or {"x", "y"} <= {roles[name] for name in others}:
         ranked = sorted(others, key=lambda name: {"x": 0, "y": 0, "z": 1}.get(roles[name] or "", 2))
-        count = 2 + ("z" in roles.values()) if ndim is None else as_integer(ndim, "ndim", 1, min(len(others), 3))
+        count = (
+            2 + ("z" in roles.values()) if ndim is None else as_integer(ndim, "ndim", 1, min(len(others), 3))
+        )
         space = chosen or ranked[:count]
         unknown = [name for name in others if name not in space and roles[name] is None]
         if seeks_channel and mixes_channels and unknown:
@@ -76,7 +78,9 @@ def find_dimensions(
         count = min(2, len(others)) if ndim is None else as_integer(ndim, "ndim", 1, 3)
         rest = [name for name in reversed(others) if roles[name] != "batch"]
         rest = rest if len(rest) >= count else others[::-1]
-        layout = image_layout(tuple(array.sizes[name] for name in rest), count, "auto" if seeks_channel else None)
+        layout = image_layout(
+            tuple(array.sizes[name] for name in rest), count, "auto" if seeks_channel else None
+        )
         space = [rest[axis] for axis in layout.spatial_axes]
         channel = channel if layout.channel_axis is None else rest[layout.channel_axis]
     order = tuple(sorted(array.dims, key=lambda name: name in space or name == channel))

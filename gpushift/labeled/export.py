@@ -18,7 +18,9 @@ def to_xarray(density: Any) -> Any:
 
 def to_frame(density: Any) -> Any:
     columns, axes, values = _read_grid(density)
-    return columns.make_frame([mesh.ravel() for mesh in np.meshgrid(*axes, indexing="ij")], density=values.ravel())
+    return columns.make_frame(
+        [mesh.ravel() for mesh in np.meshgrid(*axes, indexing="ij")], density=values.ravel()
+    )
 
 
 def _read_grid(density: Any) -> tuple[Columns, list[np.ndarray], np.ndarray]:

@@ -48,7 +48,9 @@ class ImageLabels:
         sizes, shape = self.template.sizes, np.shape(value)
         pixels = [each for each in sizes if each != self.dimensions.channel]
         for names in (pixels, self.dimensions.space, list(sizes)):
-            if len(names) == len(shape) and all(n in (1, sizes[each]) for each, n in zip(names, shape, strict=True)):
+            if len(names) == len(shape) and all(
+                n in (1, sizes[each]) for each, n in zip(names, shape, strict=True)
+            ):
                 return xr.Variable(names, value).set_dims(order)
         raise ValueError(f"{name} has shape {shape}, but the image's dimensions are {dict(sizes)}")
 
@@ -73,7 +75,9 @@ class ImageLabels:
         kept = {key: item for key, item in template.attrs.items() if key not in _VALUE_ATTRIBUTES}
         if taken := {*before, *after} & set(own):
             raise ValueError(f"the result needs the dimension {taken.pop()!r}: rename the image's")
-        result = xr.DataArray(values, {**coords, **before, **after}, [*before, *own, *after], name, kept | attrs)
+        result = xr.DataArray(
+            values, {**coords, **before, **after}, [*before, *own, *after], name, kept | attrs
+        )
         if "grid_mapping" in template.encoding:  # It names the coordinate that holds the CRS.
             result.encoding["grid_mapping"] = template.encoding["grid_mapping"]
         return result.transpose(*before, *(each for each in template.dims if each in own), *after)
@@ -89,7 +93,9 @@ class ImageLabels:
             slack = _MAX_UNEVENNESS * abs(step) + np.spacing(abs(places).max())
             if not (step and abs(places - even).max() <= slack):
                 if warn:
-                    warnings.warn(f"{name!r} is not evenly spaced, so sizes are in pixels: pass spacing", stacklevel=6)
+                    warnings.warn(
+                        f"{name!r} is not evenly spaced, so sizes are in pixels: pass spacing", stacklevel=6
+                    )
                 return None
             grid.append((float(places[0]), float(step)))
         return grid
@@ -109,7 +115,9 @@ class ImageLabels:
         if channel not in self.template.coords:
             return None
         names, described = self.template[channel].values, self.template.attrs.get("long_name")
-        is_described = names.dtype.kind in "iu" and isinstance(described, list | tuple) and len(described) == len(names)
+        is_described = (
+            names.dtype.kind in "iu" and isinstance(described, list | tuple) and len(described) == len(names)
+        )
         found = [str(name) for name in (described if is_described else names)]  # type: ignore[union-attr]
         return found if len(set(found) - set("xyz")) == len(found) else None
 
@@ -147,4 +155,8 @@ def _as_storable(value: Any) -> Any:
         return [*map(_as_storable, value)]
     if isinstance(value, np.ndarray):
         return value.astype(object).astype(str) if value.dtype.kind in "OT" else value
-    return value if value is None or isinstance(value, int | float | str | np.integer | np.floating) else str(value)
+    return (
+        value
+        if value is None or isinstance(value, int | float | str | np.integer | np.floating)
+        else str(value)
+    )

@@ -41,7 +41,9 @@ def _read(call: Call, *, mixes_channels: bool, max_ndim: int = 3) -> tuple[Image
     mappings = [name for name in _BY_DIMENSION if isinstance(given.get(name), Mapping)]
     ndim = given.get("ndim", min(array.ndim, max_ndim) if max_ndim < 3 and is_image(array) else None)
     widths = given[mappings[0]] if mappings else None
-    dimensions = find_dimensions(array, ndim, given.get("channel_axis", "auto"), widths, mixes_channels=mixes_channels)
+    dimensions = find_dimensions(
+        array, ndim, given.get("channel_axis", "auto"), widths, mixes_channels=mixes_channels
+    )
     for name in mappings:
         if set(given[name]) != set(dimensions.space):
             raise ValueError(f"{name} must name the dimensions {dimensions.space}, not {tuple(given[name])}")
@@ -89,7 +91,10 @@ def _project(call: Call) -> xr.DataArray:
     if isinstance(sample, xr.DataArray):
         order = tuple(name for name in dimensions.order if name in sample.dims)
         own = ImageLabels.from_array(sample, dimensions._replace(order=order))
-        mask, sample = _combine_masks(call, own, find_valid(own.strip(sample), sample.attrs)), own.strip(sample)
+        mask, sample = (
+            _combine_masks(call, own, find_valid(own.strip(sample), sample.attrs)),
+            own.strip(sample),
+        )
     if valid is not None and data.dtype == np.uint8 and call.arguments.get("bounds") is None:
         call.arguments["bounds"] = (0, 256)  # As floats, they would be binned over their range.
     axis = dimensions.options["channel_axis"]
@@ -109,7 +114,9 @@ def _segment(call: Call) -> Any:
         if channel not in (names := labels.find_band_names() or []):
             raise ValueError(f"there is no channel {channel!r} among {names}")
         given["channel"] = names.index(channel)
-    return attach(call.run(image=data, mask=_combine_masks(call, labels, valid), **labels.dimensions.options), labels)
+    return attach(
+        call.run(image=data, mask=_combine_masks(call, labels, valid), **labels.dimensions.options), labels
+    )
 
 
 def _run_segmentation_method(call: Call, labels: ImageLabels) -> Any:
@@ -130,12 +137,16 @@ def _tabulate(call: Call, labels: ImageLabels) -> dict[str, np.ndarray]:
     space, grid = labels.dimensions.space, labels.find_grid()
     table = call.run(band_names=labels.find_band_names() if call.data is None else call.data)
     spacing = call.arguments.get("spacing")
-    spacing = np.broadcast_to(call.owner.parameters.get("spacing", 1) if spacing is None else spacing, len(space))
+    spacing = np.broadcast_to(
+        call.owner.parameters.get("spacing", 1) if spacing is None else spacing, len(space)
+    )
     renamed = {}
     for axis, (letter, name) in enumerate(zip("zyx"[-len(space) :], space, strict=True)):
         renamed |= {f"{kind}_{letter}": f"{kind}_{name}" for kind in ("centroid", "min", "max")}
         if grid:
-            table[f"centroid_{letter}"] = grid[axis][0] + table[f"centroid_{letter}"] / spacing[axis] * grid[axis][1]
+            table[f"centroid_{letter}"] = (
+                grid[axis][0] + table[f"centroid_{letter}"] / spacing[axis] * grid[axis][1]
+            )
     return {renamed.get(name, name): column for name, column in table.items()}
 
 
@@ -151,7 +162,11 @@ def _cluster(call: Call) -> Any:
     if mask is not None:
         mask = np.broadcast_to(move_channels_last(mask).all(axis=-1), pixels.shape[:-1])
     if call.name == "plot":
-        return call.run(points=np.ma.masked_array(pixels, mask is not None and np.broadcast_to(~mask[..., None], pixels.shape)))
+        return call.run(
+            points=np.ma.masked_array(
+                pixels, mask is not None and np.broadcast_to(~mask[..., None], pixels.shape)
+            )
+        )
     if isinstance(call.arguments.get("weights"), xr.DataArray):
         weights = move_channels_last(labels.align(call.arguments["weights"], "weights").data)
         call.arguments["weights"] = np.broadcast_to(weights[..., 0], pixels.shape[:-1])

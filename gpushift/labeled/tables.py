@@ -21,7 +21,11 @@ def run(call: Call) -> Any:
         columns, changes = _read_points(call, columns)
     if columns is None:
         return call.run(**changes)
-    changes |= {name: columns.convert_option(call.arguments[name], name) for name in _BY_COLUMN if name in call.arguments}
+    changes |= {
+        name: columns.convert_option(call.arguments[name], name)
+        for name in _BY_COLUMN
+        if name in call.arguments
+    }
     if call.name == "marginal":
         return _take_marginal(call, columns)
     if call.name == "merge" and (other := getattr(call.data, "_labeling", None)) not in (None, columns):

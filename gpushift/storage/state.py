@@ -26,6 +26,7 @@ _SPECIAL_METHODS = ("__init__", "__call__", "__copy__", "__deepcopy__")
 class Stored:
     """A public class that can be saved and pickled. A NamedTuple defines the same three methods by itself."""
 
+    columns: list[str] | None = None  # Their names, if the points had any.
     _labeling: Any = None  # The labels of the input, if it had any. See `gpushift.labeled`.
 
     def __init_subclass__(cls, **options: Any) -> None:
@@ -47,7 +48,9 @@ class Stored:
     def __reduce__(self) -> tuple[Any, ...]:
         return reduce_to_state(self)
 
-    def __reduce_ex__(self, protocol: Any) -> tuple[Any, ...]:
+    def __reduce_ex__(self, protocol: Any) -> Any:
+        if self._labeling is None:
+            return self.__reduce__()
         function, (name, version, state, *place), *own = getattr(self, "_plain", self).__reduce__()
         return function, (name, version, _add_labeling(state, self), *place), *own
 
