@@ -1,7 +1,7 @@
 """`gpushift cluster`"""
 
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 import typer
 
@@ -10,6 +10,9 @@ from gpushift import io
 from gpushift.cli import options
 from gpushift.cli.jobs import Batch, Job
 from gpushift.cli.options import option
+
+if TYPE_CHECKING:
+    from gpushift.cli.inputs import AnyTable
 
 _EARTH_RADIUS_KM = 6371.0088
 
@@ -43,6 +46,7 @@ def cluster(
     encoding: options.Encoding = None,
     sheet: options.Sheet = None,
     device: options.Device = "auto",
+    scheduler: options.Scheduler = None,
     overwrite: options.Overwrite = False,
     as_json: options.AsJson = False,
 ) -> None:
@@ -87,20 +91,22 @@ def cluster(
                 settings,
             )
 
-    Batch("cluster", tables, output, device, overwrite, as_json).run(work)
+    Batch("cluster", tables, output, device, overwrite, as_json, scheduler).run(work)
 
 
 def _cluster(
-    job: Job, table: "io.Table", stage: Path, bandwidth: Any, standardize: bool, settings: dict[str, Any]
+    job: Job, table: "AnyTable", stage: Path, bandwidth: Any, standardize: bool, settings: dict[str, Any]
 ) -> None:
     import numpy as np
 
+    from gpushift.cli.labels import write_labels
     from gpushift.cli.pictures import save_figure
     from gpushift.plotting.clusters import plot_clusters
     from gpushift.plotting.figures import new_figure
 
     job.progress.step("clustering")
     points, on_earth = table.values, settings["metric"] == "haversine"
+    sample: Any = getattr(table, "sample", points)  # It is in memory.
     # What a coordinate of 1 and a bandwidth of 1 are in the user's units.
     unit: Any = np.float64(1)
     length: Any = np.float64(1)
@@ -109,15 +115,13 @@ def _cluster(
             raise ValueError("haversine needs --columns to be latitude, from -90 to 90, and then longitude")
         unit, length = np.degrees(unit), length * _EARTH_RADIUS_KM
     elif standardize:
-        low, high = np.quantile(points, [0.1, 0.9], axis=0)  # Unlike a deviation, these ignore outliers.
-        spread = np.where(high > low, high - low, np.ptp(points, axis=0))
+        low, high = np.quantile(sample, [0.1, 0.9], axis=0)  # Unlike a deviation, these ignore outliers.
+        spread = np.where(high > low, high - low, np.ptp(sample, axis=0))
         unit = length = np.where(spread > 0, spread, 1)
-    points = job.to_device(points / unit if on_earth or standardize else points)
+    points = job.distribute(points / unit if on_earth or standardize else points)
     bandwidth = bandwidth if isinstance(bandwidth, str) else bandwidth / length
-    found = gs.mean_shift(points, bandwidth, weights=job.to_device(table.weights), **settings)
-    labels, centers, sizes = (
-        gs.to_device(part, "cpu") for part in (found.labels, found.centers, found.sizes)
-    )
+    found = gs.mean_shift(points, bandwidth, weights=job.distribute(table.weights), **settings)
+    labels, centers, sizes = map(job.to_host, (found.labels, found.centers, found.sizes))
     centers = centers * unit
     job.note("parameters", bandwidth=found.bandwidth * length, **settings)
     job.note(
@@ -129,12 +133,10 @@ def _cluster(
     )
 
     job.progress.step("writing")
-    by_row = np.full(len(table.complete), -1, np.int32)
-    by_row[table.complete] = labels
-    rows = np.arange(1, len(by_row) + 1)
-    io.write_table(stage / "labels.csv", [("row", rows), ("label", by_row), *(table.cells or ())])
+    write_labels(stage / "labels.csv", table, labels)
     named = zip(table.names, centers.T, strict=True)
     io.write_table(stage / "centers.csv", [("label", np.arange(len(sizes))), *named, ("size", sizes)])
     figure, order = new_figure(), slice(None, None, -1 if on_earth else 1)  # Longitude goes across.
-    plot_clusters(table.values[:, order], labels, centers[:, order], figure.add_subplot(), table.names[order])
+    shown = job.to_host(found.predict(job.to_device(sample / unit))) if hasattr(labels, "dask") else labels
+    plot_clusters(sample[:, order], shown, centers[:, order], figure.add_subplot(), table.names[order])
     save_figure(figure, stage / "clusters.png")

@@ -54,6 +54,7 @@ def density(
     encoding: options.Encoding = None,
     sheet: options.Sheet = None,
     device: options.Device = "auto",
+    scheduler: options.Scheduler = None,
     overwrite: options.Overwrite = False,
     as_json: options.AsJson = False,
 ) -> None:
@@ -97,4 +98,4 @@ def density(
 
         map_density(job, table, settings, fractions, min_height, grid, crs)
 
-    Batch("density", tables, output, device, overwrite, as_json).run(work)
+    Batch("density", tables, output, device, overwrite, as_json, scheduler).run(work)

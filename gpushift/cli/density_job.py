@@ -8,6 +8,7 @@ import numpy as np
 import gpushift as gs
 from gpushift import io
 from gpushift.backend.arrays import to_host
+from gpushift.cli.inputs import AnyTable
 from gpushift.cli.jobs import Job
 from gpushift.cli.pictures import save_figure
 from gpushift.io.files import open_output
@@ -18,7 +19,7 @@ _GRID_FORMATS = {1: "csv", 2: "tif", 3: "npz"}
 
 def map_density(
     job: Job,
-    table: "io.Table",
+    table: AnyTable,
     settings: dict[str, Any],
     fractions: list[float],
     min_height: float | None,
@@ -35,7 +36,7 @@ def map_density(
     outputs = ["density.png", f"grid.{grid}", *["contours.csv"] * (len(names) < 3), "modes.csv"]
     with job.stage(job.folder, *outputs) as stage:
         job.progress.step("estimating")
-        found = gs.kde(job.to_device(table.values), weights=job.to_device(table.weights), **settings)
+        found = gs.kde(job.distribute(table.values), weights=job.distribute(table.weights), **settings)
         modes = found.modes(min_height)
         results = found(modes), found.levels(fractions), found.values
         heights, levels, values = map(to_host, results)  # synchronize

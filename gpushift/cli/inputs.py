@@ -1,8 +1,10 @@
 """Reading a job's input, and noting what was read and what was left out."""
 
 import csv
+import os
 import warnings
-from typing import Any
+from importlib.util import find_spec
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
 
@@ -10,8 +12,15 @@ from gpushift import io
 from gpushift.cli.jobs import Job
 from gpushift.cli.scheduler import use_own_threads
 from gpushift.io.files import identify_files
+from gpushift.io.formats import identify
+
+if TYPE_CHECKING:
+    from gpushift.io.table.chunked import ChunkedTable
+
+AnyTable: TypeAlias = "io.Table | ChunkedTable"
 
 _MAX_LISTED_RANGES = 1000
+_MAX_PARQUET_BYTES_AT_ONCE = 2**29  # Its columns take several times as much in memory.
 
 
 def read_input_image(job: Job, **options: Any) -> "io.Image":
@@ -53,8 +62,10 @@ def split_volumes(image: "io.Image", stack: Any, as_volume: bool) -> Any:
     return stack.reshape(-1, image.page_shape[-1], *stack.shape[1:])
 
 
-def read_input_table(job: Job, columns: str | None, **options: Any) -> "io.Table":
+def read_input_table(job: Job, columns: str | None, **options: Any) -> "AnyTable":
     names = None if columns is None else next(csv.reader([columns], skipinitialspace=True), [])
+    if _is_read_by_parts(job):
+        return _read_chunked_table(job, names, options["weights"])
     table = io.read_table(job.source, names, **options)
     job.note(
         "read",
@@ -69,11 +80,37 @@ def read_input_table(job: Job, columns: str | None, **options: Any) -> "io.Table
     if rows or table.left_out_columns:
         job.note("left_out", columns=table.left_out_columns or None, **{f"{unit}s": rows or None})
     if (missing := table.left_out_rows.get("missing value")) is not None:
-        count = f"{len(missing):,} of {len(table.complete):,}"
-        warnings.warn(
-            f"left out {count} rows with missing values, first in {unit} {missing[0]:,}", stacklevel=2
-        )
+        _warn_of_missing_rows(len(missing), len(table.complete), f"{unit} {missing[0]:,}")
     return table
+
+
+def _is_read_by_parts(job: Job) -> bool:
+    if os.path.isdir(job.source):
+        return True
+    if not os.path.isfile(job.source) or identify(job.source).name != "parquet":
+        return False
+    is_large = os.path.getsize(job.source) > _MAX_PARQUET_BYTES_AT_ONCE and find_spec("dask") is not None
+    return is_large or job.batch.scheduler is not None
+
+
+def _read_chunked_table(job: Job, columns: Any, weights: str | None) -> "ChunkedTable":
+    from gpushift.io.table.chunked import read_chunked_table
+
+    if job.batch.scheduler is None:
+        job.cleanup.enter_context(use_own_threads())
+    table = read_chunked_table(job.source, columns, weights)
+    rows, missing = table.values.shape[0], table.missing_rows
+    parts = table.values.numblocks[0]
+    job.note("read", rows=rows, missing_rows=missing, columns=table.names, weights=weights, parts=parts)
+    if table.left_out_columns:
+        job.note("left_out", columns=table.left_out_columns)
+    if missing:
+        _warn_of_missing_rows(missing, rows + missing, f"row {table.first_missing:,}")
+    return table
+
+
+def _warn_of_missing_rows(count: int, total: int, first: str) -> None:
+    warnings.warn(f"left out {count:,} of {total:,} rows with missing values, first in {first}", stacklevel=3)
 
 
 def _find_ranges(numbers: np.ndarray) -> np.ndarray:

@@ -98,6 +98,14 @@ class Job:
     def to_device(self, array: Any) -> Any:
         return None if array is None else _move(array, self.batch.device)
 
+    def distribute(self, array: Any) -> Any:
+        """`to_device`, and with --scheduler in chunks, so that the cluster does the work."""
+        if array is not None and self.batch.scheduler and not hasattr(array, "dask"):
+            import dask.array as da
+
+            array = da.from_array(array, {0: "auto"} | dict.fromkeys(range(1, array.ndim), -1))
+        return self.to_device(array)
+
     def to_host(self, array: Any) -> Any:
         return _move(array, "cpu")
 

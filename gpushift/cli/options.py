@@ -49,7 +49,10 @@ Images = Annotated[
     typer.Argument(metavar="IMAGE...", help="Photos, TIFF stacks, GDAL rasters, NIfTI, Zarr or .npy."),
 ]
 Tables = Annotated[
-    list[str], typer.Argument(metavar="TABLE...", help="CSV, TSV, Parquet, Feather, .xlsx or .npy files.")
+    list[str],
+    typer.Argument(
+        metavar="TABLE...", help="CSV, TSV, Parquet, Feather, .xlsx or .npy files, Parquet folders or Zarr."
+    ),
 ]
 Folder = Annotated[Path, option("The folder for the results.", "DIR", "-o", "--output")]
 FolderOrFile = Annotated[

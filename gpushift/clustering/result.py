@@ -4,7 +4,7 @@ import math
 import warnings
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 import numpy as np
 
@@ -39,6 +39,8 @@ class Clustering(Stored):
         The number of points in each cluster.
     bandwidth : float or numpy.ndarray
         As given or chosen. With `adaptive`, the geometric mean of the points' bandwidths.
+    columns : list of str or None
+        The names of the points' columns, if they had any.
     converged : bool
         Whether every seed stopped.
     n_iter, unconverged : int
@@ -53,6 +55,8 @@ class Clustering(Stored):
     n_iter: int
     unconverged: int
     _model: ClusterModel = field(repr=False)
+
+    columns: ClassVar[list[str] | None] = None  # Not a field: a labelled result has its own.
 
     @classmethod
     def _from_model(

@@ -131,7 +131,7 @@ def valid_values(given: Any, mask: Any, layout: Layout, like: Array) -> Array | 
 
 
 def find_fill_values(attrs: Mapping[Any, Any], dtype: np.dtype) -> list[Any]:
-    """The values that an array's attributes declare missing, but for NaN and those that its type cannot hold."""
+    """The values that attributes declare missing, but for NaN and those that the type cannot hold."""
     given = [fill for key in FILL_ATTRIBUTES for fill in np.ravel(attrs.get(key, ())).tolist()]
     with np.errstate(all="ignore"):
         pairs = [(fill, np.array(fill).astype(dtype)[()]) for fill in given if isinstance(fill, Real)]

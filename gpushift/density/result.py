@@ -68,6 +68,8 @@ class Density(Stored):
         The fraction of the mass that lies beyond the grid.
     kernel, method : str
         The kernel's name, and the method that was used.
+    columns : list of str or None
+        The axes' names, if the points had any.
     ndim : int
         The number of dimensions.
 
@@ -80,6 +82,8 @@ class Density(Stored):
     >>> density([0.1, 100.0]).round(3).tolist()
     [0.521, 0.0]
     """
+
+    columns: list[str] | None = None
 
     def __init__(self, estimate: GridDensity, like: Array, is_flat: bool = False) -> None:
         self._estimate, self._mixture, self._grid = estimate, estimate.mixture, estimate.grid
@@ -304,7 +308,7 @@ class Density(Stored):
         Returns
         -------
         pandas.DataFrame or polars.DataFrame
-            The latter if the points were one. A column for each axis, named as in `to_xarray`, and ``density``.
+            The latter if the points were one. Columns: the axes, named as in `to_xarray`, and ``density``.
         """
         return import_module("gpushift.labeled.export").to_frame(self)
 

@@ -97,13 +97,16 @@ def find_shared_prefix(paths: Iterable[PathLike]) -> str:
 
 def list_files(folder: PathLike, suffixes: Collection[str]) -> list[Path]:
     """A folder's visible files with these suffixes, in natural order: frame2 before frame10."""
-
-    def sort_key(path: Path) -> list[int | str]:
-        return [int(part) if part.isdecimal() else part.casefold() for part in re.split(r"(\d+)", path.name)]
-
     with translate_errors(folder, "cannot be read", OSError):
         files = [path for path in Path(folder).iterdir() if get_suffix(path) in suffixes]
-    return sorted((path for path in files if not path.name.startswith(".")), key=sort_key)
+    return sort_naturally(path for path in files if not path.name.startswith("."))
+
+
+def sort_naturally(paths: Iterable[Path]) -> list[Path]:
+    def sort_key(path: Path) -> list[int | str]:
+        return [int(part) if part.isdecimal() else part.casefold() for part in re.split(r"(\d+)", str(path))]
+
+    return sorted(paths, key=sort_key)
 
 
 def list_names(names: Sequence[str], limit: int = 20) -> str:

@@ -16,7 +16,8 @@ class Call:
         self._bound = signature.bind(*args, **kwargs)
         self.name, self.arguments = public.__name__, self._bound.arguments
         self.first = next((name for name in signature.parameters if name != "self"), "")
-        self.data, self.owner = self.arguments.get(self.first), self.arguments.get("self")
+        self.data: Any = self.arguments.get(self.first)
+        self.owner: Any = self.arguments.get("self")
         self.labeling = getattr(self.owner, "_labeling", None)
 
     def run(self, **changes: Any) -> Any:
@@ -35,6 +36,11 @@ def with_labeling(result: Any, labeling: Any, **attributes: Any) -> Any:
     twin = object.__new__(type(result))
     vars(twin).update(vars(result), _plain=result, _labeling=labeling, **attributes)
     return twin
+
+
+def is_a(value: object, class_name: str) -> bool:
+    """`isinstance`, without importing the feature that has the class."""
+    return any(base.__name__ == class_name for base in type(value).__mro__)
 
 
 def is_data_array(value: object) -> bool:

@@ -1,6 +1,7 @@
 """The names and types of a table's columns. pandas and polars are read through what they have in common."""
 
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from importlib import import_module
 from typing import Any, NamedTuple, Self
@@ -65,6 +66,9 @@ class Columns:
             return self._convert(Column(None), table) if hasattr(table, "to_numpy") else table
         if len(self.each) == 1 and not is_frame(table):
             return self._convert(self.each[0], table)
+        if is_frame(table) and not self.has_times and _find_names(table) == self.names:
+            with suppress(TypeError):  # One call is quicker. Otherwise the error names the column.
+                return as_array(table, "points")
         parts = _split(table, is_row=True)
         if self.names and (names := _find_names(table)):
             if absent := [name for name in self.names if names.count(name) != 1]:
@@ -150,7 +154,7 @@ def _find_names(table: Any) -> list[str] | None:
 
 def _split(table: Any, *, is_row: bool = False) -> list[tuple[str | None, Any]]:
     """Each column with its name. One axis is a column, unless it `is_row`."""
-    names = _find_names(table)
+    names: Any = _find_names(table)
     if is_frame(table):
         parts = [part for _, part in table.items()] if hasattr(table, "iloc") else table.get_columns()
     else:

@@ -101,7 +101,7 @@ class ImageLabels:
         return grid
 
     def find_transform(self) -> list[float] | None:
-        """From (column, row) at the pixels' corners to (x, y), as the coefficients a to f of an affine map."""
+        """From (column, row) at the pixels' corners to (x, y): an affine map's coefficients a to f."""
         if not (grid := self.find_grid()) or len(grid) != 2:
             return None
         (top, down), (left, across) = grid
@@ -118,7 +118,7 @@ class ImageLabels:
         is_described = (
             names.dtype.kind in "iu" and isinstance(described, list | tuple) and len(described) == len(names)
         )
-        found = [str(name) for name in (described if is_described else names)]  # type: ignore[union-attr]
+        found = [str(name) for name in (described if is_described else names)]
         return found if len(set(found) - set("xyz")) == len(found) else None
 
     def to_state(self) -> State:

@@ -8,7 +8,7 @@ import xarray as xr
 
 from gpushift.backend.libraries import Array
 from gpushift.core.values import is_sequence
-from gpushift.labeled.calls import Call, with_labeling
+from gpushift.labeled.calls import Call, is_a, with_labeling
 from gpushift.labeled.dimensions import find_dimensions, is_image
 from gpushift.labeled.image_labels import ImageLabels
 from gpushift.labeled.missing import find_valid, restore_missing, with_nan
@@ -21,7 +21,7 @@ def run(call: Call) -> Any:
     """NotImplemented if the call is not about an image."""
     if call.first == "image" and call.name in _FUNCTIONS:
         return _FUNCTIONS[call.name](call)
-    is_clustering = call.name == "mean_shift" or type(call.owner).__name__ == "Clustering"
+    is_clustering = call.name == "mean_shift" or is_a(call.owner, "Clustering")
     if is_clustering and isinstance(call.data, xr.DataArray) and is_image(call.data):
         return _cluster(call)
     if isinstance(call.labeling, ImageLabels) and not is_clustering:
@@ -140,7 +140,7 @@ def _tabulate(call: Call, labels: ImageLabels) -> dict[str, np.ndarray]:
     spacing = np.broadcast_to(
         call.owner.parameters.get("spacing", 1) if spacing is None else spacing, len(space)
     )
-    renamed = {}
+    renamed: dict[str, str] = {}
     for axis, (letter, name) in enumerate(zip("zyx"[-len(space) :], space, strict=True)):
         renamed |= {f"{kind}_{letter}": f"{kind}_{name}" for kind in ("centroid", "min", "max")}
         if grid:

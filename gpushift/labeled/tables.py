@@ -6,7 +6,7 @@ import numpy as np
 
 from gpushift.core.values import is_sequence
 from gpushift.labeled import export
-from gpushift.labeled.calls import Call, is_data_array, with_labeling
+from gpushift.labeled.calls import Call, is_a, is_data_array, with_labeling
 from gpushift.labeled.columns import Columns, is_frame
 from gpushift.labeled.missing import find_valid
 from gpushift.labeled.times import DATE
@@ -43,13 +43,12 @@ def run(call: Call) -> Any:
 
 
 def attach(result: Any, columns: Columns) -> Any:
-    kind = type(result).__name__
-    if kind == "DensityAccumulator":  # It changes in place, so it can have no twin.
+    if is_a(result, "DensityAccumulator"):  # It changes in place, so it can have no twin.
         result._labeling = columns
-    if kind not in ("Density", "Clustering"):
+    if not (is_a(result, "Density") or is_a(result, "Clustering")):
         return result
     attributes: dict[str, Any] = {"columns": columns.names}
-    if columns.has_times and kind == "Density":
+    if columns.has_times and is_a(result, "Density"):
         attributes["axes"] = tuple(columns.restore_axis(*pair) for pair in enumerate(result.axes))
     elif columns.has_times:
         attributes["centers"] = columns.restore_points(result.centers)
@@ -91,7 +90,7 @@ def _plot(call: Call, columns: Columns, changes: dict[str, Any]) -> Any:
     from gpushift.plotting.times import show_times
 
     names = columns.titles if call.arguments.get("labels") is None else call.arguments["labels"]
-    if type(call.owner).__name__ == "Density":
+    if is_a(call.owner, "Density"):
         found = call.run(labels=names if columns.names or columns.has_times else call.arguments.get("labels"))
     else:
         found = call.run(**changes)

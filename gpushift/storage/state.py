@@ -26,7 +26,6 @@ _SPECIAL_METHODS = ("__init__", "__call__", "__copy__", "__deepcopy__")
 class Stored:
     """A public class that can be saved and pickled. A NamedTuple defines the same three methods by itself."""
 
-    columns: list[str] | None = None  # Their names, if the points had any.
     _labeling: Any = None  # The labels of the input, if it had any. See `gpushift.labeled`.
 
     def __init_subclass__(cls, **options: Any) -> None:

@@ -91,6 +91,22 @@ def test_the_command_computes_on_the_scheduler_it_is_given(cluster, client, tmp_
     assert_array_equal(io.read_image(tmp_path / "labels.tif").pixels, gs.segment(image).labels)
 
 
+def test_the_table_commands_compute_on_the_scheduler(cluster, client, tmp_path, monkeypatch, rng):
+    pandas = pytest.importorskip("pandas")
+    from gpushift.cli.app import run
+
+    monkeypatch.chdir(tmp_path)
+    groups = rng.random(20_000) < 0.3
+    pandas.DataFrame({"x": rng.normal(10 * groups), "part": 1}).to_parquet("points", partition_cols=["part"])
+    pandas.read_parquet("points")[["x"]].to_csv("points.csv", index=False)
+    for line in ("density points", "cluster points.csv --bandwidth 3"):
+        with get_task_stream(client) as stream:
+            assert run([*line.split(), "--scheduler", cluster.scheduler_address]) == 0
+        assert stream.data
+    assert_array_equal(pandas.read_csv("results/labels.csv").label, groups)
+    assert_allclose(pandas.read_csv("results/modes.csv").x, [0, 10], atol=0.3)
+
+
 def test_the_manuals_cluster_examples_run(cluster, client, tmp_path, monkeypatch):
     pytest.importorskip("rasterio")
     from gpushift.cli.app import run

@@ -101,13 +101,13 @@ def test_dates_are_an_axis(events, library, tmp_path):
     plain = gs.kde(np.c_[seconds, events["size"].to_numpy()], [86_400, 0.5])
     for density in stored(gs.kde(events, [datetime.timedelta(days=1), 0.5]), tmp_path):
         assert_allclose(density.values, plain.values)
-        assert abs(density.modes()["when"].to_numpy() - (START + [10, 40] * DAY)).max() < DAY
+        assert abs(density.modes()["when"].to_numpy() - (START + np.r_[10, 40] * DAY)).max() < DAY
         assert isinstance(density.sample(3), library.DataFrame)
         assert_allclose(density(density.modes()), plain(plain.modes()))
         assert density.to_xarray().when.dtype.kind == density.axes[0].dtype.kind == "M"
         assert density.marginal("when").cdf("2024-03-25") == pytest.approx(0.6)
     found = gs.mean_shift(events, {"when": 4 * DAY, "size": 5})
-    assert abs(found.centers["when"].to_numpy() - (START + [10, 40] * DAY)).max() < DAY
+    assert abs(found.centers["when"].to_numpy() - (START + np.r_[10, 40] * DAY)).max() < DAY
     assert_array_equal(found.predict(found.centers), [0, 1])
     with pytest.raises(ValueError, match="an entry for each"):
         gs.kde(events, DAY)
@@ -118,7 +118,7 @@ def test_a_column_of_times_by_itself(events):
     for given in (dates, dates.to_numpy(), dates.to_numpy().astype("M8[D]"), dates.to_numpy() - START):
         modes = gs.kde(given).modes()
         origin = START if modes.dtype.kind == "M" else 0 * DAY
-        assert abs(modes[:, 0] - (origin + [10, 40] * DAY)).max() < DAY
+        assert abs(modes[:, 0] - (origin + np.r_[10, 40] * DAY)).max() < DAY
     density = gs.kde(dates, DAY, bounds=("2024-03-01", datetime.date(2024, 4, 30)), shape=61)
     assert_array_equal(density.axes[0], START + np.arange(61) * DAY)
     with pytest.raises(TypeError, match="must hold dates"):

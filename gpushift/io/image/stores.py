@@ -1,45 +1,46 @@
 """Zarr stores in local folders."""
 
-import os
 from functools import partial
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import zarr
 
-from gpushift.core.images import ChannelAxis
+from gpushift.core.images import CHANNEL_NAMES, ChannelAxis
 from gpushift.distributed.graph import store
-from gpushift.io.files import FileError, PathLike, translate_errors
+from gpushift.io.files import FileError, PathLike
 from gpushift.io.image.model import UNKNOWN_AXIS, Image, convert_lengths, find_array_layout
 from gpushift.io.image.tiled import TiledImage, check_tiled_size, choose_chunks, read_tiles
-
-_CHANNEL_NAMES = {"c", "channel", "channels", "band", "bands"}
+from gpushift.io.zarr_arrays import (
+    describe_nodata,
+    find_nodata,
+    get_dimension_names,
+    open_store,
+    read_block,
+    translate_store_errors,
+)
 
 
 def read_store(path: PathLike, channel_axis: ChannelAxis) -> TiledImage:
-    with translate_errors(
-        path, "is a damaged Zarr store", ValueError, KeyError, TypeError, IndexError, OSError
-    ):
-        array, names, sizes = _find_image(
-            path, zarr.open(zarr.storage.LocalStore(os.path.abspath(path), read_only=True), mode="r")
-        )
+    with translate_store_errors(path):
+        array, names, sizes = _find_image(path, open_store(path))
+        nodata = next((value.item() for value in find_nodata(array)), None)
     if channel_axis == "auto" and names:
-        named = [axis for axis, name in enumerate(names) if str(name).lower() in _CHANNEL_NAMES]
+        named = [axis for axis, name in enumerate(names) if str(name).lower() in CHANNEL_NAMES]
         channel_axis = named[0] if named else None if list(names[-2:]) == ["y", "x"] else "auto"
     layout = find_array_layout(path, array, channel_axis)
     check_tiled_size(path, layout, array.chunks)
     dtype = array.dtype.newbyteorder("=")
-    pixels = read_tiles(partial(_read_tile, path, array), choose_chunks(layout, dtype, array.chunks), dtype)
+    pixels = read_tiles(partial(read_block, path, array), choose_chunks(layout, dtype, array.chunks), dtype)
     letters = [str(name).upper() for axis, name in enumerate(names or ()) if axis != layout.channel_axis]
     page_axes = "".join(letters[:-2]) if letters[:-2] in (["T"], ["Z"], ["T", "Z"]) else ""
-    return TiledImage(pixels, layout.channel_axis, page_axes=page_axes, **sizes)
+    return TiledImage(pixels, layout.channel_axis, nodata=nodata, page_axes=page_axes, **sizes)
 
 
 def _find_image(path: PathLike, node: Any) -> tuple[Any, Any, dict[str, Any]]:
     """The array, a group's only image or an OME-Zarr's finest level, its axes' names, and its voxel size."""
     if isinstance(node, zarr.Array):
-        names = getattr(node.metadata, "dimension_names", None) or node.attrs.get("_ARRAY_DIMENSIONS")
+        names = get_dimension_names(node)
         size: Any = node.attrs.get("voxel_size")
         return (
             node,
@@ -64,15 +65,6 @@ def _read_voxel_size(multiscale: dict[str, Any]) -> dict[str, Any]:
     )
 
 
-def _read_tile(path: PathLike, array: Any, index: tuple[slice, ...]) -> np.ndarray:
-    if not array.store.root.is_dir():  # Zarr would take every chunk for a blank one.
-        raise FileError(
-            path, f"a worker finds no {array.store.root}: workers must see it under the same name"
-        )
-    with translate_errors(path, "has a damaged chunk", Exception):
-        return array[index].astype(array.dtype.newbyteorder("="), copy=False)
-
-
 def write_store(path: Path, image: Image) -> None:
     pixels: Any = TiledImage.from_image(image).pixels
     pixels = pixels.rechunk(pixels.chunksize)
@@ -84,6 +76,6 @@ def write_store(path: Path, image: Image) -> None:
         chunks=pixels.chunksize,
         dtype=pixels.dtype,
         dimension_names=names,
-        attributes=sizes if image.voxel_size else None,
+        attributes=(sizes if image.voxel_size else {}) | describe_nodata(image.nodata, pixels.dtype),
     )
     store(pixels, array.__setitem__)

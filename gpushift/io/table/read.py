@@ -129,13 +129,7 @@ def read_table(
         name for name in (*(columns or ()), weights) if isinstance(name, str) and not _is_position(name)
     ]
     source = _open_source(path, separator, decimal, header, encoding, sheet, wanted)
-    last = [] if weights is None else [_find_column(source, weights)]
-    first = [_find_column(source, column) for column in columns or ()]
-    if columns is None:
-        first = [c for c in range(source.width) if c not in source.unusable and c not in last]
-    if not first or len({*first, *last}) < len(first + last):
-        raise FileError(path, "a column is chosen twice" if first else "has no numeric column to use")
-
+    first, last = choose_columns(source, columns, weights)
     others = sorted(set(range(source.width)) - {*first, *last})
     cells = source.read(first + last, others if keep_cells else [])
     labeled = np.concatenate([np.empty(0, int), *source.labeled.values()])
@@ -162,7 +156,7 @@ def read_table(
         values[:, -1].copy() if last else None,
         complete,
         dialect,
-        _name_columns(source, reasons),
+        name_columns(source, reasons),
         left_out,
         [(source.get_name(column), cells[column]) for column in sorted(cells)] if keep_cells else None,
     )
@@ -184,6 +178,19 @@ def _open_source(
         load_sheet(path, sheet, decimal) if kind.name == "workbook" else load_text(path, kind, encoding)
     )
     return TextTable(data, Layout(path, data, mark, decimal, header, wanted), decimal, origin)
+
+
+def choose_columns(
+    source: Source, columns: Sequence[Column] | None, weights: Column | None
+) -> tuple[list[int], list[int]]:
+    """The places of the points' columns, and in a list of its own that of any weights."""
+    last = [] if weights is None else [_find_column(source, weights)]
+    first = [_find_column(source, column) for column in columns or ()]
+    if columns is None:
+        first = [c for c in range(source.width) if c not in source.unusable and c not in last]
+    if not first or len({*first, *last}) < len(first + last):
+        raise FileError(source.path, "a column is chosen twice" if first else "has no numeric column to use")
+    return first, last
 
 
 def _find_column(source: Source, column: Column) -> int:
@@ -237,7 +244,7 @@ def _find_complete_rows(source: Source, values: np.ndarray, labeled: np.ndarray)
     return complete, {reason: np.array(found) for reason, found in places.items() if len(found)}
 
 
-def _name_columns(source: Source, reasons: dict[int, str]) -> dict[str, str]:
+def name_columns(source: Source, reasons: dict[int, str]) -> dict[str, str]:
     named: dict[str, str] = {}
     for column in sorted(reasons):
         name = source.get_name(column)

@@ -36,7 +36,7 @@ def _translate_errors(path: PathLike) -> AbstractContextManager[None]:
 class _ArrowTable(Source):
     def __init__(self, path: PathLike, file: "pa.Table | pa.parquet.ParquetFile") -> None:
         self._file, self._schema = file, file.schema if isinstance(file, pa.Table) else file.schema_arrow
-        kinds = enumerate(map(_describe_type, self._schema.types))
+        kinds = enumerate(map(describe_type, self._schema.types))
         names = ["" if name.startswith("__index_level_") else name for name in self._schema.names]
         super().__init__(path, names, len(names), {column: kind for column, kind in kinds if kind})
 
@@ -56,7 +56,7 @@ class _ArrowTable(Source):
         return cells
 
 
-def _describe_type(kind: pa.DataType) -> str | None:
+def describe_type(kind: pa.DataType) -> str | None:
     """What a column of this type holds, or None if it is numbers."""
     kind = kind.value_type if pa.types.is_dictionary(kind) else kind
     if pa.types.is_integer(kind) or pa.types.is_floating(kind) or pa.types.is_decimal(kind):

@@ -48,21 +48,36 @@ def write_table(
     ...     pathlib.Path(folder, "out.csv").read_text().split()
     ["'=x,y", '1,0.5', '2,0.25']
     """
+    write_parts(path, [columns.items() if hasattr(columns, "items") else columns], overwrite=overwrite)
+
+
+def write_parts(
+    path: PathLike, parts: Iterable[Iterable[tuple[str, Array]]], *, overwrite: bool = False
+) -> None:
+    """`write_table` of rows that come a part at a time, each with the same columns."""
+    with stage_file(path, overwrite=overwrite) as draft, draft.open("wb") as file:
+        for table in map(_make_table, parts):
+            if not file.tell():
+                header = io.StringIO()
+                csv.writer(header, lineterminator="\n").writerow(map(escape_formula, table.column_names))
+                file.write(header.getvalue().encode(errors="replace"))
+            batches, step = (
+                table.to_batches(_BATCH_CELLS // max(table.num_columns, 1) + 1),
+                4 * worker_limit(),
+            )
+            for some in (batches[start : start + step] for start in range(0, len(batches), step)):
+                file.writelines(
+                    parallel(partial(_format_batches, some), len(some), _NANOSECONDS_PER_BATCH * len(some))
+                )
+
+
+def _make_table(columns: Iterable[tuple[str, Array]]) -> pa.Table:
     arrays: dict[str, pa.Array | pa.ChunkedArray] = {}
-    for name, values in columns.items() if hasattr(columns, "items") else columns:
+    for name, values in columns:
         numbered = (f"{name} {number}" if number > 1 else name for number in range(1, len(arrays) + 2))
         if (array := _convert_column(values, name)) is not None:
             arrays[next(new for new in numbered if new not in arrays)] = array
-    table = pa.Table.from_arrays(list(arrays.values()), list(arrays))
-    header = io.StringIO()
-    csv.writer(header, lineterminator="\n").writerow(map(escape_formula, arrays))
-    batches, step = table.to_batches(_BATCH_CELLS // max(len(arrays), 1) + 1), 4 * worker_limit()
-    with stage_file(path, overwrite=overwrite) as draft, draft.open("wb") as file:
-        file.write(header.getvalue().encode(errors="replace"))
-        for some in (batches[start : start + step] for start in range(0, len(batches), step)):
-            file.writelines(
-                parallel(partial(_format_batches, some), len(some), _NANOSECONDS_PER_BATCH * len(some))
-            )
+    return pa.Table.from_arrays(list(arrays.values()), list(arrays))
 
 
 def _convert_column(values: Any, name: str) -> pa.Array | pa.ChunkedArray | None:
@@ -72,7 +87,7 @@ def _convert_column(values: Any, name: str) -> pa.Array | pa.ChunkedArray | None
         try:
             return values.cast(pa.string())
         except pa.ArrowException:
-            warnings.warn(f"left out column {name!r}: CSV cannot hold {values.type}", stacklevel=3)
+            warnings.warn(f"left out column {name!r}: CSV cannot hold {values.type}", stacklevel=5)
             return None
     column = to_host(as_array(values, name))
     if column.ndim != 1:
