@@ -63,7 +63,12 @@ def _is_traced(args: tuple[Any, ...], kwargs: dict[str, Any]) -> bool:
         or state._are_functorch_transforms_active()
         or state._is_tracing()
         or state._dispatch_tls_is_dispatch_key_included(state.DispatchKey.PreDispatch)
-        or (args and isinstance(args[0], torch.Tensor) and args[0].is_meta)
+        or (
+            args
+            and (
+                args[0].is_meta if isinstance(args[0], torch.Tensor) else isinstance(args[0], torch.fx.Proxy)
+            )
+        )
     ):
         return True
     if state._len_torch_dispatch_stack():

@@ -11,6 +11,7 @@ import math
 import operator
 from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import nullcontext
+from contextvars import ContextVar
 from functools import lru_cache
 from typing import Any
 
@@ -25,6 +26,9 @@ Arguments = dict[str, Any]  # Of a call: all of them, by name.
 # one call for the whole batch, and the mapped axis of its results. None leaves it to a loop.
 BatchRule = Callable[[Arguments, Collection[str], int], tuple[Arguments, int] | None]
 
+Caller = Callable[[str, str, list[Tensor]], Sequence[Tensor]]  # Of an operator, by name.
+
+_has_forward_rule = ContextVar("gpushift_has_forward_rule", default=False)
 _registered: dict[str, "Operator"] = {}
 
 
@@ -41,7 +45,7 @@ class Operator:
             tags=torch.Tag.cudagraph_unsafe,  # Plans and checks may read values on the host.
         )
         op.register_fake(self.allocate)
-        op.register_vmap(self._map)
+        op.register_vmap(lambda info, axes, *inputs: self.map(_dispatch, info.batch_size, axes[0], *inputs))
         op.register_autograd(
             lambda context, gradients: (_pull_back(context, context.needs_input_grad[0], gradients), None),
             setup_context=lambda ctx, inputs, output: _save_call(ctx, name, inputs[1], inputs[0]),
@@ -55,7 +59,9 @@ class Operator:
         """Empty tensors like the results."""
         raise NotImplementedError
 
-    def run_batch(self, tensors: list[Tensor], mapped: list[bool], arguments: str) -> tuple[Any, int] | None:
+    def run_batch(
+        self, call: Caller, tensors: list[Tensor], mapped: list[bool], arguments: str
+    ) -> tuple[Any, int] | None:
         """The results for tensors with mapped axes in front, and their mapped axis. None asks for a loop."""
         return None
 
@@ -79,6 +85,10 @@ class Operator:
 
     def _run_kernel(self, tensors: list[Tensor], arguments: str) -> list[Tensor]:
         """Results have the strides that `allocate` promises, and share no memory."""
+        if torch.autograd.forward_ad._current_level >= 0 and not _has_forward_rule.get():
+            raise RuntimeError(  # Torch would give a tangent of zero.
+                f"{self.name} has no forward derivative in a recorded program: differentiate the model"
+            )
         # Torch turns autograd off in a kernel, and leaving inference mode turns it on again.
         with torch.inference_mode(False), torch.no_grad():
             tensors = [
@@ -93,17 +103,16 @@ class Operator:
             taken.add(_find_storage(result))
         return outputs
 
-    def _map(self, info: Any, in_dims: Any, tensors: list[Tensor], arguments: str) -> tuple[Any, Any]:
-        mapped = [axis is not None for axis in in_dims[0]]
-        tensors = [
-            t if axis is None else t.movedim(axis, 0) for t, axis in zip(tensors, in_dims[0], strict=True)
-        ]
-        if not (found := self.run_batch(tensors, mapped, arguments)):
+    def map(
+        self, call: Caller, size: int, axes: Sequence[int | None], tensors: Sequence[Tensor], arguments: str
+    ) -> tuple[Any, Any]:
+        """The results for tensors that are mapped along `axes`, and the mapped axis of each."""
+        mapped = [axis is not None for axis in axes]
+        tensors = [t if axis is None else t.movedim(axis, 0) for t, axis in zip(tensors, axes, strict=True)]
+        if not (found := self.run_batch(call, tensors, mapped, arguments)):
             samples = (
-                _dispatch(
-                    self.name, arguments, [t[k] if m else t for t, m in zip(tensors, mapped, strict=True)]
-                )
-                for k in range(info.batch_size)
+                call(self.name, arguments, [t[k] if m else t for t, m in zip(tensors, mapped, strict=True)])
+                for k in range(size)
             )
             found = [*map(torch.stack, zip(*samples, strict=True))], 0
         return list(found[0]), [found[1]] * len(found[0])
@@ -150,7 +159,9 @@ class FunctionOperator(Operator):
     def allocate(self, tensors: Sequence[Tensor], arguments: str) -> list[Tensor]:
         return _as_list(self._allocate(**self._decode(tensors, arguments)))
 
-    def run_batch(self, tensors: list[Tensor], mapped: list[bool], arguments: str) -> tuple[Any, int] | None:
+    def run_batch(
+        self, call: Caller, tensors: list[Tensor], mapped: list[bool], arguments: str
+    ) -> tuple[Any, int] | None:
         names = [
             name
             for name, flag in self._decode([_MAPPED if m else None for m in mapped], arguments).items()
@@ -159,7 +170,7 @@ class FunctionOperator(Operator):
         if self._batch is None or len(names) < sum(mapped):
             return None
         found = self._batch(self._decode(tensors, arguments), names, tensors[mapped.index(True)].shape[0])
-        return found and (_dispatch(self.name, *self._encode((), found[0])), found[1])
+        return found and (call(self.name, *self._encode((), found[0])), found[1])
 
     def run_vjp(
         self, tensors: Sequence[Tensor], arguments: str, wanted: Sequence[int], gradients: Sequence[Tensor]
@@ -199,11 +210,18 @@ def _pull_back(context: Any, needed: Sequence[bool], gradients: Sequence[Tensor]
 class _Transformable(torch.autograd.Function):
     """`torch.library` has no forward mode, and its backward does not work under `torch.func`."""
 
-    generate_vmap_rule = True
-
     @staticmethod
     def forward(name: str, arguments: str, *tensors: Tensor) -> tuple[Tensor, ...]:
-        return tuple(_dispatch(name, arguments, list(tensors)))
+        token = _has_forward_rule.set(True)
+        try:
+            return tuple(_dispatch(name, arguments, list(tensors)))
+        finally:
+            _has_forward_rule.reset(token)
+
+    @staticmethod
+    def vmap(info: Any, axes: Any, name: str, arguments: str, *tensors: Tensor) -> tuple[Any, Any]:
+        results, result_axes = _registered[name].map(_call, info.batch_size, axes[2:], tensors, arguments)
+        return tuple(results), tuple(result_axes)
 
     @staticmethod
     def setup_context(context: Any, inputs: tuple[Any, ...], output: tuple[Tensor, ...]) -> None:
@@ -245,7 +263,7 @@ def _dispatch(name: str, arguments: str, tensors: list[Any]) -> Sequence[Tensor]
 def _call_transformed(name: str, arguments: str, *tensors: Tensor) -> Sequence[Tensor]:
     levels = torch._C._functorch.get_interpreter_stack() or ()
     if any(level.key() == torch._C._functorch.TransformType.Functionalize for level in levels):
-        return _Transformable.forward(name, arguments, *tensors)  # It has no rule for a Function.
+        return _dispatch(name, arguments, list(tensors))  # It has no rule for a Function.
     return _Transformable.apply(name, arguments, *tensors)
 
 

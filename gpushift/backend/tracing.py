@@ -20,6 +20,8 @@ def route(
     """The function to call: an operator, or else `public` outside the graph. `plain` is it undecorated."""
     is_compiling = torch.compiler.is_dynamo_compiling()
     if is_compiling or not torch._C._dynamo.eval_frame.get_eval_frame_callback():
+        if not is_compiling and args and isinstance(args[0], torch.fx.Proxy):
+            return lambda *_, **__: args[0].tracer.create_proxy("call_function", public, args, kwargs)
         if not has_tensor((args, tuple(kwargs.values()))):
             return partial(_run_eagerly, public) if is_compiling else plain
         if traced := _OPERATORS.find_traced(name, args, kwargs):

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -12,7 +13,7 @@ from gpushift.core.values import per_axis
 
 
 def has_fixed_form(points: Any, bandwidth: Any = "auto", **_: Any) -> bool:
-    return isinstance(points, Tensor) and not isinstance(bandwidth, str)
+    return (isinstance(points, Tensor) or type(points) is np.ndarray) and not isinstance(bandwidth, str)
 
 
 class TracedDensity:
@@ -21,7 +22,11 @@ class TracedDensity:
     Anything else comes from an eager estimate, which is made when it is first needed.
     """
 
-    def __init__(self, points: Tensor, bandwidth: Any, **options: Any) -> None:
+    def __init__(self, points: Any, bandwidth: Any, **options: Any) -> None:
+        if not isinstance(points, Tensor):
+            points = torch.as_tensor(
+                points, device=bandwidth.device if isinstance(bandwidth, Tensor) else "cpu"
+            )
         self._points, self._bandwidth = points.clone(), _copy(bandwidth)
         self._options = {name: _copy(value) for name, value in options.items()}
         self._grid: tuple[Tensor, ...] | None = None
@@ -35,6 +40,11 @@ class TracedDensity:
     @property
     def axes(self) -> tuple[Tensor, ...]:
         return self._estimate().axes if self._options.get("shape") is None else self._read_grid()[1:]
+
+    @property
+    def _plain(self) -> density.Density:
+        """What `save` stores."""
+        return self._estimate()
 
     def __call__(self, points: Any) -> Tensor:
         return self._read("__call__", points)

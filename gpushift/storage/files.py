@@ -36,7 +36,7 @@ def save(result: object, path: str | os.PathLike[str]) -> None:
     ...     type(gs.load(f"{folder}/box.npz")).__name__
     'CamShiftResult'
     """
-    name, path, arrays = public_name(result), Path(path), dict[str, Any]()
+    name, path, arrays = public_name(getattr(result, "_plain", result)), Path(path), dict[str, Any]()
 
     def set_aside(array: Array, key: str) -> dict[str, str]:
         arrays[key] = to_host(array)  # synchronize

@@ -160,6 +160,22 @@ def test_transforms_inside_a_compiled_function_and_without_values():
     assert gs.ranklets(x.to("meta"), 4).shape == (3, *IMAGE)
 
 
+def test_hessians_and_symbolic_tracing():
+    image, sigma = rand(9, 11), torch.tensor([1.2, 2.0], dtype=torch.float64)
+
+    def energy(sigma):
+        return gs.blur(image, sigma).square().sum()
+
+    assert_close(func.hessian(energy)(sigma), torch.autograd.functional.hessian(energy, sigma))
+    assert_close(torch.fx.symbolic_trace(torch.nn.Sequential(gs.nn.Blur(1.0)))(image), gs.blur(image, 1.0))
+
+
+def test_a_recorded_program_refuses_forward_mode():
+    x = rand(*IMAGE)
+    with pytest.raises(RuntimeError, match="no forward derivative"):
+        func.jvp(make_fx(gs.nn.Blur(1.0))(x), (x,), (x,))
+
+
 def test_sizes_and_sigmas_may_change_without_compiling_again():
     compiled = torch.compile(gs.blur, fullgraph=True, backend="aot_eager")
     with torch._dynamo.config.patch(recompile_limit=3):
