@@ -1,9 +1,10 @@
 """The cost of merging two adjacent regions, in plain NumPy. This is the model that `segment` follows.
 
-    cost = contrast × edge × size × confidence² × balance / sqrt(heterogeneity × enclosure)
+    cost = contrast × edge × size × confidence² × balance / (sqrt(heterogeneity × enclosure) × noise)
 
 Colors, steps and textures are in levels of an 8-bit photo. An edge strength is a gradient over the mean
-gradient around it. The constants were chosen on training photos of BSDS500, and on synthetic images.
+gradient around it. The constants were chosen on training photos of BSDS500, and on synthetic images. Those
+in which measurements differ from photos were chosen on micrographs and satellite scenes.
 """
 
 from typing import NamedTuple
@@ -17,7 +18,7 @@ from gpushift.ops.region_sums import KEY, LENGTH, STRENGTH, WEIGHT, unpack_keys
 AREA, PERIMETER, COLOR_SQUARES, EDGE_STRENGTH, TEXTURE, COLOR = range(6)
 
 # Contrast: the distance between descriptors (TEXTURE_GAIN × log(texture + TEXTURE_FLOOR), mean color).
-TEXTURE_GAIN = 60  # Twice the texture counts as 42 levels of color.
+TEXTURE_GAIN = 60  # Twice the texture counts as 42 levels of color. In a measurement it counts nothing.
 TEXTURE_FLOOR = 1.3  # Below this, textures are noise and their ratio means little.
 CONTRAST_FLOOR = 5  # An edge between regions of equal means still has a cost.
 CRISP_TEXTURES = 8  # A step of more than this many textures is crisp, as that of a shape on a gradient,
@@ -29,20 +30,39 @@ STEP_FLOOR = 2  # The filter can flatten the step of a real but soft edge.
 STEP_FLOOR_GAIN = 4  # The floor is at most this many steps, so a cell's boundary in a flat area is free,
 MIN_STEP_FLOOR = 0.001  # but for this much, which keeps such borders in order of size.
 
-SIZE_EXPONENT = 3 / 8  # Of Ward's A₁A₂ / (A₁ + A₂). The kernel takes this power by three square roots.
+PHOTO_SIZE_EXPONENT = 3 / 8  # Of Ward's A₁A₂ / (A₁ + A₂). The kernel takes this power by three square roots.
 HETEROGENEITY_FLOOR = 2  # Added to the deviation of color, which is 0 within a single fragment.
 
-# A transition zone is the blur or the gradient between two objects. It has one of three forms.
-MAX_STRIP_AREA_PER_PERIMETER = 1.25  # A strip is under 2.5 pixels wide.
-MIN_RIM_ELONGATION = 30  # A rim has more perimeter² / area than this, where a square has 16,
-MIN_RIM_STRENGTH = 1.6  # and lies on an edge.
-MIN_RAMP_VARIANCE = 0.01  # Over texture² × area. A square of steady gradient has 1/12, and noise none.
+# In a measurement, size is the root of Ward's, as in a test of two means, and noise the lesser texture.
+MAX_WARD_SIZE = 3000  # In pixels. With this bound and the next, no cost grows with the image.
+ENCLOSURE_FLOOR = 0.1
+NOISE_FLOOR = 5  # In levels, so that fainter edges in a clean image are still ranked by their contrast.
+
+# A transition zone is the blur or the gradient between two objects. It has one of three forms: a strip,
+# a ramp, or a rim.
+MIN_RIM_ELONGATION = 30  # A rim lies on an edge, and has more perimeter² / area than this. A square has 16.
 
 # Confidence that the side of a transition zone is a border: it must be steeper than the zone's inside.
 STRENGTH_MARGIN = 0.15  # It is 1 where the border's edge strength exceeds the zone's by this fraction,
 MIN_STEP_PER_TEXTURE = 1.5  # or rises from 0 to 1 as the step goes from this many textures to one more.
-MIN_CONFIDENCE = 0.02  # The sides of zones keep their order, far below other borders.
 EPSILON = 1e-6  # Avoids 0 / 0.
+
+
+class CostModel(NamedTuple):
+    """In a photo, texture belongs to things. In a measurement it is the noise that an edge must exceed."""
+
+    is_photo: bool
+    max_strip_area: float  # Over the perimeter. At 1.25 a strip is under 2.5 pixels wide.
+    min_ramp_variance: float  # Over texture² × area. A square of steady gradient has 1/12, and noise none.
+    min_rim_strength: float
+    min_confidence: float  # The sides of zones keep their order, below other borders.
+
+
+PHOTO = CostModel(True, 1.25, 0.01, 1.6, 0.02)
+MEASUREMENT = CostModel(False, 1.25, 0.0033, 1.3, 0.1)
+VOLUME = CostModel(
+    False, 0.0, 1e9, 1.6, 0.3
+)  # The tests for strips and ramps would take most of its fragments.
 
 
 class MergeCostParams(NamedTuple):
@@ -50,6 +70,7 @@ class MergeCostParams(NamedTuple):
     weight_scale: float  # and to levels.
     min_area: float  # Below this Ward size the cost falls in proportion.
     max_area: float  # A merge that gives this area costs double, and a larger one far more.
+    model: CostModel
 
 
 def tabulate_regions(
@@ -64,6 +85,7 @@ def tabulate_regions(
 
 def compute_costs(sums: np.ndarray, borders: np.ndarray, params: MergeCostParams) -> np.ndarray:
     """The cost of removing each border."""
+    model = params.model
     pair = sums[np.stack(unpack_keys(borders[:, KEY]))]  # (2, borders, columns)
     area, perimeter, length = pair[..., AREA], pair[..., PERIMETER], borders[:, LENGTH]
     texture, color = pair[..., TEXTURE] / area, pair[..., COLOR:] / area[..., None]
@@ -71,7 +93,7 @@ def compute_costs(sums: np.ndarray, borders: np.ndarray, params: MergeCostParams
     strength = borders[:, STRENGTH] * params.strength_scale / length
     step = borders[:, WEIGHT] * params.weight_scale / length
 
-    descriptor = np.dstack([TEXTURE_GAIN * np.log(texture + TEXTURE_FLOOR), color])
+    descriptor = np.dstack([model.is_photo * TEXTURE_GAIN * np.log(texture + TEXTURE_FLOOR), color])
     distance = np.linalg.norm(descriptor[0] - descriptor[1], axis=-1)
     crispness = CRISP_GAIN * (step - CRISP_TEXTURES * texture.max(axis=0))
     contrast = np.maximum(distance + CONTRAST_FLOOR, crispness)
@@ -81,30 +103,32 @@ def compute_costs(sums: np.ndarray, borders: np.ndarray, params: MergeCostParams
 
     merged_area = area.sum(axis=0)
     ward = area.prod(axis=0) / merged_area
-    size = ward**SIZE_EXPONENT * np.minimum(ward / params.min_area, 1)
+    size = ward**PHOTO_SIZE_EXPONENT if model.is_photo else np.sqrt(np.minimum(ward, MAX_WARD_SIZE))
+    size *= np.minimum(ward / params.min_area, 1)
     balance = 1 + (merged_area / params.max_area) ** 4
 
     heterogeneity = np.sum(area * np.sqrt(np.abs(variance)), axis=0) / merged_area + HETEROGENEITY_FLOOR
-    enclosure = length / perimeter.min(axis=0)
-    confidence = _compute_confidence(pair, variance, strength, step)
-    return contrast * edge * size * confidence**2 * balance / np.sqrt(heterogeneity * enclosure)
+    enclosure = length / perimeter.min(axis=0) + (0 if model.is_photo else ENCLOSURE_FLOOR)
+    confidence = _compute_confidence(pair, variance, strength, step, model)
+    noise = 1 if model.is_photo else texture.min(axis=0) + NOISE_FLOOR
+    return contrast * edge * size * confidence**2 * balance / np.sqrt(heterogeneity * enclosure) / noise
 
 
 def _compute_confidence(
-    pair: np.ndarray, variance: np.ndarray, strength: np.ndarray, step: np.ndarray
+    pair: np.ndarray, variance: np.ndarray, strength: np.ndarray, step: np.ndarray, model: CostModel
 ) -> np.ndarray:
     """1 unless a region is a transition zone. If both are, the one of greater edge strength counts."""
     area, perimeter = pair[..., AREA], pair[..., PERIMETER]
     inner_strength, texture = pair[..., EDGE_STRENGTH] / area, pair[..., TEXTURE] / area
-    is_strip = area < MAX_STRIP_AREA_PER_PERIMETER * perimeter
-    is_rim = (perimeter**2 > MIN_RIM_ELONGATION * area) & (inner_strength > MIN_RIM_STRENGTH)
-    is_ramp = variance > MIN_RAMP_VARIANCE * texture**2 * area
+    is_strip = area < model.max_strip_area * perimeter
+    is_rim = (perimeter**2 > MIN_RIM_ELONGATION * area) & (inner_strength > model.min_rim_strength)
+    is_ramp = variance > model.min_ramp_variance * texture**2 * area
     zone_strength = np.where(is_strip | is_rim | is_ramp, inner_strength, 0)
     with np.errstate(divide="ignore"):
         by_strength = ((strength + EPSILON) / zone_strength - 1) / STRENGTH_MARGIN
         # A strip has no inside in which to measure texture.
         by_step = np.where(is_strip, 0, (step + EPSILON) / texture - MIN_STEP_PER_TEXTURE)
-    first, second = np.clip(np.maximum(by_strength, by_step), MIN_CONFIDENCE, 1)
+    first, second = np.clip(np.maximum(by_strength, by_step), model.min_confidence, 1)
     return np.where(zone_strength[0] > zone_strength[1], first, second)
 
 
