@@ -1,5 +1,6 @@
 """A DataArray gives what its bare values give with the right axes and mask, and keeps its labels."""
 
+import copy
 import pickle
 
 import dask
@@ -104,6 +105,50 @@ def test_new_quantities_have_named_dimensions(scene):
     assert_array_equal(likely, (scene[0] > 0) & (scene[0] < 1200))
     for result in (found, positions.transpose("axis", ...), likely):
         assert_same_grid(result, scene)
+
+
+@pytest.mark.parametrize("is_lazy", [False, True])
+def test_regions_are_on_the_map(scene, tmp_path, is_lazy):
+    found = gs.segment(scene.chunk(x=30) if is_lazy else scene).at(n_regions=2)
+    assert bool(found.labels.chunks) == is_lazy
+    gs.save(found, tmp_path / "regions.npz")
+    for regions in (
+        found,
+        gs.load(tmp_path / "regions.npz"),
+        pickle.loads(pickle.dumps(found)),
+        copy.copy(found),
+    ):
+        assert_array_equal(regions.labels, np.where(scene[0] == NODATA, -1, scene[0] > 1200))
+        table = {name: column[1] for name, column in regions.table().items()}
+        assert (table["area"], table["centroid_x"], table["centroid_y"]) == (200 * 800, 895, 3610)
+        assert table["mean_c"] == pytest.approx(scene.sel(band="c")[:, 30:].mean())
+        assert regions.polygons()[1].bounds == (795, 3210, 995, 4010)
+        assert regions.mean_image().rio.nodata == NODATA
+        for image in (regions.labels, regions.mean_image(), regions.overlay().transpose("rgb", ...)):
+            assert_same_grid(image, scene)
+
+
+def test_dimensions_in_any_order_and_uneven_coordinates(scene):
+    turned = gs.segment(scene.rename(x="lon", y="lat").transpose("lon", "band", "lat"), n_regions=2)
+    assert turned.labels.dims == ("lon", "lat")
+    assert turned.table()["centroid_lon"][1] == 895
+    assert turned.polygons()[1].bounds == (795, 3210, 995, 4010)
+    seeds = xr.zeros_like(scene[0].T)
+    seeds[0, 0], seeds[45, 0] = 7, 9
+    assert_array_equal(gs.segment(scene, markers=seeds).table()["marker"], [7, 9])
+    with pytest.warns(UserWarning, match="'x' is not evenly spaced") as caught:
+        assert gs.segment(scene.assign_coords(x=scene.x**2), n_regions=2).table()["area"][1] == 800
+    assert caught[0].filename == __file__
+
+
+def test_objects_in_a_stack_are_measured_in_its_units(rng):
+    z, y, x = np.ogrid[:16, :48, :48]
+    ball = (2 * (z - 8)) ** 2 + (0.5 * (y - 24)) ** 2 + (0.5 * (x - 24)) ** 2 < 8**2
+    values = rng.normal(100, 2, (2, 16, 48, 48)) + np.array([0, 100])[:, None, None, None] * ball
+    coords = {"c": ["actin", "DAPI"], "z": 2.0 * z.ravel(), "y": 0.5 * y.ravel(), "x": 0.5 * x.ravel()}
+    table = gs.segment_objects(xr.DataArray(values, coords), 16, channel="DAPI").table()
+    assert_allclose(table["area"], [4 / 3 * np.pi * 8**3], rtol=0.15)
+    assert_allclose([table["centroid_z"][0], table["mean_DAPI"][0]], [16, 200], rtol=0.05)
 
 
 def test_pixels_are_clustered(scene):
