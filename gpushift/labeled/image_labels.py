@@ -54,6 +54,16 @@ class ImageLabels:
                 return xr.Variable(names, value).set_dims(order)
         raise ValueError(f"{name} has shape {shape}, but the image's dimensions are {dict(sizes)}")
 
+    def match_bands(self, array: xr.DataArray) -> xr.DataArray:
+        """Another image's bands in this one's order, if both have them by name."""
+        channel = self.dimensions.channel
+        if channel not in self.template.coords or channel not in array.indexes:
+            return array
+        wanted = self.template[channel].values
+        if absent := [name for name in wanted.tolist() if name not in array.indexes[channel]]:
+            raise ValueError(f"the image must have the {channel} {absent[0]!r}, like the data")
+        return array.sel({channel: wanted})
+
     def label_image(self, values: Array) -> xr.DataArray:
         """Values of the image's own quantity."""
         ordered = xr.Variable(self.dimensions.order, values).transpose(*self.template.dims)

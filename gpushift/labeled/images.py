@@ -152,6 +152,8 @@ def _tabulate(call: Call, labels: ImageLabels) -> dict[str, np.ndarray]:
 
 def _cluster(call: Call) -> Any:
     """`mean_shift`, or a method of its result, on an image's pixels."""
+    if isinstance(fitted := call.labeling, ImageLabels):
+        call.data = fitted.match_bands(call.data)
     labels, data, valid = _read(call, mixes_channels=True)
     mask, channel_axis = _combine_masks(call, labels, valid), labels.dimensions.options["channel_axis"]
 

@@ -157,6 +157,9 @@ def test_pixels_are_clustered(scene):
     assert_same_grid(found.labels, scene)
     xr.testing.assert_identical(pickle.loads(pickle.dumps(found)).labels, found.labels)
     assert_array_equal(found.predict(scene.transpose()), found.labels.T)
+    tilted = scene + xr.DataArray([0, 0, 0, 0, 0, 500], dims="band") * (scene.y > 3500)
+    bands = gs.mean_shift(tilted[:, 10:], 100)
+    assert_array_equal(bands.predict(tilted[::-1, 10:]), bands.labels)
     assert found.memberships(scene[:, :3]).dims == ("y", "x", "cluster")
     assert_array_equal(found.predict(np.full((1, 6), 1500)), [1])
 
