@@ -22,7 +22,7 @@ HOMES = {
     "dask": {"distributed", "io", "cli"},
     "distributed": {"distributed", "cli"},
     "xarray": {"labeled", "density"},
-    "sklearn": {"clustering"},
+    "sklearn": {"density", "clustering"},
     "matplotlib": {"plotting", "cli"},
 }
 SOURCES = {".".join(p.relative_to(PACKAGE.parent).with_suffix("").parts): p for p in PACKAGE.rglob("*.py")}

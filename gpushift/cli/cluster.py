@@ -14,7 +14,6 @@ from gpushift.cli.options import option
 if TYPE_CHECKING:
     from gpushift.cli.inputs import AnyTable
 
-_EARTH_RADIUS_KM = 6371.0088
 
 
 def cluster(
@@ -113,7 +112,7 @@ def _cluster(
     if on_earth:
         if points.shape[1] != 2 or np.abs(points[:, 0]).max() > 90:
             raise ValueError("haversine needs --columns to be latitude, from -90 to 90, and then longitude")
-        unit, length = np.degrees(unit), length * _EARTH_RADIUS_KM
+        unit, length = np.degrees(unit), length * options.EARTH_RADIUS_KM
     elif standardize:
         low, high = np.quantile(sample, [0.1, 0.9], axis=0)  # Unlike a deviation, these ignore outliers.
         spread = np.where(high > low, high - low, np.ptp(sample, axis=0))

@@ -4,6 +4,7 @@ from typing import Any, NamedTuple
 
 from numpy.typing import ArrayLike
 
+from gpushift.backend.entry import entry_point
 from gpushift.backend.arrays import (
     as_numpy_view,
     cast,
@@ -51,6 +52,7 @@ class CamShiftResult(NamedTuple):
         return reduce_to_state(self)
 
 
+@entry_point
 def shift_boxes(
     probability: Array, boxes: ArrayLike, *, max_iter: int = 100, tolerance: float = 1.0
 ) -> Array:
@@ -84,6 +86,7 @@ def shift_boxes(
     return _shape_like_boxes(_shift_windows(_as_map(original), boxes, max_iter, tolerance), boxes, original)
 
 
+@entry_point
 def cam_shift(
     probability: Array, boxes: ArrayLike, *, max_iter: int = 100, tolerance: float = 1.0
 ) -> CamShiftResult:

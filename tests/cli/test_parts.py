@@ -71,6 +71,16 @@ def test_a_bare_array_and_a_large_file(gpushift, frame, monkeypatch):
         assert_allclose(labels.get("y", labels.iloc[:, -1]), frame.y, rtol=1e-6)
 
 
+def test_the_automatic_choices_and_the_globe_work_on_parts(gpushift, rng, monkeypatch):
+    monkeypatch.setattr("gpushift.io.table.zarr_parts.PART_VALUES", 20_000)
+    zarr.create_array("places.zarr", data=rng.normal([50, 8], 0.3, (30_000, 2)), chunks=(10_000, 2))
+    for options in ("", "--metric haversine"):
+        gpushift(f"density places.zarr {options} --overwrite")
+        assert_allclose(pd.read_csv("results/modes.csv").iloc[:, :2], [[50, 8]], atol=0.1)
+    gpushift("cluster places.zarr --metric haversine --bandwidth 150")
+    assert_allclose(pd.read_csv("results/centers.csv").iloc[:, 1:3], [[50, 8]], atol=0.1)
+
+
 def test_faults_are_named(gpushift, frame):
     Path("empty").mkdir()
     assert gpushift("density empty", 1).refused("neither Parquet files nor a Zarr store")

@@ -4,6 +4,7 @@ import math
 
 import numpy as np
 
+from gpushift.backend.entry import entry_point
 from gpushift.backend.arrays import to_host
 from gpushift.backend.libraries import Array
 from gpushift.clustering.coreset import sum_cells
@@ -37,6 +38,7 @@ _MAX_EM_STEPS, _EM_TOLERANCE, _FIRST_INLIER_FRACTION = 200, 1e-3, 0.7
 _MAX_EXPONENT = 600  # Its exponential fits float64.
 
 
+@entry_point
 def robust_scale(residuals: Array, *, weights: Array | None = None) -> float:
     """The standard deviation of the inliers, even where most residuals are outliers.
 
