@@ -15,7 +15,6 @@ if TYPE_CHECKING:
     from gpushift.cli.inputs import AnyTable
 
 
-
 def cluster(
     tables: options.Tables,
     output: options.Folder = options.RESULTS,

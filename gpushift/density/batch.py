@@ -5,7 +5,6 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from gpushift.backend.entry import entry_point
 from gpushift.backend.arrays import (
     as_numpy_view,
     cast,
@@ -19,6 +18,7 @@ from gpushift.backend.arrays import (
     working_float,
     zeros,
 )
+from gpushift.backend.entry import entry_point
 from gpushift.backend.libraries import Array
 from gpushift.core.bandwidth import BandwidthLike
 from gpushift.core.kernels import KernelName

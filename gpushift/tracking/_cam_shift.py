@@ -4,7 +4,6 @@ from typing import Any, NamedTuple
 
 from numpy.typing import ArrayLike
 
-from gpushift.backend.entry import entry_point
 from gpushift.backend.arrays import (
     as_numpy_view,
     cast,
@@ -15,6 +14,7 @@ from gpushift.backend.arrays import (
     working_float,
     zeros,
 )
+from gpushift.backend.entry import entry_point
 from gpushift.backend.libraries import Array
 from gpushift.core.values import as_array, as_integer, as_number
 from gpushift.ops import cam_shift as ops

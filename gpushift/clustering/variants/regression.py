@@ -2,7 +2,6 @@
 
 from typing import Literal
 
-from gpushift.backend.entry import entry_point
 from gpushift.backend.arrays import (
     arange,
     cast,
@@ -14,6 +13,7 @@ from gpushift.backend.arrays import (
     zeros,
 )
 from gpushift.backend.chunks import iter_slices
+from gpushift.backend.entry import entry_point
 from gpushift.backend.libraries import Array
 from gpushift.clustering.coreset import build_coreset
 from gpushift.clustering.inputs import parse_points

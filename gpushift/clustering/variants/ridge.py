@@ -2,8 +2,8 @@
 
 from typing import Literal
 
-from gpushift.backend.entry import entry_point
 from gpushift.backend.arrays import move_like, namespace, working_float
+from gpushift.backend.entry import entry_point
 from gpushift.backend.libraries import Array
 from gpushift.clustering.coreset import build_coreset
 from gpushift.clustering.inputs import parse_points

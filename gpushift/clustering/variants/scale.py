@@ -4,8 +4,8 @@ import math
 
 import numpy as np
 
-from gpushift.backend.entry import entry_point
 from gpushift.backend.arrays import to_host
+from gpushift.backend.entry import entry_point
 from gpushift.backend.libraries import Array
 from gpushift.clustering.coreset import sum_cells
 from gpushift.clustering.inputs import parse_points
