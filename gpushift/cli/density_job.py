@@ -10,6 +10,7 @@ from matplotlib.figure import Figure
 import gpushift as gs
 from gpushift import io
 from gpushift.backend.arrays import to_host
+from gpushift.cli.inputs import AnyTable
 from gpushift.cli.jobs import Job
 from gpushift.cli.options import EARTH_RADIUS_KM
 from gpushift.cli.pictures import save_figure
@@ -26,7 +27,7 @@ _MIN_RASTER_VALUE = 1e-9  # Of the peak.
 
 def map_density(
     job: Job,
-    table: "io.Table",
+    table: AnyTable,
     settings: dict[str, Any],
     fractions: list[float],
     min_height: float | None,
@@ -47,7 +48,7 @@ def map_density(
     with job.stage(job.folder, *outputs) as stage:
         job.progress.step("estimating")
         points, given = _to_radians(table.values, settings) if on_earth else (table.values, settings)
-        found = gs.kde(job.to_device(points), weights=job.to_device(table.weights), **given)
+        found = gs.kde(job.distribute(points), weights=job.distribute(table.weights), **given)
         modes, saved = found.modes(min_height), _space_evenly(found) if grid == "tif" else found
         results = found(modes), found.levels(fractions), saved.values
         heights, levels, values = (to_host(result) * height for result in results)  # synchronize

@@ -4,7 +4,7 @@ import math
 import warnings
 from dataclasses import dataclass
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 import numpy as np
 
@@ -47,6 +47,8 @@ class Clustering(Stored):
         higher one. None at a given bandwidth.
     threshold : float or None
         The persistence above which a mode is significant.
+    columns : list of str or None
+        The names of the points' columns, if they had any.
     converged : bool
         Whether every seed stopped.
     n_iter, unconverged : int
@@ -61,6 +63,8 @@ class Clustering(Stored):
     n_iter: int
     unconverged: int
     _model: ClusterModel
+
+    columns: ClassVar[list[str] | None] = None  # Not a field: a labelled result has its own.
 
     @classmethod
     def _from_model(

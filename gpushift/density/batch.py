@@ -18,6 +18,7 @@ from gpushift.backend.arrays import (
     working_float,
     zeros,
 )
+from gpushift.backend.entry import entry_point
 from gpushift.backend.libraries import Array
 from gpushift.core.bandwidth import BandwidthLike
 from gpushift.core.kernels import KernelName
@@ -109,6 +110,7 @@ class DensityBatch(Stored):
         return move_like(low + places / last * (high - low), self.values)
 
 
+@entry_point
 def kde_batch(
     points: Array,
     bandwidth: BandwidthLike | SelectorName = "silverman",

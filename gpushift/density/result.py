@@ -5,6 +5,7 @@ import warnings
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import cached_property
+from importlib import import_module
 from statistics import NormalDist
 from typing import TYPE_CHECKING, Self
 
@@ -51,6 +52,10 @@ from gpushift.density.transformed import TransformedDensity
 from gpushift.storage.state import State, Stored
 
 if TYPE_CHECKING:
+    import pandas
+    import polars
+    import xarray
+
     from gpushift.plotting.density import Axes, FigureBase
 
 Probabilities = float | Sequence[float] | Array
@@ -82,6 +87,8 @@ class Density(Stored):
         The fraction of the mass that lies beyond the grid.
     kernel, method, metric : str
         The names of those that were used.
+    columns : list of str or None
+        The axes' names, if the points had any.
     ndim : int
         The number of dimensions.
 
@@ -94,6 +101,8 @@ class Density(Stored):
     >>> density([0.1, 100.0]).round(3).tolist()
     [0.521, 0.0]
     """
+
+    columns: list[str] | None = None
 
     def __init__(self, estimate: TransformedDensity, like: Array, is_flat: bool, is_selected: bool) -> None:
         self._estimate, self._mixture = estimate, estimate.inner.mixture
@@ -359,6 +368,26 @@ class Density(Stored):
         """
         drawn = self._estimate.sample(as_integer(count, "count"), np.random.default_rng(seed))
         return self._to_result(drawn[:, 0] if self._is_flat else drawn)
+
+    def to_xarray(self) -> "xarray.DataArray":
+        """The grid's values with their coordinates, on the host.
+
+        Returns
+        -------
+        xarray.DataArray
+            Its dimensions have the columns' names, or else are ``axis_0``, ``axis_1``...
+        """
+        return import_module("gpushift.labeled.export").to_xarray(self)
+
+    def to_frame(self) -> "pandas.DataFrame | polars.DataFrame":
+        """The grid as a table with a row for each node, on the host.
+
+        Returns
+        -------
+        pandas.DataFrame or polars.DataFrame
+            The latter if the points were one. Columns: the axes, named as in `to_xarray`, and ``density``.
+        """
+        return import_module("gpushift.labeled.export").to_frame(self)
 
     def plot(
         self,

@@ -13,6 +13,7 @@ from gpushift.backend.arrays import (
     zeros,
 )
 from gpushift.backend.chunks import iter_slices
+from gpushift.backend.entry import entry_point
 from gpushift.backend.libraries import Array
 from gpushift.clustering.coreset import build_coreset
 from gpushift.clustering.inputs import parse_points
@@ -33,6 +34,7 @@ _PROBE_HEIGHT_FRACTION = 1 / 2  # A tried value may be this much lower than the 
 _PROBES_PER_CHUNK = 1 << 18
 
 
+@entry_point
 def modal_regression(
     x: Array,
     y: Array,

@@ -3,6 +3,7 @@
 from typing import Literal
 
 from gpushift.backend.arrays import move_like, namespace, working_float
+from gpushift.backend.entry import entry_point
 from gpushift.backend.libraries import Array
 from gpushift.clustering.coreset import build_coreset
 from gpushift.clustering.inputs import parse_points
@@ -19,6 +20,7 @@ from gpushift.ops.spatial_index import build_index
 _MAX_DIMENSIONS = 64  # Each point carries d²/2 products.
 
 
+@entry_point
 def ridges(
     points: Array,
     bandwidth: BandwidthLike | Literal["auto"] = "auto",
