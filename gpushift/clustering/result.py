@@ -77,7 +77,7 @@ class Clustering(Stored):
     @property
     def persistence(self) -> Array | None:
         found = self._model.persistence
-        return None if found is None else move_like(found.of_modes, self.centers)
+        return None if found is None else move_like(found.of_modes, self.sizes)
 
     @property
     def threshold(self) -> float | None:
