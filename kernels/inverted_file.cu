@@ -84,3 +84,34 @@ __global__ void search(const T* __restrict__ queries, const i64* visits, i64 cou
     }
     if (lane < k) found[query * k + lane] = best_point, distances[query * k + lane] = max(best, T(0));
 }
+
+// A thread a query, for one list and few neighbors in few dimensions, where a warp would mostly be shuffling.
+template <typename T>
+__global__ void scan_for_few(const T* __restrict__ queries, i64 count, const T* __restrict__ rows, int points,
+                             int axes, int curvature, int k, i64* found, T* distances) {
+    const i64 query = global_thread();
+    if (query >= count) return;
+    T x[FEW_AXES], best[FEW_NEIGHBORS];
+    int best_points[FEW_NEIGHBORS] = {};
+    const T last = queries[query * axes + axes - 1];
+#pragma unroll
+    for (int axis = 0; axis < FEW_AXES - 1; axis++) x[axis] = axis < axes - 1 ? queries[query * axes + axis] : 0;
+#pragma unroll
+    for (int rank = 0; rank < FEW_NEIGHBORS; rank++) best[rank] = infinity();
+    for (int place = 0; place < points; place++, rows += axes) {
+        T squared = square(rows[axes - 1] - last);
+        if (curvature < 0) squared = -squared;
+#pragma unroll
+        for (int axis = 0; axis < FEW_AXES - 1; axis++)
+            if (axis < axes - 1) squared = add(squared, square(rows[axis] - x[axis]));
+#pragma unroll
+        for (int rank = FEW_NEIGHBORS - 1; rank >= 0; rank--) {
+            if (!(squared < best[rank])) break;
+            if (rank + 1 < FEW_NEIGHBORS) best[rank + 1] = best[rank], best_points[rank + 1] = best_points[rank];
+            best[rank] = squared, best_points[rank] = place;
+        }
+    }
+#pragma unroll
+    for (int rank = 0; rank < FEW_NEIGHBORS; rank++)
+        if (rank < k) found[query * k + rank] = best_points[rank], distances[query * k + rank] = max(best[rank], T(0));
+}

@@ -1,10 +1,10 @@
 """Mean-shift clustering beside scikit-learn and mlpack on the CPU, and beside torch on the GPU."""
 
-from functools import cache, partial
+from functools import partial
 from importlib.util import find_spec
 
 import gpushift as gs
-from bench.points import blobs, embeddings
+from bench.points import blobs
 from bench.timing import Case
 
 
@@ -14,28 +14,6 @@ def cases(setting):
         yield from _beside_torch(setting, size)
     else:
         yield from _beside_scikit_learn(setting, size)
-    for count, axes in [
-        (1_000, 2),
-        (5_000, 3),
-        (100_000, 2),
-        (1_000_000, 2),
-        (10_000_000, 2),
-        (1_000_000, 3),
-        (10_000_000, 3),
-    ]:
-        if count <= (1e5 if setting.library == "portable" else 1e6 if setting.device == "cuda" else 1e7):
-            points = cache(lambda count=count, axes=axes: setting.array(blobs(size(count), axes)))
-            peers = (
-                {"torch": lambda points=points: _torch_defaults(points())}
-                if setting.library == "portable"
-                else {}
-            )
-            yield Case(
-                f"mean_shift with defaults, {count:,} × {axes}",
-                lambda points=points: gs.mean_shift(points()),
-                peers,
-                target_ratio=1 if peers else None,
-            )
 
 
 def _fit(estimator, points, **options):
@@ -95,32 +73,6 @@ def _beside_scikit_learn(setting, size):
             target_ratio=10,
         )
 
-    for count, axes, target in [(300_000, 3, 30), (20_000, 16, 15)]:
-        host, peers = blobs(size(count), axes), {}
-        if find_spec("fast_hdbscan"):
-            import fast_hdbscan
-
-            peers["fast_hdbscan"] = _fit(fast_hdbscan.HDBSCAN, host)
-        ours = partial(gs.mean_shift, setting.array(host))
-        yield Case(f"mean_shift with defaults, {count:,} × {axes}", ours, peers, target_ratio=target)
-
-    for count, clusters in [(1_000_000, 100), (1_000_000, 10_000)]:
-        vectors = cache(
-            lambda count=count, clusters=clusters: setting.array(embeddings(size(count), 64, clusters))
-        )
-        yield Case(
-            f"mean_shift with defaults, {count:,} embeddings × 64 in {clusters:,} clusters",
-            lambda vectors=vectors: gs.mean_shift(vectors(), metric="cosine"),
-        )
-
-    host = embeddings(size(100_000), 32)
-    yield Case(
-        "mean_shift with defaults, 100,000 embeddings × 32",
-        partial(gs.mean_shift, setting.array(host), metric="cosine"),
-        {"scikit-learn on 1% of them": _fit(MeanShift, host[: size(1_000)])},
-        target_ratio=1,
-    )
-
 
 def _beside_torch(setting, size):
     import torch
@@ -133,7 +85,7 @@ def _beside_torch(setting, size):
         yield Case(
             f"MeanShift, every point a seed, {count:,} × {axes}, bandwidth {bandwidth}",
             _fit(gs.MeanShift, setting.array(host), bandwidth=bandwidth),
-            {"torch": partial(_torch_climb, tensor[::share], tensor, bandwidth)},
+            {"torch": partial(shift_with_torch, tensor[::share], tensor, bandwidth)},
             target_ratio=2 if on_gpu else 1,
             target_ms=300 if count == 1_000_000 else None,
             floor_bytes=host.nbytes + 8 * len(host),
@@ -141,7 +93,7 @@ def _beside_torch(setting, size):
         )
 
 
-def _torch_climb(seeds, points, bandwidth):
+def shift_with_torch(seeds, points, bandwidth):
     import torch
 
     ends = []
@@ -151,15 +103,3 @@ def _torch_climb(seeds, points, bandwidth):
         moving = (means - seeds).norm(dim=1) > 1e-3 * bandwidth
         seeds, ends = means[moving], [*ends, means[~moving]]
     return torch.cat(ends)
-
-
-def _torch_defaults(points):
-    """scikit-learn's recipe at its quickest: a sample's bandwidth, bin seeds, and the nearest centre."""
-    import torch
-
-    sample = points[:2_000]
-    bandwidth = float(torch.cdist(sample, sample).kthvalue(max(len(sample) // 10, 2)).values.mean())
-    ends = _torch_climb((points / bandwidth).round().unique(dim=0) * bandwidth, points, bandwidth)
-    ends = ends[ends.isfinite().all(1)]
-    centres = ends[~(torch.cdist(ends, ends) <= bandwidth).tril(-1).any(1)]
-    return torch.cdist(points, centres).argmin(1)

@@ -106,8 +106,8 @@ def mean_shift(
         kernel, metric, adaptive, blurring, seeds, labels, min_size, max_iter, tol, n_clusters, significance
     )
     parsed = parse_points(points, weights, mask, channel_axis, ndim, allow_all_masked=True)
-    if parsed.is_all_masked:  # Given seeds would miss the placeholder.
-        options = replace(options, seeds="auto")
+    if parsed.is_all_masked:  # Given seeds would miss the placeholder, which is one cluster.
+        options = replace(options, seeds="auto", n_clusters=None)
     with numeric_context():
         model = fit_model(*prepare_source(parsed.source, metric), bandwidth, options)
         model, row_labels, sizes = label_and_rank(model, parsed, options.min_size)

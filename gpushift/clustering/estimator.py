@@ -25,7 +25,13 @@ from gpushift.clustering.cluster import mean_shift
 from gpushift.clustering.inputs import ParsedInput, parse_points
 from gpushift.clustering.metrics import Metric, MetricSpace
 from gpushift.clustering.result import Clustering
-from gpushift.clustering.sklearn_rules import as_counts, bin_seeds, find_centers, mean_neighbor_distance
+from gpushift.clustering.sklearn_rules import (
+    Seeds,
+    as_counts,
+    bin_seeds,
+    find_centers,
+    mean_neighbor_distance,
+)
 from gpushift.core.saddle_test import SIGNIFICANCE
 from gpushift.core.source import ArraySource, numeric_context
 from gpushift.core.values import as_array, as_number
@@ -146,13 +152,13 @@ class MeanShift(_StoredEstimator, sklearn.cluster.MeanShift):
             if bandwidth is None:
                 bandwidth = np.float64(mean_neighbor_distance(index, _DEFAULT_QUANTILE) * space.unit)
             radius = space.with_bandwidth(bandwidth)[1] if bandwidth else _RADIUS_OF_COPIES
-            seeds, fallbacks = index.points, None
+            seeds = Seeds(index.points)
             if self.seeds is not None:
                 given = parse_points(self.seeds, dimensions=space.dimensions, images=False, name="seeds")
-                seeds = space.embed(move_like(given.source.points, points))
+                seeds = Seeds(space.embed(move_like(given.source.points, points)))
             elif self.bin_seeding and bandwidth:
-                seeds, fallbacks = bin_seeds(points, index, space, bandwidth, self.min_bin_freq)
-            centers, steps = find_centers(seeds, fallbacks, index, radius, self.max_iter)
+                seeds = bin_seeds(points, index, space, bandwidth, self.min_bin_freq)
+            centers, steps = find_centers(seeds, index, radius, self.max_iter)
             if not centers.shape[0]:
                 raise ValueError(
                     f"No point was within bandwidth={bandwidth:f} of any seed. "

@@ -1,7 +1,7 @@
 """scikit-learn's rules for the bandwidth, the seeds and the centers, on arrays of any library."""
 
 import warnings
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -30,6 +30,15 @@ _MAX_RISE_BY_FEW, _MAX_RISE_BY_MANY = 1.5, 10  # Outliers that raise the bandwid
 _MAX_COUNT = 1e15  # Larger floats are all integers.
 # Bin seeds in float32, as scikit-learn has them, are within a thousandth of a bin up to so many bins from 0.
 _MAX_FLOAT32_BINS, _MAX_FLOAT32_BANDWIDTH = 1e4, 1e30
+# A bin's diagonal is √d bandwidths. With more axes than this, bins are too coarse if over this fraction of
+# the points are more than a bandwidth from their bin's first.
+_MAX_ALWAYS_FINE_AXES, _MAX_STRAY_FRACTION = 12, 0.05
+
+
+class Seeds(NamedTuple):
+    positions: Array
+    fallbacks: Array | None = None  # For seeds from bins, a point of each.
+    are_coarse: bool = False  # Whether a bin may hold several clusters.
 
 
 def as_counts(points: Array, weights: Array | None) -> Chunk:
@@ -70,8 +79,8 @@ def _mean_without_outliers(radii: np.ndarray, weights: np.ndarray, extent: float
 
 def bin_seeds(
     points: Array, index: SpatialIndex, space: MetricSpace, bandwidth: Any, min_bin_freq: int
-) -> tuple[Array, Array | None]:
-    """The multiples of the bandwidth that enough points round to, and one point of each one's bin."""
+) -> Seeds:
+    """The multiples of the bandwidth that enough points round to."""
     xp, wide = namespace(points), index.points.dtype
     extent = max(float(xp.max(points)), -float(xp.min(points)))  # synchronize
     small = (
@@ -84,39 +93,54 @@ def bin_seeds(
     )
     firsts, groups = unique_keys(cell_keys(cast(cells, wide), 1.0))
     counts = sum_by_group(groups, firsts.shape[0], weights_or_ones(index.weights, index.points))
+    are_coarse = False
+    if points.shape[1] > _MAX_ALWAYS_FINE_AXES:
+        gaps = squared_norms(cells - take_rows(take_rows(cells, firsts), groups))
+        are_coarse = int(xp.count_nonzero(gaps > 1)) > _MAX_STRAY_FRACTION * points.shape[0]  # synchronize
     firsts = firsts[counts >= (min_bin_freq if min_bin_freq > 1 else 0)]  # synchronize
     if firsts.shape[0] == points.shape[0] and (index.weights is None or float(xp.max(counts)) < 2):
         message = f"Binning data failed with provided bin_size={bandwidth:f}, using data points as seeds."
         warnings.warn(message, stacklevel=3)
-        return index.points, None
+        return Seeds(index.points)
     seeds = cast(xp.round(take_rows(cells, firsts)), xp.float32 if single else wide) * float(bandwidth)
-    return space.embed(seeds), take_rows(index.points, firsts)
+    return Seeds(space.embed(seeds), take_rows(index.points, firsts), are_coarse)
 
 
-def find_centers(
+def find_centers(seeds: Seeds, index: SpatialIndex, radius: float, max_iter: int) -> tuple[Array, int]:
+    """The centers, fullest window first, and the most steps that a seed took. There may be no center."""
+    found, steps = _shift_seeds(seeds.positions, seeds.fallbacks, index, radius, max_iter)
+    if seeds.are_coarse and found is not None:
+        every, most = _shift_seeds(index.points, None, index, radius, max_iter)
+        assert every is not None
+        if int(namespace(every.mass).count_nonzero(every.mass >= 2)) > found.mass.shape[0]:  # synchronize
+            found, steps = every, most
+    return seeds.positions if found is None else found.positions, steps
+
+
+def _shift_seeds(
     seeds: Array, fallbacks: Array | None, index: SpatialIndex, radius: float, max_iter: int
-) -> tuple[Array, int]:
-    """The centers, fullest window first, and the most steps that a seed took. There may be no center.
+) -> tuple[ShiftResult | None, int]:
+    """The distinct ends, or None for no seeds, and the most steps.
 
     In many dimensions a bin's seed can be out of reach of all its points. Its fallback then runs, and
     adds any cluster that the other seeds missed.
     """
     xp, params = namespace(seeds), ShiftParams(FLAT, radius, max_steps=min(max_iter + 1, 2**31 - 1))
     if not seeds.shape[0]:
-        return seeds, 0
+        return None, 0
     ends, reached = shift_in_rounds(seeds, index, params, exact=True)
     found, steps = _suppress_ends(ends, ends.mass > 0, radius), int(xp.max(ends.steps))
     empty = xp.nonzero(take_rows(ends.mass, reached) == 0)[0]  # synchronize
     if fallbacks is None or not empty.shape[0]:
-        return found.positions, steps
+        return found, steps
     ends = shift_in_rounds(take_rows(fallbacks, empty), index, params, exact=True)[0]
     missed = ends.mass > 0
     if found.mass.shape[0]:  # A lone point is no cluster to have missed.
         missed = (ends.mass >= 2) & (find_nearest(ends.positions, found.positions, radius)[1] > radius**2)
     if not bool(xp.any(missed)):  # synchronize
-        return found.positions, steps
+        return found, steps
     both = ShiftResult.concat([found, _suppress_ends(ends, missed, radius)])
-    return _suppress_ends(both, both.mass > 0, radius).positions, int(xp.max(both.steps))
+    return _suppress_ends(both, both.mass > 0, radius), int(xp.max(both.steps))
 
 
 def _suppress_ends(ends: ShiftResult, eligible: Array, radius: float) -> ShiftResult:

@@ -128,6 +128,11 @@ def test_data_with_no_structure_is_one_cluster(shape, rng):
         assert len(gs.mean_shift(draw(size=shape)).sizes) == 1
 
 
+def test_counts_are_one_cluster_and_a_spike_of_zeros_is_another(rng):
+    assert len(gs.mean_shift(rng.poisson(2, 5000)).sizes) == 1
+    assert gs.mean_shift(np.r_[np.zeros(400), rng.normal(10, 1, 500)]).sizes.tolist() == [500, 400]
+
+
 def test_rings_are_clusters_and_hold_their_centers():
     points, truth = make_circles(1200, noise=0.04, factor=0.5, random_state=0)
     found = gs.mean_shift(points)
@@ -219,7 +224,7 @@ def test_a_higher_level_finds_more_and_every_cluster_passes_the_threshold():
     ("options", "message"),
     [
         ({"n_clusters": 0}, "n_clusters"),
-        ({"n_clusters": 4}, "only 3 distinct"),
+        ({"n_clusters": 4}, "distinct points is 3"),
         ({"significance": 1}, "below 1"),
         ({"n_clusters": 2, "bandwidth": 1}, "no bandwidth"),
         ({"significance": 0.1, "blurring": True}, "no bandwidth"),

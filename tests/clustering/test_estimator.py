@@ -232,6 +232,14 @@ def test_the_default_method_as_an_estimator(tmp_path):
         np.testing.assert_array_equal(again.persistence_, expected.persistence)
 
 
+@pytest.mark.parametrize(("spread", "bandwidth"), [(1, None), (0.3, 9.0)])
+def test_clusters_that_share_a_bin_are_found_as_without_bins(spread, bandwidth):
+    points = blobs([60, 40], [np.ones(200), -np.ones(200)], spread)[0]
+    with_bins, without = (gs.MeanShift(bandwidth=bandwidth, bin_seeding=b).fit(points) for b in (True, False))
+    np.testing.assert_array_equal(with_bins.cluster_centers_, without.cluster_centers_)
+    assert len(without.cluster_centers_) == 2
+
+
 def test_masked_rows_are_left_out():
     points = np.ma.masked_invalid(np.r_[POINTS, [[np.nan, 0]]])
     np.testing.assert_array_equal(

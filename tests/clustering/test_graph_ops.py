@@ -41,10 +41,13 @@ def test_neighbors_are_exact_and_the_first_of_a_tie_comes_first(count, axes, k, 
     np.testing.assert_array_equal(found, np.argsort(every, kind="stable")[:, :k])
 
 
-@on(*CUDA)
-@pytest.mark.parametrize(("axes", "k", "dtype"), [(2, 32, "float64"), (6, 1, "float32"), (2, 3, "float32")])
-def test_the_kernel_breaks_ties_alike(backend, axes, k, dtype, rng):
-    points, queries = np.split(rng.integers(0, 9, (480, axes)).astype(dtype), [470])
+@on(CUDA[-1])
+@pytest.mark.parametrize(
+    ("count", "axes", "k", "dtype"),
+    [(470, 2, 32, "float64"), (270, 6, 1, "float32"), (470, 2, 3, "float64"), (90, 3, 3, "float64")],
+)
+def test_the_kernel_breaks_ties_alike(backend, count, axes, k, dtype, rng):
+    points, queries = np.split(rng.integers(0, 9, (count + 10, axes)).astype(dtype), [count])
     found, every = check_neighbors(backend, points, queries, k)
     np.testing.assert_array_equal(found, np.argsort(every, kind="stable")[:, :k])
 

@@ -16,7 +16,7 @@ _MAX_SPREAD_RATIO = 4  # Columns whose spreads differ by more may be in differen
 # A column is drowned if its spread is below this many times what near rows differ by in another column.
 _MIN_SPREAD_IN_GAPS, _NEAR_RANK, _GAP_ROWS = 4, 10, 32
 _TAIL = 10  # A spread leaves out one value in so many at each end.
-_MIN_LEVELS = 5  # A column with fewer values holds categories, not a rounded measure.
+MIN_LEVELS = 5  # A column with fewer values holds categories, not a rounded measure.
 _MIN_ROWS_PER_LEVEL = 4
 
 
@@ -35,7 +35,7 @@ class Columns(NamedTuple):
         gaps, steps = np.diff(ordered), np.zeros(len(ordered))
         levels = np.count_nonzero(gaps, axis=1) + 1
         for column in np.flatnonzero(
-            (levels >= _MIN_LEVELS) & (levels * _MIN_ROWS_PER_LEVEL <= gaps.shape[1])
+            (levels >= MIN_LEVELS) & (levels * _MIN_ROWS_PER_LEVEL <= gaps.shape[1])
         ):
             steps[column] = np.sort(gaps[column])[-(levels[column] // 2) - 1]  # The median of those above 0.
         return cls(spreads, steps, _has_drowned_column(probe, spreads))

@@ -17,6 +17,7 @@ _PROBE_ROWS = 4096  # Enough for the dimension. The points are in random order.
 _OVERLAP_ROWS = 1024
 _SMOOTHING = 1 / 3  # Of the way from a point's log density to its neighbors' mean, which blunts chance peaks.
 _NOISE_OF_FEW = 0.55  # Up to five points have no scatter to measure.
+_SPIKE_EXCESS = 4.0  # A point with more times its neighbors' weight is a spike, and that much denser.
 _MIN_NOISE = 0.2  # Of that of a Poisson count, 1 / √k. A lattice has none but at its edges.
 _MIN_DISTANCE, _MAX_DISTANCE = 1e-30, 1e30  # Within float32.
 # Where the dimension changes with the neighbors' rank, points come in clumps smaller than a neighborhood.
@@ -76,24 +77,24 @@ def estimate_density(index: InvertedFile, weights: Array) -> NeighborDensity:
     floored = xp.clip(weights, float(xp.finfo(weights.dtype).smallest_normal) ** 0.5, None)
     each = xp.reshape(take_rows(floored, close), (-1, k + 1))
 
-    def estimate(count: int) -> tuple[Array, Array, Array]:
+    def estimate(count: int) -> tuple[Array, Array]:
         radii = xp.sum(distances[:, 1 : count + 1], axis=1, dtype=weights.dtype) / count
-        means = xp.mean(each[:, : count + 1], axis=1)
-        return xp.log(means) - dimension * xp.log(radii), radii, means
+        return xp.log(xp.mean(each[:, : count + 1], axis=1)) - dimension * xp.log(radii), radii
 
-    heights, radii, mean_weights = estimate(k)
-    # var(change) = var(height) × (k / half − 1), since the nearer neighbors are among the k.
-    changes = (heights - estimate(half)[0]) / math.sqrt(max(k / half - 1, 1))
-    probe, votes = to_host(xp.stack([changes, floored]))  # synchronize
+    heights, radii = estimate(k)
+    probe, votes = to_host(xp.stack([heights - estimate(half)[0], floored]))  # synchronize
     votes = np.minimum(votes, votes.mean())  # So that no heavy point decides.
     scatter = np.average(abs(probe - np.average(probe, weights=votes)), weights=votes)
-    noise = float(scatter) * math.sqrt(math.pi / 2) if k > half else _NOISE_OF_FEW  # As for a normal.
+    # A normal's deviation is √(π/2) mean absolute ones, and var(difference) = var(height) × (k / half − 1).
+    noise = float(scatter) * math.sqrt(math.pi / 2 / (k / half - 1)) if k > half else _NOISE_OF_FEW
+    excess = floored / xp.sum(each[:, 1:], axis=1)  # Above 1, a point's copies would fill its neighborhood.
     around = xp.mean(xp.reshape(take_rows(heights, close), (-1, k + 1)), axis=1)
-    heights, radii = cast(heights + _SMOOTHING * (around - heights), xp.float32), cast(radii, xp.float32)
+    heights += _SMOOTHING * (around - heights) + xp.log(xp.clip(excess, _SPIKE_EXCESS, None))
+    heights, radii = cast(heights, xp.float32), cast(radii, xp.float32)
     return NeighborDensity(
         DensityGraph(neighbors, distances, heights, radii, k, dimension, _measure_overlap(neighbors, k)),
         max(noise, _MIN_NOISE / math.sqrt(k)),
-        weights > mean_weights * ((k + 1) / 3),  # Half as much as the other k together.
+        excess > 0.5,
         is_clumped,
     )
 

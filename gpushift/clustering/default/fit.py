@@ -9,7 +9,7 @@ from gpushift.backend.arrays import arange, cast, move_like, namespace, to_host,
 from gpushift.backend.libraries import Array
 from gpushift.clustering.default.anchors import Anchors, Rows, add_sparse_rows, sample_rows, weigh_anchors
 from gpushift.clustering.default.centers import locate_centers
-from gpushift.clustering.default.columns import Columns
+from gpushift.clustering.default.columns import MIN_LEVELS, Columns
 from gpushift.clustering.default.density import NeighborDensity, estimate_density
 from gpushift.clustering.default.labeler import NeighborLabeler
 from gpushift.clustering.default.merging import Clusters, find_clusters
@@ -23,7 +23,7 @@ from gpushift.ops.inverted_file import build_inverted_file
 # Larger data is sampled. The next size is tried while the clusters are too small for the sample to show them.
 _SAMPLE_SIZES = (12_000, 120_000, 1_200_000)
 _MIN_SAMPLING_GAIN = 1.25  # Data that is not this many times larger than a sample is used whole.
-_MIN_NEIGHBORHOODS_PER_CLUSTER, _NEARLY_SIGNIFICANT = 6, 0.7  # Modes this near the threshold count too.
+_MIN_NEIGHBORHOODS_PER_CLUSTER = 4
 _STANDARDIZING_MARGIN = 0.5  # In clusters: by so much more must standardized columns show.
 # So few distinct points, with so many copies on average, are categories, and each is a cluster.
 _MAX_CATEGORIES, _MIN_COPIES = 12, 2
@@ -38,12 +38,8 @@ class _Trial(NamedTuple):
     @property
     def needs_larger_sample(self) -> bool:
         neighborhoods = self.anchors.weights.shape[0] / self.density.graph.k
-        clusters = self.clusters
-        nearly = np.count_nonzero(clusters.merged_persistence > _NEARLY_SIGNIFICANT * clusters.threshold)
-        has_small_clusters = (
-            len(clusters.persistence) + nearly
-        ) * _MIN_NEIGHBORHOODS_PER_CLUSTER > neighborhoods
-        return has_small_clusters or self.density.is_clumped
+        count = max(self.clusters.plausible, len(self.clusters.persistence))
+        return count * _MIN_NEIGHBORHOODS_PER_CLUSTER > neighborhoods or self.density.is_clumped
 
 
 def fit_default_model(
@@ -57,7 +53,7 @@ def fit_default_model(
         is_sample = count == size < source.count
         if not is_sample and (options.n_clusters or 1) > count:
             raise ValueError(
-                f"n_clusters is {options.n_clusters:,}, but there are only {count:,} distinct points"
+                f"n_clusters is {options.n_clusters:,}, but the number of distinct points is {count:,}"
             )
         if count == 1:
             return _fit_one_point(weigh_anchors(source, space, rows), space, options)
@@ -65,7 +61,7 @@ def fit_default_model(
         if (
             n_clusters is None
             and count <= _MAX_CATEGORIES
-            and _are_repeated(weigh_anchors(source, space, rows))
+            and _are_categories(weigh_anchors(source, space, rows))
         ):
             n_clusters = count
         columns = None if space.curvature else Columns.measure(rows.points)
@@ -79,9 +75,13 @@ def fit_default_model(
     return _build_model(best, options)
 
 
-def _are_repeated(anchors: Anchors) -> bool:
-    counts = to_host(anchors.weights)  # synchronize
-    return bool((counts == counts.round()).all() and counts.mean() >= _MIN_COPIES)
+def _are_categories(anchors: Anchors) -> bool:
+    """Whether a few points are repeated, and are not a run of evenly spaced values, as counts are."""
+    counts, places = to_host(anchors.weights), to_host(anchors.places.points)  # synchronize
+    gaps = np.linalg.norm(np.diff(np.unique(places, axis=0), axis=0), axis=1)
+    is_run = len(gaps) >= MIN_LEVELS - 1 and np.ptp(places, axis=0).astype(bool).sum() == 1
+    is_run = is_run and bool(np.isclose(np.median(gaps), gaps.min(), rtol=1e-3, atol=0))
+    return bool((counts == counts.round()).all() and counts.mean() >= _MIN_COPIES) and not is_run
 
 
 def _try(

@@ -21,6 +21,8 @@ _ERROR_FACTOR, _ERROR_IN_1D, _ERROR_POWER = 0.74, 1.5, 0.08
 _MIN_SURE_OVERLAP = 7  # Where neighbors share fewer, as in many dimensions, the error grows in proportion.
 _MAX_GAP_FALL, _MAX_GAP_RISE = 1.9, 1.5  # Factors by which the threshold may move to a gap.
 _EVIDENCE_RANGE = (0.1, 1.0)  # In octaves above the threshold: for any cluster, and for one beyond doubt.
+_MAX_OVERRULED = 10  # Significant modes that a gap may drop. More than a few are no accident.
+_NEARLY_SIGNIFICANT = 0.7  # Of the threshold.
 _MIN_SCORE = 0.1  # A level near 1 would give a threshold of 0 or less.
 _CANDIDATES = 2048  # That the search among the peaks of isolated clusters sees.
 
@@ -44,6 +46,7 @@ class Clusters(NamedTuple):
     merged_persistence: np.ndarray  # Of the modes that were large enough to be clusters, and are not.
     threshold: float  # The persistence above which a mode is significant.
     evidence: float  # The number of clusters beyond the first, where a doubtful one counts as a fraction.
+    plausible: int  # How many modes are significant or nearly so.
     steps: int
 
 
@@ -82,6 +85,7 @@ def find_clusters(
         -np.sort(-persistence[is_large & (modes != np.arange(len(modes)))]),
         threshold,
         float(np.log2(np.clip(persistence[kept] / critical, *np.exp2(_EVIDENCE_RANGE))).sum()) - 1,
+        int(np.count_nonzero(is_large & (persistence > _NEARLY_SIGNIFICANT * critical))),
         basins.steps,
     )
 
@@ -107,6 +111,7 @@ def _move_to_gap(threshold: float, persistence: np.ndarray) -> float:
     ranked = -np.sort(-persistence)[1:]  # The highest mode is always a cluster.
     if not (len(ranked) and ranked[0] > threshold):
         return threshold
+    ranked = ranked[max(np.count_nonzero(ranked > threshold) - _MAX_OVERRULED - 1, 0) :]
     ranked = np.clip(np.r_[ranked, 0], threshold / _MAX_GAP_FALL, threshold * _MAX_GAP_RISE)
     widest = np.argmax(ranked[:-1] / ranked[1:])
     return math.sqrt(ranked[widest] * ranked[widest + 1])

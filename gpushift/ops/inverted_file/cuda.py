@@ -8,7 +8,8 @@ from gpushift.backend.libraries import Array
 from gpushift.ops.inverted_file.portable import BOUND_SLACK, FEW_NEIGHBORS, InvertedFile
 
 _WARPS = 4  # In a block. Each has shared memory for its distances to the centroids: at most 8 KB.
-_SEARCH = Module("inverted_file.cu", BOUND_SLACK=BOUND_SLACK, FEW_NEIGHBORS=FEW_NEIGHBORS)
+_FEW_AXES = 4  # A thread keeps so many coordinates in registers.
+_SEARCH = Module("inverted_file.cu", BOUND_SLACK=BOUND_SLACK, FEW_NEIGHBORS=FEW_NEIGHBORS, FEW_AXES=_FEW_AXES)
 
 
 def k_nearest_neighbors(
@@ -16,6 +17,13 @@ def k_nearest_neighbors(
 ) -> tuple[Array, Array]:
     (count, axes), xp = queries.shape, namespace(queries)
     out = empty((count, k), xp.int64, queries), empty((count, k), queries.dtype, queries)
+    if index.centroids is None and k <= FEW_NEIGHBORS and axes <= _FEW_AXES:
+        numbers = map(np.int32, (index.points.shape[0], axes, index.curvature, k))
+        arguments = contiguous(queries), np.int64(count), contiguous(index.points), *numbers, *out
+        _SEARCH.kernel("scan_for_few", c_type(queries))(
+            ceil_div(count, _WARPS * WARP), _WARPS * WARP, *arguments
+        )
+        return out
     lists = 1 if index.centroids is None else index.centroids.shape[0]
     _SEARCH.kernel("search", c_type(queries))(
         ceil_div(count, _WARPS),
