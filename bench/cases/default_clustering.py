@@ -20,6 +20,7 @@ def cases(setting):
         elif setting.device == "cpu" and count <= 300_000 and find_spec("fast_hdbscan"):
             import fast_hdbscan
 
+            fast_hdbscan.HDBSCAN().fit(blobs(2_000, axes))  # Compiles.
             peers = {"fast_hdbscan": partial(fast_hdbscan.HDBSCAN().fit, blobs(size(count), axes))}
         name = f"mean_shift with defaults, {count:,} × {axes}"
         yield Case(name, partial(_call, gs.mean_shift, points), peers, target_ratio=target)

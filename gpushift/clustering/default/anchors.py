@@ -59,7 +59,10 @@ def weigh_anchors(source: PointSource, space: MetricSpace, rows: Rows) -> Anchor
     xp, index = namespace(rows.keys), _index_rows(rows.points, space)
     ones = xp.ones_like(rows.keys, dtype=widest_float(rows.keys))
     if source.count == rows.keys.shape[0] and not source.is_weighted:
-        return Anchors(rows.keys, index, ones)
+        if not isinstance(source, ArraySource):
+            return Anchors(rows.keys, index, ones)
+        hashes = source.map_rows(partial(_hash_points, space=space), (), xp.int64)
+        return Anchors(rows.keys, index, ones, xp.searchsorted(rows.keys, hashes))
     coordinates = space.embed_source(source)
     if not isinstance(coordinates, ArraySource):
         return Anchors(rows.keys, index, coordinates.fold(partial(_weigh_chunk, index), add_all, small=True))

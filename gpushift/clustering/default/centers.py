@@ -14,20 +14,25 @@ from gpushift.ops.spatial_index import project_to_manifold, squared_norms
 _WINDOW_FACTOR = 1.2
 _MIN_DISTANCE = 0.15  # Of that to the nearest anchor: the least that counts, so that copies get a width too.
 _STEP_WIDTHS = (1, 1 / 2, 1 / 4)  # Of the Gaussian in each step, in windows.
+_MIN_SAMPLE, _SAMPLE_PER_CLUSTER = 100_000, 32  # So many anchors place the centers well enough.
 _MAX_RADII_FROM_DATA = 2  # Of the peak's neighborhood.
 
 
 def locate_centers(anchors: Anchors, clusters: Clusters, graph: DensityGraph) -> tuple[Array, Array, Array]:
-    """Each cluster's center, the radius of a flat window that suits it, and its weight.
+    """Each cluster's center, the radius of a flat window that suits it, and its relative weight.
 
     The highest point is a noisy estimate of a mode, so it takes a few steps of mean shift over its own
     cluster. It stays where it was if those lead off the cluster, as they do into the middle of a ring.
     """
     index, weights, labels = anchors.places, anchors.weights, clusters.of_point
-    xp, count, points = namespace(weights), clusters.peaks.shape[0], cast(index.points, weights.dtype)
-    centers = peaks = take_rows(points, clusters.peaks)
+    xp, count, points, gaps = namespace(weights), clusters.peaks.shape[0], index.points, graph.distances[:, 1]
+    centers = peaks = cast(take_rows(points, clusters.peaks), weights.dtype)
+    if points.shape[0] > (size := max(_MIN_SAMPLE, _SAMPLE_PER_CLUSTER * count)):
+        some = xp.concat([arange(size, labels), clusters.peaks])
+        points, weights, labels, gaps = (take_rows(part, some) for part in (points, weights, labels, gaps))
+    points = cast(points, weights.dtype)
     squared = squared_norms(points - take_rows(peaks, labels), index.curvature)
-    logs = xp.log(xp.maximum(squared, (_MIN_DISTANCE * cast(graph.distances[:, 1], weights.dtype)) ** 2))
+    logs = xp.log(xp.maximum(squared, (_MIN_DISTANCE * cast(gaps, weights.dtype)) ** 2))
     masses = sum_by_group(labels, count, weights)
     windows = xp.exp(sum_by_group(labels, count, weights * logs) / (2 * masses))
     windows = windows * (_WINDOW_FACTOR * math.exp(1 / graph.dimension))
@@ -42,7 +47,7 @@ def locate_centers(anchors: Anchors, clusters: Clusters, graph: DensityGraph) ->
         if index.curvature < 0 or step == len(_STEP_WIDTHS) - 1:  # Inside a sphere, distances still serve.
             centers = project_to_manifold(centers, index.curvature, peaks)
     nearest, squared = find_anchors(centers, index, 1)
-    is_inside = take_rows(labels, nearest[:, 0]) == arange(count, labels)
+    is_inside = take_rows(clusters.of_point, nearest[:, 0]) == arange(count, labels)
     is_inside &= cast(xp.sqrt(squared[:, 0]), xp.float32) <= _MAX_RADII_FROM_DATA * take_rows(
         graph.radii, clusters.peaks
     )
