@@ -182,7 +182,7 @@ def suppress_by_local_bandwidth(
     return kept, find_nearest(points, kept, radius, index.curvature)[0]
 
 
-def warn_if_unconverged(unconverged: int, max_iter: int, stacklevel: int = 3) -> None:
+def warn_if_unconverged(unconverged: int, max_iter: int, stacklevel: int = 4) -> None:
     if unconverged:
         message = (
             f"mean shift did not converge: {unconverged:,} seeds still moved after max_iter={max_iter} steps"

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
+from gpushift.backend.arrays import move_like
 from gpushift.backend.libraries import Array
 from gpushift.core.values import is_sequence
 from gpushift.labeled.calls import Call, is_a, with_labeling
@@ -57,6 +58,8 @@ def _combine_masks(call: Call, labels: ImageLabels, valid: Array | None) -> Arra
     if call.arguments.get("mask") is None:
         return valid
     mask = labels.align(call.arguments["mask"], "mask").data.astype(bool)
+    if not (hasattr(mask, "dask") or call.data.chunks):
+        mask = move_like(mask, call.data.data)
     return mask if valid is None else valid & mask
 
 

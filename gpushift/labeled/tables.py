@@ -4,7 +4,8 @@ from typing import Any
 
 import numpy as np
 
-from gpushift.core.values import is_sequence
+from gpushift.backend.libraries import Array
+from gpushift.core.values import as_array_like, is_sequence
 from gpushift.labeled import export
 from gpushift.labeled.calls import Call, is_a, is_data_array, with_labeling
 from gpushift.labeled.columns import Columns, is_frame
@@ -70,14 +71,26 @@ def _read_points(call: Call, columns: Columns | None) -> tuple[Columns | None, d
     columns = columns or Columns.describe(table)
     points = columns.to_array(table)
     if is_data_array(table) and (is_fitting or call.name in ("predict", "memberships")):
-        valid = find_valid(points, table.attrs)
-        if valid is not None and hasattr(points, "dask"):
-            points = points.map_blocks(np.ma.masked_array, ~valid, meta=np.ma.masked_array(points._meta))
-        elif valid is not None and isinstance(points, np.ndarray):
-            points = np.ma.masked_array(points, ~valid)
+        changes |= _leave_out_missing(call, points, changes.get("weights"), find_valid(points, table.attrs))
     if not isinstance(seeds := call.arguments.get("seeds"), str | None):
         changes["seeds"] = columns.to_array(seeds)
-    return columns, changes | {"points": points}
+    return columns, {"points": points} | changes
+
+
+def _leave_out_missing(call: Call, points: Array, weights: Any, valid: Array | None) -> dict[str, Any]:
+    """As a masked array, which CuPy lacks."""
+    if valid is None:
+        return {}
+    if hasattr(points, "dask"):
+        return {"points": points.map_blocks(np.ma.masked_array, ~valid, meta=np.ma.masked_array(points._meta))}
+    if isinstance(points, np.ndarray):
+        return {"points": np.ma.masked_array(points, ~valid)}
+    rows = valid.reshape(len(valid), -1).all(axis=1)
+    if call.name in ("mean_shift", "predict", "memberships"):  # Their results keep every row.
+        mask = call.arguments.get("mask")
+        return {"mask": rows if mask is None else rows & as_array_like(mask, "mask", rows)}
+    kept = {} if weights is None else {"weights": as_array_like(weights, "weights", rows)[rows]}
+    return {"points": points[rows]} | kept  # synchronize
 
 
 def _take_marginal(call: Call, columns: Columns) -> Any:

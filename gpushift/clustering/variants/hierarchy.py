@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any, Literal, NamedTuple, Self
 
 import numpy as np
 
+from gpushift.backend.entry import entry_point
 from gpushift.backend.arrays import (
     cast,
     detach,
@@ -145,6 +146,7 @@ class ModeTree(Stored):
         return cls(state["bandwidths"], centers, sizes, parents, lifetimes, state["stable_level"], labels)
 
 
+@entry_point
 def mode_tree(
     points: Array,
     bandwidths: Sequence[float] | Array | Literal["auto"] = "auto",
