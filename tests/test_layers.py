@@ -10,6 +10,7 @@ from pathlib import Path
 
 import pytest
 
+import gpushift
 from docs.reference import SECTIONS
 
 PACKAGE = Path(__file__).parents[1] / "gpushift"
@@ -138,6 +139,14 @@ def public_callables():
                     yield f"{name}.{member}", method, inspect.getdoc(method)
                 elif member == "__init__" and "Parameters\n" in inspect.getdoc(thing):
                     yield name, method, inspect.getdoc(thing)
+
+
+def test_public_functions_that_compute_are_entry_points():
+    """Or torch's tracers would freeze their results."""
+    others = {"config", "info", "to_device", "save", "load"}
+    functions = {name: getattr(gpushift, name) for name in set(dir(gpushift)) - others}
+    files = {name: each.__code__.co_filename for name, each in functions.items() if inspect.isfunction(each)}
+    assert [name for name, file in files.items() if Path(file).name != "entry.py"] == []
 
 
 def find_doc_faults(function, doc):

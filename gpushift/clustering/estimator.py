@@ -7,6 +7,7 @@ from typing import Any, Self
 
 import numpy as np
 
+from gpushift.backend.entry import entry_point
 from gpushift.backend.arrays import (
     as_numpy_view,
     cast,
@@ -320,6 +321,7 @@ class AdaptiveMeanShift(_StoredEstimator, ClusterMixin, BaseEstimator):
         return super()._from_state(state | {"clustering_": found}, like)
 
 
+@entry_point
 def estimate_bandwidth(
     X: Array,
     *,

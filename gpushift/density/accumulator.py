@@ -86,6 +86,9 @@ class DensityAccumulator(Stored):
         )
         self._like: Array = None  # Of the first chunk's library, device and type.
 
+    def __repr__(self) -> str:
+        return f"<DensityAccumulator of {self.count:,} points on {' × '.join(map(str, self._grid.shape))}>"
+
     def add(self, points: Array, weights: Array | None = None) -> Self:
         """Add a chunk in place. A chunk that is refused changes nothing.
 

@@ -73,6 +73,9 @@ class DensityBatch(Stored):
         self.axes = tuple(move_like(np.linspace(*axis, axis=1).copy(), values) for axis in ends)
         self.bandwidth = move_like(bandwidth.copy(), values)
 
+    def __repr__(self) -> str:
+        return f"<DensityBatch of {len(self):,} sets on {' × '.join(map(str, self.values.shape[1:]))}>"
+
     def __len__(self) -> int:
         return self.values.shape[0]
 

@@ -6,7 +6,9 @@ import shutil
 from pathlib import Path
 
 import numpy as np
+import pyarrow as pa
 import pytest
+from pyarrow import parquet
 
 from gpushift import io
 
@@ -31,8 +33,10 @@ def inputs(tmp_path_factory):
             clip.write(frame, number / 25)
     x, y = rng.normal(size=(2, 200))
     columns = {"x": x, "y": y, "lat": 48 + x / 100, "lon": y / 100, "price": 20 + 5 * x, "units": 1 + y**2}
-    for name in ("sightings", "points", "shops", "sales"):
+    for name in ("sightings", "points", "shops", "sales", "quakes"):
         io.write_table(folder / f"{name}.csv", columns)
+    (folder / "trips").mkdir()
+    parquet.write_table(pa.table(columns), folder / "trips" / "part.0.parquet")
     return folder
 
 

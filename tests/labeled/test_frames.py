@@ -81,6 +81,8 @@ def test_chunks_are_matched_by_name(people, tmp_path):
             atol=1e-12,
         )
         assert density.columns == ["age", "height"]
+    assert repr(total + total) == "<DensityAccumulator of 1,000 points on 64 × 64>"
+    assert (total + total).density(3).columns == ["age", "height"]
     with pytest.raises(ValueError, match="different columns"):
         total.merge(gs.DensityAccumulator(bounds, 64).add(people[["height", "age"]]))
 
