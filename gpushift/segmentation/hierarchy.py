@@ -16,8 +16,8 @@ Relabel = Callable[[np.ndarray], Array]
 class MergeTree(NamedTuple):
     """A spanning forest of the fragments. Any set of its edges gives connected regions.
 
-    An edge's level is the highest cost among its merge and those that formed its two sides, so levels rise
-    towards the root. It is 0 if a side was below `min_size`, so that every cut keeps to that size.
+    An edge's level is the cost of its merge, or 0 if a side was below `min_size`, so that every cut keeps
+    to that size. Levels need not rise towards the root: forcing them to makes fine cuts worse.
     """
 
     areas: np.ndarray  # Of the fragments.

@@ -4,8 +4,10 @@ import socket
 from pathlib import Path
 
 import numpy as np
+import pyogrio.raw
 import pytest
 import rasterio
+import shapely
 from numpy.testing import assert_allclose, assert_array_equal
 
 import gpushift as gs
@@ -87,14 +89,19 @@ def test_ranklets(both_ways):
     assert_same_file("scene-ranklets.png")
 
 
-def test_segment(both_ways):
+@pytest.mark.parametrize("options", ["", "--objects"])
+def test_segment(both_ways, options):
     save_scene("alpha")
-    both_ways("segment scene.tif")
+    both_ways(f"segment scene.tif {options}")
     assert_same_file("labels.tif")
     assert_same_file("overlay.png")
-    assert_allclose(
-        *(np.loadtxt(f"{way}/regions.csv", delimiter=",", skiprows=1) for way in ("tiled", "whole"))
-    )
+    for name in "regions", "neighbors":
+        assert_allclose(
+            *(np.loadtxt(f"{way}/{name}.csv", delimiter=",", skiprows=1) for way in ("tiled", "whole"))
+        )
+    outlines = [shapely.from_wkb(pyogrio.raw.read(f"{way}/regions.gpkg")[2]) for way in ("tiled", "whole")]
+    assert len(outlines[0]) > 10
+    assert shapely.equals(*outlines).all()
 
 
 @pytest.mark.parametrize("version", [2, 3])

@@ -193,6 +193,7 @@ EAGER = {
     "mean_shift": lambda x: gs.mean_shift(x, 0.3).centers,
     "automatic kde": lambda x: gs.kde(x).values,
     "modes": lambda x: gs.kde(x, 0.3, **GRID).modes(),
+    "segment_objects": lambda x: gs.segment_objects(x.reshape(5, 8)).labels,
     "segment": lambda x: gs.segment(x.reshape(5, 8)).labels,
 }
 

@@ -33,6 +33,17 @@ def test_a_stack(rng, step):
     assert_matches(found.labels, truth[::step], 0.7)
 
 
+@pytest.mark.parametrize("slices", [1, 3])
+def test_a_stack_thinner_than_its_objects(rng, slices):
+    image, truth = cells(rng)
+    assert_matches(gs.segment_objects(np.stack([image] * slices), ndim=3).labels[0], truth)
+
+
+@pytest.mark.parametrize("shape", [(200,), (1, 200), (200, 1)])
+def test_peaks_along_a_line(shape):
+    assert gs.segment_objects(np.reshape(np.arange(200) % 40 // 10 == 1, shape)).count == 5
+
+
 @pytest.mark.parametrize("harm", ["uneven light", "noise", "salt", "nucleoli", "a binary mask"])
 def test_hard_images(rng, harm):
     image, truth = cells(rng)

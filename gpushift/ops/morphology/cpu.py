@@ -6,7 +6,7 @@ from functools import partial
 import numpy as np
 
 from gpushift.backend import simd
-from gpushift.backend.jit import as_read_only, inline, jit
+from gpushift.backend.jit import as_read_only, borrow, inline, jit
 from gpushift.backend.threads import parallel
 from gpushift.ops.cpu_scalars import larger, smaller
 from gpushift.ops.morphology.portable import CURVATURE_BITS, MAX_VALUE, Erosion
@@ -18,7 +18,8 @@ _LANES = 32
 def erode(image: np.ndarray, window: Erosion) -> np.ndarray:
     length, inner = image.shape[window.axis], math.prod(image.shape[window.axis + 1 :])
     out, values = np.empty(image.shape, np.int16), as_read_only(image).reshape(-1)
-    sizes, nanoseconds = (length, inner, *window[1:]), image.size * (window.before + window.after) / _LANES
+    sizes = (length, inner, *window[1:])
+    nanoseconds = image.size * (_LANES + window.before + window.after) / (2 * _LANES)
     if inner >= _LANES:
         parallel(partial(_erode_rows, values, sizes, out.reshape(-1)), image.size // inner, nanoseconds)
         return out
@@ -35,8 +36,12 @@ def erode(image: np.ndarray, window: Erosion) -> np.ndarray:
 def _erode_vector(
     values: np.ndarray, at: int, stride: int, before: int, after: int, curvature: int
 ) -> simd.Vector:
-    """Going outward, until no lane can fall further."""
+    """With a curvature it goes outward, until no lane can fall further."""
     lowest = simd.load(values, at, _LANES)
+    if not curvature:
+        for k in range(-before, after + 1):
+            lowest = simd.minimum(lowest, simd.load(values, at + k * stride, _LANES))
+        return lowest
     for k in range(1, larger(before, after) + 1):
         penalty = np.int16(curvature * k * k >> CURVATURE_BITS)
         if not simd.total(lowest > penalty):
@@ -50,6 +55,7 @@ def _erode_vector(
 @jit
 def _erode_rows(values: np.ndarray, sizes: tuple[int, ...], out: np.ndarray, start: int, stop: int) -> None:
     """Vectors run along rows, across the window's axis."""
+    values, out = borrow((values, out))
     length, inner, before, after, curvature = sizes
     for row in range(start, stop):
         back, ahead = smaller(before, row % length), smaller(after, length - 1 - row % length)
@@ -69,15 +75,22 @@ def _erode_lines(
     stop: int,
 ) -> None:
     """Vectors run along the window's axis, in a padded copy."""
+    values, padded, line, out = borrow((values, padded, line, out))
     length, inner, before, after, curvature = sizes
     count = length * inner
     for block in range(start, stop):
-        for x in range(count):
-            padded[np.uintp(before * inner + x)] = values[np.uintp(block * count + x)]
+        _copy(values, block * count, padded, before * inner, count)
         for x in range(0, count, _LANES):
             simd.store(line, x, _erode_vector(padded, before * inner + x, inner, before, after, curvature))
-        for x in range(count):
-            out[np.uintp(block * count + x)] = line[x]
+        _copy(line, 0, out, block * count, count)
+
+
+@inline
+def _copy(source: np.ndarray, start: int, target: np.ndarray, at: int, count: int) -> None:
+    for x in range(0, count - _LANES + 1, _LANES):
+        simd.store(target, at + x, simd.load(source, start + x, _LANES))
+    for x in range(count - count % _LANES, count):
+        target[at + x] = source[start + x]
 
 
 def combine_heights(
@@ -119,6 +132,11 @@ def find_basins(height: np.ndarray, core: tuple[slice, ...]) -> np.ndarray:
     return roots.reshape(height.shape)
 
 
+@inline
+def _make_key(height: np.ndarray, pixel: int) -> int:
+    return np.int64(height[np.uintp(pixel)]) << 32 | 0xFFFFFFFF - pixel
+
+
 @jit
 def _point_uphill(
     height: np.ndarray,
@@ -129,7 +147,8 @@ def _point_uphill(
     start: int,
     stop: int,
 ) -> None:
-    """A key is a height above the complement of an index. A pixel stands in for one outside."""
+    """A pixel stands in for a neighbor that is outside."""
+    height = borrow(height)
     depth, rows, width = shape
     for row in range(start, stop):
         z, y, first = row // rows, row % rows, row * width
@@ -142,17 +161,10 @@ def _point_uphill(
         for x in range(low[2], high[2]):
             pixel = first + x
             if height[np.uintp(pixel)] > 0:
-                best = 0
-                for other in (
-                    pixel - front,
-                    pixel - up,
-                    pixel - (x > 0),
-                    pixel,
-                    pixel + (x < width - 1),
-                    pixel + down,
-                    pixel + back,
-                ):
-                    best = larger(best, np.int64(height[np.uintp(other)]) << 32 | 0xFFFFFFFF - other)
+                best = larger(_make_key(height, pixel - (x > 0)), _make_key(height, pixel + (x < width - 1)))
+                best = larger(best, larger(_make_key(height, pixel - up), _make_key(height, pixel + down)))
+                best = larger(best, larger(_make_key(height, pixel - front), _make_key(height, pixel + back)))
+                best = larger(best, _make_key(height, pixel))
                 roots[np.uintp(pixel)] = 0xFFFFFFFF - (best & 0xFFFFFFFF)
 
 

@@ -26,7 +26,7 @@ class RegionForest:
         self._markers, self._min_size, self._scalars = markers, min_size, cpu_costs.flatten(params)
         self._parent, self._spare = np.arange(self.count, dtype=np.uint32), np.empty_like(borders)
         self._sources = borders[:, KEY].copy()  # For each border, the key of two fragments that meet on it.
-        self._merges, self._peak_costs = np.empty((self.count, 2), np.int64), np.zeros(self.count, np.int32)
+        self._merges = np.empty((self.count, 2), np.int64)
         self._features = cpu_costs.allocate_features(sums)
         cpu_costs.update_features(sums, self._features, np.arange(self.count), self._scalars)
         if (self._sources[1:] == self._sources[:-1]).any():  # Threads and tiles split borders.
@@ -50,7 +50,7 @@ class RegionForest:
         has_grown = np.zeros(len(self._parent), bool)
         merges = self._merges[len(self._parent) - self.count :][:max_merges]
         graph = self.sums, self._parent, self._markers, self.borders
-        count = cpu_graph.unite(*graph, cost_keys, self._min_size, self._peak_costs, merges, has_grown)
+        count = cpu_graph.unite(*graph, cost_keys, self._min_size, merges, has_grown)
         merges[:count, 0] = self._sources.take(merges[:count, 0])
         self.count -= count
         self._contract()

@@ -20,7 +20,6 @@ def unite(
     borders: np.ndarray,
     cost_keys: np.ndarray,
     min_size: int,
-    peak_costs: np.ndarray,
     merges: np.ndarray,
     has_grown: np.ndarray,
 ) -> int:
@@ -43,13 +42,8 @@ def unite(
         if markers[small] > 0 and 0 < markers[large] != markers[small]:
             continue
         markers[large] = larger(markers[large], markers[small])
-        is_forced = sums[small, AREA] < min_size
-        peak = larger(larger(peak_costs[small], peak_costs[large]), (cost_key >> 32) * (not is_forced))
-        merges[count, 0], merges[count, 1], peak_costs[large] = (
-            np.uint32(cost_key),
-            peak * (not is_forced),
-            peak,
-        )
+        merges[count, 0] = np.uint32(cost_key)
+        merges[count, 1] = (cost_key >> 32) * (sums[small, AREA] >= min_size)
         for column in range(sums.shape[1]):
             sums[large, column] += sums[small, column]
         parent[small], has_grown[large] = large, True

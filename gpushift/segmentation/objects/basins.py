@@ -19,7 +19,6 @@ _MIN_PERSISTENCE = 0.035  # In log height: a mode must stand 3.5% above its sadd
 _MIN_SIZE_FRACTION = 1 / 8  # Of the typical object. A smaller part joins a neighbor, or is dropped.
 _MIN_SIGNIFICANCE = 8.0  # An object's mean contrast times the root of its area, in units of the noise,
 _MIN_SIGNIFICANCE_FRACTION = 0.125  # and as a fraction of the typical object's, which leaves out debris.
-_BALL_VOLUME = {1: 2, 2: math.pi, 3: 4 / 3 * math.pi}  # By axes, at radius 1.
 
 
 class BasinGraph(NamedTuple):
@@ -51,8 +50,7 @@ def select_objects(graph: BasinGraph, params: HeightParams, noise: float) -> np.
     saddles = graph.saddles[np.argsort(graph.saddles[:, KEY])]  # So that ties fall alike on every device.
     tree = build_merge_tree(graph.peaks, np.stack(unpack_keys(saddles[:, KEY]), axis=1), saddles[:, 1])
     modes = merge_modes(tree, tree.heights > tree.saddles * math.exp(_MIN_PERSISTENCE))
-    typical = _BALL_VOLUME[params.axes] * params.blobs.radius**params.axes / math.prod(params.aspect)
-    modes = merge_modes(tree, np.bincount(modes, areas, count) > _MIN_SIZE_FRACTION * typical)
+    modes = merge_modes(tree, np.bincount(modes, areas, count) > _MIN_SIZE_FRACTION * params.typical_size)
 
     area, contrast = (np.bincount(modes + 1, values, count + 1)[1:] for values in (areas, contrasts))
     found = np.flatnonzero(contrast > 0)

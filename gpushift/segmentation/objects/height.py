@@ -39,6 +39,7 @@ _MIN_THRESHOLD_PER_NOISE = 2.0  # and in the noise that smoothing leaves.
 _OPENING_BIAS = 1.5  # The opening lies this many times its input's noise below the background's mean.
 _BRIGHTNESS_WEIGHT = 0.5  # An object's peak brightness counts as this many radii of depth.
 _DEPTH_GAIN = 16  # The height has 4 bits more than the depth, whose square must fit MAX_VALUE.
+_BALL_PER_BOX = {1: 1, 2: math.pi / 4, 3: math.pi / 6}
 _GAUSSIAN_WIDTH = 2 * math.sqrt(math.pi)  # A Gaussian averages noise as a box of this many sigmas does.
 
 
@@ -47,6 +48,7 @@ class HeightParams(NamedTuple):
     aspect: tuple[float, ...]
     plane: list[int]  # The axes in which holes are filled.
     blobs: Blobs
+    typical_size: float  # In pixels: a ball's, as far as it fits the image.
     sigma: float  # In the voxel's shortest side.
     level: int  # Of the pyramid, for the background and the peaks.
     peak_fraction: float  # The threshold.
@@ -85,8 +87,10 @@ def choose_height_params(
     floor = max(_MIN_THRESHOLD_FRACTION * blobs.contrast, _MIN_THRESHOLD_PER_NOISE * compute_noise(sigma), 1)
     # Smoothing shrinks a ball: the value at its rim falls in proportion to sigma and to the curvature.
     fraction = _PEAK_FRACTION - (axes - 1) * min(sigma / radius, _MAX_SMOOTHING) / math.sqrt(2 * math.pi)
+    widths = [min(max(2 * radius / side, 1), length) for side, length in zip(aspect, shape, strict=True)]
+    size = _BALL_PER_BOX[axes] * math.prod(widths)
     plane = choose_plane(shape, aspect, axes)
-    return HeightParams(axes, aspect, plane, blobs, sigma, level, fraction, round(bias), round(floor))
+    return HeightParams(axes, aspect, plane, blobs, size, sigma, level, fraction, round(bias), round(floor))
 
 
 def compute_halo(params: HeightParams) -> tuple[int, ...]:

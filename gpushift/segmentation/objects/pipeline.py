@@ -9,7 +9,7 @@ from gpushift.segmentation.hierarchy import label_pixels
 from gpushift.segmentation.objects.basins import select_objects
 from gpushift.segmentation.objects.gray import fit_gray
 from gpushift.segmentation.objects.height import choose_height_params
-from gpushift.segmentation.objects.scale import choose_blobs, plan_levels
+from gpushift.segmentation.objects.scale import MAX_LEVEL, choose_blobs, plan_levels
 from gpushift.segmentation.options import Spacing, compute_aspect, is_auto, parse_spacing
 from gpushift.segmentation.planes import pad_to_zyx
 from gpushift.segmentation.protocol import Scene, SceneLabels, measure_scenes
@@ -41,11 +41,11 @@ def parse_object_options(
         longest = max(
             n * side for n, side in zip(shape[::-1], compute_aspect(sides, len(shape))[::-1], strict=False)
         )
-        if not _MIN_DIAMETER <= 2 * radius <= max(longest, _MIN_DIAMETER):
+        if not _MIN_DIAMETER <= 2 * radius <= min(max(longest, _MIN_DIAMETER), 2**MAX_LEVEL):
             unit = "" if sides is None else ", in the units of spacing,"
             raise ValueError(
-                f"diameter={diameter}{unit} is {2 * radius:.3g} pixels: it must be at least {_MIN_DIAMETER}, "
-                "and no longer than the image"
+                f"diameter={diameter}{unit} is {2 * radius:.3g} pixels: it must be from {_MIN_DIAMETER} to "
+                f"{2**MAX_LEVEL:,}, and no longer than the image"
             )
     first = (
         0

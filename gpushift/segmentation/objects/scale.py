@@ -10,6 +10,8 @@ import numpy as np
 
 from gpushift.ops.pyramid import RING_RADIUS, halve_shape
 
+MAX_LEVEL = 14  # Interpolation from a coarser level would overflow.
+
 _MARGIN_PER_NOISE = 4  # A blob must exceed its ring by this many times the noise that is left at its level.
 _SMOOTHING_LEVELS = 0.7  # The taps of `halve` average as many pixels as this many more levels of plain means.
 _FINE_PREFERENCE = 0.75  # Energy is divided by size to this power, or a clump would outweigh its objects.
@@ -42,21 +44,23 @@ def choose_halved(level: int, aspect: tuple[float, ...], axes: int) -> tuple[boo
 
 def choose_plane(shape: tuple[int, ...], aspect: tuple[float, ...], axes: int) -> list[int]:
     """The two axes of finest spacing. A stack may be too thin, or too coarse, to surround its objects."""
-    return sorted(range(3 - axes, 3), key=lambda axis: (shape[axis] == 1, aspect[axis], -axis))[:2]
+    longer = [axis for axis in range(3 - axes, 3) if shape[axis] > 1] or [2]
+    return sorted(longer, key=lambda axis: (aspect[axis], -axis))[:2]
 
 
 def plan_levels(shape: tuple[int, ...], aspect: tuple[float, ...], axes: int, noise: float) -> list[Level]:
     """Levels 1, 2, ... of a (z, y, x) shape, while a ring fits."""
     plane = choose_plane(shape, aspect, axes)
     levels: list[Level] = []
-    while True:
+    while len(levels) < MAX_LEVEL:
         halved = choose_halved(len(levels) + 1, aspect, axes)
         shape = halve_shape(shape, halved)
         if min(shape[axis] for axis in plane) <= RING_RADIUS:
-            return levels
+            break
         halvings = sum(n + _SMOOTHING_LEVELS for n in count_halvings(len(levels) + 1, aspect, axes) if n)
         margin = math.ceil(_MARGIN_PER_NOISE * noise / 2 ** (halvings / 2))
         levels.append(Level(halved, tuple(axis in plane for axis in range(3)), margin, math.prod(shape)))
+    return levels
 
 
 def choose_blobs(
