@@ -227,7 +227,7 @@ CALLS = [
         FULL_HD,
         _photo,
         _calling(lambda x: gs.segment(x).labels),
-        Counts(15, 31, 6, 4, 2_300_000),
+        Counts(15, 31, 6, 4, 1_750_000),
         6,
     ),
     Call(
@@ -235,7 +235,7 @@ CALLS = [
         FULL_HD,
         lambda n: salted(_photo(n)),
         _calling(lambda x: gs.segment(x).labels),
-        Counts(19, 37, 7, 6, 2_600_000),
+        Counts(19, 37, 7, 6, 2_100_000),
     ),
     Call(
         "segment, 1080p, 6 bands with salt and pepper",
@@ -271,7 +271,7 @@ CALLS = [
         FULL_HD,
         _photo,
         _method(gs.segment, lambda s, _: s.at(scale=0.3).labels),
-        Counts(0, 1, 0, 1, 43_000),
+        Counts(0, 1, 0, 1, 29_000),
     ),
     Call(
         "Segmentation.table, 1080p RGB",

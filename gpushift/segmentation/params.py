@@ -21,6 +21,7 @@ _REFERENCE_FRAGMENT_SIZE = 20  # In that photo.
 _MEASUREMENT_FRAGMENT_SIZE = {1: 10, 2: 10, 3: 30}  # By axes: about three pixels across.
 _MIN_FRAGMENT_SIZE = 4  # Smaller ones have no texture to compare.
 _MAX_FRAGMENT_SIZE = 64  # Larger ones would swallow small objects.
+_MAX_FAINT_FRAGMENT_SIZE = 192  # Where nothing stands out, a large photo can have a smaller graph at no loss.
 _MIN_FRAGMENTS_PER_REGION = 8  # With `n_regions`, so that the merge has borders to choose from.
 
 # At a grid weight of 1, the grid's lines count as an edge of this step and strength: a faint one.
@@ -72,9 +73,16 @@ def choose_params(options: SegmentOptions, stats: ImageStats, dtype: str, pixels
         )
     min_size = size if options.min_size is None else options.min_size
     distinct = max(radius, measure_usual_step(stats, quantizer)) if min_size < size else radius
+    if is_photo and n_regions is None:
+        in_proportion = (
+            _REFERENCE_FRAGMENT_SIZE * compute_extent_factor(options.shape) ** 2 * min(options.scale, 1)
+        )
+        absorbed_size = max(size, min(round(in_proportion), _MAX_FAINT_FRAGMENT_SIZE))
+    else:
+        absorbed_size = size
     labeling = LabelingParams(
         tolerance=int(_JOIN_LEVELS * level),
-        min_size=size,
+        min_size=absorbed_size,
         cell=pad_to_zyx((side,) * axes, 1),
         # The tip of a hexagon that a cell cuts off must not join the next hexagon.
         boundary_margin=0 if hex_grid else round(_BOUNDARY_MARGIN_LEVELS * level),

@@ -26,13 +26,13 @@ def segment_scenes(scenes: Sequence[Scene], options: SegmentOptions, stacklevel:
     return results
 
 
-def warn_of_count(result: SceneLabels, n_regions: int | None, stacklevel: int) -> None:
+def warn_of_count(result: SceneLabels, n_regions: int | None, stacklevel: int, other_cause: str = "") -> None:
     if n_regions is None or result.n_regions in (0, n_regions):
         return
     cause = (
         "missing pixels cut it into that many islands"
         if result.n_regions > n_regions
-        else f"the others were below min_size={result.parameters['min_size']}"
+        else f"the others were below min_size={result.parameters['min_size']}{other_cause}"
     )
     message = f"the image has {result.n_regions:,} regions, not n_regions={n_regions:,}: {cause}"
     warnings.warn(message, stacklevel=stacklevel)

@@ -133,7 +133,12 @@ class Segmentation(Stored):
                 else (self._get_labels(k), 0)
             )
             results.append(SceneLabels(*labels, dict(self.parameters), hierarchy))
-            warn_of_count(results[-1], n_regions, stacklevel=4)
+            warn_of_count(
+                results[-1],
+                n_regions,
+                stacklevel=4,
+                other_cause=", or finer than this hierarchy: call segment again",
+            )
         return self._from_scenes(results, self._image, self._layout)
 
     def table(

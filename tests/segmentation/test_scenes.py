@@ -206,3 +206,9 @@ def test_a_fourth_channel_is_a_band_unless_it_looks_like_transparency():
         for fourth in (rgb[::-1, :, 0], np.uint8(255) * disc())
     ]
     assert spaces == ["bands", "rgb"]
+
+
+def test_a_small_object_in_a_large_photo_is_found(rng):
+    image = rng.normal((90, 120, 160), 1, (900, 1200, 3)) + np.linspace(0, 80, 1200)[:, None]
+    image[400:409, 590:599] = 250, 30, 30
+    assert gs.segment(image.astype(np.uint8)).table()["area"][1:].tolist() == [81]

@@ -1,6 +1,6 @@
 """The conversion to Lab on the CPU."""
 
-from functools import partial
+from functools import cache, partial
 
 import numpy as np
 
@@ -15,12 +15,16 @@ _GAIN = np.uint32(LAB_GAIN)  # Unsigned division compiles to a multiplication.
 
 
 def convert_to_lab(rgb: np.ndarray) -> np.ndarray:
-    lab, (tables, matrices, shifts) = np.empty(rgb.shape, np.int16), build_lab_steps()
-    columns = np.zeros((2, 4, 4), np.int32)
-    columns[..., :3] = matrices.swapaxes(1, 2)
-    steps = zip(tables, columns, shifts, strict=True)
+    lab, steps = np.empty(rgb.shape, np.int16), _arrange_steps()
     parallel(partial(_convert, as_read_only(rgb), *steps, lab), rgb.shape[1], rgb.size)
     return lab
+
+
+@cache
+def _arrange_steps() -> list[_Step]:
+    (tables, matrices, shifts), columns = build_lab_steps(), np.zeros((2, 4, 4), np.int32)
+    columns[..., :3] = matrices.swapaxes(1, 2)
+    return list(zip(tables, columns, shifts, strict=True))
 
 
 @inline

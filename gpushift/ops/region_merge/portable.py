@@ -77,10 +77,12 @@ def tabulate_regions(
     area: np.ndarray, edge_strength: np.ndarray, texture: np.ndarray, colors: np.ndarray, borders: np.ndarray
 ) -> np.ndarray:
     """The (regions, COLOR + channels) sums, from each fragment's and from the rows of `sum_borders`."""
-    lengths = borders[:, LENGTH].astype(float)
+    lengths, sums = borders[:, LENGTH].astype(float), np.empty((len(area), COLOR + len(colors)))
     perimeter = sum(np.bincount(ends, lengths, len(area)) for ends in unpack_keys(borders[:, KEY].copy()))
     squares = sum(channel * channel for channel in colors) / area
-    return np.array([area, perimeter, squares, edge_strength, texture, *colors]).T.copy()
+    for column, values in enumerate([area, perimeter, squares, edge_strength, texture, *colors]):
+        sums[:, column] = values
+    return sums
 
 
 def compute_costs(sums: np.ndarray, borders: np.ndarray, params: MergeCostParams) -> np.ndarray:
