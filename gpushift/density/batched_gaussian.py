@@ -69,7 +69,7 @@ def batched_gaussian_kde(
         warnings.warn(
             f"{TOO_COARSE} in {coarse.size} sets, from set {coarse[0]} on, so their values are averages "
             f"over cells. {COARSE_ADVICE}",
-            stacklevel=3,
+            stacklevel=4,
         )
     reach = KERNELS["gaussian"].cutoff * np.maximum(widths, steps)
     least, most = _extent(columns, low - reach, high + reach)

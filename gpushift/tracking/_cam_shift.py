@@ -14,6 +14,7 @@ from gpushift.backend.arrays import (
     working_float,
     zeros,
 )
+from gpushift.backend.entry import entry_point
 from gpushift.backend.libraries import Array
 from gpushift.core.values import as_array, as_integer, as_number
 from gpushift.ops import cam_shift as ops
@@ -51,6 +52,7 @@ class CamShiftResult(NamedTuple):
         return reduce_to_state(self)
 
 
+@entry_point
 def shift_boxes(
     probability: Array, boxes: ArrayLike, *, max_iter: int = 100, tolerance: float = 1.0
 ) -> Array:
@@ -84,6 +86,7 @@ def shift_boxes(
     return _shape_like_boxes(_shift_windows(_as_map(original), boxes, max_iter, tolerance), boxes, original)
 
 
+@entry_point
 def cam_shift(
     probability: Array, boxes: ArrayLike, *, max_iter: int = 100, tolerance: float = 1.0
 ) -> CamShiftResult:
