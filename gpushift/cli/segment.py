@@ -198,7 +198,7 @@ def _subsample(found: Any, colors: Any, ndim: int) -> Any:
     step = math.ceil(math.sqrt(found.labels[*pages].size / _DRAWN_PIXELS))
     labels, colors = dask.compute(*(array[*pages, ::step, ::step] for array in (found.labels, colors)))
     layout = image_layout(colors.shape, ndim, -1)
-    return Segmentation(labels, [0] * layout.batch_size, {}, colors, layout)
+    return Segmentation(labels, [0] * layout.batch_size, found.parameters, colors, layout)
 
 
 def _make_contact_sheet(pages: Any) -> Any:

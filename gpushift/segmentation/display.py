@@ -13,24 +13,33 @@ from gpushift.segmentation.stats import BULK_QUANTILES, ImageStats, measure_imag
 
 _PIXELS_PER_LINE_WIDTH = 800  # About a screen's height.
 _LINE_OFFSETS = (1, -1, 2, -2)  # A line of width n marks the pixels that differ from the first n of these.
+_MARGIN = 0.2  # Of the objects' range, added at both ends so that the background shows.
 _MIN_SHARED_RANGE = 0.5  # Channels that each span this fraction of their joint range are stretched together.
 
 
-def _stretch_to_rgb(image: Array, present: Array | None, stats: ImageStats | None) -> list[Array]:
+def _stretch_to_rgb(
+    image: Array, present: Array | None, stats: ImageStats | None, has_background: bool
+) -> list[Array]:
     """An image of shape (..., channels) as 8-bit red, green and blue.
 
     It shows the first three channels, or else the first as gray. 8-bit values stay as they are. Others
     are stretched to the range of their bulk: the three channels together if they share a range, as a
     photo's do, or else each by itself. A pixel that is not finite, or is false in `present`, is black.
+    With a background, `present` marks the objects, which only set the range.
     """
     xp = namespace(image)
     planes = contiguous(xp.moveaxis(image[..., : 3 if image.shape[-1] >= 3 else 1], -1, 0))
-    present, shown = find_present(planes, present), xp.unstack(planes)
-    if present is not None and not xp.any(present):  # synchronize
-        shown = [xp.zeros_like(present, dtype=xp.uint8)]
+    measured, shown = find_present(planes, present), xp.unstack(planes)
+    present = find_present(planes, None) if has_background else measured
+    if has_background and not xp.any(measured):  # synchronize
+        measured = present
+    if measured is not None and not xp.any(measured):  # synchronize
+        shown = [xp.zeros_like(measured, dtype=xp.uint8)]
     elif dtype_name(planes) != "uint8":
-        ends = _choose_display_range(stats or measure_image(planes, present), len(shown))
-        shown = [_stretch(plane, *pair) for plane, pair in zip(shown, ends, strict=True)]
+        ends = np.array(_choose_display_range(stats or measure_image(planes, measured), len(shown)))
+        if has_background:
+            ends += np.diff(ends) * [-_MARGIN, _MARGIN]
+        shown = [_stretch(plane, *pair) for plane, pair in zip(shown, ends.tolist(), strict=True)]
     shown = [plane if present is None else plane * cast(present, xp.uint8) for plane in shown]
     return shown * (3 // len(shown))
 
@@ -66,7 +75,13 @@ def choose_line_width(shape: tuple[int, ...]) -> int:
 
 
 def draw_borders(
-    image: Array, labels: Array, axes: int, width: int, color: Sequence[int], stats: ImageStats | None = None
+    image: Array,
+    labels: Array,
+    axes: int,
+    width: int,
+    color: Sequence[int],
+    has_background: bool = False,
+    stats: ImageStats | None = None,
 ) -> Array:
     """8-bit RGB with borders drawn in each slice. For a tile, `stats` is the whole image's."""
     xp = namespace(labels)
@@ -76,9 +91,9 @@ def draw_borders(
             parts = (slice(-abs(step)), slice(abs(step), None))
             sides = [(..., part, *[slice(None)] * later_axes) for part in parts]
             own, beside = sides if step > 0 else sides[::-1]
-            border[own] |= (labels[own] != labels[beside]) & present[beside]
+            border[own] |= (labels[own] != labels[beside]) & (present[beside] | has_background)
     border &= present
-    planes = zip(color, _stretch_to_rgb(image, present, stats), strict=True)
+    planes = zip(color, _stretch_to_rgb(image, present, stats, has_background), strict=True)
     return xp.stack([xp.where(border, *pair) for pair in planes], axis=-1)
 
 

@@ -76,7 +76,7 @@ class Segmentation(Stored):
         return cls(cls._stack(each, image, layout), counts, parameters[0], image, layout, hierarchies, values)
 
     def __repr__(self) -> str:
-        found = f"{self._counts.sum():,} {'object' if 'diameter' in self.parameters else 'region'}"
+        found = f"{self._counts.sum():,} {'object' if self._has_background else 'region'}"
         found += "s" * int(self._counts.sum() != 1) + (
             f" in {len(self._counts):,} images" if np.ndim(self.count) else ""
         )
@@ -118,7 +118,7 @@ class Segmentation(Stored):
         else:
             cut = partial(MergeTree.cut_at_count, n_regions=as_integer(n_regions, "n_regions", 1))
         if (
-            "diameter" in self.parameters
+            self._has_background
             or self._markers is not None
             or (self._counts.any() and not any(self._hierarchies))
         ):
@@ -270,8 +270,8 @@ class Segmentation(Stored):
     def overlay(self, color: Sequence[int] = (255, 255, 0)) -> Array:
         """The image as 8-bit RGB, channels last, with the borders between regions drawn on it.
 
-        Images that are not 8-bit are stretched to be seen, and missing pixels are black. A volume's
-        borders are drawn in each slice.
+        Images that are not 8-bit are stretched to be seen, and missing pixels are black. Objects are
+        outlined on their background. A volume's borders are drawn in each slice.
 
         Parameters
         ----------
@@ -295,7 +295,7 @@ class Segmentation(Stored):
             layout.to_stack(as_numpy_view(self._image)), (*layout.pixel_shape, layout.channels)
         )
         axes, width = len(layout.spatial_axes), choose_line_width(layout.spatial_shape)
-        return move_like(draw_borders(image, labels, axes, width, color), self._image)
+        return move_like(draw_borders(image, labels, axes, width, color, self._has_background), self._image)
 
     @staticmethod
     def _stack(each: Sequence[Array], image: Array, layout: Layout) -> Array:
@@ -310,6 +310,10 @@ class Segmentation(Stored):
 
     def _choose_spacing(self, spacing: Spacing) -> tuple[float, ...] | None:
         return parse_spacing(spacing, self._layout) or self.parameters.get("spacing")
+
+    @property
+    def _has_background(self) -> bool:
+        return "diameter" in self.parameters
 
     @property
     def _measures(self) -> list[Measures]:

@@ -90,6 +90,17 @@ def test_the_repr_says_what_was_found_and_chosen():
     )
 
 
+@pytest.mark.parametrize("dtype", ["uint8", "float32"])
+def test_objects_are_outlined_on_their_background(rng, dtype):
+    image = np.where(disc(), 50, 200) + rng.integers(9, size=disc().shape)
+    found = gs.segment_objects(image.astype(dtype))
+    shown = found.overlay((255, 0, 0))
+    is_line = shown[..., 0] > shown[..., 1]
+    assert np.count_nonzero(is_line) > 100
+    assert (found.labels[is_line] == 0).all()
+    assert shown[found.labels < 0].min() >= 200
+
+
 def test_the_overlay_draws_just_the_borders():
     image = np.uint8([[10, 20, 30], [200, 0, 0]])[np.indices((30, 40))[1] // 25]
     wanted = image.copy()

@@ -57,11 +57,12 @@ class LazySegmentation(Segmentation):
     def overlay(self, color: Sequence[int] = (255, 255, 0)) -> da.Array:
         color = parse_color(color)
         image, labels = move_channels_last(self._image, self._layout), self.labels[..., None]
-        stats = None if image.dtype == np.uint8 else measure_tiles(image, labels >= 0).compute()[0]
+        measured = None if self._has_background and not self._counts.any() else labels >= 0
+        stats = None if image.dtype == np.uint8 else measure_tiles(image, measured).compute()[0]
         axes, width = len(self._layout.spatial_axes), choose_line_width(self._layout.spatial_shape)
         tiling = Tiling.plan(image, image_layout(image.shape, axes, -1), [width] * axes)
         return map_blocks(
-            partial(_draw_tile_borders, width, color, stats),
+            partial(_draw_tile_borders, width, color, self._has_background, stats),
             *map(tiling.split, (image, labels)),
             each=tiling.tiles,
             chunks=(*tiling.pixel_chunks, (3,)),
@@ -163,9 +164,17 @@ def _paint_tile(item: tuple[Tile, np.ndarray], block: Array, labels: Array) -> A
 
 
 def _draw_tile_borders(
-    width: int, color: Sequence[int], stats: ImageStats | None, tile: Tile, block: Array, labels: Array
+    width: int,
+    color: Sequence[int],
+    has_background: bool,
+    stats: ImageStats | None,
+    tile: Tile,
+    block: Array,
+    labels: Array,
 ) -> Array:
-    drawn = draw_borders(as_array(block, "image"), labels[..., 0], len(tile.core), width, color, stats)
+    drawn = draw_borders(
+        as_array(block, "image"), labels[..., 0], len(tile.core), width, color, has_background, stats
+    )
     return drawn[(..., *tile.core, slice(None))]
 
 
