@@ -92,7 +92,7 @@ def draw_borders(
             sides = [(..., part, *[slice(None)] * later_axes) for part in parts]
             own, beside = sides if step > 0 else sides[::-1]
             border[own] |= (labels[own] != labels[beside]) & (present[beside] | has_background)
-    border &= present
+    border &= present | has_background
     planes = zip(color, _stretch_to_rgb(image, present, stats, has_background), strict=True)
     return xp.stack([xp.where(border, *pair) for pair in planes], axis=-1)
 

@@ -96,9 +96,8 @@ def test_objects_are_outlined_on_their_background(rng, dtype):
     found = gs.segment_objects(image.astype(dtype))
     shown = found.overlay((255, 0, 0))
     is_line = shown[..., 0] > shown[..., 1]
-    assert np.count_nonzero(is_line) > 100
-    assert (found.labels[is_line] == 0).all()
-    assert shown[found.labels < 0].min() >= 200
+    assert measure.label(~is_line, connectivity=1).max() == 2  # The outline is closed.
+    assert shown[(found.labels < 0) & ~is_line].min() >= 200
 
 
 def test_the_overlay_draws_just_the_borders():

@@ -133,7 +133,7 @@ def find_basins(height: np.ndarray, core: tuple[slice, ...]) -> np.ndarray:
 
 
 @inline
-def _make_key(height: np.ndarray, pixel: int) -> int:
+def _make_key(height: np.ndarray, pixel: int) -> np.int64:
     return np.int64(height[np.uintp(pixel)]) << 32 | 0xFFFFFFFF - pixel
 
 
