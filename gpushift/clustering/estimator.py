@@ -7,7 +7,6 @@ from typing import Any, Self
 
 import numpy as np
 
-from gpushift.backend.entry import entry_point
 from gpushift.backend.arrays import (
     as_numpy_view,
     cast,
@@ -20,6 +19,7 @@ from gpushift.backend.arrays import (
     widest_float,
     zeros,
 )
+from gpushift.backend.entry import entry_point
 from gpushift.backend.libraries import Array
 from gpushift.backend.settings import config
 from gpushift.clustering.cluster import mean_shift

@@ -82,7 +82,9 @@ def _leave_out_missing(call: Call, points: Array, weights: Any, valid: Array | N
     if valid is None:
         return {}
     if hasattr(points, "dask"):
-        return {"points": points.map_blocks(np.ma.masked_array, ~valid, meta=np.ma.masked_array(points._meta))}
+        return {
+            "points": points.map_blocks(np.ma.masked_array, ~valid, meta=np.ma.masked_array(points._meta))
+        }
     if isinstance(points, np.ndarray):
         return {"points": np.ma.masked_array(points, ~valid)}
     rows = valid.reshape(len(valid), -1).all(axis=1)

@@ -6,7 +6,6 @@ from typing import TYPE_CHECKING, Any, Literal, NamedTuple, Self
 
 import numpy as np
 
-from gpushift.backend.entry import entry_point
 from gpushift.backend.arrays import (
     cast,
     detach,
@@ -17,6 +16,7 @@ from gpushift.backend.arrays import (
     working_float,
     zeros,
 )
+from gpushift.backend.entry import entry_point
 from gpushift.backend.libraries import Array
 from gpushift.clustering.default.fit import fit_default_model
 from gpushift.clustering.fit import fit_model
