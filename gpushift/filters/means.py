@@ -73,8 +73,5 @@ def _compute_weight_outside(like: Array, passes: Passes) -> Array:
 
 
 def _choose_float(image: Array) -> Any:
-    """Float32 holds the mean of bytes to a ten-thousandth of a level. Wider integers take the widest."""
-    name = dtype_name(image)
-    if name in ("int8", "uint8"):
-        return namespace(image).float32
-    return widest_float(image) if "int" in name else working_float(image)
+    """Integers take the widest, so that every device and every tiling rounds them alike."""
+    return widest_float(image) if "int" in dtype_name(image) else working_float(image)

@@ -84,7 +84,7 @@ class Block:
         kinds[odd[~match(odd, row)]] = _COMMENT
         spanned = np.flatnonzero((kinds == _CONTINUED) | np.r_[kinds[1:] == _CONTINUED, False])
         records = np.flatnonzero(kinds[spanned] != _CONTINUED)
-        like_rows = np.add.reduceat(match(spanned, row), records, dtype=int)
+        like_rows = np.add.reduceat(match(spanned, row) & match(spanned, r".*\d.*"), records, dtype=int)
         if (stray := (like_rows > 1) & (2 * like_rows >= np.diff(records, append=len(spanned)))).any():
             cause = "has a quote that encloses the rows below it: remove it, or close it on that line"
             raise self._refuse(spanned[records[stray.argmax()]], cause)

@@ -39,8 +39,7 @@ def divide_by_weights(sums: np.ndarray, weights: np.ndarray, image: np.ndarray) 
     out = np.empty(image.shape, image.dtype)
     rounding = []
     if image.dtype.kind != "f":
-        steps = TIE_STEPS[sums.dtype.name]
-        rounding = [steps, 1 / steps, *find_float_limits(image.dtype, sums.dtype)]
+        rounding = [TIE_STEPS, 1 / TIE_STEPS, *find_float_limits(image.dtype, sums.dtype)]
     arguments = (
         as_read_only(sums).reshape(-1, size),
         as_read_only(weights).ravel(),

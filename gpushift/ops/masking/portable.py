@@ -7,8 +7,8 @@ import numpy as np
 from gpushift.backend.arrays import cast, dtype_name, is_floating, namespace
 from gpushift.backend.libraries import Array
 
-# Devices add in different orders. Rounding to these steps first makes them all see an exact tie as one.
-TIE_STEPS = {"float32": 512.0, "float64": 65536.0}
+# Devices add in different orders. Rounding to 1/65536 first makes them all see an exact tie as one.
+TIE_STEPS = 65536.0
 
 
 def zero_masked(image: Array, valid: Array, work: str) -> Array:
@@ -30,8 +30,7 @@ def restore_dtype(values: Array, image: Array) -> Array:
     xp = namespace(image)
     if "int" not in dtype_name(image):
         return cast(values, image.dtype) if is_floating(image) else values
-    steps = TIE_STEPS[dtype_name(values)]
-    rounded = xp.round(xp.round(values * steps) * (1 / steps))
+    rounded = xp.round(xp.round(values * TIE_STEPS) * (1 / TIE_STEPS))
     return xp.astype(xp.clip(rounded, *find_float_limits(dtype_name(image), dtype_name(values))), image.dtype)
 
 
