@@ -1,6 +1,7 @@
 import numpy as np
 import pytest
 from hypothesis import HealthCheck, settings
+from hypothesis.internal.conjecture import providers
 
 from bench.gpu import kernel_names
 from tests import backends
@@ -10,6 +11,8 @@ settings.register_profile(
     "quick", max_examples=20, derandomize=True, deadline=None, suppress_health_check=list(HealthCheck)
 )
 settings.load_profile("quick")
+# Hypothesis draws on the constants of the modules loaded so far, so its examples would depend on test order.
+providers._get_local_constants = lambda: providers._local_constants
 
 
 def pytest_addoption(parser):

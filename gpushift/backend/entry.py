@@ -24,7 +24,7 @@ def entry_point(function: Callable[Parameters, Result]) -> Callable[Parameters, 
     first = parameters[is_method]
 
     def call(*args: Any, **kwargs: Any) -> Any:
-        if "torch" in sys.modules and _is_traced(args, kwargs):
+        if "torch" in sys.modules and sys.modules["torch"] is not None and _is_traced(args, kwargs):
             from gpushift.backend.tracing import route
 
             return route(name, call, function, args, kwargs)(*args, **kwargs)
