@@ -12,6 +12,7 @@ import numpy as np
 from gpushift.backend.arrays import cast, detach, move_like, namespace, needs_gradient, take_rows, to_host
 from gpushift.backend.dispatch import choose_path
 from gpushift.backend.libraries import Array, library
+from gpushift.backend.memory import require_memory
 from gpushift.core.bandwidth import Bandwidth
 from gpushift.core.source import ArraySource
 from gpushift.density.dataset import Bins, Dataset
@@ -215,7 +216,10 @@ def _pad_for_kernel(
         (nodes.start - radius, nodes[-1] + radius + 1)
         for (nodes, _), radius in zip(targets, radii, strict=True)
     ]
-    check_padded_size(tuple(stop - start for start, stop in spans))
+    check_padded_size(shape := tuple(stop - start for start, stop in spans))
+    # The padded bins, the result, and two spectra.
+    least_bytes = 4 * namespace(bins.counts).finfo(bins.counts.dtype).bits // 8 * math.prod(shape)
+    require_memory(least_bytes, bins.counts, "with room for the kernel, the grid", "pass a smaller `shape`")
     values = bins.counts
     for axis, span in enumerate(spans):
         values = pad_bins(values, bins.lattice, domain, axis, *span, signs[axis])

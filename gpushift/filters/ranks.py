@@ -18,6 +18,7 @@ from gpushift.backend.arrays import (
 )
 from gpushift.backend.entry import entry_point
 from gpushift.backend.libraries import Array
+from gpushift.backend.memory import require_memory
 from gpushift.core.images import ChannelAxis, image_layout
 from gpushift.core.values import as_array, as_choice, as_integer, get_mask, is_sequence
 from gpushift.ops.borders import MODES, BorderMode
@@ -83,6 +84,7 @@ def ranklets(
     leading = (len(sizes), 3) if is_sequence(size) else (3,)
     if 0 in layout.shape:
         return move_like(empty((*leading, *layout.shape), xp.float32, values), original)
+    require_memory(12 * len(sizes) * math.prod(layout.shape), values, "the result")
 
     # Channels join the batch. Negative axes mean the same in the image and in the result.
     channels = None if layout.channel_axis is None else layout.channel_axis - values.ndim

@@ -100,7 +100,7 @@ def segment(
     >>> regions.table()["area"]
     array([2000,  400])
     """
-    original, layout, valid = parse_image(image, mask, ndim, channel_axis)
+    original, layout, valid = parse_image(image, mask, ndim, channel_axis, pixel_bytes=30)
     options = parse_options(
         layout,
         scale=scale,

@@ -63,7 +63,7 @@ def segment_objects(
     >>> gs.segment_objects(touching).count
     2
     """
-    original, layout, valid = parse_image(image, mask, ndim, channel_axis)
+    original, layout, valid = parse_image(image, mask, ndim, channel_axis, pixel_bytes=18)
     options = parse_object_options(layout, diameter, spacing, polarity, channel)
     results = [
         each for scene in iter_scenes(original, layout, valid) for each in find_objects([scene], options)

@@ -1,5 +1,6 @@
 """Images as the segmentation ops take them: planes of (batch, channels, z, y, x)."""
 
+import math
 from typing import TypeVar
 
 from gpushift.backend.arrays import (
@@ -14,6 +15,7 @@ from gpushift.backend.arrays import (
     working_float,
 )
 from gpushift.backend.libraries import Array
+from gpushift.backend.memory import require_memory
 from gpushift.core.images import ChannelAxis, Layout, image_layout, valid_values
 from gpushift.core.values import as_array
 
@@ -21,11 +23,15 @@ _Value = TypeVar("_Value")
 
 
 def parse_image(
-    given: Array, mask: Array | None, ndim: int, channel_axis: ChannelAxis
+    given: Array, mask: Array | None, ndim: int, channel_axis: ChannelAxis, pixel_bytes: int = 0
 ) -> tuple[Array, Layout, Array | None]:
-    """The user's image as an array, its layout, and its unmasked pixels as (batch, z, y, x), or None."""
+    """The user's image as an array, its layout, and its unmasked pixels as (batch, z, y, x), or None.
+
+    `pixel_bytes` is the least memory that the job takes for each pixel of one image.
+    """
     array = detach(as_array(given, "image"))
     layout = image_layout(array.shape, ndim, channel_axis)
+    require_memory(pixel_bytes * math.prod(layout.spatial_shape), array, f"an image of shape {layout.shape}")
     valid = valid_values(given, mask, layout, array)
     if valid is not None:
         valid = as_numpy_view(valid)

@@ -2,15 +2,17 @@
 
 import importlib
 import signal
+import sys
 import threading
 import time
+import tracemalloc
 
 import numba
 import numpy as np
 import pytest
 
 import gpushift as gs
-from gpushift.backend import launcher, progress, threads
+from gpushift.backend import launcher, memory, progress, threads
 from gpushift.backend.threads import parallel
 from tests.backends import CUDA, on
 
@@ -127,7 +129,7 @@ def restart(tmp_path, monkeypatch):
     (tmp_path / "cached_kernel.py").write_text(code)
     monkeypatch.syspath_prepend(tmp_path)
     monkeypatch.setattr(numba.config, "CACHE_DIR", str(tmp_path / "cache"))
-    monkeypatch.delitem(importlib.sys.modules, "cached_kernel", raising=False)
+    monkeypatch.delitem(sys.modules, "cached_kernel", raising=False)
     return lambda: importlib.reload(importlib.import_module("cached_kernel")).double
 
 
@@ -162,3 +164,32 @@ def test_a_full_disk_costs_only_the_cache(restart, tmp_path):
         resource.setrlimit(resource.RLIMIT_FSIZE, limits)
     assert found == (4, 1.0)
     assert not list(tmp_path.rglob("*.nbc"))
+
+
+@pytest.mark.parametrize(
+    "run",
+    [
+        gs.segment,
+        gs.segment_objects,
+        lambda x: gs.ranklets(x, 4),
+        lambda x: gs.mean_shift_filter(x, 3, 9),
+        lambda x: gs.kde(IMAGE[0], 40, kernel="exponential", shape=150).values,
+    ],
+)
+def test_a_job_that_cannot_fit_is_refused_before_it_takes_memory(monkeypatch, run):
+    monkeypatch.setattr("gpushift.backend.memory.find_memory_bytes", lambda: 1e8)
+    tracemalloc.start()
+    try:
+        with pytest.raises(MemoryError, match=r"needs at least .* GB, and this machine has 0.1 GB"):
+            run(np.broadcast_to(np.arange(9000, dtype=np.uint16), (9000, 9000)))
+        assert tracemalloc.get_traced_memory()[1] < 1e8
+    finally:
+        tracemalloc.stop()
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="other systems refuse by themselves")
+def test_a_containers_limit_counts(monkeypatch, tmp_path):
+    files, whole = (tmp_path / "new", tmp_path / "old"), memory.find_memory_bytes.__wrapped__()
+    files[0].write_text("max\n"), files[1].write_text("1000\n")
+    monkeypatch.setattr(memory, "_CGROUP_LIMITS", files)
+    assert 1000 <= memory.find_memory_bytes.__wrapped__() < whole < np.inf
