@@ -133,8 +133,20 @@ def find_basins(height: np.ndarray, core: tuple[slice, ...]) -> np.ndarray:
 
 
 @inline
-def _make_key(height: np.ndarray, pixel: int) -> np.int64:
-    return np.int64(height[np.uintp(pixel)]) << 32 | 0xFFFFFFFF - pixel
+def _list_offsets(right: int, left: int, down: int, up: int, back: int, front: int) -> tuple[int, ...]:
+    down, up = larger(down, right), larger(up, left)
+    return larger(back, down), down, right, 0, -left, -up, -larger(front, up)
+
+
+@inline
+def _choose_step(height: np.ndarray, pixel: int, offsets: tuple[int, ...]) -> np.int32:
+    """The last of the highest pixels at seven offsets, which never rise. It has no branch."""
+    highest, step = np.int16(0), np.int32(0)
+    for k in range(7):
+        value = height[np.uintp(pixel + offsets[k])]
+        step = np.int32(offsets[k]) if value >= highest else step
+        highest = larger(highest, value)
+    return np.int32(pixel + step * (height[np.uintp(pixel)] > 0))
 
 
 @jit
@@ -147,8 +159,8 @@ def _point_uphill(
     start: int,
     stop: int,
 ) -> None:
-    """A pixel stands in for a neighbor that is outside."""
-    height = borrow(height)
+    """A neighbor that is outside repeats the offset next to it."""
+    height, roots = borrow((height, roots))
     depth, rows, width = shape
     for row in range(start, stop):
         z, y, first = row // rows, row % rows, row * width
@@ -158,14 +170,14 @@ def _point_uphill(
             continue
         front, up = rows * width * (z > 0), width * (y > 0)
         back, down = rows * width * (z < depth - 1), width * (y < rows - 1)
-        for x in range(low[2], high[2]):
-            pixel = first + x
-            if height[np.uintp(pixel)] > 0:
-                best = larger(_make_key(height, pixel - (x > 0)), _make_key(height, pixel + (x < width - 1)))
-                best = larger(best, larger(_make_key(height, pixel - up), _make_key(height, pixel + down)))
-                best = larger(best, larger(_make_key(height, pixel - front), _make_key(height, pixel + back)))
-                best = larger(best, _make_key(height, pixel))
-                roots[np.uintp(pixel)] = 0xFFFFFFFF - (best & 0xFFFFFFFF)
+        for pixel in range(first + larger(low[2], 1), first + smaller(high[2], width - 1)):
+            roots[np.uintp(pixel)] = _choose_step(
+                height, pixel, _list_offsets(np.intp(1), np.intp(1), down, up, back, front)
+            )
+        for x in (0, width - 1):
+            if low[2] <= x < high[2]:
+                offsets = _list_offsets(np.intp(x < width - 1), np.intp(x > 0), down, up, back, front)
+                roots[first + x] = _choose_step(height, first + x, offsets)
 
 
 @jit

@@ -5,6 +5,7 @@ is local and in integers, so devices agree, and so does a tile with `compute_hal
 """
 
 import math
+import operator
 from functools import reduce
 from typing import NamedTuple
 
@@ -123,9 +124,9 @@ def compute_height(gray: Array, present: Array | None, params: HeightParams) -> 
     contrast = _smooth(gray, params.to_pixels(params.sigma / params.blobs.radius))
     contrast -= upsample(background, params.halvings, shape)
     threshold = upsample(threshold, params.halvings, shape)
-    is_foreground = _fill_holes(contrast <= threshold, params)
-    is_foreground = is_foreground if present is None else is_foreground & present
-    inside = cast(is_foreground, xp.int16)
+    inside = _fill_holes(contrast <= threshold, params)
+    if present is not None:
+        inside *= cast(present, xp.int16)
 
     sq_depth = inside * MAX_VALUE  # That is _MAX_DEPTH, squared.
     for axis, reach in enumerate(params.to_pixels(_MAX_DEPTH)):
@@ -174,12 +175,12 @@ def _estimate_surroundings(gray: Array, params: HeightParams) -> tuple[Array, Ar
 
 
 def _fill_holes(is_background: Array, params: HeightParams) -> Array:
-    """The foreground, with the pixels that have some of it near on all four sides."""
+    """Int16: 1 in the foreground, and where there is some of it near on all four sides."""
     xp, reaches = namespace(is_background), [round(reach) for reach in params.to_pixels(_HOLE_REACH)]
     outside = cast(is_background, xp.int16)
     windows = [(axis, *ends) for axis in params.plane for ends in ((reaches[axis], 0), (0, reaches[axis]))]
-    is_open = reduce(xp.maximum, (erode(outside, Erosion(*window)) for window in windows))
-    return is_open == 0
+    is_open = reduce(operator.ior, (erode(outside, Erosion(*window)) for window in windows))
+    return 1 - is_open
 
 
 def _smooth(image: Array, sigmas: list[float]) -> Array:
