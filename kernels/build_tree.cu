@@ -36,7 +36,7 @@ __global__ void make_single_tree(TREE_PARAMETERS, i64 leaf_count, int axes, Quan
     if (node < 0) {
         const double* source = tree.leaf(leaf) + lane;
         float* const point = points + leaf * (2 * axes + 1) * WARP + lane;
-        const double weight = source[axes * WARP];
+        const double weight = source[tree.weight_row() * WARP];
         for (int column = 0; column <= axes; column++) {
             const double value = source[column * WARP];
             point_terms[(leaf * (axes + 1) + column) * WARP + lane] = in_quanta(column < axes ? weight * value : weight, column);
@@ -47,7 +47,8 @@ __global__ void make_single_tree(TREE_PARAMETERS, i64 leaf_count, int axes, Quan
     } else if (node <= tree.root) {
         for (int column = 0; column <= axes; column++) {
             const i64 at = (node * (axes + 1) + column) * WARP + lane;
-            node_terms[at] = in_quanta(tree.sums[at], column);
+            const int row = column < axes ? column : tree.weight_row();  // Past any payload.
+            node_terms[at] = in_quanta(tree.sums[(node * (tree.weight_row() + 1) + row) * WARP + lane], column);
             if (column == axes) break;
             boxes[(node * 2 * axes + column) * WARP + lane] = __double2float_rd(tree.lows[at]);
             boxes[((node * 2 + 1) * axes + column) * WARP + lane] = __double2float_ru(tree.highs[at]);

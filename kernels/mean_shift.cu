@@ -66,7 +66,7 @@ __global__ void __launch_bounds__(BLOCK, 1)
                 QueryGroup<D> group(x, leader);
                 group.enclose(member);
                 if constexpr (METHOD == FLAT_IN_FLOAT32) sum_flat_windows<D>(tree, SINGLE_TREE, window, x, group, member, sums);
-                else sum_smooth_windows<D>(tree, SINGLE_TREE, window, x, group, member, sums);
+                else sum_smooth_windows<D, SUMMANDS>(tree, SINGLE_TREE, window, x, group, member, sums);
             }
         });
         if (!moving) continue;

@@ -60,29 +60,45 @@ __device__ __forceinline__ void sum_flat_windows(const Tree& tree, const SingleT
     }
 }
 
+// Calls `use(column, i, j)` for each i <= j, if the sums have columns for those.
+template <int D, int SUMMANDS, typename Use>
+__device__ __forceinline__ void for_each_product(Use use) {
+    if constexpr (SUMMANDS > D) {
+        int column = D;
+#pragma unroll
+        for (int i = 0; i < D; i++)
+#pragma unroll
+            for (int j = i; j < D; j++) use(column++, i, j);
+    }
+}
+
 // Sums are of offsets from the query, in float32 within a leaf and in pairs of floats across leaves.
-template <int D>
+// Any summands after the coordinates are their products x_i x_j with i <= j, which ridges need.
+template <int D, int SUMMANDS>
 __device__ __forceinline__ void sum_smooth_windows(const Tree& tree, const SingleTree<D>& single, const Window& window,
                                                    const double (&x)[D], const QueryGroup<D>& group, bool member,
-                                                   double (&sums)[D + 1]) {
+                                                   double (&sums)[SUMMANDS + 1]) {
     struct alignas(16) Point {
         float offset[D], weight;
     };
     const float sq_radius = window.sq_radius, inv_sq_bandwidth = window.inv_sq_bandwidth;
     const bool one_place = squared_distance(group.low, group.high) == 0;  // Then each lane takes its own point.
-    FloatPair totals[D + 1] = {};
+    FloatPair totals[SUMMANDS + 1] = {};
     const auto enters = [&](i64 node) { return group.range_to_box(single.box(node)).near <= sq_radius; };
     const auto visit_leaf = [&](i64 leaf) {
         Point point;
         group.load_offset(single.point(leaf), point.offset);
         point.weight = single.point(leaf)[2 * D * WARP];
-        float in_leaf[D + 1] = {};
+        float in_leaf[SUMMANDS + 1] = {};
         const auto add = [&](const Point other, const float(&query)[D]) {
             const float squared = squared_distance(other.offset, query);
             const float weight = squared <= sq_radius ? other.weight * window.weight(squared * inv_sq_bandwidth) : 0;
 #pragma unroll
             for (int axis = 0; axis < D; axis++) in_leaf[axis] += weight * (other.offset[axis] - query[axis]);
-            in_leaf[D] += weight;
+            for_each_product<D, SUMMANDS>([&](int column, int i, int j) {
+                in_leaf[column] += weight * (other.offset[i] - query[i]) * (other.offset[j] - query[j]);
+            });
+            in_leaf[SUMMANDS] += weight;
         };
         if (one_place) {
             add(point, group.low);
@@ -91,17 +107,19 @@ __device__ __forceinline__ void sum_smooth_windows(const Tree& tree, const Singl
             broadcast_each(near, point, [&](const Point other) { add(other, group.own); });
         }
 #pragma unroll
-        for (int column = 0; column <= D; column++) totals[column].add(in_leaf[column]);
+        for (int column = 0; column <= SUMMANDS; column++) totals[column].add(in_leaf[column]);
     };
     walk(tree, enters, visit_leaf);
-    float rounded[D + 1];
+    float rounded[SUMMANDS + 1];
 #pragma unroll
-    for (int column = 0; column <= D; column++) {
+    for (int column = 0; column <= SUMMANDS; column++) {
         rounded[column] = totals[column].high + totals[column].low;
         if (one_place) rounded[column] = warp_sum(rounded[column]);
     }
     if (!member) return;
-    sums[D] = rounded[D];
+    sums[SUMMANDS] = rounded[SUMMANDS];
 #pragma unroll
-    for (int axis = 0; axis < D; axis++) sums[axis] = x[axis] * sums[D] + rounded[axis];
+    for (int axis = 0; axis < D; axis++) sums[axis] = x[axis] * sums[SUMMANDS] + rounded[axis];
+    for_each_product<D, SUMMANDS>(
+        [&](int column, int i, int j) { sums[column] = x[i] * sums[j] + x[j] * rounded[i] + rounded[column]; });
 }

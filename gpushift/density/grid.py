@@ -112,6 +112,8 @@ def choose_box(mixture: Mixture) -> Box:
     """The data without its outliers, unless those are a group that the grid can afford to show."""
     data = mixture.data
     box, subsample = data.box, data.subsample
+    if subsample.inliers is subsample:
+        return box
     fraction = 1 - subsample.inliers.weights.sum() / subsample.weights.sum()
     if fraction < max(_MIN_GROUP_FRACTION, _MIN_GROUP_SIZE / subsample.effective_size):
         return box

@@ -54,7 +54,8 @@ class Subsample:
     @cached_property
     def is_complete(self) -> bool:
         """Whether the rows are all the data. If some were left out, the others' weights were raised."""
-        return math.isclose(np.linalg.norm(self.weights / self.weight_norm), 1, rel_tol=1e-9)
+        relative = self.weights / self.weight_norm
+        return math.isclose(np.einsum("k,k", relative, relative), 1, rel_tol=1e-9)
 
     def merge(self, other: "Subsample") -> "Subsample":
         rows, weights = _priority_sample(np.r_[self.rows, other.rows], np.r_[self.weights, other.weights])
@@ -80,8 +81,9 @@ class Subsample:
         if cumulative is not None:
             size = max(1 / np.sum((self.weights / self.weights.sum()) ** 2), min_size)
             return np.array([weighted_quantile(values, cumulative, p, size) for p in probabilities])
-        places, ranks = [p * (len(self.rows) - 1) for p in probabilities], np.arange(float(len(self.rows)))
-        return np.array([np.interp(places, ranks, column) for column in values]).T
+        ranks, fractions = _locate_quantiles(tuple(probabilities), len(self.rows))
+        below, above = values.T[ranks]
+        return below + fractions * (above - below)
 
     @property
     def median(self) -> np.ndarray:
@@ -101,9 +103,12 @@ class Subsample:
 
     @cached_property
     def inliers(self) -> "Subsample":
-        columns, (low, high) = np.ascontiguousarray(self.rows.T), self.outlier_bounds
+        (low, high), values = self.outlier_bounds, self._sorted[0]
+        if all(low <= values[:, 0]) and all(values[:, -1] <= high):
+            return self
+        columns = np.ascontiguousarray(self.rows.T)
         kept = ((columns >= low[:, None]) & (columns <= high[:, None])).all(axis=0)
-        if kept.all() or not kept.any():
+        if not kept.any():
             return self
         return replace(self, rows=self.rows[kept], weights=self.weights[kept])
 
@@ -194,6 +199,13 @@ class Subsample:
         if len(counts) < MIN_DISTINCT_VALUES:
             return 0.0
         return float(np.sum(counts * (counts - 1)) / len(rows) / (len(rows) - 1))
+
+
+@lru_cache(64)
+def _locate_quantiles(probabilities: tuple[float, ...], count: int) -> tuple[np.ndarray, np.ndarray]:
+    """The ranks below and above each, and how far between them it lies."""
+    fractions, below = np.modf(np.multiply(probabilities, count - 1))
+    return np.minimum([below, below + 1], count - 1).astype(np.intp), fractions[:, None]
 
 
 @lru_cache(8)

@@ -136,7 +136,7 @@ def _draw_curve(ax: Any, picture: DensityPicture) -> None:
         ax.set_yscale("log")
         ax.set_ylim(_LOG_DEPTH**2 * picture.levels.min(), 2 * values.max())
     else:
-        ax.set_ylim(0, min(ax.get_ylim()[1], 1.5 * values.max()))
+        ax.set_ylim(0, min(ax.get_ylim()[1], 1.5 * values.max()) or 1)
 
 
 def _draw_map(ax: Any, picture: DensityPicture) -> None:

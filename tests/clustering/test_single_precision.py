@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 
 from gpushift.core.kernels import KERNELS, SHIFT_KERNELS
-from gpushift.ops.mean_shift import ShiftParams, shift_to_convergence, window_sums
+from gpushift.ops.mean_shift import ShiftParams, outer_products, shift_to_convergence, window_sums
 from gpushift.ops.mean_shift import cuda as shift
 from gpushift.ops.neighbors import cuda as neighbors
 from gpushift.ops.spatial_index import build_index
@@ -73,6 +73,21 @@ def test_seeds_end_where_the_plain_iteration_ends(backend, kernel, count, rng):
     ends = shift_to_convergence(backend.array(seeds), index, params)
     expected = oracles.climb(seeds[:-1], points, 2.0, kernel, weights, max_steps=4)[0]
     assert_allclose(backend.host(ends.positions), np.r_[expected, seeds[-1:]], rtol=0, atol=1e-6)
+
+
+@on(CUDA[0])
+@pytest.mark.parametrize(("dimensions", "count"), [(2, 70), (3, 3)])
+def test_ridges_get_their_windows_covariances_far_from_the_origin(backend, rng, dimensions, count):
+    points, weights = rng.normal(900, 1, (500, dimensions)), rng.uniform(0.1, 1, 500)
+    there, params = backend.array(points), ShiftParams(KERNELS["gaussian"], 0.7, ridge_dimension=1)
+    index = build_index(there, backend.array(weights), payload=outer_products(there))
+    assert shift._single_arguments(index, count, params)
+    sums = backend.host(window_sums(there[:count, :], index, params))
+    means = sums[:, :-1] / sums[:, -1:]
+    found = means[:, dimensions:] - outer_products(means[:, :dimensions])
+    heights = weights * np.exp(-oracles.squared_distances(points[:count], points) / (2 * 0.7**2))
+    expected = [np.cov(points.T, aweights=row, bias=True)[np.triu_indices(dimensions)] for row in heights]
+    assert_allclose(found, expected, atol=1e-4)
 
 
 @on(CUDA[0])

@@ -135,6 +135,12 @@ def test_awkward_data_gives_no_comb(rng, name, method):
     assert len(density.modes(min_height=0.2)) <= 3
 
 
+def test_a_flat_periodic_axis_does_not_narrow_the_others(rng):
+    points = np.c_[rng.uniform(0, 360, 3000), rng.normal(size=3000)]
+    density = gs.kde(points, bounds=[(0, 360), None], boundary=["periodic", None])
+    assert 0.2 < density.bandwidth[1] < 0.35
+
+
 def test_two_categories_and_an_atom_stay_apart_from_the_rest(rng):
     assert gs.kde(rng.random(5000) < 0.3).modes().round(1).tolist() == [[0], [1]]
     assert gs.select_bandwidth(np.r_[np.zeros(7000), rng.normal(5, 1, 3000)]) == pytest.approx(0.21, rel=0.15)

@@ -52,7 +52,8 @@ def choose_axis_transform(
     """`span` is the least and the greatest value in all the data."""
     values, weights = subsample.sorted_inliers(axis)
     ties = subsample.value_counts[axis]
-    if len(values if ties is None else ties[0]) < MIN_DISTINCT_VALUES or values[0] == values[-1]:
+    count = min(len(values if ties is None else ties[0]), subsample.effective_size)
+    if count < MIN_DISTINCT_VALUES or values[0] == values[-1]:
         scale = float(subsample.robust_deviation[axis]) or 1.0
         best = AxisTransform("asinh", float(subsample.median[axis]), scale) if needs_asinh else IDENTITY
         return AxisChoice(best, [best])
@@ -126,11 +127,16 @@ def _list_candidates(line: _Line, ends: tuple[float, float], step: float) -> np.
     """Rows of (center, scale). The first stands for x itself."""
     tail = min(max(_TAIL, _TAIL_ROWS / line.weights.sum()), 0.5)
     first, low, lower, median, upper, high, last = line.quantiles([tail, 0.1, 0.25, 0.5, 0.75, 0.9, 1 - tail])
+    rows = min(int(_TAIL_ROWS), len(line.values) - 1)  # One heavy row may hold all of that weight.
     found = [(median, _LINEAR_SCALE * (ends[1] - ends[0]))]
     for center, greatest, least in (
-        (ends[0], high - ends[0], first - ends[0]),
-        (ends[1], ends[1] - low, ends[1] - last),
-        (median, high - low, (upper - lower) / 4),
+        (ends[0], high - ends[0], max(first, line.values[rows]) - ends[0]),
+        (ends[1], ends[1] - low, ends[1] - min(last, line.values[-1 - rows])),
+        (
+            median,
+            high - low,
+            (upper - lower) * 2 / 3,
+        ),  # Less would bend the peak, where the error is greatest.
     ):
         if greatest > 0:
             ratio = min(max(least, step, _MIN_SCALE * greatest) / greatest, 1)

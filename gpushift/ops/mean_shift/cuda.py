@@ -25,6 +25,7 @@ _MODULE = tree_module("mean_shift.cu", *WINDOW_DECLARATIONS, _STEPS)
 # What kernels/single_window.cuh needs, in window radii.
 _MAX_SINGLE_EXTENT = 2.0**20
 _MAX_MEAN_ERROR = 2.0**-32
+_MAX_RIDGE_AXES = 3  # The products of more would take too many registers as pairs of floats.
 _SINGLE_RADII = 1e-12, 1e12  # Their squares fit float32.
 
 
@@ -72,7 +73,11 @@ def _run(seeds: Array, index: SpatialIndex, params: ShiftParams, in_float64: boo
 
 def _single_arguments(index: SpatialIndex, seeds: int, params: ShiftParams) -> tuple[Any, ...] | None:
     """`SingleTree.arguments`, or None if float32 is not precise enough for this window."""
-    single, radius = single_tree(index, seeds), math.sqrt(params.sq_radius)
+    # A ridge's payload is the products of the coordinates, which the kernel can form from its offsets.
+    skips_payload = (
+        bool(params.ridge_dimension) and not params.is_flat and index.points.shape[1] <= _MAX_RIDGE_AXES
+    )
+    single, radius = single_tree(index, seeds, skips_payload), math.sqrt(params.sq_radius)
     if single is None or not _SINGLE_RADII[0] < radius < _SINGLE_RADII[1]:
         return None
     mean_error = single.coordinate_quantum / single.min_weight if params.is_flat else 0

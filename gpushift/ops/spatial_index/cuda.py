@@ -56,10 +56,10 @@ class _CudaTree(Tree):
     @cached_property
     def single(self) -> SingleTree | None:
         """None if the weights do not fit float32."""
-        xp, (leaves, rows, _), nodes = namespace(self.leaves), self.leaves.shape, self.firsts.shape[0]
-        axes = rows - 2
+        xp, leaves, nodes = namespace(self.leaves), self.leaves.shape[0], self.firsts.shape[0]
+        axes = self.lows.shape[1] - 1
         root = to_host(xp.concat([self.lows[-1], self.highs[-1], self.sums[-1]]))  # synchronize
-        lows, highs, sums = np.split(root, 3)
+        lows, highs, sums = np.split(root, [axes + 1, 2 * axes + 2])
         extent, total, least = max(-lows[:-1].min(), highs[:-1].max()), sums[-1].sum(), 1.0
         if self.weights is not None:
             least = float(xp.min(xp.where(self.weights > 0, self.weights, math.inf)))  # synchronize
@@ -85,9 +85,14 @@ def _quantum(largest_sum: float) -> float:
     return math.ldexp(1, math.frexp(largest_sum)[1] - _SUM_BITS)
 
 
-def single_tree(index: SpatialIndex, n_queries: int) -> SingleTree | None:
-    """The copy, made at the first call, for a plain Euclidean index with enough work to pay for it."""
-    is_plain = index.payload is None and index.inv_sq_factor is None and index.curvature >= 0
+def single_tree(index: SpatialIndex, n_queries: int, skips_payload: bool = False) -> SingleTree | None:
+    """The copy, made at the first call, for a plain Euclidean index with enough work to pay for it.
+
+    It holds no payload, so an index with one has it only for a kernel that `skips_payload`.
+    """
+    is_plain = (
+        (skips_payload or index.payload is None) and index.inv_sq_factor is None and index.curvature >= 0
+    )
     if not (is_plain and isinstance(index.tree, _CudaTree)):
         return None
     return index.tree.single if n_queries * index.points.shape[0] >= _MIN_SINGLE_PAIRS else None
