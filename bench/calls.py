@@ -355,7 +355,7 @@ CALLS = [
         10_000,
         _ring,
         _calling(lambda x: gs.ridges(x, 0.1)),
-        Counts(62, 570, 25, 25, 2900),
+        Counts(62, 570, 25, 25, 6000),
         None,
         1e-3,
     ),

@@ -10,6 +10,8 @@ from gpushift.density.domain import Domain
 from gpushift.ops.binning import Lattice
 from gpushift.ops.borders import source_index
 
+_MIN_RUN = 256  # Shorter runs of nodes, on average, are quicker to take by an index.
+
 
 def pad_bins(
     counts: Array, lattice: Lattice, domain: Domain, axis: int, start: int, stop: int, sign: int = 0
@@ -61,4 +63,17 @@ def _sum_nodes(counts: Array, axis: int, sources: np.ndarray) -> Array:
         for index in sources[:, is_irregular]
     )
     places = np.where(is_irregular, length - 1 + is_irregular.cumsum(), sources.max(axis=0))
-    return xp.take(xp.concat([counts, sums], axis=axis), move_like(places, counts), axis=axis)
+    return _take_runs(xp.concat([counts, sums], axis=axis), axis, places)
+
+
+def _take_runs(array: Array, axis: int, places: np.ndarray) -> Array:
+    """`take`, by slices where the places are long runs up or down, so that a device needs no index."""
+    xp, steps = namespace(array), np.diff(places)
+    starts = np.flatnonzero(np.r_[True, (abs(steps) != 1) | np.r_[False, steps[1:] == -steps[:-1]]])
+    if len(places) < _MIN_RUN * len(starts):
+        return xp.take(array, move_like(places, array), axis=axis)
+    parts = []
+    for first, last in zip(places[starts].tolist(), places[np.r_[starts[1:], 0] - 1].tolist(), strict=True):
+        part = array[(slice(None),) * axis + (slice(min(first, last), max(first, last) + 1), ...)]
+        parts.append(part if first <= last else xp.flip(part, axis=axis))
+    return xp.concat(parts, axis=axis)

@@ -63,3 +63,10 @@ def test_boundaries_mirror_a_correlated_kernel(rng, method, bounds):
     corner = oracle.nodes(density.axes)[:5, :5]
     folded = sum(oracle.exact(corner * [x, y], points, matrix) for x in (1, -1) for y in (1, -1))
     assert_near_peak(density.values[:5, :5].ravel(), folded, 1e-3)
+
+
+@pytest.mark.parametrize("boundary", ["reflect", "periodic"])
+def test_a_long_line_is_padded_as_a_short_one_is(backend, rng, boundary):
+    points, options = backend.array(rng.random(2000)), {"bounds": (0, 1), "boundary": boundary}
+    long, short = (backend.host(gs.kde(points, 0.004, shape=n, **options).values) for n in (8001, 1001))
+    np.testing.assert_allclose(long[::8], short, atol=5e-3)

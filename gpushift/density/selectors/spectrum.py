@@ -141,10 +141,12 @@ def compute_spectrum(
 
 def _sum_pools(power: Array, axis: int, pools: np.ndarray, count: int) -> Array:
     """It runs where the bins are, so that only the pools come to the host."""
-    xp, index = namespace(power), move_like(pools, power)
-    if power.ndim == 1:
+    xp = namespace(power)
+    if power.ndim == 1:  # A line may be long, so only the start of each pool goes to its device.
+        starts = move_like(pools.searchsorted(np.arange(1, count)), power)
+        index = xp.searchsorted(starts, arange(len(pools), power), side="right")
         return scatter(zeros((count,), power.dtype, power), index, power)
-    members = cast(arange(count, power)[:, None] == index, power.dtype)
+    members = cast(arange(count, power)[:, None] == move_like(pools, power), power.dtype)
     with one_blas_thread():
         if axis == power.ndim - 1:
             return matmul(power, members.T)
