@@ -20,7 +20,8 @@ _SUBSAMPLE_ROWS = 4096  # Quartiles are then good to 2% of a deviation. Up to tw
 _WEIGHTS_PER_CHUNK = 1 << 16
 _MAX_TOTAL_COUNT = 2.0**53  # Up to here float64 holds every whole number.
 # A value is an outlier if it lies this many widths beyond the interval that leaves out this tail at each end.
-_OUTLIER_TAILS, _OUTLIER_WIDTHS = (0.005, 0.02, 0.1), np.array([3.0, 10.0, 50.0])
+_OUTLIER_TAILS, _OUTLIER_WIDTHS = (0.005, 0.02, 0.1), (3.0, 10.0, 50.0)
+_OUTLIER_QUANTILES = [*_OUTLIER_TAILS, *(1 - tail for tail in _OUTLIER_TAILS)]
 # Those quantiles average over at most 1 / this of the weight, or a dominant point would hold them all.
 _OUTLIER_MIN_SIZE = 1000
 _IQR_OF_NORMAL = 1.349
@@ -224,10 +225,15 @@ def count_beside(distinct: np.ndarray, counts: np.ndarray, step: float) -> np.nd
 
 def find_outlier_bounds(quantiles: Callable[[list[float]], np.ndarray]) -> Box:
     """The interval outside which values are outliers. `quantiles` gives one row for each probability."""
-    ends = quantiles([*_OUTLIER_TAILS, *(1 - tail for tail in _OUTLIER_TAILS)])
-    low, high = ends[: len(_OUTLIER_TAILS)], ends[len(_OUTLIER_TAILS) :]
-    margin = np.where(high > low, ((high - low).T * _OUTLIER_WIDTHS).T, np.inf)
-    return (low - margin).max(axis=0), (high + margin).min(axis=0)
+    bounds = []
+    for ends in quantiles(_OUTLIER_QUANTILES).T.tolist():
+        intervals = zip(ends, ends[len(_OUTLIER_TAILS) :], _OUTLIER_WIDTHS, strict=False)
+        widened = [
+            (low - k * (high - low), high + k * (high - low)) for low, high, k in intervals if high > low
+        ]
+        lows, highs = zip((-math.inf, math.inf), *widened, strict=True)
+        bounds.append((max(lows), min(highs)))
+    return tuple(np.array(bounds).T)
 
 
 def weighted_quantile(values: Array, cumulative: Array, probability: float, size: Array) -> Array:
@@ -253,7 +259,14 @@ class _Picks(NamedTuple):
 
 def draw_subsample(source: PointSource) -> Subsample:
     """Uniform random rows, the same however the source is split, or by priority if a few rows are heavy."""
-    picks = _pick_rows(source.count)
+    picks, count = _pick_rows(source.count), source.count
+    if isinstance(source, ArraySource) and not source.is_weighted:  # Small calls feel the cost of a pass.
+        rows = np.array(
+            to_host(source.read(slice(None) if len(picks) == count else picks)[0]), np.float64
+        )  # synchronize
+        if not np.isfinite(rows).all():
+            source.check()
+        return Subsample(rows, np.full(len(rows), count / len(rows)), count, math.sqrt(count))
     found = source.fold_parts(_read_picks, _join_picks, source.split_rows(picks))
     if not np.isfinite(found.rows).all():
         source.check()

@@ -78,10 +78,10 @@ class TransformedDensity:
     def find_coarsest_axis(self) -> tuple[int, float]:
         """And its resolution."""
         if self.nodes is None:
-            resolutions = self.inner.mixture.widths / self.inner.grid.step
+            resolutions = (self.inner.mixture.widths / self.inner.grid.step).tolist()
         else:  # A step from where a logarithm has no value says nothing.
-            resolutions = np.array([each[each > 0].min(initial=np.inf) for each in self._resolutions])
-        return int(resolutions.argmin()), float(resolutions.min())
+            resolutions = [each[each > 0].min(initial=np.inf) for each in self._resolutions]
+        return resolutions.index(least := min(resolutions)), least
 
     @property
     def averages_coarse_cells(self) -> bool:
@@ -94,6 +94,8 @@ class TransformedDensity:
 
     @cached_property
     def values(self) -> Array:
+        if self.nodes is None and self.is_plain:
+            return self.inner.values
         if self.nodes is None:
             values = self.inner.values
             for axis, u in enumerate(np.ix_(*self.inner.grid.axes) if self._log_jacobian else ()):
