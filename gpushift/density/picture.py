@@ -35,6 +35,7 @@ def make_picture(
         view=_choose_view(density, values >= levels.min(), modes),
         band=band,
         confidence=confidence,
+        is_transformed=[axis.name is not None for axis in estimate.transform.axes],
         is_on_sphere=density.metric == "haversine",
     )
 

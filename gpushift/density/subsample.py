@@ -20,8 +20,7 @@ _SUBSAMPLE_ROWS = 4096  # Quartiles are then good to 2% of a deviation. Up to tw
 _WEIGHTS_PER_CHUNK = 1 << 16
 _MAX_TOTAL_COUNT = 2.0**53  # Up to here float64 holds every whole number.
 # A value is an outlier if it lies this many widths beyond the interval that leaves out this tail at each end.
-_OUTLIER_TAILS, _OUTLIER_WIDTHS = (0.005, 0.02, 0.1), (3.0, 10.0, 50.0)
-_OUTLIER_QUANTILES = [*_OUTLIER_TAILS, *(1 - tail for tail in _OUTLIER_TAILS)]
+_OUTLIER_TAILS, _OUTLIER_WIDTHS = (0.005, 0.02, 0.1), np.array([3.0, 10.0, 50.0])
 # Those quantiles average over at most 1 / this of the weight, or a dominant point would hold them all.
 _OUTLIER_MIN_SIZE = 1000
 _IQR_OF_NORMAL = 1.349
@@ -225,15 +224,10 @@ def count_beside(distinct: np.ndarray, counts: np.ndarray, step: float) -> np.nd
 
 def find_outlier_bounds(quantiles: Callable[[list[float]], np.ndarray]) -> Box:
     """The interval outside which values are outliers. `quantiles` gives one row for each probability."""
-    bounds = []
-    for ends in quantiles(_OUTLIER_QUANTILES).T.tolist():
-        intervals = zip(ends, ends[len(_OUTLIER_TAILS) :], _OUTLIER_WIDTHS, strict=False)
-        widened = [
-            (low - k * (high - low), high + k * (high - low)) for low, high, k in intervals if high > low
-        ]
-        lows, highs = zip((-math.inf, math.inf), *widened, strict=True)
-        bounds.append((max(lows), min(highs)))
-    return tuple(np.array(bounds).T)
+    ends = quantiles([*_OUTLIER_TAILS, *(1 - tail for tail in _OUTLIER_TAILS)])
+    low, high = ends[: len(_OUTLIER_TAILS)], ends[len(_OUTLIER_TAILS) :]
+    margin = np.where(high > low, ((high - low).T * _OUTLIER_WIDTHS).T, np.inf)
+    return (low - margin).max(axis=0), (high + margin).min(axis=0)
 
 
 def weighted_quantile(values: Array, cumulative: Array, probability: float, size: Array) -> Array:

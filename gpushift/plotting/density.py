@@ -24,7 +24,7 @@ _STYLES = ("-", "--", ":", "-.")
 _MIN_LINEAR_FRACTION, _MIN_LINEAR_LEVEL = 0.03, 0.02
 _LOG_DEPTH = 0.3  # A logarithmic scale ends at this fraction of the lowest level.
 _MAX_DRAWN_NODES = 1200  # Along an axis.
-_MAP_WIDTH = 11.0  # In inches, of a map that is twice as wide as high.
+_WORLD_WIDTH = 11.0  # In inches, of a map of over half the longitudes.
 
 
 class DensityPicture(NamedTuple):
@@ -38,6 +38,7 @@ class DensityPicture(NamedTuple):
     band: np.ndarray | None  # About a curve: (2, nodes).
     confidence: float | None
     is_on_sphere: bool  # The axes are then latitude and longitude in radians.
+    is_transformed: list[bool]  # By axis.
     unit: str = "density"
 
     @property
@@ -62,9 +63,10 @@ def _given_or_new_figure(given: Any, size: tuple[float, float]) -> Any:
 
 def draw(given: Any, picture: DensityPicture, names: list[str], *, with_legend: bool = True) -> Axes:
     """Draw one or two dimensions on these axes, in this figure, or in a new one."""
+    size = choose_figure_size(picture)
     if picture.is_on_sphere:
         picture, names = _to_degrees(picture), [f"{name} (°)" for name in names[::-1]]
-    target = _given_or_new_figure(given, choose_figure_size(picture))
+    target = _given_or_new_figure(given, size)
     ax: Any = target.add_subplot() if isinstance(target, FigureBase) else target
     for axis, name in enumerate("xy"[: picture.values.ndim]):
         if (width := _find_linear_width(picture, axis)) is None:
@@ -83,18 +85,15 @@ def draw(given: Any, picture: DensityPicture, names: list[str], *, with_legend: 
     ax.set_xlabel(names[0], parse_math=False)
     ax.set_ylabel([*names, picture.unit][1], parse_math=False)
     if with_legend:
-        ax.legend(
-            loc="lower left" if picture.is_on_sphere else "best",
-            fontsize="small",
-            ncols=1 + 2 * picture.is_on_sphere,
-        )
+        place = {"loc": "lower left", "ncols": 3} if size[0] == _WORLD_WIDTH else {"loc": "best"}
+        ax.legend(fontsize="small", **place)
     return ax
 
 
 def choose_figure_size(picture: DensityPicture) -> tuple[float, float]:
-    width, height = np.ptp(picture.view, axis=1)[[0, -1]]
-    is_wide = picture.is_on_sphere and max(width, height) > 1.5 * min(width, height) > 0
-    return (_MAP_WIDTH, 4.8) if is_wide else (6.4, 4.8)
+    """For a picture that is still in radians, if it is on the sphere."""
+    is_world = picture.is_on_sphere and np.ptp(picture.view[1]) > np.pi
+    return (_WORLD_WIDTH, 4.8) if is_world else (6.4, 4.8)
 
 
 def _to_degrees(picture: DensityPicture) -> DensityPicture:
@@ -111,7 +110,7 @@ def _to_degrees(picture: DensityPicture) -> DensityPicture:
 def _find_linear_width(picture: DensityPicture, axis: int) -> float | None:
     """That of an asinh scale, for data near 0 with a long tail. None where a linear scale will do."""
     x, masses = picture.axes[axis], picture.values
-    if picture.is_on_sphere:
+    if not picture.is_transformed[axis]:
         return None
     if masses.ndim == 2:
         masses = np.trapezoid(masses, picture.axes[1 - axis], axis=1 - axis)
