@@ -33,7 +33,7 @@ MAX_DATA_DRIVEN_AXES = 32  # Beyond this, no sample is large enough to show fine
 _CURVE_VOLUME = 0.03  # A kernel this much smaller than a normal sample's may be fitting a curve.
 _OVERSMOOTHED = 1.08  # No density's best bandwidth is more than this times a normal's (Terrell 1990).
 _BOUNDARY_OVERSMOOTHING = 4  # That bound fails on an interval, where the best density may be flat.
-# A wider kernel on a periodic axis leaves so few frequencies that their noise looks like detail on the others.
+# A wider kernel on a periodic axis leaves so few frequencies that their noise looks like detail elsewhere.
 _MAX_PERIOD_FRACTION = 0.1
 _MIN_EFFECTIVE_SIZE = 1.001
 _CONSTANT_RANGE = 16  # In units of rounding.
