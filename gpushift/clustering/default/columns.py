@@ -14,7 +14,9 @@ from gpushift.ops.row_hash import uniform_offsets
 _PROBE_ROWS = 512
 _MAX_SPREAD_RATIO = 4  # Columns whose spreads differ by more may be in different units.
 # A column is drowned if its spread is below this many times what near rows differ by in another column.
-_MIN_SPREAD_IN_GAPS, _NEAR_RANK, _GAP_ROWS = 4, 10, 32
+# With more than a few columns, near rows differ by a cluster's whole deviation in each, so it is lower.
+_MIN_SPREAD_IN_GAPS, _MIN_SPREAD_IN_GAPS_OF_MANY, _MAX_FEW_COLUMNS = 4, 1.5, 4
+_NEAR_RANK, _GAP_ROWS = 10, 32
 _TAIL = 10  # A spread leaves out one value in so many at each end.
 MIN_LEVELS = 5  # A column with fewer values holds categories, not a rounded measure.
 _MIN_ROWS_PER_LEVEL = 4
@@ -64,4 +66,5 @@ def _has_drowned_column(probe: np.ndarray, spreads: np.ndarray) -> bool:
     probe, rank = probe / varying.max(), min(_NEAR_RANK, len(probe) // 2)
     squared = np.stack([np.square(probe - row).sum(axis=1) for row in probe[:_GAP_ROWS]])
     gaps = np.median(abs(probe[:_GAP_ROWS] - probe[np.argpartition(squared, rank)[:, rank]]), axis=0)
-    return bool(varying.min() / varying.max() < _MIN_SPREAD_IN_GAPS * gaps.max())
+    limit = _MIN_SPREAD_IN_GAPS if len(varying) <= _MAX_FEW_COLUMNS else _MIN_SPREAD_IN_GAPS_OF_MANY
+    return bool(varying.min() / varying.max() < limit * gaps.max())
