@@ -42,7 +42,7 @@ class Operator:
             self._run_kernel,
             mutates_args=(),
             schema="(Tensor[] tensors, str arguments) -> Tensor[]",
-            tags=torch.Tag.cudagraph_unsafe,  # Plans and checks may read values on the host.
+            tags=[torch.Tag.cudagraph_unsafe],  # Plans and checks may read values on the host.
         )
         op.register_fake(self.allocate)
         op.register_vmap(lambda info, axes, *inputs: self.map(_dispatch, info.batch_size, axes[0], *inputs))

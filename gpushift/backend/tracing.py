@@ -24,7 +24,7 @@ def route(
             return lambda *_, **__: args[0].tracer.create_proxy("call_function", public, args, kwargs)
         if not has_tensor((args, tuple(kwargs.values()))):
             return partial(_run_eagerly, public) if is_compiling else plain
-        if traced := _OPERATORS.find_traced(name, args, kwargs):
+        if (traced := _OPERATORS.find_traced(name, args, kwargs)) is not None:
             return traced
         if not is_compiling:
             raise RuntimeError(
