@@ -89,10 +89,10 @@ def check_agreement(seconds, log, rehearsal, workers):
 def run_suite(step, seconds, log, rehearsal, workers):
     """The tests on the card, by themselves or under a sanitizer."""
     command = [sys.executable, "-m", "pytest", "-q", "--tb=short", "-p", "no:cacheprovider"]
-    command += ["-n", str(workers), *KERNEL_TESTS]
+    command += ["--continue-on-collection-errors", "-n", str(workers), *KERNEL_TESTS]  # Extras may be absent.
     if step == "tests":
         kinds = "emulated" if rehearsal else "(cupy or torch-cuda) and not emulated"
-        command += ["tests/backend", "tests/cli", "tests/test_on_card.py", "-k", kinds]
+        command += ["tests/backend", "tests/nn", "tests/cli", "tests/test_on_card.py", "-k", kinds]
     elif rehearsal:  # The emulator makes both checks itself.
         command += ["-k", "emulated-cupy", "--collect-only"]
     else:
