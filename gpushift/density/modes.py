@@ -29,7 +29,7 @@ _SEED_HEIGHT_FRACTION = 1 / 4  # A node may be this much lower than the mode bes
 _MIN_ASCENT_RESOLUTION = 0.25
 _ROOT_ERROR = 0.5  # The standard error of the root of a count.
 _ANSCOMBE_ROOT = (3 / 8) ** 0.5  # √(count + 3/8) keeps that error among few points (Anscombe 1948).
-_RANK_ERRORS = 2.0  # Peaks rank by their height less this many standard errors.
+_RANK_ERRORS = 5.0  # Peaks rank by their height less this many errors: more than a lone point has.
 _MIN_GROUP_SIZE = 4  # Fewer points pass no test, even against a saddle of 0.
 _MAX_OUTLIER_SEEDS = 4096
 

@@ -141,6 +141,14 @@ def test_a_flat_periodic_axis_does_not_narrow_the_others(rng):
     assert 0.2 < density.bandwidth[1] < 0.35
 
 
+@pytest.mark.parametrize("count", [30, 100])
+def test_a_small_uniform_square_gets_a_kernel_of_its_own_shape(count):
+    for seed in range(10):
+        density = gs.kde(np.random.default_rng(seed).random((count, 2)))
+        assert density(np.full(2, 0.5)) > 0.3
+        assert np.max(density.bandwidth) < 0.5
+
+
 def test_two_categories_and_an_atom_stay_apart_from_the_rest(rng):
     assert gs.kde(rng.random(5000) < 0.3).modes().round(1).tolist() == [[0], [1]]
     assert gs.select_bandwidth(np.r_[np.zeros(7000), rng.normal(5, 1, 3000)]) == pytest.approx(0.21, rel=0.15)

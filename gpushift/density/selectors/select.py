@@ -33,7 +33,7 @@ MAX_DATA_DRIVEN_AXES = 32  # Beyond this, no sample is large enough to show fine
 _CURVE_VOLUME = 0.03  # A kernel this much smaller than a normal sample's may be fitting a curve.
 _OVERSMOOTHED = 1.08  # No density's best bandwidth is more than this times a normal's (Terrell 1990).
 _BOUNDARY_OVERSMOOTHING = 4  # That bound fails on an interval, where the best density may be flat.
-# A wider kernel on a periodic axis leaves so few frequencies that their noise looks like detail elsewhere.
+# Between two boundaries, a wider kernel leaves so few frequencies that noise looks like detail on other axes.
 _MAX_PERIOD_FRACTION = 0.1
 _MIN_EFFECTIVE_SIZE = 1.001
 _CONSTANT_RANGE = 16  # In units of rounding.
@@ -255,9 +255,8 @@ def _select_on_lattices(data: Dataset, method: str, domain: Domain, floor: np.nd
         upper = subsample.deviation * normal_reference(spectrum.size, dimensions) * _OVERSMOOTHED
         upper *= [_BOUNDARY_OVERSMOOTHING if name else 1 for name in domain.conditions]
         if dimensions > 1:
-            periods = np.where(
-                [name == "periodic" for name in domain.conditions], domain.high - domain.low, np.inf
-            )
+            lengths_per_period = [2 if name == "reflect" else 1 for name in domain.conditions]
+            periods = (domain.support.high - domain.support.low) * lengths_per_period
             upper = np.minimum(upper, _MAX_PERIOD_FRACTION * periods)
         upper = np.maximum(upper, lower)
         search = SearchRange(np.clip(found, lower, upper), lower, upper, bool(subsample.rounding_step.any()))
