@@ -27,8 +27,8 @@ from gpushift.ops.track import PIXEL_TYPES
 from gpushift.storage.state import State, Stored
 from gpushift.tracking.exposure import measure_exposure
 from gpushift.tracking.fade_in import FadeIns, FadeInState
-from gpushift.tracking.inputs import MAX_TARGETS, as_boxes, as_image, as_pixels, find_rows
-from gpushift.tracking.tracks import Tracks
+from gpushift.tracking.inputs import as_boxes, as_image, as_pixels, check_target_count, find_rows
+from gpushift.tracking.tracks import Tracks, make_tracks
 
 
 class BaseTracker(Stored, ABC):
@@ -69,16 +69,7 @@ class BaseTracker(Stored, ABC):
         Tracks
             A row for each target, in the order of their ids.
         """
-        pixels = self._read_frame(frame)
-        if self._fade_ins.by_id:
-            self._update_exposure(pixels)
-        self._targets, boxes, scores, lost = self._advance(pixels, self._targets)
-        if self._fade_ins.by_id:
-            boxes, scores, lost = self._mask_unseen(boxes, scores, lost)
-        found = namespace(pixels).asarray(self._ids_on_device, copy=True), boxes, scores, lost
-        if self._results_like is self._state_like:
-            return Tracks(*found)
-        return Tracks(*[move_like(array, self._results_like) for array in found])
+        return self._make_tracks(*self._follow_targets(self._read_frame(frame)))
 
     def add(self, frame: Array, boxes: ArrayLike) -> Array:
         """Start to follow more targets.
@@ -96,11 +87,8 @@ class BaseTracker(Stored, ABC):
             Their n new ids.
         """
         rows = self._check_boxes(boxes, len(self))
-        ids = np.arange(self._next_id, self._next_id + len(rows), dtype=np.int64)
-        self._targets = self._append_targets(self._start_targets(self._read_frame(frame), ids, rows))
-        self._next_id += len(ids)
-        self._set_ids(np.concatenate([self._ids, ids]))
-        return move_like(ids, self._results_like)
+        started = self._start_targets(self._read_frame(frame), self._get_next_ids(len(rows)), rows)
+        return move_like(self._add_targets(started), self._results_like)
 
     def remove(self, ids: ArrayLike | Set[int]) -> None:
         """Stop following some targets. The others keep their ids.
@@ -137,8 +125,11 @@ class BaseTracker(Stored, ABC):
         """New targets, for which a pixel counts as (value - low) * gain."""
 
     @abstractmethod
-    def _advance(self, pixels: Array, targets: Any) -> tuple[Any, Array, Array, Array]:
-        """The targets after this frame, their boxes, their scores and which are lost."""
+    def _advance(self, pixels: Array, targets: Any, assigned: Array) -> tuple[Any, Array, Array, Array]:
+        """The targets after this frame, their boxes, their scores and which are lost.
+
+        `assigned` has their detections, or is None if no detector ran.
+        """
 
     @abstractmethod
     def _split_targets(self) -> dict[str, Array]:
@@ -172,11 +163,35 @@ class BaseTracker(Stored, ABC):
         self._fade_ins = FadeIns(fades, state["last_frame"])
         return self
 
+    def _follow_targets(self, pixels: Array, assigned: Array = None) -> list[Array]:
+        """The boxes, scores and losses in this frame."""
+        if self._fade_ins.by_id:
+            self._update_exposure(pixels)
+        self._targets, *found = self._advance(pixels, self._targets, assigned)
+        return self._mask_unseen(*found) if self._fade_ins.by_id else found
+
+    def _make_tracks(self, *columns: Array) -> Tracks:
+        found = namespace(self._state_like).asarray(self._ids_on_device, copy=True), *columns
+        if self._results_like is self._state_like:
+            return make_tracks(*found)
+        return make_tracks(*[move_like(array, self._results_like) for array in found])
+
+    def _add_targets(self, added: Any) -> np.ndarray:
+        """Gives their ids."""
+        ids = self._get_next_ids(added[0].shape[0])
+        self._targets = self._append_targets(added)
+        self._next_id += len(ids)
+        self._set_ids(np.concatenate([self._ids, ids]))
+        return ids
+
+    def _get_next_ids(self, count: int) -> np.ndarray:
+        return np.arange(self._next_id, self._next_id + count, dtype=np.int64)
+
     def _set_device(self, like: Array) -> None:
         self._results_like, self._state_like = like, as_numpy_view(like)
 
     def _set_ids(self, ids: np.ndarray) -> None:
-        self._ids, self._ids_on_device = ids, move_like(ids, self._state_like)
+        self._ids, self._ids_on_device = ids, upload_like(ids, self._state_like)
 
     def _read_frame(self, frame: Array) -> Array:
         """The frame as (height, width, 1 or 3) on the tracker's device, in a type that the op reads."""
@@ -191,14 +206,13 @@ class BaseTracker(Stored, ABC):
 
     def _check_boxes(self, boxes: ArrayLike, besides: int) -> np.ndarray:
         rows = as_boxes(boxes, *self._shape[:2])
-        if len(rows) + besides > MAX_TARGETS:
-            raise ValueError(f"a tracker holds at most {MAX_TARGETS:,} targets, not {len(rows) + besides:,}")
+        check_target_count(len(rows) + besides)
         return rows
 
     def _upload_boxes(self, boxes: np.ndarray) -> list[Array]:
         """Their centres and sizes. A side counts as at least one pixel."""
         pairs = boxes[:, :2] + boxes[:, 2:] / 2, np.maximum(boxes[:, 2:], 1)
-        return [move_like(pair.astype(np.float32), self._state_like) for pair in pairs]
+        return [upload_like(pair.astype(np.float32), self._state_like) for pair in pairs]
 
     def _start_targets(self, pixels: Array, ids: np.ndarray, boxes: np.ndarray) -> Any:
         centers, sizes = self._upload_boxes(boxes)
@@ -211,7 +225,7 @@ class BaseTracker(Stored, ABC):
         return added._make(xp.concat(pair) for pair in zip(self._targets, added, strict=True))
 
     def _take_targets(self, targets: Any, rows: np.ndarray) -> Any:
-        xp, index = namespace(self._state_like), move_like(rows, self._state_like)
+        xp, index = namespace(self._state_like), upload_like(rows, self._state_like)
         return targets._make(xp.take(array, index, axis=0) for array in targets)
 
     def _restart(self, pixels: Array, rows: np.ndarray, boxes: np.ndarray) -> None:

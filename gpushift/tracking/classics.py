@@ -101,7 +101,9 @@ class _ColorTracker(BaseTracker):
     def _join_targets(self, fields: dict[str, np.ndarray]) -> _ColorTargets:
         return _ColorTargets(**{name: move_like(array, self._state_like) for name, array in fields.items()})
 
-    def _advance(self, pixels: Array, targets: _ColorTargets) -> tuple[_ColorTargets, Array, Array, Array]:
+    def _advance(
+        self, pixels: Array, targets: _ColorTargets, assigned: None
+    ) -> tuple[_ColorTargets, Array, Array, Array]:
         xp = namespace(pixels)
         batches = (
             self._follow(patch, _ColorTargets._make(array[rows, ...] for array in targets))

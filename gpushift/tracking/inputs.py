@@ -1,4 +1,4 @@
-"""What a tracker accepts as frames, boxes and ids."""
+"""What a tracker accepts as frames, boxes, detections and ids."""
 
 from collections.abc import Set
 from functools import lru_cache
@@ -6,12 +6,12 @@ from functools import lru_cache
 import numpy as np
 from numpy.typing import ArrayLike
 
-from gpushift.backend.arrays import as_numpy_view, detach, namespace, to_host
+from gpushift.backend.arrays import as_numpy_view, cast, contiguous, detach, namespace, to_host
 from gpushift.backend.libraries import Array
 from gpushift.core.images import ChannelAxis, image_layout
 from gpushift.core.values import as_array
 
-MAX_TARGETS = 20_000  # Their models then take about 500 MB.
+MAX_TARGETS = 20_000  # Their models then take about 1.9 GB.
 _MAX_BOX = 16  # In frames' widths or heights. A larger box is a mistake, and its corners lose digits.
 
 
@@ -48,6 +48,35 @@ def as_boxes(boxes: ArrayLike, height: int, width: int) -> np.ndarray:
         rows = rows.reshape(-1, 4)
     if rows.ndim != 2 or rows.shape[1] != 4:
         raise ValueError(f"boxes must have shape (n, 4), as x, y, width, height, not {rows.shape}")
+    _check_rows(rows, "box", height, width)
+    return rows
+
+
+def as_detections(detections: ArrayLike) -> Array:
+    """(m, 5) float32 on their device, of which only the shape is checked."""
+    rows = as_image(detections, "detections")
+    xp, shape = namespace(rows), tuple(rows.shape)
+    if shape in ((0,), (4,), (5,)):
+        rows = xp.reshape(rows, (1, shape[0]) if shape[0] else (0, 5))
+    elif len(shape) != 2 or shape[1] not in (4, 5):
+        raise ValueError(
+            f"detections must have shape (m, 5), as x, y, width, height, confidence, or (m, 4), not {shape}"
+        )
+    if rows.shape[0] > MAX_TARGETS:
+        raise ValueError(f"a frame may have at most {MAX_TARGETS:,} detections, not {rows.shape[0]:,}")
+    with np.errstate(over="ignore"):
+        rows = cast(rows, xp.float32)
+    return contiguous(rows if rows.shape[1] == 5 else xp.concat([rows, xp.ones_like(rows[:, :1])], axis=1))
+
+
+def check_detections(rows: np.ndarray, height: int, width: int) -> None:
+    _check_rows(rows[:, :4], "detection", height, width)
+    if not (valid := (rows[:, 4] >= 0) & (rows[:, 4] <= 1)).all():
+        row = valid.argmin()
+        raise ValueError(f"detection {row} has a confidence of {rows[row, 4]:g}, which is not from 0 to 1")
+
+
+def _check_rows(rows: np.ndarray, name: str, height: int, width: int) -> None:
     max_width, max_height = _MAX_BOX * width, _MAX_BOX * height
     for row, (x, y, wide, tall) in enumerate(rows.tolist()):  # For a few boxes, ten times as fast as arrays.
         if not (
@@ -60,8 +89,12 @@ def as_boxes(boxes: ArrayLike, height: int, width: int) -> np.ndarray:
                 f"is over {_MAX_BOX} times {frame}": wide > max_width or tall > max_height,
             }
             fault = next(filter(faults.get, faults), f"lies outside {frame}")
-            raise ValueError(f"box {row}, ({x:g}, {y:g}, {wide:g}, {tall:g}), {fault}")
-    return rows
+            raise ValueError(f"{name} {row}, ({x:g}, {y:g}, {wide:g}, {tall:g}), {fault}")
+
+
+def check_target_count(count: int) -> None:
+    if count > MAX_TARGETS:
+        raise ValueError(f"a tracker holds at most {MAX_TARGETS:,} targets, not {count:,}")
 
 
 def find_rows(ids: ArrayLike | Set[int], known: np.ndarray) -> np.ndarray:

@@ -9,6 +9,7 @@ from gpushift.ops.track.config import MODEL, MOTION, PIXEL_TYPES, TrackerParams,
 from gpushift.ops.track.records import join_fields, record_length, split_fields
 
 start = op(portable.start)
+compare = op(portable.compare)
 advance = op(portable.advance)
 
 __all__ = [
@@ -18,6 +19,7 @@ __all__ = [
     "TrackerParams",
     "TrackerState",
     "advance",
+    "compare",
     "join_fields",
     "make_tables",
     "patches",

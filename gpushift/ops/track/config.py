@@ -4,13 +4,17 @@ Each frame, for each target:
 
 1. Features: resample the frame around the predicted box into a grid of cells of edge directions and colour.
 2. Response: correlate the cells with the target's filter, and blend in the blurred back-projection of its
-   colours (as Staple does: Bertinetto et al. 2016). The best peak that no neighbour excludes is the match,
-   and the score is the match over the mean of recent matches.
-3. Search: if the score is too low, scan for the target's template and colours, and repeat 1 and 2 at the best
-   place of each scan: the neighbourhood, then a few parts of the frame, and last a part at another size.
-   If those fail too, the target is lost, and coasts. It learns nothing until a high score confirms it.
-4. Size: try the filter on a larger, a smaller, a wider and a taller box.
-5. Update: one step of steepest descent on the filter, and a running mean of the histograms and the template.
+   colours (as Staple does: Bertinetto et al. 2016). Take the best peak that no neighbour excludes.
+3. Cues: at the peak, read both maps, and the normalized correlation with two templates, of the reference
+   view and of recent views. Their mean is the match, which decides where the target is. A running mean that
+   leans on the reference is the evidence, which gives the score and decides whether it is lost.
+4. Search: if the match is poor, scan for the target's colours, and repeat 1 to 3 at the best place of each
+   scan: the neighbourhood, a part of the frame, and a part at another size. A lost target learns nothing.
+5. Size: try the filter on a larger, a smaller, a wider and a taller box, and follow the colours' outline.
+6. Update: a step of steepest descent on the filter for this window, and one for a remembered window (as ECO
+   keeps samples: Danelljan et al. 2017). The histograms and templates are running means.
+
+A detection that was matched to the target takes the predicted box's place, and renews the reference.
 
 Lengths count in boxes unless they say otherwise, so a target costs the same in a frame of any size.
 """
@@ -26,11 +30,13 @@ from gpushift.ops.track.records import RecordLayout, record_type
 
 PIXEL_TYPES = ("uint8", "uint16", "int16", "float32", "float64")  # What the kernels read in place.
 
-CELL = 3  # Samples along a cell.
+CELL = 2  # Samples along a cell.
+EDGE_TAPS = (1, 2, 2, 1)  # A cell's edges overlap its neighbours' by a sample, so that they vary smoothly.
 FILTER = 10  # Cells along the filter, which covers the box and a little context.
-GRID = 26  # Cells along the window that is searched.
+GRID = 26  # Cells along the window that is searched. No more fit in 64 KB of shared memory.
 SHIFTS = GRID - FILTER + 1
-SIDE = GRID * CELL + 2  # Samples along the window: gradients need one beyond the cells.
+RIM = 2  # Samples beyond the cells: one for the overlap, and one for its gradient.
+SIDE = GRID * CELL + 2 * RIM  # Samples along the window.
 DIRECTIONS = 8
 CHANNELS = DIRECTIONS + 4  # Edge directions, then three colour differences and brightness.
 # An edge counts towards a direction by how far the cosine between them exceeds that of the next direction.
@@ -47,12 +53,28 @@ TEMPLATE_MARGIN = (CONTEXT - TEMPLATE * POOL) // 2
 SCAN_PITCH = POOL / CONTEXT_PER_BOX  # A template's pixel.
 SCAN_ROUNDING = 1.3  # Added to a scan's length in pitches, so that whole and half lengths round safely.
 SAME, SMALLER, LARGER, TALLER, WIDER, TRIALS = range(6)  # The boxes that resizing tries, and their number.
-# A frame's attempts to find a target: where it was heading, NEAR there, in each of PARTS_PER_FRAME parts of
-# the frame, and RESIZED to each of the OTHER_SIZES in turn.
-NEAR, PARTS_PER_FRAME = 1, 4
-RESIZED = NEAR + PARTS_PER_FRAME + 1
-OTHER_SIZES = 4
-MAX_UNCONFIRMED = 1 << 20  # The count of frames starts again here, while float32 still holds it exactly.
+# Where the back-projection is averaged: on the box's left and right edges, on the other two, in it, around it.
+SIDES, ENDS, INSIDE, OUTSIDE = range(4)
+RESPONSE, COLOR, REFERENCE, RECENT = range(4)  # The cues.
+FIRST_STEPS = 20  # Of descent on a new filter. More gain nothing.
+MEMORY_INTERVAL = 7  # Frames between remembered windows, so that one differs from the current window.
+# A frame's attempts to find a target: where it was heading, NEAR there, in one FAR part of the frame, and
+# in a part RESIZED to each of the OTHER_SIZES in turn.
+NEAR, FAR, RESIZED = 1, 2, 3
+FRAME_PARTS = 3  # Along each side, so that nine frames scan all of it...
+MAX_SCAN = 2400  # ...unless a part would have more positions than this along a side.
+MAX_NEAR_RADIUS = 6.0  # Bounds the time of the NEAR scan.
+OTHER_SIZES, OTHER_SIZE_STEP = 4, 1.3  # The filter bears half such a step, so these cover 0.5 to 1.9 times.
+CANDIDATES = 4  # The nearest detections, which are compared with a target's appearance...
+MAX_DISTANCE = 3.0  # ...if they lie within this. No appearance makes up for more.
+MIN_CONFIDENCE = 0.1  # Weaker detections are ignored, as in ByteTrack.
+NO_DETECTOR, MISSED, MATCHED = range(3)  # What a frame's detections say of a target.
+
+HEADROOM = 1.0  # Values are clipped this far outside the first frame's range, which counts as 1.
+MIN_SIDE = 3.0  # In pixels: a smaller box has too few for a gradient.
+OVERHANG = 0.4  # How far outside the frame the centre may go: a tenth of the box still shows.
+MIN_VARIANCE = 1e-4  # Added to a template's, so that a blank one correlates with nothing.
+MAX_COUNT = 1 << 20  # Counts of frames stop or start again here, while float32 still holds them exactly.
 TINY = 1e-12  # Keeps divisors above 0, and fading bins out of the slow denormal range.
 
 LOST = -1.0  # The stored score of a target that is not in sight.
@@ -66,39 +88,58 @@ MOTION: RecordLayout = {
     "last_seen": (2,),
     "low": (),  # A pixel counts as (value - low) * gain.
     "gain": (),
-    "mean_match": (),
+    "evidence": (),
     "score": (),
-    "frames_unconfirmed": (),
+    "frames_lost": (),
+    "frames_learned": (),
+    "frames_unseen": (),  # Since its last detection or, if it has had none, since it was last in sight.
+    "hits": (),  # The detections that it has taken.
+    "misses": (),  # The detector's runs since the last of them.
     "is_distinct": (),  # 1 once it has stood alone. Until then two boxes may share one object.
     "is_crossing": (),
-    "first_aspect": (),
+    "has_reference": (),  # 0 for a target of format version 0, until it is next seen.
+    "reference_aspect": (),
+    "reference_outline": (2,),
 }
-# One frame's search for one target.
+# One frame's work on one target.
 SEARCH: RecordLayout = {
+    "verdict": (),  # NO_DETECTOR, MISSED or MATCHED.
+    "attempt": (),
     "window": (2,),  # This attempt: the centre and extent of its area, its box's size, and its best peak.
     "extent": (2,),
     "size": (2,),
     "peak": (2,),
     "center": (2,),  # The best sighting so far.
-    "score": (),
+    "match": (),
+    "likeness": (),
     "found": (),
-    "confirmed": (),
-    "attempt": (),
+    "jumped": (),  # Whether a scan found it.
+    "score": (),
+    "reference_rate": (),  # What to learn: the rates of the two templates...
+    "recent_rate": (),
+    "stored": (),  # ...the place in the memory for this window, or -1, and the one to learn again.
+    "replayed": (),
+    "mirrored": (),
 }
 MODEL: RecordLayout = {
     "filter": (FILTER, FILTER, CHANNELS),
-    "first_filter": (FILTER, FILTER, CHANNELS),
+    "reference": (FILTER, FILTER, CHANNELS),  # The templates: running means of unit patterns.
+    "recent": (FILTER, FILTER, CHANNELS),
+    "memory": (2, GRID, GRID, CHANNELS),  # The reference window, and a recent one.
+    "memory_shifts": (2, 2),  # Where the target is in each.
     "histograms": (BINS, 2),  # The histograms of the target and of its surroundings.
     "scan_template": (TEMPLATE, TEMPLATE, 3),
 }
 TABLES: RecordLayout = {
+    "outline": (CONTEXT, CONTEXT, 4),  # Each sample's weight in the means SIDES to OUTSIDE.
     "trials": (TRIALS, 2),  # The factors of width and height.
     "zones": (CONTEXT, CONTEXT, 2),  # Each sample's votes for the target and for its surroundings.
     "cosines": (DIRECTIONS,),
     "sines": (DIRECTIONS,),
     "window": (SHIFTS, GRID),  # Blurs the back-projection along an axis. Row 0 begins with the kernel.
-    "peak_weights": (SHIFTS, SHIFTS),  # 0 on the rim, where no peak can be told.
+    "peak_weights": (2, SHIFTS, SHIFTS),  # 0 where no peak counts. The second are for a detection's window.
     "focus": (FILTER, FILTER),  # How freely each cell of the filter learns.
+    "pattern_weights": (FILTER, FILTER),  # Their squares sum to 1.
     "scan_weights": (TEMPLATE, TEMPLATE),
 }
 
@@ -111,65 +152,51 @@ class TrackerState(NamedTuple):
 
 
 class TrackerParams(NamedTuple):
-    # Features
-    # With less context, a target's outline falls at the filter's very edge, and its box settles too large.
-    context: float = 0.2  # The filter's margin, in geometric means of the box's sides...
-    padding: float = 1.0  # ...plus this many pixels.
-    headroom: float = 1.0  # Values are clipped this far outside the first frame's range, which counts as 1.
-    min_contrast: float = 0.04  # Weaker edges are not raised to full contrast.
+    context: float = 0.07
+    padding: float = 1.0
+    min_contrast: float = 0.05
     brightness_gain: float = 2.5
     color_gain: float = 4.0
-    min_color_mass: float = 1e-4  # A colour with a smaller fraction counts as background.
-    # Response
-    color_weight: float = 0.5
-    move_penalty: float = 0.4  # The fraction that a peak loses at the edge of the window.
-    exclusion_radius: float = 0.35  # How near to a neighbour's centre a peak is the neighbour's.
-    max_size_ratio: float = 1.5  # Sides that differ by more than this factor make no neighbours.
-    # While it passes through a neighbour, a target learns nothing and mostly keeps to its course.
+    min_color_mass: float = 2e-5
+    color_weight: float = 0.4
+    move_penalty: float = 0.7
+    exclusion_radius: float = 0.35
+    max_size_ratio: float = 1.5
     crossing_radius: float = 0.9
     crossing_speed: float = 0.03
     crossing_trust: float = 0.3
-    # Scoring: a match is a weighted geometric mean of the response and the back-projection.
-    filter_weight: float = 0.6
-    first_match: float = 0.65  # No later frame matches as well as the one that was learnt.
-    min_match: float = 0.1
-    match_rate: float = 0.12
-    unconfirmed_rate: float = 0.03  # So that a lasting, weaker match is confirmed in the end.
-    # Losing and finding
-    keep_score: float = 0.55
-    regain_score: float = 0.58  # For a lost target, where it was heading.
-    jump_score: float = 0.7  # Anywhere else...
-    jump_margin: float = 1.1  # ...where it must also beat the best so far by this factor.
-    confirm_score: float = 0.85
+    first_evidence: float = 0.7
+    evidence_rate: float = 0.25
+    min_evidence: float = 0.36
+    score_slope: float = 15.0
+    min_match: float = 0.33
+    jump_match: float = 0.5
+    far_match: float = 0.55
+    return_match: float = 0.62
+    jump_margin: float = 0.12
     near_radius: float = 2.0
-    near_growth: float = 0.25  # A frame.
-    max_near_radius: float = 8.0
-    frame_parts: float = 6.0  # Along each side, so that nine frames scan all of it...
-    max_scan: float = 1200.0  # ...unless a part would have more positions than this along a side.
-    resized_parts: float = 3.0  # The same, for scans at another size.
-    other_size: float = 1.3  # The step between the sizes that a lost target is looked for at.
-    scan_color_weight: float = 1.0  # Against the template's squared error, in units of its variance.
-    min_variance: float = 1e-4
-    # Moving and resizing
-    velocity_rate: float = 0.3
-    coasting: float = 0.9
-    overhang: float = 0.4  # How far outside the frame the centre may go.
-    size_step: float = 0.05  # As a logarithm.
-    size_damping: float = 0.03  # Added to the curvature, which a plain target hardly has.
-    scale_rate: float = 0.9
-    aspect_rate: float = 0.2
-    aspect_pull: float = 0.01  # Towards the first box's shape.
-    min_side: float = 3.0  # In pixels.
-    # Learning
-    peak_width: float = 0.85  # Of the response that the filter is fitted to, in cells.
-    damping: float = 10.0
-    first_steps: float = 20.0
-    first_rate: float = 0.85  # Falling short of each step's minimum keeps the descent from zigzagging.
-    filter_rate: float = 0.45
-    filter_pull: float = 0.01  # Towards the first frame's filter.
-    target_rate: float = 0.03
-    surroundings_rate: float = 0.1
-    template_rate: float = 0.1
+    near_growth: float = 0.1
+    scan_color_weight: float = 3.0
+    velocity_rate: float = 0.25
+    coasting: float = 0.93
+    size_step: float = 0.06
+    size_damping: float = 0.03
+    aspect_rate: float = 0.3
+    aspect_pull: float = 0.017
+    outline_rate: float = 0.05
+    peak_width: float = 0.7
+    damping: float = 18.0
+    filter_rate: float = 0.65
+    target_rate: float = 0.023
+    surroundings_rate: float = 0.12
+    template_rate: float = 0.15
+    center_memory: float = 1.5
+    size_memory: float = 4.0
+    reference_rate: float = 0.3
+    miss_penalty: float = 0.06
+    distance_growth: float = 0.1
+    distance_cost: float = 0.3
+    min_affinity: float = 0.05
 
 
 PARAMS: RecordLayout = dict.fromkeys(TrackerParams._fields, ())
@@ -184,19 +211,30 @@ def pack_params(params: TrackerParams, dtype: type) -> np.ndarray:
 def make_tables(params: TrackerParams) -> np.ndarray:
     """The TABLES, end to end."""
     angles = np.arange(DIRECTIONS) * 2 * np.pi / DIRECTIONS
-    window, moves = 1 - _square_offsets(FILTER, 0.56 * FILTER), _square_offsets(SHIFTS - 2, SHIFTS // 2)
-    across = _square_offsets(CONTEXT, CONTEXT_PER_BOX / 2)
-    # Whole votes add up the same in any order.
-    inside = np.maximum(np.rint(64 * (1 - np.add.outer(across, across) / 1.1**2)), 0)
-    scan_weights = _make_gaussian(TEMPLATE, 0.35 * TEMPLATE)
+    window, moves = (1 - _square_offsets(FILTER, 0.48 * FILTER)), _square_offsets(SHIFTS - 2, SHIFTS // 2)
+    across = _square_offsets(CONTEXT, CONTEXT_PER_BOX / 2)  # 1 on the box's edge.
+    # Epanechnikov weights. Whole votes add up the same in any order.
+    inside = np.maximum(np.rint(64 * (1 - np.add.outer(across, across))), 0)
+    outside = np.maximum.outer(across, across) > 1
+    # A band that straddles the middle half of each edge, where even a round target touches its box.
+    sides = np.outer(across < 0.5**2, np.maximum(1 - abs(np.sqrt(across) - 0.93) / 0.25, 0))
+    outline = np.stack([sides, sides.T, inside, outside], axis=-1)
+    anywhere = np.pad(1 - params.move_penalty * np.add.outer(moves, moves), 1)  # No peak shows on the rim.
+    central = _square_offsets(SHIFTS, 0.25 * FILTER) < 1  # A detector's boxes are seldom further off.
+    pattern_weights, scan_weights = (
+        _make_gaussian(FILTER, 0.3 * FILTER),
+        _make_gaussian(TEMPLATE, 0.35 * TEMPLATE),
+    )
     tables = {
+        "outline": outline / outline.sum(axis=(0, 1)),
         "trials": np.exp(params.size_step * np.array([(0, 0), (-1, -1), (1, 1), (-1, 1), (1, -1)])),
-        "zones": np.stack([inside, np.maximum.outer(across, across) > 1], axis=-1),
+        "zones": np.stack([inside, outside], axis=-1),
         "cosines": np.cos(angles),
         "sines": np.sin(angles),
         "window": [np.pad(window / window.sum(), (shift, SHIFTS - 1 - shift)) for shift in range(SHIFTS)],
-        "peak_weights": np.pad(1 - params.move_penalty * np.add.outer(moves, moves), 1),
-        "focus": _make_gaussian(FILTER, 0.4 * FILTER),
+        "peak_weights": [anywhere, np.outer(central, central)],
+        "focus": _make_gaussian(FILTER, 0.45 * FILTER),
+        "pattern_weights": np.sqrt(pattern_weights / pattern_weights.sum()),
         "scan_weights": scan_weights / scan_weights.sum(),
     }
     return np.concatenate(

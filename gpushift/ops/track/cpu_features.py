@@ -16,10 +16,13 @@ from gpushift.ops.track.config import (
     DIRECTIONS,
     EDGE_CUTOFF,
     EDGE_GAIN,
+    EDGE_TAPS,
     FILTER,
     GRID,
+    HEADROOM,
     LEVELS,
     PIXEL_TYPES,
+    RIM,
     SHIFTS,
     SIDE,
     STAGGER,
@@ -31,7 +34,9 @@ PLANE = SIDE * SIDE
 MAP = SHIFTS * SHIFTS
 ROW = FILTER * CHANNELS
 WEIGHTS = FILTER * ROW
+WINDOW = GRID * GRID * CHANNELS
 _CELL_MEAN = 1 / CELL**2
+_EDGE_MEAN = EDGE_GAIN / sum(EDGE_TAPS) ** 2
 _EDGE_CUTOFF = np.float32(EDGE_CUTOFF)
 _BYTES = PIXEL_TYPES.index("uint8")
 
@@ -52,7 +57,8 @@ SCRATCH = np.dtype(
         ("bins", np.uint32, PLANE),
         ("color_odds", np.float32, BINS),  # For each bin, P(target | colour).
         ("votes", np.float32, 2 * BINS),
-        ("cells", np.float32, GRID * GRID * CHANNELS),
+        ("edges", np.float32, SIDE * GRID * DIRECTIONS),  # Pooled along rows only.
+        ("cells", np.float32, WINDOW),
         ("scanned", np.float32, 4 * PLANE),
         ("ranks", np.float32, PLANE),
         ("small", np.float32, WEIGHTS),  # Something of the filter's shape.
@@ -62,6 +68,8 @@ SCRATCH = np.dtype(
         ("blurred", np.float32, MAP),
         ("fused", np.float32, MAP),
         ("trials", np.float32, TRIALS),
+        ("cues", np.float32, 4),
+        ("outline", np.float32, 4),
     ],
     align=True,
 )
@@ -142,12 +150,12 @@ def _place_taps(target: TargetContext, center: Pair, pitch: Pair, shape: Pair) -
 def _blend_rows(target: TargetContext, columns: int, rows: int) -> None:
     frame, taps, blends, planes = target.frame, target.work.taps, target.work.blends, target.work.planes
     pixel_type = frame.pixel_type
-    pack_params = (pixel_type == _BYTES) & (frame.channels == 3) & (frame.channel_bytes == 1)
+    is_packed = (pixel_type == _BYTES) & (frame.channels == 3) & (frame.channel_bytes == 1)
     for y in range(rows):
         below, down, start = taps[at(4 * y + 3)], blends[at(2 * y + 1)], y * columns
         upper, lower = frame.address + taps[at(4 * y + 1)], frame.address + below
         # All three colours at once. That reads a byte past each pixel, so a later row must follow in memory.
-        if pack_params & (below >= 0) & (below < (frame.height - 1) * frame.row_bytes):
+        if is_packed & (below >= 0) & (below < (frame.height - 1) * frame.row_bytes):
             for x in range(columns):
                 left, right, across = taps[at(4 * x)], taps[at(4 * x + 2)], blends[at(2 * x)]
                 above, under = _color_at(upper + left), _color_at(lower + left)
@@ -175,12 +183,12 @@ def sample(target: TargetContext, center: Pair, pitch: Pair, shape: Pair) -> Non
     _place_taps(target, center, pitch, shape)
     _blend_rows(target, columns, rows)
     planes, step = target.work.planes, PLANE * (target.frame.channels > 1)
-    low, gain, headroom = target.motion.low, target.motion.gain, target.params.headroom
+    low, gain = target.motion.low, target.motion.gain
     for i in range(0, rows * columns, 8):
         brightness, index = simd.splat(np.float32(0), 8), simd.splat(np.uint32(0), 8)
         for channel in range(2, -1, -1):  # Grey is read from plane 0, so that goes last.
             value = (simd.load(planes, i + channel * step, 8) - low) * gain
-            value = simd.minimum(simd.maximum(value, -headroom), 1 + headroom)
+            value = simd.minimum(simd.maximum(value, -HEADROOM), 1 + HEADROOM)
             simd.store(planes, channel * PLANE + i, value)
             level = simd.minimum(simd.maximum(value * LEVELS + STAGGER * (channel == 1), 0), LEVELS - 1)
             index = index * LEVELS + simd.convert(simd.convert(level, np.int32), np.uint32)
@@ -189,29 +197,45 @@ def sample(target: TargetContext, center: Pair, pitch: Pair, shape: Pair) -> Non
         simd.store(target.work.bins, i, index)
 
 
+@inline
+def _split_gradient(target: TargetContext, index: int, side: int) -> Any:
+    """A sample's edge strength in each direction."""
+    planes, light = target.work.planes, 3 * PLANE + index
+    cosines, sines = simd.load(target.tables.cosines, 0, 8), simd.load(target.tables.sines, 0, 8)
+    dx = planes[at(light + 1)] - planes[at(light - 1)]
+    dy = planes[at(light + side)] - planes[at(light - side)]
+    return simd.maximum(cosines * dx + sines * dy - _EDGE_CUTOFF * np.sqrt(dx * dx + dy * dy), 0)
+
+
 @fused_subroutine
 def compute_features(target: TargetContext, count: int, cells: np.ndarray) -> None:
     """Turn the sampled patch into `count` x `count` cells, and their `back_projection`."""
-    work, params, side = target.work, target.params, count * CELL + 2
-    planes, energy = work.planes, work.energy
-    cosines, sines = simd.load(target.tables.cosines, 0, 8), simd.load(target.tables.sines, 0, 8)
+    work, params, side = target.work, target.params, count * CELL + 2 * RIM
+    planes, energy, stride = work.planes, work.energy, count * DIRECTIONS
+    for y in range(1, side - 1):
+        first, second = (
+            _split_gradient(target, y * side + 1, side),
+            _split_gradient(target, y * side + 2, side),
+        )
+        for x in range(count):
+            start = y * side + CELL * x
+            third, fourth = _split_gradient(target, start + 3, side), _split_gradient(target, start + 4, side)
+            pooled = (first + fourth) * EDGE_TAPS[0] + (second + third) * EDGE_TAPS[1]
+            simd.store(work.edges, y * stride + x * DIRECTIONS, pooled)
+            first, second = third, fourth
     for cell in range(count * count):
-        corner = (cell // count * CELL + 1) * side + cell % count * CELL + 1
+        y, x = divmod(cell, count)
         edges = simd.splat(np.float32(0), DIRECTIONS)
+        for tap in range(len(EDGE_TAPS)):
+            edges += simd.load(work.edges, (CELL * y + 1 + tap) * stride + x * DIRECTIONS, 8) * EDGE_TAPS[tap]
         red = green = blue = back_projection = np.float32(0)
-        for y in range(CELL):
-            for i in range(corner + y * side, corner + y * side + CELL):
-                light = 3 * PLANE + i
-                dx = planes[at(light + 1)] - planes[at(light - 1)]
-                dy = planes[at(light + side)] - planes[at(light - side)]
-                edges += simd.maximum(
-                    cosines * dx + sines * dy - _EDGE_CUTOFF * np.sqrt(dx * dx + dy * dy), 0
-                )
-                red += planes[at(i)]
-                green += planes[at(PLANE + i)]
-                blue += planes[at(2 * PLANE + i)]
-                back_projection += work.color_odds[work.bins[at(i)]]
-        edges *= _CELL_MEAN * EDGE_GAIN
+        for k in range(CELL * CELL):
+            i = (CELL * y + RIM + k // CELL) * side + CELL * x + RIM + k % CELL
+            red += planes[at(i)]
+            green += planes[at(PLANE + i)]
+            blue += planes[at(2 * PLANE + i)]
+            back_projection += work.color_odds[work.bins[at(i)]]
+        edges *= _EDGE_MEAN
         simd.store(cells, cell * CHANNELS, edges)
         energy[at(cell)], work.back_projection[at(cell)] = (
             simd.total(edges * edges),

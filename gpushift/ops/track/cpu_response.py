@@ -7,8 +7,8 @@ import numpy as np
 
 from gpushift.backend import simd
 from gpushift.backend.jit import fused_subroutine, inline
-from gpushift.ops.track.config import BINS, CELL, CHANNELS, FILTER, GRID, SHIFTS
-from gpushift.ops.track.cpu_features import TargetContext, at, compute_features, correlate, sample
+from gpushift.ops.track.config import BINS, CELL, CHANNELS, FILTER, GRID, MIN_VARIANCE, RIM, SHIFTS
+from gpushift.ops.track.cpu_features import WEIGHTS, TargetContext, at, compute_features, correlate, sample
 from gpushift.ops.track.cpu_pairs import Pair, floats, integers, pair
 
 MIDDLE = SHIFTS // 2
@@ -38,13 +38,18 @@ def compute_color_odds(target: TargetContext) -> None:
         target.work.color_odds[at(i)] = own / (own + colors[at(2 * i + 1)] + rare)
 
 
+@inline
+def find_cell_size(target: TargetContext, size: Pair) -> Pair:
+    width, height = floats(size)
+    return (size + (target.params.context * math.sqrt(width * height) + target.params.padding)) / FILTER
+
+
 @fused_subroutine
 def compute_box_features(
     target: TargetContext, center: Pair, size: Pair, count: int, cells: np.ndarray
 ) -> Pair:
     """Describe `count` x `count` cells, of which the filter's extent covers the box. Gives a cell's size."""
-    (width, height), side = floats(size), count * CELL + 2
-    pitch = (size + (target.params.context * math.sqrt(width * height) + target.params.padding)) / FILTER
+    pitch, side = find_cell_size(target, size), count * CELL + 2 * RIM
     sample(target, center, pitch / CELL, pair(side, side))
     compute_features(target, count, cells)
     return pitch
@@ -68,6 +73,40 @@ def compute_response(target: TargetContext, center: Pair, size: Pair) -> Pair:
                 )
         simd.store(work.blurred, y * SHIFTS, blurred)
     return pitch
+
+
+@fused_subroutine
+def compute_pattern(target: TargetContext, shift: Pair) -> None:
+    """Fill `small` with the cells under the filter at `shift`, weighted, with mean 0 and length 1."""
+    cells, pattern, weights = target.work.cells, target.work.small, target.tables.pattern_weights
+    place = simd.minimum(simd.maximum(shift + MIDDLE, 0), SHIFTS - 1)
+    first = simd.minimum(simd.floor(place), SHIFTS - 2)
+    (left, top), (across, down) = integers(first), floats(place - first)
+    mean = squares = simd.splat(np.float32(0), CHANNELS)
+    for cell in range(FILTER * FILTER):
+        i = ((top + cell // FILTER) * GRID + left + cell % FILTER) * CHANNELS
+        upper, lower = simd.load(cells, i, CHANNELS), simd.load(cells, i + GRID * CHANNELS, CHANNELS)
+        upper += (simd.load(cells, i + CHANNELS, CHANNELS) - upper) * across
+        lower += (simd.load(cells, i + (GRID + 1) * CHANNELS, CHANNELS) - lower) * across
+        value = upper + (lower - upper) * down
+        simd.store(pattern, cell * CHANNELS, value)
+        mean += value * (weights[at(cell)] * weights[at(cell)])
+    for cell in range(FILTER * FILTER):
+        value = (simd.load(pattern, cell * CHANNELS, CHANNELS) - mean) * weights[at(cell)]
+        simd.store(pattern, cell * CHANNELS, value)
+        squares += value * value
+    scale = np.float32(1 / math.sqrt(simd.total(squares) + MIN_VARIANCE))
+    for i in range(WEIGHTS):
+        pattern[at(i)] *= scale
+
+
+@fused_subroutine
+def correlate_pattern(pattern: np.ndarray, template: np.ndarray) -> float:
+    products = squares = simd.splat(np.float32(0), 8)
+    for i in range(0, WEIGHTS, 8):
+        value = simd.load(template, i, 8)
+        products, squares = products + value * simd.load(pattern, i, 8), squares + value * value
+    return simd.total(products) / math.sqrt(simd.total(squares) + MIN_VARIANCE)
 
 
 @inline

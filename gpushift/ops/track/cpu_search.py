@@ -6,10 +6,23 @@ from gpushift.backend import simd
 from gpushift.backend.jit import fused_subroutine, inline
 from gpushift.ops.cpu_scalars import larger
 from gpushift.ops.track import policy
-from gpushift.ops.track.config import EXCLUDES, SCAN_PITCH, SCAN_ROUNDING, SHIFTS, SIDE, TEMPLATE, TINY
+from gpushift.ops.track.config import (
+    COLOR,
+    MATCHED,
+    MIN_VARIANCE,
+    RECENT,
+    REFERENCE,
+    RESPONSE,
+    SCAN_PITCH,
+    SCAN_ROUNDING,
+    SHIFTS,
+    SIDE,
+    TEMPLATE,
+    TINY,
+)
 from gpushift.ops.track.cpu_features import MAP, PLANE, TargetContext, at, correlate, sample
 from gpushift.ops.track.cpu_pairs import Pair, integers, pair, read
-from gpushift.ops.track.cpu_response import find_span
+from gpushift.ops.track.cpu_response import compute_pattern, correlate_pattern, find_span
 
 _TILE = SIDE - TEMPLATE + 1
 
@@ -21,17 +34,16 @@ def _from_middle(index: int, shape: Pair) -> Pair:
 
 
 @fused_subroutine
-def find_peak(
-    target: TargetContext, before: np.ndarray, row: int, center: Pair, pitch: Pair
-) -> tuple[Pair, float]:
-    """The best peak's shift in cells, and its match."""
+def find_peak(target: TargetContext, before: np.ndarray, row: int, center: Pair, pitch: Pair) -> Pair:
+    """The best peak's shift in cells. Fills in its `cues`, which are 0 if there is none."""
     work, fused, ranks, shape = target.work, target.work.fused, target.work.ranks, pair(SHIFTS, SHIFTS)
     for i in range(MAP):
         response = work.response[at(i)]
         fused[at(i)] = response + target.params.color_weight * (work.blurred[at(i)] - response)
         ranks[at(i)] = -np.inf
+    weights = MAP * (target.search.verdict == MATCHED)
     for i in range(SHIFTS, MAP - SHIFTS):
-        own, weight = fused[at(i)], target.tables.peak_weights[at(i)]
+        own, weight = fused[at(i)], target.tables.peak_weights[at(weights + i)]
         around = larger(
             larger(fused[at(i - 1)], fused[at(i + 1)]), larger(fused[at(i - SHIFTS)], fused[at(i + SHIFTS)])
         )
@@ -39,11 +51,16 @@ def find_peak(
             ranks[at(i)] = own * weight
     peak, rank = _find_best_allowed(target, before, row, center, pitch, shape)
     if rank == -np.inf:
-        return pair(0, 0), 0.0
+        simd.store(work.cues, 0, simd.splat(np.float32(0), 4))
+        return pair(0, 0)
     across = policy.fit_parabola(fused[peak - 1], fused[peak], fused[peak + 1], TINY)
     down = policy.fit_parabola(fused[peak - SHIFTS], fused[peak], fused[peak + SHIFTS], TINY)
-    match = policy.combine_cues(work.response[peak], work.blurred[peak], target.params)
-    return _from_middle(peak, shape) + pair(across, down), match
+    shift = _from_middle(peak, shape) + pair(across, down)
+    compute_pattern(target, shift)
+    work.cues[RESPONSE], work.cues[COLOR] = work.response[peak], work.blurred[peak]
+    work.cues[REFERENCE] = correlate_pattern(work.small[:], target.model.reference[:])
+    work.cues[RECENT] = correlate_pattern(work.small[:], target.model.recent[:])
+    return shift
 
 
 @fused_subroutine
@@ -61,7 +78,7 @@ def _find_best_allowed(
             continue
         flags = policy.relate_neighbor(own, other, row < index, params)
         all_flags |= flags
-        if flags & EXCLUDES:
+        if policy.is_excluded(target.search, flags):
             (left, top), (right, bottom) = find_span(
                 place - center, params.exclusion_radius * size, pitch, shape
             )
@@ -79,7 +96,7 @@ def _find_best_allowed(
 @inline
 def _fill_scan_kernel(target: TargetContext) -> float:
     """Fill `small` with the weights that rank a scan's places. Gives the template's variance."""
-    kernel, variance = target.work.small, target.params.min_variance
+    kernel, variance = target.work.small, MIN_VARIANCE
     for channel in range(3):
         mean = 0.0
         for i in range(TEMPLATE * TEMPLATE):

@@ -11,7 +11,9 @@ from gpushift.ops.track.config import (
     CHANNELS,
     CONTEXT,
     CONTEXT_PER_BOX,
+    DIRECTIONS,
     FILTER,
+    GRID,
     POOL,
     SHIFTS,
     TEMPLATE,
@@ -23,6 +25,7 @@ from gpushift.ops.track.cpu_features import (
     MAP,
     PLANE,
     WEIGHTS,
+    WINDOW,
     TargetContext,
     at,
     back_correlate,
@@ -30,7 +33,16 @@ from gpushift.ops.track.cpu_features import (
     sample,
 )
 from gpushift.ops.track.cpu_pairs import Pair, floats, pair, read
-from gpushift.ops.track.cpu_response import MIDDLE, channel_means, compute_box_features, find_span, respond
+from gpushift.ops.track.cpu_response import (
+    MIDDLE,
+    channel_means,
+    compute_box_features,
+    compute_pattern,
+    find_span,
+    respond,
+)
+
+_mirror_edges = simd.shuffler([(DIRECTIONS // 2 - k) % DIRECTIONS for k in range(DIRECTIONS)])
 
 
 @fused_subroutine
@@ -49,7 +61,7 @@ def try_sizes(target: TargetContext) -> None:
 
 
 @fused_subroutine
-def update_filter(target: TargetContext, shift: Pair, rate: float) -> None:
+def update_filter(target: TargetContext, shift: Pair) -> None:
     """Move the filter towards a response that peaks at `shift` and is 0 elsewhere."""
     work, params = target.work, target.params
     response, change, direction = work.response, work.ranks[:], work.small[:]
@@ -70,11 +82,51 @@ def update_filter(target: TargetContext, shift: Pair, rate: float) -> None:
     respond(work.cells[:], direction, change)
     for i in range(MAP):
         curvature += change[at(i)] * change[at(i)]
-    length = np.float32(rate * slope / (curvature + params.damping * slope + TINY))
+    length = np.float32(params.filter_rate * slope / (curvature + params.damping * slope + TINY))
     for i in range(WEIGHTS):
         target.model.filter[at(i)] += length * direction[at(i)]
     for i in range(MAP):
         response[at(i)] += length * change[at(i)]
+
+
+@fused_subroutine
+def remember(target: TargetContext, shift: Pair) -> None:
+    """Blend the pattern at `shift` into the templates, and store the window, as the search plans."""
+    work, model, search, slot = target.work, target.model, target.search, np.int64(target.search.stored)
+    compute_pattern(target, shift)
+    reference_rate, recent_rate = search.reference_rate, search.recent_rate
+    for i in range(WEIGHTS):
+        model.reference[at(i)] += reference_rate * (work.small[at(i)] - model.reference[at(i)])
+        model.recent[at(i)] += recent_rate * (work.small[at(i)] - model.recent[at(i)])
+    if slot >= 0:
+        simd.store(model.memory_shifts, 2 * slot, simd.convert(shift, np.float32))
+        for i in range(WINDOW):
+            model.memory[at(slot * WINDOW + i)] = work.cells[at(i)]
+
+
+@fused_subroutine
+def recall(target: TargetContext) -> Pair:
+    """Fill `cells` and `response` from the remembered window that the search plans. Gives its shift."""
+    cells, model, mirrored = target.work.cells[:], target.model, target.search.mirrored > 0
+    slot = np.int64(target.search.replayed)
+    for y in range(GRID):
+        for x in range(GRID):
+            source = slot * WINDOW + (y * GRID + (GRID - 1 - x if mirrored else x)) * CHANNELS
+            edges, place = simd.load(model.memory, source, DIRECTIONS), (y * GRID + x) * CHANNELS
+            simd.store(cells, place, _mirror_edges(edges, edges) if mirrored else edges)
+            simd.store(cells, place + DIRECTIONS, simd.load(model.memory, source + DIRECTIONS, 4))
+    respond(cells, model.filter[:], target.work.response[:])
+    across, down = model.memory_shifts[at(2 * slot)], model.memory_shifts[at(2 * slot + 1)]
+    return pair(-across if mirrored else across, down)
+
+
+@fused_subroutine
+def measure_outline(target: TargetContext) -> None:
+    """Fill `outline` with the means of the back-projection, after `update_color_model` has sampled."""
+    work, total = target.work, simd.splat(np.float32(0), 4)
+    for i in range(CONTEXT * CONTEXT):
+        total += simd.load(target.tables.outline, 4 * i, 4) * work.color_odds[work.bins[at(i)]]
+    simd.store(work.outline, 0, total)
 
 
 @fused_subroutine

@@ -9,18 +9,36 @@ import math
 from typing import Any
 
 from gpushift.ops.track.config import (
+    COLOR,
     CROSSES,
     EXCLUDES,
+    FAR,
+    FRAME_PARTS,
+    INSIDE,
     LARGER,
     LOST,
-    MAX_UNCONFIRMED,
+    MATCHED,
+    MAX_COUNT,
+    MAX_DISTANCE,
+    MAX_NEAR_RADIUS,
+    MAX_SCAN,
+    MEMORY_INTERVAL,
+    MIN_CONFIDENCE,
+    MIN_SIDE,
+    MISSED,
     NEAR,
+    OTHER_SIZE_STEP,
     OTHER_SIZES,
+    OUTSIDE,
+    OVERHANG,
     OVERLAPS,
-    PARTS_PER_FRAME,
+    RECENT,
+    REFERENCE,
     RESIZED,
+    RESPONSE,
     SAME,
     SCAN_PITCH,
+    SIDES,
     SMALLER,
     TALLER,
     WIDER,
@@ -37,13 +55,26 @@ def fit_parabola(before: float, middle: float, after: float, damping: float) -> 
     return min(max((after - before) / (2 * curvature), -1.0), 1.0)
 
 
-def combine_cues(response: float, color: float, params: Any) -> float:
-    """The weighted geometric mean of the filter's response and the back-projection."""
-    return max(response, 0.0) ** params.filter_weight * color ** (1 - params.filter_weight)
+def compute_score(evidence: float, params: Any) -> float:
+    """A logistic function, which is a half where a target is lost."""
+    return 1 / (1 + math.exp(min(params.score_slope * (params.min_evidence - evidence), 30.0)))
 
 
-def start_target(motion: Any, match: float, params: Any) -> None:
-    motion.mean_match = max(params.first_match * match, params.min_match)
+def measure_distance(motion: Any, box: Any, params: Any) -> Any:
+    """From the predicted box to a detection, whose five numbers may be arrays. Time lost shortens it."""
+    total, doubt = 0.0, 1 + params.distance_growth * motion.frames_lost
+    for axis in range(2):
+        mean_side = (abs(box[2 + axis]) + motion.size[axis]) / 2
+        offset = (box[axis] + box[2 + axis] / 2 - predict(motion, axis)) / doubt
+        total += (offset**2 + (box[2 + axis] - motion.size[axis]) ** 2) / mean_side**2
+    return total**0.5 + MAX_DISTANCE * (box[4] < MIN_CONFIDENCE)
+
+
+def start_target(search: Any, motion: Any, params: Any) -> None:
+    """Make the first window the reference."""
+    motion.evidence = motion.score = params.first_evidence
+    motion.has_reference, motion.reference_aspect = 1, motion.size[0] / motion.size[1]
+    search.reference_rate, search.recent_rate, search.stored = 1.0, 1.0, 0
 
 
 def relate_neighbor(own: Any, other: Any, is_older: bool, params: Any) -> int:
@@ -75,99 +106,177 @@ def note_neighbors(motion: Any, flags: int) -> None:
     motion.is_crossing = 1 if flags & CROSSES else 0
 
 
-def begin_search(search: Any, motion: Any) -> None:
-    """Plan attempt 0, which is at the predicted centre."""
-    search.attempt = search.score = search.found = search.confirmed = 0
+def is_excluded(search: Any, flags: int) -> bool:
+    """Whether the place of a neighbour with these flags is barred. A detection settles whose it is."""
+    return flags & EXCLUDES != 0 and search.verdict != MATCHED
+
+
+def weigh_detection(motion: Any, memory: float) -> float:
+    """A detection's share in the box: a running mean, which is less sure the longer it has gone without."""
+    gap = motion.frames_unseen + 1
+    return 1.0 if motion.score == LOST else max(gap / (gap + memory), 1 / (motion.hits + 1))
+
+
+def begin_search(search: Any, motion: Any, verdict: float, box: Any, params: Any) -> None:
+    """Plan attempt 0: at the detection `box` if the verdict is MATCHED, else at the predicted centre."""
+    search.verdict = verdict
+    search.attempt = search.found = search.jumped = 0
     for axis in range(2):
-        search.window[axis] = search.center[axis] = predict(motion, axis)
-        search.size[axis] = motion.size[axis]
+        search.window[axis], search.size[axis] = predict(motion, axis), motion.size[axis]
+        if verdict == MATCHED:
+            search.window[axis] = box[axis] + box[2 + axis] / 2
+            change = max(box[2 + axis], 1.0) - motion.size[axis]
+            search.size[axis] += weigh_detection(motion, params.size_memory) * change
+        search.center[axis] = search.window[axis]
 
 
-def judge_attempt(search: Any, motion: Any, match: float, frame: Any, params: Any) -> bool:
-    """Whether the peak at `search.peak`, whose cues combine to `match`, is the best sighting so far."""
-    score = match / motion.mean_match
+def is_cut_off(center: Any, size: Any, frame: Any) -> bool:
+    """Whether a box reaches beyond the frame."""
+    room = min(min(center[0], frame[0] - center[0]) / size[0], min(center[1], frame[1] - center[1]) / size[1])
+    return room < 0.5
+
+
+def judge_attempt(search: Any, motion: Any, cues: Any, frame: Any, params: Any) -> bool:
+    """Whether the peak at `search.peak`, with these cues, is the best sighting so far."""
+    reference = cues[REFERENCE] if motion.has_reference else cues[RESPONSE]
+    recent = cues[RECENT] if motion.has_reference else cues[RESPONSE]
+    match = (cues[RESPONSE] + cues[COLOR] + reference + recent) / 4
+    # Each cue counts by how slowly it learns: one that learns fast soon agrees with a wrong box.
+    likeness = (3 * reference + 2 * cues[COLOR] + cues[RESPONSE]) / 6
     if search.attempt == 0:
-        search.score = score
-        needed = params.regain_score if motion.score == LOST else params.keep_score
+        search.match, search.likeness, needed = match, likeness, params.min_match
     else:
-        needed = max(params.jump_score, search.score * params.jump_margin)
-    if search.attempt == RESIZED:
-        needed = params.confirm_score
-        for axis in range(2):  # What the frame's edge cuts off could be of any size.
-            if 2 * min(search.window[axis], frame[axis] - search.window[axis]) < search.size[axis]:
-                return False
-    if score < needed:
+        needed = params.jump_match if search.attempt == NEAR else params.far_match
+        needed = max(needed, search.match + params.jump_margin)
+    if motion.score == LOST and is_cut_off(motion.last_seen, motion.size, frame):  # It has left.
+        needed = max(needed, params.return_match)
+    if search.attempt == RESIZED and is_cut_off(search.peak, search.size, frame):  # It could be of any size.
         return False
-    search.score, search.found = score, 1
-    search.confirmed = score >= params.confirm_score or (
-        search.attempt == 0 and not motion.frames_unconfirmed
-    )
+    if match < needed and search.verdict != MATCHED:
+        return False
+    search.match, search.likeness, search.found, search.jumped = match, likeness, 1, search.attempt > 0
+    weight = weigh_detection(motion, params.center_memory) if search.verdict == MATCHED else 0.0
     for axis in range(2):
-        search.center[axis], motion.size[axis] = search.peak[axis], search.size[axis]
+        search.center[axis] = search.peak[axis] + weight * (search.window[axis] - search.peak[axis])
     return True
 
 
 def plan_scan(search: Any, motion: Any, frame: Any, params: Any) -> bool:
     """Set the `window`, `extent` and `size` of the next attempt's scan. False if there is none."""
-    search.attempt += 1
-    if search.confirmed or search.attempt > (RESIZED - 1 if search.found else RESIZED):
+    if search.jumped or search.verdict == MATCHED or search.attempt == RESIZED:
         return False
-    age = int(motion.frames_unconfirmed)
+    if motion.score == LOST and motion.misses > 0:  # A detector has looked everywhere.
+        return False
+    if (
+        search.found
+        and motion.score != LOST
+        and (search.attempt == NEAR or search.match >= params.jump_match)
+    ):
+        return False
+    search.attempt += 1
+    age = int(motion.frames_lost)
     if search.attempt == NEAR:
-        radius = min(params.near_radius + params.near_growth * age, params.max_near_radius)
+        radius = min(params.near_radius + params.near_growth * age, MAX_NEAR_RADIUS)
         for axis in range(2):
             search.window[axis], search.extent[axis] = predict(motion, axis), 2 * radius * motion.size[axis]
         return True
-    factor, min_parts, part = 1.0, params.frame_parts, PARTS_PER_FRAME * age + int(search.attempt) - NEAR - 1
-    if search.attempt == RESIZED:
+    factor, part = 1.0, age
+    if search.attempt != FAR:
         turn = age % OTHER_SIZES  # The exponents are -1, 1, -2 and 2.
-        factor = params.other_size ** ((turn // 2 + 1) * (turn % 2 * 2 - 1))
-        min_parts, part = params.resized_parts, age // OTHER_SIZES
+        factor, part = OTHER_SIZE_STEP ** ((turn // 2 + 1) * (turn % 2 * 2 - 1)), age // OTHER_SIZES
     for axis in range(2):
         search.size[axis] = motion.size[axis] * factor
-        parts = math.ceil(max(min_parts, frame[axis] / (params.max_scan * SCAN_PITCH * search.size[axis])))
+        parts = max(FRAME_PARTS, math.ceil(frame[axis] / (MAX_SCAN * SCAN_PITCH * search.size[axis])))
         search.extent[axis] = frame[axis] / parts
         search.window[axis] = (part % parts + 0.5) * search.extent[axis]
         part //= parts
     return True
 
 
+def weigh_evidence(search: Any, motion: Any, params: Any) -> bool:
+    """Take in this frame's sighting and verdict, and set the score. Gives whether the target is in sight."""
+    is_back = search.jumped or (motion.score == LOST and search.found and search.match >= params.jump_match)
+    motion.evidence += (1.0 if is_back else params.evidence_rate) * (search.likeness - motion.evidence)
+    if search.verdict == MATCHED:
+        motion.evidence = max(motion.evidence, params.first_evidence)
+        motion.hits, motion.misses = motion.hits + 1, 0
+    elif search.verdict == MISSED and motion.hits:  # The detector may not know one that it never found.
+        motion.misses += 1
+    evidence = motion.evidence - params.miss_penalty * motion.misses
+    if not search.found:
+        evidence = min(evidence, params.min_evidence) * min(max(search.match / params.min_match, 0.0), 0.9)
+    search.score = compute_score(evidence, params)
+    return evidence >= params.min_evidence
+
+
 def end_search(search: Any, motion: Any, frame: Any, params: Any) -> None:
-    """Move the target by an alpha-beta filter, or let it coast, and record its score."""
+    """Move the target by an alpha-beta filter, or let it coast. The search is left on its best window."""
+    in_sight, was_lost = weigh_evidence(search, motion, params), motion.score == LOST
     for axis in range(2):
-        predicted, margin = predict(motion, axis), params.overhang * motion.size[axis]
+        predicted, margin = predict(motion, axis), OVERHANG * motion.size[axis]
+        if search.attempt > 0 and not search.jumped:
+            search.window[axis], search.size[axis] = predicted, motion.size[axis]
         residual, trust = search.center[axis] - predicted, 1.0
-        if search.found and motion.score != LOST and abs(residual) < params.near_radius * motion.size[axis]:
-            trust = params.crossing_trust if motion.is_crossing else 1.0
+        if search.found and not was_lost and abs(residual) < params.near_radius * motion.size[axis]:
+            trust = params.crossing_trust if motion.is_crossing and search.verdict != MATCHED else 1.0
             motion.velocity[axis] += params.velocity_rate * trust * trust * residual
         elif not motion.is_crossing:
             motion.velocity[axis] *= params.coasting
         motion.center[axis] = min(max(predicted + trust * residual, -margin), frame[axis] + margin)
-        if search.found:
-            motion.last_seen[axis] = motion.center[axis]
-    if search.found:
-        rate = params.match_rate if search.confirmed else params.unconfirmed_rate
-        motion.mean_match = max(motion.mean_match * (1 + rate * (search.score - 1)), params.min_match)
-    motion.score = search.score if search.found else LOST
-    motion.frames_unconfirmed = 0 if search.confirmed else motion.frames_unconfirmed % MAX_UNCONFIRMED + 1
+        if in_sight:
+            motion.last_seen[axis], motion.size[axis] = motion.center[axis], search.size[axis]
+    motion.score = motion.evidence if in_sight else LOST
+    motion.frames_lost = 0 if in_sight else motion.frames_lost % MAX_COUNT + 1
+    is_seen = search.verdict == MATCHED or (in_sight and not motion.hits)
+    motion.frames_unseen = 0 if is_seen else motion.frames_unseen + 1
+
+
+def should_learn(motion: Any) -> bool:
+    return motion.score != LOST and not motion.is_crossing
 
 
 def should_resize(search: Any, motion: Any) -> bool:
-    return search.found > 0 and not motion.is_crossing
+    return should_learn(motion) and search.verdict != MATCHED
 
 
-def should_learn(search: Any, motion: Any) -> bool:
-    return search.confirmed > 0 and not motion.is_crossing
+def scale_side(motion: Any, axis: int, step: float, frame: Any) -> None:
+    """Multiply a side by exp(step), but take it no further below MIN_SIDE or beyond the frame's."""
+    old = motion.size[axis]
+    motion.size[axis] = min(max(old * math.exp(step), min(old, MIN_SIDE)), max(old, frame[axis]))
 
 
 def resize(motion: Any, responses: Any, frame: Any, params: Any) -> None:
     """Step the box's scale and aspect ratio towards the best of the TRIALS, whose responses these are."""
     scale = fit_parabola(responses[SMALLER], responses[SAME], responses[LARGER], params.size_damping)
     aspect = fit_parabola(responses[TALLER], responses[SAME], responses[WIDER], params.size_damping)
-    scale *= params.scale_rate * params.size_step
+    scale *= params.size_step
     aspect *= params.aspect_rate * params.size_step
-    aspect -= params.aspect_pull * math.log(motion.size[0] / motion.size[1] / motion.first_aspect)
+    aspect -= params.aspect_pull * math.log(motion.size[0] / motion.size[1] / motion.reference_aspect)
+    scale_side(motion, 0, scale + aspect, frame)
+    scale_side(motion, 1, scale - aspect, frame)
+
+
+def plan_learning(search: Any, motion: Any, params: Any) -> None:
+    """Choose the templates' rates, and which windows to store and to replay, as they were or mirrored."""
+    turn = int(motion.frames_learned)
+    search.replayed, search.mirrored = turn % 2, turn // 2 % 2
+    search.reference_rate, search.recent_rate, search.stored = 0.0, params.template_rate, -1
+    if search.verdict == MATCHED:
+        search.reference_rate, search.stored = params.reference_rate, 0
+        motion.reference_aspect = motion.size[0] / motion.size[1]
+    if turn % MEMORY_INTERVAL == 0:
+        search.stored = 1
+    if not motion.has_reference:
+        search.reference_rate, search.recent_rate, search.stored = 1.0, 1.0, 0
+    motion.has_reference, motion.frames_learned = 1, turn % MAX_COUNT + 1
+
+
+def follow_outline(search: Any, motion: Any, means: Any, frame: Any, params: Any) -> None:
+    """Move a pair of edges out if more of the target's colours lie on them than did in the reference view."""
+    contrast = max(means[INSIDE] - means[OUTSIDE], 0.0)
     for axis in range(2):
-        old = motion.size[axis]
-        new = old * math.exp(scale - aspect if axis else scale + aspect)
-        motion.size[axis] = min(max(new, min(old, params.min_side)), max(old, frame[axis]))
+        share = (means[SIDES + axis] - means[OUTSIDE]) / (contrast + 0.1)
+        if motion.frames_learned == 1 or search.verdict == MATCHED:
+            motion.reference_outline[axis] = share
+        change = share - motion.reference_outline[axis]
+        scale_side(motion, axis, params.outline_rate * contrast * contrast * change, frame)

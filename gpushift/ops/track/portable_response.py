@@ -10,16 +10,22 @@ from gpushift.ops.track.config import (
     CELL,
     EDGE_CUTOFF,
     EDGE_GAIN,
+    EDGE_TAPS,
     FILTER,
     GRID,
+    HEADROOM,
+    MIN_VARIANCE,
     MODEL,
     MOTION,
+    RIM,
+    SHIFTS,
     SIDE,
     TrackerParams,
     TrackerState,
 )
 from gpushift.ops.track.patches import (
     bin_colors,
+    centered_range,
     correlate,
     look_up,
     normalize,
@@ -33,7 +39,8 @@ WINDOW = (GRID, GRID)
 
 
 class WindowResponse(NamedTuple):
-    cells: Array  # Their Fourier transform.
+    cells: Array
+    spectrum: Array  # Their Fourier transform.
     response: Array
     blurred: Array  # The back-projection.
 
@@ -45,12 +52,15 @@ class TargetBatch:
         self, pixels: Array, state: TrackerState, tables: Any, params: TrackerParams, rows: slice
     ) -> None:
         self.pixels, self.state, self.tables, self.params, self.rows = pixels, state, tables, params, rows
+        self.frame_size = pixels.shape[1], pixels.shape[0]
         self.xp, model = namespace(pixels), split_fields(state.model[rows, :], MODEL)
         self.motion, self.histograms = split_fields(state.motion[rows, :], MOTION), model.histograms
-        self.filter, self.first_filter, self.template = (
+        self.filter, self.reference, self.recent, self.template = (
             self.xp.permute_dims(array, (0, 3, 1, 2))
-            for array in (model.filter, model.first_filter, model.scan_template)
+            for array in (model.filter, model.reference, model.recent, model.scan_template)
         )
+        self.memory = self.xp.permute_dims(model.memory, (0, 1, 4, 2, 3))
+        self.memory_shifts = model.memory_shifts
 
     def select(self, index: int) -> "TargetBatch":
         first = self.rows.start + index
@@ -63,7 +73,7 @@ class TargetBatch:
         """Normalized patches. A target may have several, in consecutive rows."""
         patches, count = sample(self.pixels, centers, pitches, shape), self.motion.low.shape[0]
         by_target = self.xp.reshape(patches, (count, -1, *patches.shape[2:]))
-        scaled = normalize(by_target, self.motion.low, self.motion.gain, self.params.headroom)
+        scaled = normalize(by_target, self.motion.low, self.motion.gain, HEADROOM)
         return self.xp.reshape(scaled, patches.shape)
 
     def back_project(self, patches: Array) -> Array:
@@ -76,10 +86,25 @@ class TargetBatch:
 
     def compute_response(self, centers: Array, pitches: Array) -> WindowResponse:
         xp, window, patches = self.xp, self.tables.window, self.sample(centers, pitches / CELL, (SIDE, SIDE))
-        cells = transform(compute_features(patches, self.tables, self.params), WINDOW)
-        cells[..., 0, 0] = 0j  # Takes out each channel's mean.
-        blurred = window @ pool(self.back_project(patches)[:, 1:-1, 1:-1], CELL) @ xp.matrix_transpose(window)
-        return WindowResponse(cells, correlate(cells, WINDOW, self.filter), blurred)
+        cells = compute_features(patches, self.tables, self.params)
+        cells -= xp.mean(cells, axis=(2, 3), keepdims=True)
+        spectrum, colors = transform(cells, WINDOW), self.back_project(patches[..., RIM:-RIM, RIM:-RIM])
+        blurred = window @ pool(colors, CELL) @ xp.matrix_transpose(window)
+        return WindowResponse(cells, spectrum, correlate(spectrum, WINDOW, self.filter), blurred)
+
+    def compute_patterns(self, cells: Array, shifts: Array) -> Array:
+        """The cells under the filters at `shifts`, weighted, with mean 0 and length 1."""
+        xp, weights = self.xp, self.tables.pattern_weights
+        places = xp.clip(shifts, -(SHIFTS // 2), SHIFTS // 2)[..., None] + centered_range(FILTER, cells)
+        blends = xp.clip(1 - abs(places[..., None] - centered_range(GRID, cells)), 0.0, None)  # Bilinear.
+        patterns = blends[:, 1:, ...] @ cells @ xp.matrix_transpose(blends[:, :1, ...])
+        patterns = (patterns - xp.sum(patterns * weights**2, axis=(2, 3), keepdims=True)) * weights
+        return scale_to_unit(patterns)
+
+
+def scale_to_unit(patterns: Array) -> Array:
+    xp = namespace(patterns)
+    return patterns / xp.sqrt(xp.sum(patterns * patterns, axis=(1, 2, 3), keepdims=True) + MIN_VARIANCE)
 
 
 def compute_features(patches: Array, tables: Any, params: TrackerParams) -> Array:
@@ -91,12 +116,16 @@ def compute_features(patches: Array, tables: Any, params: TrackerParams) -> Arra
     along = dx * tables.cosines[:, None, None]
     along += dy * tables.sines[:, None, None]
     along -= EDGE_CUTOFF * xp.sqrt(dx * dx + dy * dy)
-    edges = pool(xp.clip(along, 0.0, None), CELL) * EDGE_GAIN
+    edges, end = xp.clip(along, 0.0, None), patches.shape[-1] - 2 * RIM
+    for _ in range(2):
+        a, b, c, d = (edges[..., first : first + end : CELL, :] for first in range(len(EDGE_TAPS)))
+        edges = xp.matrix_transpose((a + d) * EDGE_TAPS[0] + (b + c) * EDGE_TAPS[1])
+    edges = edges * (EDGE_GAIN / sum(EDGE_TAPS) ** 2)
     around = xp.sum(edges * edges, axis=1, keepdims=True)
     for _ in range(2):
         padded = xp.concat([around[..., :1, :], around, around[..., -1:, :]], axis=2)
         around = xp.matrix_transpose(padded[..., :-2, :] + 2 * around + padded[..., 2:, :])
-    color = pool(patches[..., 1:-1, 1:-1], CELL)
+    color = pool(patches[..., RIM:-RIM, RIM:-RIM], CELL)
     gray = xp.mean(color, axis=1, keepdims=True)
     edges /= xp.sqrt(around / 16 + params.min_contrast**2)
     return xp.concat([edges, (color - gray) * params.color_gain, gray * params.brightness_gain], axis=1)
