@@ -86,6 +86,15 @@ def _tracking(kind, count, lost=False):
     return prepare
 
 
+def _detecting(count):
+    def prepare(clip):
+        frames, boxes = [clip[index] for index in (1, 0)], _boxes(clip[0], count)
+        tracker, coming = gs.Tracker(clip[0], boxes), itertools.cycle(frames)
+        return lambda: tracker.update(next(coming), boxes).boxes
+
+    return prepare
+
+
 def _method(fit, method):
     """`method(result, array)` of a result that was made beforehand."""
     return lambda array: partial(method, fit(array), array)
@@ -339,6 +348,9 @@ CALLS = [
         Counts(1, 1),
         None,
         1e-3,
+    ),
+    Call(
+        "Tracker.update, 1080p, 100 detections", FULL_HD, _clip, _detecting(100), Counts(2, 3, 1, 3), None, 1e-3
     ),
     Call(
         "KernelTracker.update, 1080p",

@@ -64,12 +64,12 @@ def clustering(photo, axes):
 
 def tracking(photo, axes, video):
     frames, truth = zip(*clip(photo), strict=True)
-    tracker, annotator = gs.Tracker(frames[0], [truth[0]], device="auto"), Annotator(frames[0], ["eye"])
+    tracker, annotator = gs.Tracker(frames[0], [truth[0]], device="auto"), Annotator(frames[0])
     centres = []
     with io.VideoWriter(video, rate=RATE, overwrite=True) as writer:
         for index, frame in enumerate(frames):
             found = tracker.update(frame).to_host()
-            writer.write(annotator.draw(frame, found.boxes, found.lost), index / RATE)
+            writer.write(annotator.draw(frame, [(0, "eye", found.boxes[0], found.lost[0])]), index / RATE)
             centres.append(found.boxes[0, :2] + found.boxes[0, 2:] / 2)
     axes.imshow(frames[FRAMES // 2])
     axes.plot(*np.transpose(centres), "c")

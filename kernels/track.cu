@@ -9,10 +9,7 @@ __device__ __forceinline__ void write(float (&pair)[2], float2 value) {
     pair[0] = value.x, pair[1] = value.y;
 }
 
-struct Peak {
-    float2 shift;  // In cells.
-    float match;
-};
+__device__ __forceinline__ float4* quads(float* values) { return reinterpret_cast<float4*>(values); }
 
 template <typename T>
 struct TargetContext {
@@ -28,10 +25,6 @@ struct TargetContext {
         return (size + float2{margin, margin}) * (1.f / FILTER);
     }
 
-    __device__ float match(int shift) const {
-        return policy::combine_cues(shared().response[shift], shared().blurred[shift], params);
-    }
-
     __device__ float fused(int shift) const {
         return shared().response[shift] +
                params.color_weight * (shared().blurred[shift] - shared().response[shift]);
@@ -41,13 +34,13 @@ struct TargetContext {
     __device__ __forceinline__ void compute_response(float2 center, float2 size) const {
         Shared& s = shared();
         compute_features(frame, tables, params, model.histograms, center, cell_size(size), GRID, s.cells);
-#pragma unroll 1
-        for (int quad = 0; quad < QUADS; quad++) {
-            float4 mean = {};
-            FOR_EACH(cell, GRID * GRID) mean = mean + s.cells[cell * QUADS + quad];
-            mean = block_sum(mean) * (1.f / (GRID * GRID));
-            FOR_EACH(cell, GRID * GRID) s.cells[cell * QUADS + quad] = s.cells[cell * QUADS + quad] - mean;
-        }
+        const int quad = threadIdx.x % QUADS, first = threadIdx.x < STRIDE ? threadIdx.x : WINDOW_QUADS;
+        float4 mean = {};
+#pragma unroll 2
+        for (int i = first; i < WINDOW_QUADS; i += STRIDE) mean = mean + s.cells[i];
+        mean = sum_by_quad(mean, quad) * (1.f / (GRID * GRID));
+#pragma unroll 2
+        for (int i = first; i < WINDOW_QUADS; i += STRIDE) s.cells[i] = s.cells[i] - mean;
         __syncthreads();
         FOR_EACH(shift, SHIFTS * SHIFTS) {
             const float* corner = s.back_projection + shift / SHIFTS * GRID + shift % SHIFTS;
@@ -72,7 +65,7 @@ struct TargetContext {
             const int flags =
                 policy::relate_neighbor(before[blockIdx.x], before[row], blockIdx.x < row, params);
             all_flags |= flags;
-            if (!(flags & EXCLUDES)) continue;
+            if (!policy::is_excluded(shared().search, flags)) continue;
             const float2 place = {policy::predict(before[row], 0), policy::predict(before[row], 1)};
             const float2 middle = from_middle(0, 0, columns, rows);
             const float2 low = place - center - reach, high = place - center + reach;
@@ -88,24 +81,62 @@ struct TargetContext {
         const bool overlaps = __syncthreads_or(all_flags & OVERLAPS),
                    crosses = __syncthreads_or(all_flags & CROSSES);
         if (threadIdx.x == 0) policy::note_neighbors(motion, overlaps * OVERLAPS | crosses * CROSSES);
-        return block_best(columns * rows);
+        Best best = {-infinity(), 0};
+        FOR_EACH(i, columns * rows) best.offer(shared().ranks[i], i);
+        return block_best(best);
     }
 
-    __device__ __forceinline__ Peak find_peak(float2 center) {
+    // This thread's quad of the cells under the filter at `shift`, weighted, with mean 0 and length 1.
+    __device__ __forceinline__ float4 compute_pattern(float2 shift) const {
+        Shared& s = shared();
+        const int own = min(int(threadIdx.x), FILTER_QUADS - 1), cell = own / QUADS;
+        const float x = clamp(shift.x + SHIFTS / 2, 0, SHIFTS - 1),
+                    y = clamp(shift.y + SHIFTS / 2, 0, SHIFTS - 1);
+        const int left = min(int(x), SHIFTS - 2), top = min(int(y), SHIFTS - 2);
+        const float4* at =
+            s.cells + ((top + cell / FILTER) * GRID + left + cell % FILTER) * QUADS + own % QUADS;
+        const float4 upper = at[0] + (at[QUADS] - at[0]) * (x - left);
+        const float4 lower = at[GRID * QUADS] + (at[(GRID + 1) * QUADS] - at[GRID * QUADS]) * (x - left);
+        const float weight = threadIdx.x < FILTER_QUADS ? tables.pattern_weights[cell] : 0;
+        float4 value = upper + (lower - upper) * (y - top);
+        value = (value - sum_by_quad(value * (weight * weight), own % QUADS)) * weight;
+        return value * rsqrtf(block_sum({dot(value, value)}).x + MIN_VARIANCE);
+    }
+
+    // Judge the best peak of the window at `center`, whose response is at hand. Thread 0 has the result.
+    __device__ __forceinline__ void judge_peak(float2 center, const float* frame_size) {
+        Shared& s = shared();
+        const float* weights = tables.peak_weights + (s.search.verdict == MATCHED) * SHIFTS * SHIFTS;
         FOR_EACH(i, SHIFTS * SHIFTS) {
-            const float weight = tables.peak_weights[i];
-            const bool peak = weight > 0 && fused(i) >= fmaxf(fused(i - 1), fused(i + 1)) &&
+            const bool peak = weights[i] > 0 && fused(i) >= fmaxf(fused(i - 1), fused(i + 1)) &&
                               fused(i) >= fmaxf(fused(i - SHIFTS), fused(i + SHIFTS));
-            shared().ranks[i] = peak ? fused(i) * weight : -infinity();
+            s.ranks[i] = peak ? fused(i) * weights[i] : -infinity();
         }
-        const Best best = find_best_allowed(center, cell_size(read(shared().search.size)), SHIFTS, SHIFTS);
-        if (best.rank == -infinity()) return {};
-        const int i = best.index;
-        const float2 fine = {
-            policy::fit_parabola(fused(i - 1), fused(i), fused(i + 1), TINY),
-            policy::fit_parabola(fused(i - SHIFTS), fused(i), fused(i + SHIFTS), TINY)
-        };
-        return {from_middle(i % SHIFTS, i / SHIFTS, SHIFTS, SHIFTS) + fine, match(i)};
+        const float2 pitch = cell_size(read(s.search.size));
+        const Best best = find_best_allowed(center, pitch, SHIFTS, SHIFTS);
+        float2 shift = {};
+        float cues[4] = {};
+        if (best.rank != -infinity()) {
+            const int i = best.index, own = min(int(threadIdx.x), FILTER_QUADS - 1);
+            shift = from_middle(i % SHIFTS, i / SHIFTS, SHIFTS, SHIFTS) +
+                    float2{
+                        policy::fit_parabola(fused(i - 1), fused(i), fused(i + 1), TINY),
+                        policy::fit_parabola(fused(i - SHIFTS), fused(i), fused(i + SHIFTS), TINY)
+                    };
+            const float4 pattern = compute_pattern(shift);
+            const float4 reference = quads(model.reference)[own], recent = quads(model.recent)[own];
+            const float4 products = {
+                dot(pattern, reference), dot(reference, reference), dot(pattern, recent), dot(recent, recent)
+            };
+            const float4 sums = block_sum(products * (threadIdx.x < FILTER_QUADS));
+            cues[RESPONSE] = s.response[i], cues[COLOR] = s.blurred[i];
+            cues[REFERENCE] = sums.x * rsqrtf(sums.y + MIN_VARIANCE);
+            cues[RECENT] = sums.z * rsqrtf(sums.w + MIN_VARIANCE);
+        }
+        if (threadIdx.x == 0) {
+            write(s.search.window, center), write(s.search.peak, center + shift * pitch);
+            policy::judge_attempt(s.search, motion, cues, frame_size, params);
+        }
     }
 
     // The place in the search's area that best matches the template and the colours.
@@ -123,7 +154,7 @@ struct TargetContext {
         moments = block_sum(moments);
         const float variance =
             moments.w - moments.x * moments.x - moments.y * moments.y - moments.z * moments.z;
-        const float color_weight = params.scan_color_weight * (variance + params.min_variance);
+        const float color_weight = params.scan_color_weight * (variance + MIN_VARIANCE);
         const int columns = extent.x / pitch.x + SCAN_ROUNDING, rows = extent.y / pitch.y + SCAN_ROUNDING;
         float2 place = center;
         float highest = -infinity();
@@ -156,28 +187,24 @@ struct TargetContext {
 
     __device__ __forceinline__ void try_sizes() {
         Shared& s = shared();
-        FOR_EACH(quad, QUADS) {  // Taken out, so that only the pattern counts.
-            float4 total = {};
-#pragma unroll 4
-            for (int i = 0; i < FILTER * FILTER; i++) total = total + s.filter[i * QUADS + quad];
-            s.filter_means[quad] = total * (1.f / (FILTER * FILTER));
-        }
+        const int own = threadIdx.x;
 #pragma unroll 1
         for (int trial = 0; trial < TRIALS; trial++) {
             const float2 size = read(motion.size) * tables.trials[trial];
             compute_features(
                 frame, tables, params, nullptr, read(motion.center), cell_size(size), FILTER, s.small
             );
-            const int own = threadIdx.x;
-            const float product =
-                own < FILTER_QUADS ? dot(s.small[own], s.filter[own] - s.filter_means[own % QUADS]) : 0;
-            const float tried = block_sum({product}).x;
-            if (own == 0) s.tried[trial] = tried;
+            const bool has_quad = own < FILTER_QUADS;
+            float4 value = has_quad ? s.small[own] : float4{}, sums = {};
+            value = value - sum_by_quad(value, own % QUADS) * (1.f / (FILTER * FILTER));
+            if (has_quad) sums = {dot(value, s.filter[own]), dot(value, value) * tables.focus[own / QUADS]};
+            sums = block_sum(sums);
+            if (own == 0) s.tried[trial] = sums.x, s.trial_energies[trial] = sums.y + MIN_VARIANCE;
         }
     }
 
     // Move the filter towards a response that peaks at `shift` and is 0 elsewhere.
-    __device__ __forceinline__ void update_filter(float2 shift, float rate) const {
+    __device__ __forceinline__ void update_filter(float2 shift) const {
         Shared& s = shared();
         const int own = threadIdx.x;
         float slope = 0, change = 0;
@@ -201,24 +228,63 @@ struct TargetContext {
         __syncthreads();
         if (own < SHIFTS * SHIFTS) change = response_at(own, s.small);
         const float4 totals = block_sum({slope, change * change});
-        const float length = rate * totals.x / (totals.y + params.damping * totals.x + TINY);
+        const float length = params.filter_rate * totals.x / (totals.y + params.damping * totals.x + TINY);
         if (own < FILTER_QUADS) s.filter[own] = s.filter[own] + s.small[own] * length;
         if (own < SHIFTS * SHIFTS) s.response[own] += length * change;
         __syncthreads();
     }
 
+    // Blend the pattern at `shift` into the templates, and store the window, as the search plans.
+    __device__ __forceinline__ void remember(float2 shift) const {
+        const Search& search = shared().search;
+        const float4 pattern = compute_pattern(shift);
+        if (threadIdx.x < FILTER_QUADS) {
+            float4 &reference = quads(model.reference)[threadIdx.x],
+                   &recent = quads(model.recent)[threadIdx.x];
+            reference = reference + (pattern - reference) * search.reference_rate;
+            recent = recent + (pattern - recent) * search.recent_rate;
+        }
+        if (const int slot = search.stored; slot >= 0) {
+            FOR_EACH(i, WINDOW_QUADS) quads(model.memory)[slot * WINDOW_QUADS + i] = shared().cells[i];
+            if (threadIdx.x == 0) model.memory_shifts[slot] = shift;
+        }
+        __syncthreads();
+    }
+
+    // Fill `cells` and `response` from the remembered window that the search plans. Gives its shift.
+    __device__ __forceinline__ float2 recall() const {
+        static_assert(DIRECTIONS == 8, "mirroring takes direction k to 4 - k");
+        Shared& s = shared();
+        const int slot = s.search.replayed;
+        const bool mirrored = s.search.mirrored;
+        FOR_EACH(cell, GRID * GRID) {
+            const int source = mirrored ? cell + GRID - 1 - 2 * (cell % GRID) : cell;
+            const float4* kept = quads(model.memory) + slot * WINDOW_QUADS + source * QUADS;
+            const float4 low = kept[0], high = kept[1], color = kept[2];
+            s.cells[cell * QUADS] = mirrored ? float4{high.x, low.w, low.z, low.y} : low;
+            s.cells[cell * QUADS + 1] = mirrored ? float4{low.x, high.w, high.z, high.y} : high;
+            s.cells[cell * QUADS + 2] = color;
+        }
+        __syncthreads();
+        FOR_EACH(shift, SHIFTS * SHIFTS) s.response[shift] = response_at(shift, s.filter);
+        return model.memory_shifts[slot] * float2{mirrored ? -1.f : 1.f, 1};
+    }
+
     // Blend what is in and around the box into the two histograms and the template.
-    __device__ __forceinline__ void update_color_model(float2 color_rates, float template_rate) const {
+    // Gives the means of the back-projection from before that, for the outline.
+    __device__ __forceinline__ float4 update_color_model(float2 color_rates, float template_rate) const {
         constexpr int MIDDLE = TEMPLATE * POOL;
         Shared& s = shared();
         const float2 pitch = read(motion.size) * (1.f / CONTEXT_PER_BOX);
         FOR_EACH(i, 2 * BINS) s.votes[i] = 0;
         __syncthreads();
-        float4 totals = {};
+        float4 totals = {}, means = {};
         FOR_EACH(i, CONTEXT * CONTEXT) {
             const float2 steps = from_middle(i % CONTEXT, i / CONTEXT, CONTEXT, CONTEXT),
                          place = read(motion.center) + steps * pitch;
             const float4 color = frame.sample(read(motion.center), pitch, steps);
+            means = means + reinterpret_cast<const float4*>(tables.outline)[i] *
+                                back_projection(color, model.histograms, params);
             const u32 x = i % CONTEXT - TEMPLATE_MARGIN, y = i / CONTEXT - TEMPLATE_MARGIN;
             if (x < MIDDLE && y < MIDDLE) s.cells[y * MIDDLE + x] = color;
             if (place.x < 0 || place.y < 0 || place.x > frame.width || place.y > frame.height) continue;
@@ -240,7 +306,7 @@ struct TargetContext {
             for (int k = 0; k < POOL * POOL; k++) total += corner[4 * (k / POOL * MIDDLE + k % POOL)];
             model.scan_template[i] += template_rate * (total / (POOL * POOL) - model.scan_template[i]);
         }
-        __syncthreads();
+        return block_sum(means);
     }
 };
 
@@ -251,8 +317,6 @@ constexpr int RESIDENT_BLOCKS = 2;
 constexpr int RESIDENT_BLOCKS = 1;
 #endif
 
-__device__ __forceinline__ float4* quads(float* weights) { return reinterpret_cast<float4*>(weights); }
-
 // This block's target, with its filter and motion brought into shared memory.
 template <typename T>
 __device__ __forceinline__ TargetContext<T> load_target(
@@ -261,7 +325,7 @@ __device__ __forceinline__ TargetContext<T> load_target(
     const Motion& own = motions[blockIdx.x];
     FOR_EACH(i, FILTER_QUADS) shared().filter[i] = quads(models[blockIdx.x].filter)[i];
     if (threadIdx.x == 0) shared().motion = own;
-    frame.low = own.low, frame.gain = own.gain, frame.headroom = params.headroom;
+    frame.low = own.low, frame.gain = own.gain;
     __syncthreads();
     return {frame, tables, params, shared().motion, models[blockIdx.x], motions};
 }
@@ -272,57 +336,105 @@ __global__ void __launch_bounds__(THREADS, RESIDENT_BLOCKS) start_targets(
     const __grid_constant__ Params params
 ) {
     const TargetContext<T> target = load_target<T>({shape, pixels}, motions, models, *tables, params);
+    if (threadIdx.x == 0) policy::start_target(shared().search, motions[blockIdx.x], params);
     target.update_color_model({1, 1}, 1);
     target.compute_response(read(target.motion.center), read(target.motion.size));
-    for (int step = 0; step < params.first_steps; step++) target.update_filter({}, params.first_rate);
-    FOR_EACH(i, FILTER_QUADS)
-        quads(target.model.filter)[i] = quads(target.model.first_filter)[i] = shared().filter[i];
-    if (threadIdx.x == 0)
-        policy::start_target(motions[blockIdx.x], target.match(SHIFTS * SHIFTS / 2), params);
+#pragma unroll 1
+    for (int step = 0; step < FIRST_STEPS; step++) target.update_filter({});
+    target.remember({});
+    FOR_EACH(i, FILTER_QUADS) quads(target.model.filter)[i] = shared().filter[i];
 }
 
+// A row of five floats a detection, and three a candidate.
+template <typename T>
+__global__ void __launch_bounds__(THREADS, RESIDENT_BLOCKS) compare_targets(
+    const T* pixels, Shape shape, const Motion* motions, Model* models, const Tables* tables,
+    const __grid_constant__ Params params, const float* detections, int count, float* candidates
+) {
+    TargetContext<T> target = load_target<T>({shape, pixels}, motions, models, *tables, params);
+    Search& search = shared().search;
+    const float frame[] = {float(shape.width), float(shape.height)};
+    Best last = {1, -1};  // A rank is minus a distance.
+#pragma unroll 1
+    for (int place = 0; place < CANDIDATES; place++) {
+        Best nearest = {-MAX_DISTANCE, -1};
+        FOR_EACH(i, count) {
+            const float rank = -policy::measure_distance(target.motion, detections + 5 * i, params);
+            if (rank < last.rank || (rank == last.rank && i > last.index)) nearest.offer(rank, i);
+        }
+        last = block_best(nearest);
+        if (last.index >= 0) {
+            if (threadIdx.x == 0)
+                policy::begin_search(search, target.motion, MATCHED, detections + 5 * last.index, params);
+            __syncthreads();
+            const float2 window = read(search.window);
+            target.compute_response(window, read(search.size));
+            target.judge_peak(window, frame);
+        }
+        if (threadIdx.x == 0) {
+            float* out = candidates + 3 * ((i64)blockIdx.x * CANDIDATES + place);
+            out[0] = last.index, out[1] = -last.rank, out[2] = last.index >= 0 ? search.match : 0;
+        }
+    }
+}
+
+// `assigned` has five floats a target, or is null if no detector ran.
 template <typename T>
 __global__ void __launch_bounds__(THREADS, RESIDENT_BLOCKS) advance_targets(
     const T* pixels, Shape shape, Motion* motions, Model* models, const Tables* tables,
-    const __grid_constant__ Params params, const Motion* before, float4* boxes, float* scores, bool* lost
+    const __grid_constant__ Params params, const Motion* before, const float* assigned, float4* boxes,
+    float* scores, bool* lost
 ) {
     TargetContext<T> target = load_target<T>({shape, pixels}, before, models, *tables, params);
     Motion& motion = target.motion;
     Search& search = shared().search;
     const i64 row = blockIdx.x;
-    const float frame[] = {float(shape.width), float(shape.height)};
-    Peak peak;
-    if (threadIdx.x == 0) policy::begin_search(search, motion);
+    const float frame[] = {float(shape.width), float(shape.height)},
+                *detection = assigned ? assigned + 5 * row : nullptr;
+    if (threadIdx.x == 0)
+        policy::begin_search(search, motion, assigned ? detection[4] : NO_DETECTOR, detection, params);
     __syncthreads();
+    // The last turn may only bring back the best window's cells, so that their code is there once.
+    bool has_ended = false;
 #pragma unroll 1
-    for (float2 window = read(search.window);; window = target.scan()) {
+    for (float2 window = read(search.window);; window = has_ended ? read(search.window) : target.scan()) {
         target.compute_response(window, read(search.size));
-        peak = target.find_peak(window);
-        bool scans = false;
+        if (has_ended) break;
+        target.judge_peak(window, frame);
         if (threadIdx.x == 0) {
-            write(search.window, window);
-            write(search.peak, window + peak.shift * target.cell_size(read(search.size)));
-            policy::judge_attempt(search, motion, peak.match, frame, params);
-            scans = policy::plan_scan(search, motion, frame, params);
-            if (!scans) policy::end_search(search, motion, frame, params);
+            has_ended = !policy::plan_scan(search, motion, frame, params);
+            if (has_ended) policy::end_search(search, motion, frame, params);
         }
-        if (!__syncthreads_or(scans)) break;
+        has_ended = __syncthreads_or(has_ended);
+        if (has_ended && !(policy::should_learn(motion) && search.attempt > 0 && !search.jumped)) break;
     }
-    if (policy::should_resize(search, motion)) {
-        target.try_sizes();
-        if (threadIdx.x == 0) policy::resize(motion, shared().tried, frame, params);
-    }
-    if (policy::should_learn(search, motion)) {  // A confirmed attempt is the last, so its cells are at hand.
-        target.update_filter(peak.shift, params.filter_rate);
-        FOR_EACH(i, FILTER_QUADS) {
-            const float4 fitted = shared().filter[i], first = quads(target.model.first_filter)[i];
-            quads(target.model.filter)[i] = fitted + (first - fitted) * params.filter_pull;
+    if (policy::should_learn(motion)) {
+        const float2 pitch = target.cell_size(read(search.size)),
+                     offset = read(motion.center) - read(search.window);
+        const bool resizes = policy::should_resize(search, motion);
+        if (resizes) target.try_sizes();
+        __syncthreads();
+        if (threadIdx.x == 0) {
+            if (resizes) policy::resize(motion, shared().tried, shared().trial_energies, frame, params);
+            policy::plan_learning(search, motion, params);
         }
-        target.update_color_model({params.target_rate, params.surroundings_rate}, params.template_rate);
+        float2 shift = {offset.x / pitch.x, offset.y / pitch.y};
+#pragma unroll 1
+        for (bool is_replay = false;; is_replay = true) {
+            target.update_filter(shift);
+            if (is_replay) break;
+            target.remember(shift);
+            shift = target.recall();
+        }
+        FOR_EACH(i, FILTER_QUADS) quads(target.model.filter)[i] = shared().filter[i];
+        const float4 found =
+            target.update_color_model({params.target_rate, params.surroundings_rate}, params.scan_rate);
+        const float means[] = {found.x, found.y, found.z, found.w};
+        if (threadIdx.x == 0) policy::follow_outline(search, motion, means, frame, params);
     }
     if (threadIdx.x == 0) {
         const float2 corner = read(motion.last_seen) - read(motion.size) * 0.5f;
         motions[row] = motion, boxes[row] = {corner.x, corner.y, motion.size[0], motion.size[1]};
-        scores[row] = fminf(search.score, 1), lost[row] = !search.found;
+        scores[row] = search.score, lost[row] = motion.score == LOST;
     }
 }

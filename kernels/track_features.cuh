@@ -5,29 +5,31 @@
 
 constexpr int WARPS = THREADS / WARP;
 constexpr int QUADS = CHANNELS / 4, FILTER_QUADS = FILTER * FILTER * QUADS;
-constexpr int TILE = 40;  // Positions along a tile of a scan.
+constexpr int WINDOW_QUADS = GRID * GRID * QUADS;
+constexpr int STRIDE = THREADS / QUADS * QUADS;  // Keeps a thread on one quad of the channels.
+constexpr int TILE = 40;                         // Positions along a tile of a scan.
 
 // Unrolling these would cost more registers than two blocks on a multiprocessor leave.
 #define FOR_EACH(i, count) _Pragma("unroll 1") for (int i = threadIdx.x; i < (count); i += THREADS)
 
 struct Shared {
-    float4 cells[GRID * GRID * QUADS];  // Also a scan's tile, and the middle of the context.
+    float4 cells[WINDOW_QUADS];  // Also a scan's tile, and the middle of the context.
     float4 filter[FILTER_QUADS], small[FILTER_QUADS];
-    float4 partial[WARPS], filter_means[QUADS];
+    float4 partial[WARPS * QUADS];
     Motion motion;
     Search search;
-    float tried[TRIALS];
+    float tried[TRIALS], trial_energies[TRIALS];
     float back_projection[GRID * GRID], energy[GRID * GRID];
     float response[SHIFTS * SHIFTS], blurred[SHIFTS * SHIFTS];
     union {
-        u16 brightness[SIDE * SIDE];  // Fixed point, to fit.
+        float brightness[SIDE * SIDE];
         float ranks[TILE * TILE];
         int votes[BINS * 2];
     };
 };
 static_assert(sizeof(Shared) <= SHARED_BYTES && sizeof(Model) % sizeof(float4) == 0);
 static_assert(THREADS >= SHIFTS * SHIFTS && THREADS >= FILTER_QUADS, "each takes a thread");
-static_assert((TILE + TEMPLATE - 1) * (TILE + TEMPLATE - 1) <= GRID * GRID * QUADS, "a tile must fit");
+static_assert((TILE + TEMPLATE - 1) * (TILE + TEMPLATE - 1) <= WINDOW_QUADS, "a tile must fit");
 
 __device__ __forceinline__ Shared& shared() { return *dynamic_shared<Shared>(); }
 
@@ -66,6 +68,24 @@ __device__ __forceinline__ float4 block_sum(float4 value) {
     return total;
 }
 
+// The sum over the threads with this one's `quad`, which must be threadIdx.x % QUADS where `value` is not 0.
+__device__ __forceinline__ float4 sum_by_quad(float4 value, int quad) {
+    const int lane = lane_of_thread();
+    for (int step = QUADS; step < WARP; step *= 2) {
+        const float4 other = {
+            __shfl_down_sync(ALL_LANES, value.x, step), __shfl_down_sync(ALL_LANES, value.y, step),
+            __shfl_down_sync(ALL_LANES, value.z, step), __shfl_down_sync(ALL_LANES, value.w, step)
+        };
+        if (lane + step < WARP) value = value + other;
+    }
+    if (lane < QUADS) shared().partial[threadIdx.x / WARP * QUADS + threadIdx.x % QUADS] = value;
+    __syncthreads();
+    float4 total = {};
+    for (int warp = 0; warp < WARPS; warp++) total = total + shared().partial[warp * QUADS + quad];
+    __syncthreads();
+    return total;
+}
+
 struct Best {
     float rank;
     int index;
@@ -76,10 +96,8 @@ struct Best {
     }
 };
 
-// The first of the highest of `ranks`.
-__device__ __forceinline__ Best block_best(int count) {
-    Best best = {-infinity(), 0};
-    FOR_EACH(i, count) best.offer(shared().ranks[i], i);
+// The first of the highest of the threads' offers.
+__device__ __forceinline__ Best block_best(Best best) {
     for (int step = WARP / 2; step; step /= 2)
         best.offer(__shfl_xor_sync(ALL_LANES, best.rank, step), __shfl_xor_sync(ALL_LANES, best.index, step));
     Best* partial = reinterpret_cast<Best*>(shared().partial);
@@ -106,7 +124,7 @@ struct Taps {
 template <typename T>
 struct Frame : Shape {
     const T* pixels;
-    float low, gain, headroom;
+    float low, gain;
 
     // Red, green, blue and brightness, `steps` pitches from the centre.
     __device__ float4 sample(float2 center, float2 pitch, float2 steps) const {
@@ -120,7 +138,7 @@ struct Frame : Shape {
             float top = __ldg(upper + left), bottom = __ldg(lower + left);
             top += ((float)__ldg(upper + right) - top) * x.blend;
             bottom += ((float)__ldg(lower + right) - bottom) * x.blend;
-            return clamp((top + (bottom - top) * y.blend - low) * gain, -headroom, 1 + headroom);
+            return clamp((top + (bottom - top) * y.blend - low) * gain, -HEADROOM, 1 + HEADROOM);
         };
         const float red = read(0);
         if (channels == 1) return {red, red, red, red};
@@ -147,19 +165,19 @@ __device__ __forceinline__ void compute_features(
     float2 cell_size, int count, float4* cells
 ) {
     Shared& s = shared();
-    const int side = count * CELL + 2;
-    const float units = 65535 / (1 + 2 * params.headroom);
+    const int side = count * CELL + 2 * RIM;
     const auto sample = [&](int x, int y) {
         const float4 color = frame.sample(center, cell_size * (1.f / CELL), from_middle(x, y, side, side));
-        s.brightness[y * side + x] = __float2int_rn((color.w + params.headroom) * units);
+        s.brightness[y * side + x] = color.w;
         return color;
     };
     FOR_EACH(cell, count * count) {
         float4 color = {};
         float alike = 0;
-#pragma unroll 3
+#pragma unroll 2
         for (int i = 0; i < CELL * CELL; i++) {
-            const float4 one = sample(cell % count * CELL + 1 + i % CELL, cell / count * CELL + 1 + i / CELL);
+            const float4 one =
+                sample(cell % count * CELL + RIM + i % CELL, cell / count * CELL + RIM + i / CELL);
             color = color + one * (1.f / (CELL * CELL));
             if (colors) alike += back_projection(one, colors, params);
         }
@@ -167,25 +185,29 @@ __device__ __forceinline__ void compute_features(
         features.w = color.w * params.brightness_gain;
         cells[cell * QUADS + 2] = features, s.back_projection[cell] = alike / (CELL * CELL);
     }
-    FOR_EACH(i, 4 * (side - 2)) {  // The rim, which only the gradients need.
-        const int along = i / 4 + 1, edge = i % 2 * (side - 1);
-        sample(i & 2 ? edge : along, i & 2 ? along : edge);
+    FOR_EACH(i, 4 * RIM * (side - RIM)) {  // The rim, which only the edges need, as four arms of a pinwheel.
+        const int arm = i % 4, depth = i / 4 % RIM, along = i / (4 * RIM);
+        const int x = arm & 1 ? side - 1 - depth : along, y = arm & 1 ? along : depth;
+        sample(arm & 2 ? side - 1 - x : x, arm & 2 ? side - 1 - y : y);
     }
     __syncthreads();
     FOR_EACH(cell, count * count) {
+        const auto tap = [](int i) { return i % (TAPS - 1) ? INNER_TAP : OUTER_TAP; };
         float edges[DIRECTIONS] = {};
-#pragma unroll 3
-        for (int i = 0; i < CELL * CELL; i++) {
-            const u16* at = s.brightness + (cell / count * CELL + 1 + i / CELL) * side + cell % count * CELL +
-                            1 + i % CELL;
-            const float dx = at[1] - at[-1], dy = at[side] - at[-side],
-                        least = EDGE_CUTOFF * sqrtf(dx * dx + dy * dy);
-            for (int k = 0; k < DIRECTIONS; k++)
-                edges[k] += fmaxf(tables.cosines[k] * dx + tables.sines[k] * dy - least, 0);
-        }
-        const float scale = EDGE_GAIN / (units * CELL * CELL);
-        const float4 first = float4{edges[0], edges[1], edges[2], edges[3]} * scale;
-        const float4 second = float4{edges[4], edges[5], edges[6], edges[7]} * scale;
+#pragma unroll 1
+        for (int y = 0; y < TAPS; y++)
+#pragma unroll 2
+            for (int x = 0; x < TAPS; x++) {
+                const float* at =
+                    s.brightness + (cell / count * CELL + 1 + y) * side + cell % count * CELL + 1 + x;
+                const float weight = tap(x) * tap(y);
+                const float dx = (at[1] - at[-1]) * weight, dy = (at[side] - at[-side]) * weight;
+                const float least = EDGE_CUTOFF * sqrtf(dx * dx + dy * dy);
+                for (int k = 0; k < DIRECTIONS; k++)
+                    edges[k] += fmaxf(tables.cosines[k] * dx + tables.sines[k] * dy - least, 0);
+            }
+        const float4 first = float4{edges[0], edges[1], edges[2], edges[3]} * EDGE_GAIN;
+        const float4 second = float4{edges[4], edges[5], edges[6], edges[7]} * EDGE_GAIN;
         cells[cell * QUADS] = first, cells[cell * QUADS + 1] = second;
         s.energy[cell] = dot(first, first) + dot(second, second);
     }

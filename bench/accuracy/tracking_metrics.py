@@ -1,19 +1,10 @@
 """The measures of tracking accuracy, and the loops that run a tracker for them."""
 
-from pathlib import Path
-
 import numpy as np
 from scipy.optimize import linear_sum_assignment
 from scipy.stats import rankdata
 
 OFF_TARGET, ON_TARGET = 0.1, 0.5  # Overlaps.
-
-
-def read_video(path: Path) -> np.ndarray:
-    import av
-
-    with av.open(str(path)) as video:
-        return np.stack([frame.to_ndarray(format="rgb24") for frame in video.decode(video=0)])
 
 
 def compute_overlaps(boxes: np.ndarray, truth: np.ndarray) -> np.ndarray:
@@ -73,7 +64,7 @@ def rate_exits(kind: type, frames, truth: np.ndarray) -> dict[str, float]:
             people += new
     rows = np.array(present)
     followed = (compute_overlaps(rows[:, :4], rows[:, 4:8]) > ON_TARGET) & (rows[:, 8] == 0)
-    return {"lost_after_exit": np.mean(gone), "followed_before": followed.mean()}
+    return {"lost_after_exit": np.mean(gone or 1), "followed_before": followed.mean()}
 
 
 def rate_tracks(rows: np.ndarray, truth: np.ndarray) -> dict[str, float]:

@@ -1,5 +1,6 @@
 """`gpushift track`"""
 
+import os
 import re
 from pathlib import Path
 from typing import Annotated
@@ -9,7 +10,7 @@ import typer
 from gpushift.cli import options
 from gpushift.cli.jobs import Batch
 from gpushift.cli.options import option
-from gpushift.io.files import list_files
+from gpushift.io.files import hide_secrets, list_files
 from gpushift.io.formats import IMAGE_SUFFIXES
 
 
@@ -17,7 +18,8 @@ def track(
     video: Annotated[
         str,
         typer.Argument(
-            metavar="VIDEO", help="A video, a TIFF stack, a folder of frames, or camera, camera:1 ..."
+            metavar="VIDEO",
+            help="A video, a TIFF stack, a folder of frames, a stream's URL, or camera, camera:1 ...",
         ),
     ],
     output: options.Folder = options.RESULTS,
@@ -29,12 +31,28 @@ def track(
             "[NAME=]X,Y,W,H",
         ),
     ] = None,
+    boxes: Annotated[
+        Path | None, option("A table of targets: x, y, width, height, and maybe name, frame and id.", "FILE")
+    ] = None,
+    detections: Annotated[
+        Path | None,
+        option(
+            "A detector's boxes, which start, correct and retire targets: MOTChallenge or a table.", "FILE"
+        ),
+    ] = None,
+    min_confidence: Annotated[
+        float, option("The least at which a detection starts a target.", "N", min=0.1, max=1)
+    ] = 0.6,
+    patience: Annotated[
+        int, option("Frames without a detection until a target is retired.", "N", min=0)
+    ] = 30,
     start: Annotated[int, option("The frame that the boxes are on, from 0.", "FRAME", min=0)] = 0,
     end: Annotated[int | None, option("The last frame to track.", "FRAME", min=0)] = None,
     preview: Annotated[
         bool, option("Only write the start frame, with a pixel grid and any boxes.", None, "--preview")
     ] = False,
-    no_video: Annotated[bool, option("Write only tracks.csv, which is quicker.", None, "--no-video")] = False,
+    no_video: Annotated[bool, option("Write no tracks.mp4, which is quicker.", None, "--no-video")] = False,
+    mot: Annotated[bool, option("Also write tracks.txt, in MOTChallenge's format.", None, "--mot")] = False,
     fps: Annotated[
         float | None, option("Frames a second. [default: the file's own times, or 30]", "N")
     ] = None,
@@ -51,27 +69,29 @@ def track(
     Examples:
       gpushift track clip.mp4 --preview -o out
       gpushift track clip.mp4 --box dog=120,80,60,40 --box ball=300,200,20,20 -o out
+      gpushift track clip.mp4 --detections det.txt --mot -o out
     """
-    if not box and not preview:
-        raise typer.BadParameter("give a --box X,Y,W,H. To pick one, --preview draws the frame with a grid")
+    if not (box or boxes or detections or preview):
+        raise typer.BadParameter(
+            "give a --box X,Y,W,H, --boxes or --detections. To pick a box, --preview draws a grid"
+        )
     if end is not None and end < start:
         raise typer.BadParameter(f"{end} is before --start {start}", param_hint="--end")
-    given = sorted((_parse_box(text, start, end) for text in box or ()), key=lambda parts: parts[-1])
+    given = [_parse_box(text, start, end) for text in box or ()]
 
     from gpushift.cli import track_job
+    from gpushift.cli.track_inputs import Request, Target
 
-    targets = [
-        track_job.Target(name or f"target {number}", place, frame)
-        for number, (name, place, frame) in enumerate(given)
-    ]
-    batch = Batch("track", [video], output, device, overwrite, as_json)
-    frames = list_files(video, IMAGE_SUFFIXES) if Path(video).is_dir() else []
+    targets = [Target(*parts) for parts in given]
+    request = Request(
+        video, targets, boxes, detections, start, end, fps, min_confidence, patience, not no_video, mot
+    )
+    batch = Batch("track", [hide_secrets(video)], output, device, overwrite, as_json)
+    frames = list_files(video, IMAGE_SUFFIXES) if os.path.isdir(video) else []
     if preview and frames and output.exists() and output.samefile(video):
         raise typer.BadParameter("the preview would become one of the frames", param_hint="-o")
-    if preview:
-        batch.run(lambda job: track_job.write_preview(job, targets, start, fps), frames)
-    else:
-        batch.run(lambda job: track_job.track(job, targets, start, end, fps, annotated=not no_video), frames)
+    work = track_job.write_preview if preview else track_job.track
+    batch.run(lambda job: work(job, request), [*frames, *filter(None, (boxes, detections))])
 
 
 def _parse_box(text: str, start: int, end: int | None) -> tuple[str, list[float], int]:

@@ -58,6 +58,17 @@ def read_head(path: PathLike, count: int) -> bytes:
     return head
 
 
+def get_url_scheme(source: PathLike) -> str | None:
+    """The scheme in lower case, if this is text that begins as a URL does."""
+    found = re.match(r"([a-z][a-z0-9+]+)://", source, re.IGNORECASE) if isinstance(source, str) else None
+    return found[1].lower() if found else None
+
+
+def hide_secrets(source: str) -> str:
+    """A URL without its user, password and query, for messages. A path stays as it is."""
+    return re.sub(r"\?.*", "", re.sub(r"://.*@", "://", source)) if get_url_scheme(source) else source
+
+
 def map_array(path: PathLike) -> "np.ndarray":
     """A .npy file's array, of which nothing is read yet, so that its size can be checked first."""
     import numpy as np

@@ -1,5 +1,6 @@
-"""Tracked boxes draw onto video frames."""
+"""Tracked boxes drawn onto video frames."""
 
+from collections.abc import Iterable, Sequence
 from functools import cache, lru_cache
 from importlib.metadata import distribution
 
@@ -17,8 +18,7 @@ _CONTRAST_PERCENTILES = (0.1, 99.9)  # Hot pixels do not set the range.
 class Annotator:
     """Draws on frames like `first`, which sets the contrast of deep video so that it does not flicker."""
 
-    def __init__(self, first: np.ndarray, names: list[str]) -> None:
-        self._names = [" ".join(name.split())[:_MAX_NAME] for name in names]
+    def __init__(self, first: np.ndarray) -> None:
         self._line = max(2, round(max(first.shape[:2]) / _PIXELS_PER_LINE_WIDTH))
         if first.dtype != np.uint8:
             sample = first[:: self._line, :: self._line].astype(np.float32)
@@ -26,14 +26,19 @@ class Annotator:
             low, high = np.percentile(finite, _CONTRAST_PERCENTILES) if finite.size else (0, 1)
             self._low, self._gain = float(low), 255 / float((high - low) or 1)
 
-    def draw(self, frame: np.ndarray, boxes: np.ndarray, lost: np.ndarray) -> np.ndarray:
-        """The frame as uint8 RGB with the targets' boxes. One that is uint8 RGB is drawn on in place."""
+    def draw(
+        self, frame: np.ndarray, targets: Iterable[tuple[int, str, Sequence[float], bool]]
+    ) -> np.ndarray:
+        """The frame as uint8 RGB, with each target given as its id, name, box and whether it is lost.
+
+        A frame that is uint8 RGB is drawn on in place.
+        """
         if frame.dtype != np.uint8:
             frame = np.nan_to_num((frame.astype(np.float32) - self._low) * self._gain).clip(0, 255)
             frame = frame.astype(np.uint8)
         frame = np.atleast_3d(frame)
         frame = frame[..., :3] if frame.shape[-1] >= 3 else np.dstack([frame[..., 0]] * 3)
-        for number, ((x, y, width, height), gone) in enumerate(zip(boxes.tolist(), lost, strict=True)):
+        for number, name, (x, y, width, height), gone in targets:
             color = _LOST_COLOR if gone else _COLORS[number % len(_COLORS)]
             left, top, right, bottom = (round(edge) for edge in (x, y, x + width, y + height))
             outer_left, outer_top = left - self._line, top - self._line
@@ -42,7 +47,9 @@ class Annotator:
             for edge in outer_left, right:
                 frame[_clip_span(top, bottom), _clip_span(edge, edge + self._line)] = color
             tag = _render_tag(
-                self._names[number] + (" (lost)" if gone else ""), color, _FONT_SIZE * self._line
+                " ".join(name.split())[:_MAX_NAME] + (" (lost)" if gone else ""),
+                color,
+                _FONT_SIZE * self._line,
             )
             _paste(frame, tag, outer_top - len(tag) if outer_top >= len(tag) else bottom, outer_left)
         return frame

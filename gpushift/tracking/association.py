@@ -22,13 +22,13 @@ def associate(
     min_confidence: float,
     patience: int,
 ) -> Association:
-    """Match confident detections first, then weak ones to the targets in sight (ByteTrack: Zhang et al. 2022).
+    """Match confident detections first, then weak ones to targets in sight (ByteTrack: Zhang et al. 2022).
 
     `motion` has the targets' fields as the last frame left them, and `candidates` is from the op `compare`.
     """
     rows, distances, matches = np.moveaxis(candidates, -1, 0)
     rows, is_confident = rows.astype(np.int64), confidences >= np.float32(min_confidence)
-    gains = np.where(rows >= 0, matches - params.distance_cost * distances - params.min_affinity, 0)
+    gains = np.where(rows >= 0, matches - params.distance_cost * distances + params.match_bonus, 0)
     is_weak, in_sight = ~np.append(is_confident, False)[rows], motion.score != LOST
     taken = _assign(rows, gains * ~is_weak)
     weak = _assign(rows, gains * (is_weak & (in_sight & (taken < 0))[:, None]))

@@ -48,7 +48,8 @@ def as_boxes(boxes: ArrayLike, height: int, width: int) -> np.ndarray:
         rows = rows.reshape(-1, 4)
     if rows.ndim != 2 or rows.shape[1] != 4:
         raise ValueError(f"boxes must have shape (n, 4), as x, y, width, height, not {rows.shape}")
-    _check_rows(rows, "box", height, width)
+    if bad := find_bad_box(rows, height, width):
+        raise ValueError(f"box {bad[0]}, {bad[1]}")
     return rows
 
 
@@ -70,13 +71,14 @@ def as_detections(detections: ArrayLike) -> Array:
 
 
 def check_detections(rows: np.ndarray, height: int, width: int) -> None:
-    _check_rows(rows[:, :4], "detection", height, width)
-    if not (valid := (rows[:, 4] >= 0) & (rows[:, 4] <= 1)).all():
-        row = valid.argmin()
-        raise ValueError(f"detection {row} has a confidence of {rows[row, 4]:g}, which is not from 0 to 1")
+    if bad := find_bad_box(rows[:, :4], height, width, rows[:, 4]):
+        raise ValueError(f"detection {bad[0]}, {bad[1]}")
 
 
-def _check_rows(rows: np.ndarray, name: str, height: int, width: int) -> None:
+def find_bad_box(
+    rows: np.ndarray, height: int, width: int, confidences: np.ndarray | None = None
+) -> tuple[int, str] | None:
+    """The first row that cannot be tracked in a frame of this size, and its numbers and fault in words."""
     max_width, max_height = _MAX_BOX * width, _MAX_BOX * height
     for row, (x, y, wide, tall) in enumerate(rows.tolist()):  # For a few boxes, ten times as fast as arrays.
         if not (
@@ -89,7 +91,10 @@ def _check_rows(rows: np.ndarray, name: str, height: int, width: int) -> None:
                 f"is over {_MAX_BOX} times {frame}": wide > max_width or tall > max_height,
             }
             fault = next(filter(faults.get, faults), f"lies outside {frame}")
-            raise ValueError(f"{name} {row}, ({x:g}, {y:g}, {wide:g}, {tall:g}), {fault}")
+            return row, f"({x:g}, {y:g}, {wide:g}, {tall:g}), {fault}"
+        if confidences is not None and not 0 <= confidences[row] <= 1:
+            return row, f"with confidence {confidences[row]:g}, needs one from 0 to 1"
+    return None
 
 
 def check_target_count(count: int) -> None:

@@ -131,7 +131,7 @@ def read_table(
     wanted = [
         name for name in (*(columns or ()), weights) if isinstance(name, str) and not _is_position(name)
     ]
-    source = _open_source(path, separator, decimal, header, encoding, sheet, wanted)
+    source = open_source(path, separator, decimal, header, encoding, sheet, wanted)
     last = [] if weights is None else [_find_column(source, weights)]
     if columns is None:
         first = [c for c in range(source.width) if c not in source.text_columns and c not in last]
@@ -185,14 +185,14 @@ def read_table(
     )
 
 
-def _open_source(
+def open_source(
     path: PathLike,
-    separator: str | None,
-    decimal: str | None,
-    header: int | None,
-    encoding: str | None,
-    sheet: str | int | None,
-    wanted: list[str],
+    separator: str | None = None,
+    decimal: str | None = None,
+    header: int | None = None,
+    encoding: str | None = None,
+    sheet: str | int | None = None,
+    wanted: list[str] | None = None,
 ) -> Source:
     kind = identify(path)
     if kind.name == "npy":
@@ -203,12 +203,14 @@ def _open_source(
     header = header and as_integer(header, "header", 0, _MAX_HEADER_LINE)
     if kind.name == "workbook":
         text, name = load_sheet(path, sheet, mark or ".")
-        source = TextTable(path, text, separator="\t", decimal=mark or ".", header=header, wanted=wanted)
+        source = TextTable(
+            path, text, separator="\t", decimal=mark or ".", header=header, wanted=wanted or []
+        )
         source.unit, source.dialect = "row", {"sheet": name}
         return source
     data, encoding = load_text(path, kind, encoding)
     separator = separator and _check_separator(separator)
-    source = TextTable(path, data, separator=separator, decimal=mark, header=header, wanted=wanted)
+    source = TextTable(path, data, separator=separator, decimal=mark, header=header, wanted=wanted or [])
     source.dialect["encoding"] = encoding
     return source
 

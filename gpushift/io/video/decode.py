@@ -1,4 +1,4 @@
-"""Video files and cameras, through FFmpeg."""
+"""Video files, streams and cameras, through FFmpeg."""
 
 import os
 import warnings
@@ -10,7 +10,7 @@ import av.filter
 import numpy as np
 from av.video.reformatter import VideoReformatter
 
-from gpushift.io.files import FileError, PathLike
+from gpushift.io.files import FileError, PathLike, get_url_scheme
 from gpushift.io.image.model import check_size
 from gpushift.io.video.model import DEFAULT_RATE, Frame, Video
 from gpushift.io.video.timeline import Timeline, is_cut_short
@@ -27,7 +27,9 @@ class DecodedVideo(Video):
             raise FileError(source, "holds video in a coding that FFmpeg cannot read")
         check_size(source, (stream.height, stream.width), 3)
         self._source, self._container, self._stream = source, container, stream
-        self._fps, self._full_depth, self.live = None if live else fps, full_depth, live
+        self._fps, self._full_depth, self.live = fps, full_depth, live
+        self._is_url = get_url_scheme(source) is not None
+        self._is_file = not (live or self._is_url)
         stream.thread_type = "SLICE" if live else "AUTO"  # Frame threads would delay a camera.
         is_bare = container.format.flags & av.format.Flags.no_timestamps.value  # Its average is always 25.
         stated_rate = stream.codec_context.framerate if is_bare else None
@@ -68,7 +70,7 @@ class DecodedVideo(Video):
     def _decode(self, timeline: Timeline) -> Iterator[Any]:
         """Every frame that can be read. If the video ends early, it then raises `EOFError`."""
         container, failure = self._container, None
-        is_cut = not self.live and is_cut_short(self._source, container, self._stream)
+        is_cut = self._is_file and is_cut_short(self._source, container, self._stream)
         reached, ends_torn, has_frames = 0.0, False, False
         packets = container.demux()
         while failure is None:
@@ -77,7 +79,9 @@ class DecodedVideo(Video):
             except StopIteration:
                 break
             except av.FFmpegError as error:
-                failure = f"{'the camera stopped' if self.live else 'is damaged'} ({error.strerror})"
+                cause = "no more data came" if isinstance(error, av.error.ExitError) else error.strerror
+                device = "stream" if self._is_url else "camera"
+                failure = f"{'is damaged' if self._is_file else f'the {device} stopped'} ({cause})"
                 packet = None  # Flushes the decoder.
             if packet is not None:
                 if packet.pts is not None:
@@ -104,7 +108,7 @@ class DecodedVideo(Video):
             raise EOFError(failure or "is cut short")
 
     def _ends_file(self, packet: Any) -> bool:
-        return not self.live and (packet.pos or 0) + packet.size + _MAX_PACKET_HEADER >= os.path.getsize(
+        return self._is_file and (packet.pos or 0) + packet.size + _MAX_PACKET_HEADER >= os.path.getsize(
             self._source
         )
 

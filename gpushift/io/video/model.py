@@ -31,7 +31,7 @@ class Video(ABC):
     pixel_aspect : float
         The width over the height at which a player shows an upright pixel. Known from the first frame on.
     live : bool
-        Whether it is a camera.
+        Whether it is a camera, or a stream without a stated end.
     is_time_lapse : bool
         Whether the times are those of a microscope's recording, and not of playback.
     """

@@ -2,25 +2,30 @@
 
 import os
 import re
+import ssl
 import sys
 from contextlib import ExitStack
 
 import av
 
 from gpushift.core.values import as_positive
-from gpushift.io.files import FileError, PathLike, translate_errors
+from gpushift.io.files import FileError, PathLike, get_url_scheme, hide_secrets, translate_errors
 from gpushift.io.formats import UNKNOWN, identify, refuse_format
 from gpushift.io.video.decode import DecodedVideo
 from gpushift.io.video.model import DEFAULT_RATE, Video
 from gpushift.io.video.sequences import FolderVideo, TiffVideo
 
 MAX_FPS = 10**6
+STREAM_TIMEOUT = 15.0  # Seconds of silence after which a stream counts as stopped.
 
+_SCHEMES = ("http", "https", "rtsp", "rtsps", "rtmp", "rtmps", "srt", "rtp", "udp", "tcp")
 _STILL_DEMUXERS = ("tty", "image2", "jpeg_pipe", "png_pipe", "webp_pipe", "bmp_pipe")
 _ADVICE = "give a video file, a folder of frames, a TIFF stack or a camera"
 
 
-def open_video(source: PathLike, *, fps: float | None = None, full_depth: bool = True) -> Video:
+def open_video(
+    source: PathLike, *, fps: float | None = None, full_depth: bool = True, allow_url: bool = False
+) -> Video:
     """Open a video, to read its frames one at a time.
 
     Parameters
@@ -33,6 +38,8 @@ def open_video(source: PathLike, *, fps: float | None = None, full_depth: bool =
         gives a rate, it is 30.
     full_depth : bool
         False gives 10- and 12-bit colour video as uint8, which is quicker.
+    allow_url : bool
+        Whether `source` may be the URL of a stream or a video, by HTTP, RTSP, RTMP, SRT, RTP, UDP or TCP.
 
     Returns
     -------
@@ -57,6 +64,8 @@ def open_video(source: PathLike, *, fps: float | None = None, full_depth: bool =
     (0.5, (33, 45, 3))
     """
     fps = None if fps is None else as_positive(fps, "fps", MAX_FPS)
+    if allow_url and get_url_scheme(source):
+        return _open_stream(str(source), fps, full_depth)
     if os.path.isdir(source):
         return FolderVideo(source, fps)
     camera = None if os.path.isfile(source) else _parse_camera_name(source)
@@ -72,7 +81,9 @@ def open_video(source: PathLike, *, fps: float | None = None, full_depth: bool =
             or kind.name in ("heic", "raw", "other")
         ):
             raise refuse_format(source, UNKNOWN if kind.name == "video" else kind, "a video", _ADVICE)
-        video = DecodedVideo(source, container, stream, fps, full_depth, live=bool(camera))
+        video = DecodedVideo(
+            source, container, stream, None if camera else fps, full_depth, live=bool(camera)
+        )
         stack.pop_all()
     return video
 
@@ -88,6 +99,33 @@ def _open_file(path: PathLike) -> av.container.InputContainer:
         raise FileError(
             path, f"is cut short or damaged, and has no index of its frames ({error.strerror})"
         ) from error
+
+
+def _open_stream(url: str, fps: float | None, full_depth: bool) -> Video:
+    name, scheme = hide_secrets(url), get_url_scheme(url)
+    if scheme not in _SCHEMES:
+        raise FileError(name, f"a stream's URL must begin with one of {', '.join(_SCHEMES)}")
+    # Without "file", nothing that the server sends can lead FFmpeg to a local file.
+    options = {"protocol_whitelist": ",".join([*_SCHEMES, "tls", "crypto", "httpproxy"]), "tls_verify": "1"}
+    if certificates := ssl.get_default_verify_paths().cafile:
+        options["ca_file"] = certificates
+    with ExitStack() as stack:
+        with translate_errors(name, "cannot open the stream", av.FFmpegError):
+            try:
+                opened = av.open(
+                    scheme + url[len(scheme) :],
+                    container_options=options,
+                    metadata_errors="replace",
+                    timeout=STREAM_TIMEOUT,
+                )
+            except av.error.ExitError as error:
+                raise FileError(name, f"sent no video in {STREAM_TIMEOUT:g} seconds") from error
+        container = stack.enter_context(opened)
+        if (stream := container.streams.best("video")) is None or container.format.name in _STILL_DEMUXERS:
+            raise FileError(name, "holds no video")
+        video = DecodedVideo(name, container, stream, fps, full_depth, live=not container.duration)
+        stack.pop_all()
+    return video
 
 
 def _open_camera(source: PathLike, name: str, fps: float | None) -> av.container.InputContainer:

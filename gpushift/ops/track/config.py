@@ -31,7 +31,8 @@ from gpushift.ops.track.records import RecordLayout, record_type
 PIXEL_TYPES = ("uint8", "uint16", "int16", "float32", "float64")  # What the kernels read in place.
 
 CELL = 2  # Samples along a cell.
-EDGE_TAPS = (1, 2, 2, 1)  # A cell's edges overlap its neighbours' by a sample, so that they vary smoothly.
+# A cell's edges overlap its neighbours' by a sample, so that they vary smoothly as the target moves.
+TAPS, OUTER_TAP, INNER_TAP = CELL + 2, 1 / 6, 1 / 3
 FILTER = 10  # Cells along the filter, which covers the box and a little context.
 GRID = 26  # Cells along the window that is searched. No more fit in 64 KB of shared memory.
 SHIFTS = GRID - FILTER + 1
@@ -53,7 +54,7 @@ TEMPLATE_MARGIN = (CONTEXT - TEMPLATE * POOL) // 2
 SCAN_PITCH = POOL / CONTEXT_PER_BOX  # A template's pixel.
 SCAN_ROUNDING = 1.3  # Added to a scan's length in pitches, so that whole and half lengths round safely.
 SAME, SMALLER, LARGER, TALLER, WIDER, TRIALS = range(6)  # The boxes that resizing tries, and their number.
-# Where the back-projection is averaged: on the box's left and right edges, on the other two, in it, around it.
+# Where the back-projection is averaged: on a box's left and right edges, on the other two, in it, around it.
 SIDES, ENDS, INSIDE, OUTSIDE = range(4)
 RESPONSE, COLOR, REFERENCE, RECENT = range(4)  # The cues.
 FIRST_STEPS = 20  # Of descent on a new filter. More gain nothing.
@@ -70,10 +71,12 @@ MAX_DISTANCE = 3.0  # ...if they lie within this. No appearance makes up for mor
 MIN_CONFIDENCE = 0.1  # Weaker detections are ignored, as in ByteTrack.
 NO_DETECTOR, MISSED, MATCHED = range(3)  # What a frame's detections say of a target.
 
+UNFOUND_EVIDENCE = 0.9  # Of the threshold: the most that a target has in a frame with no sighting.
 HEADROOM = 1.0  # Values are clipped this far outside the first frame's range, which counts as 1.
 MIN_SIDE = 3.0  # In pixels: a smaller box has too few for a gradient.
 OVERHANG = 0.4  # How far outside the frame the centre may go: a tenth of the box still shows.
 MIN_VARIANCE = 1e-4  # Added to a template's, so that a blank one correlates with nothing.
+MIN_COLOR_CONTRAST = 0.1  # Added to the back-projection's, in and around a box, before dividing by it.
 MAX_COUNT = 1 << 20  # Counts of frames stop or start again here, while float32 still holds them exactly.
 TINY = 1e-12  # Keeps divisors above 0, and fading bins out of the slow denormal range.
 
@@ -152,51 +155,53 @@ class TrackerState(NamedTuple):
 
 
 class TrackerParams(NamedTuple):
-    context: float = 0.07
+    context: float = 0.06
     padding: float = 1.0
-    min_contrast: float = 0.05
+    min_contrast: float = 0.06
     brightness_gain: float = 2.5
     color_gain: float = 4.0
     min_color_mass: float = 2e-5
-    color_weight: float = 0.4
-    move_penalty: float = 0.7
+    color_weight: float = 0.33
+    move_penalty: float = 0.63
     exclusion_radius: float = 0.35
-    max_size_ratio: float = 1.5
-    crossing_radius: float = 0.9
-    crossing_speed: float = 0.03
-    crossing_trust: float = 0.3
+    max_size_ratio: float = 2.0
+    crossing_radius: float = 0.85
+    crossing_speed: float = 0.08
+    crossing_trust: float = 0.45
     first_evidence: float = 0.7
     evidence_rate: float = 0.25
-    min_evidence: float = 0.36
+    min_evidence: float = 0.32
     score_slope: float = 15.0
-    min_match: float = 0.33
-    jump_match: float = 0.5
-    far_match: float = 0.55
-    return_match: float = 0.62
-    jump_margin: float = 0.12
-    near_radius: float = 2.0
+    min_continuity: float = 0.29
+    jump_match: float = 0.53
+    far_match: float = 0.56
+    return_match: float = 0.68
+    search_match: float = 0.45
+    scan_rate: float = 0.05
+    jump_margin: float = 0.11
+    near_radius: float = 1.8
     near_growth: float = 0.1
     scan_color_weight: float = 3.0
-    velocity_rate: float = 0.25
+    velocity_rate: float = 0.2
     coasting: float = 0.93
     size_step: float = 0.06
     size_damping: float = 0.03
-    aspect_rate: float = 0.3
-    aspect_pull: float = 0.017
-    outline_rate: float = 0.05
+    aspect_rate: float = 0.25
+    aspect_pull: float = 0.02
+    outline_rate: float = 0.04
     peak_width: float = 0.7
-    damping: float = 18.0
-    filter_rate: float = 0.65
-    target_rate: float = 0.023
-    surroundings_rate: float = 0.12
-    template_rate: float = 0.15
-    center_memory: float = 1.5
+    damping: float = 12.0
+    filter_rate: float = 0.57
+    target_rate: float = 0.012
+    surroundings_rate: float = 0.09
+    template_rate: float = 0.2
+    center_memory: float = 2.5
     size_memory: float = 4.0
-    reference_rate: float = 0.3
-    miss_penalty: float = 0.06
+    reference_rate: float = 0.25
+    miss_penalty: float = 0.12
     distance_growth: float = 0.1
-    distance_cost: float = 0.3
-    min_affinity: float = 0.05
+    distance_cost: float = 0.26
+    match_bonus: float = 0.2
 
 
 PARAMS: RecordLayout = dict.fromkeys(TrackerParams._fields, ())

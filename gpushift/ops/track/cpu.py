@@ -201,11 +201,11 @@ def _learn(target: TargetContext) -> None:
         compute_response(target, window, size)
     if policy.should_resize(search, motion):
         try_sizes(target)
-        policy.resize(motion, target.work.trials, frame, params)
+        policy.resize(motion, target.work.trials, target.work.trial_energies, frame, params)
     policy.plan_learning(search, motion, params)
     update_filter(target, shift)
     remember(target, shift)
     update_filter(target, recall(target))
-    update_color_model(target, pair(params.target_rate, params.surroundings_rate), params.template_rate)
+    update_color_model(target, pair(params.target_rate, params.surroundings_rate), params.scan_rate)
     measure_outline(target)
     policy.follow_outline(search, motion, target.work.outline, frame, params)

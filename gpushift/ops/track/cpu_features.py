@@ -16,16 +16,18 @@ from gpushift.ops.track.config import (
     DIRECTIONS,
     EDGE_CUTOFF,
     EDGE_GAIN,
-    EDGE_TAPS,
     FILTER,
     GRID,
     HEADROOM,
+    INNER_TAP,
     LEVELS,
+    OUTER_TAP,
     PIXEL_TYPES,
     RIM,
     SHIFTS,
     SIDE,
     STAGGER,
+    TAPS,
     TRIALS,
 )
 from gpushift.ops.track.cpu_pairs import Pair, integers, pair
@@ -36,7 +38,6 @@ ROW = FILTER * CHANNELS
 WEIGHTS = FILTER * ROW
 WINDOW = GRID * GRID * CHANNELS
 _CELL_MEAN = 1 / CELL**2
-_EDGE_MEAN = EDGE_GAIN / sum(EDGE_TAPS) ** 2
 _EDGE_CUTOFF = np.float32(EDGE_CUTOFF)
 _BYTES = PIXEL_TYPES.index("uint8")
 
@@ -68,6 +69,7 @@ SCRATCH = np.dtype(
         ("blurred", np.float32, MAP),
         ("fused", np.float32, MAP),
         ("trials", np.float32, TRIALS),
+        ("trial_energies", np.float32, TRIALS),
         ("cues", np.float32, 4),
         ("outline", np.float32, 4),
     ],
@@ -220,14 +222,16 @@ def compute_features(target: TargetContext, count: int, cells: np.ndarray) -> No
         for x in range(count):
             start = y * side + CELL * x
             third, fourth = _split_gradient(target, start + 3, side), _split_gradient(target, start + 4, side)
-            pooled = (first + fourth) * EDGE_TAPS[0] + (second + third) * EDGE_TAPS[1]
+            pooled = (first + fourth) * OUTER_TAP + (second + third) * INNER_TAP
             simd.store(work.edges, y * stride + x * DIRECTIONS, pooled)
             first, second = third, fourth
     for cell in range(count * count):
         y, x = divmod(cell, count)
         edges = simd.splat(np.float32(0), DIRECTIONS)
-        for tap in range(len(EDGE_TAPS)):
-            edges += simd.load(work.edges, (CELL * y + 1 + tap) * stride + x * DIRECTIONS, 8) * EDGE_TAPS[tap]
+        for tap in range(TAPS):
+            edges += simd.load(work.edges, (CELL * y + 1 + tap) * stride + x * DIRECTIONS, 8) * (
+                INNER_TAP if tap % (TAPS - 1) else OUTER_TAP
+            )
         red = green = blue = back_projection = np.float32(0)
         for k in range(CELL * CELL):
             i = (CELL * y + RIM + k // CELL) * side + CELL * x + RIM + k % CELL
@@ -235,7 +239,7 @@ def compute_features(target: TargetContext, count: int, cells: np.ndarray) -> No
             green += planes[at(PLANE + i)]
             blue += planes[at(2 * PLANE + i)]
             back_projection += work.color_odds[work.bins[at(i)]]
-        edges *= _EDGE_MEAN
+        edges *= EDGE_GAIN
         simd.store(cells, cell * CHANNELS, edges)
         energy[at(cell)], work.back_projection[at(cell)] = (
             simd.total(edges * edges),

@@ -14,6 +14,7 @@ from gpushift.ops.track.config import (
     DIRECTIONS,
     FILTER,
     GRID,
+    MIN_VARIANCE,
     POOL,
     SHIFTS,
     TEMPLATE,
@@ -47,17 +48,20 @@ _mirror_edges = simd.shuffler([(DIRECTIONS // 2 - k) % DIRECTIONS for k in range
 
 @fused_subroutine
 def try_sizes(target: TargetContext) -> None:
-    """Fill `trials` with the filter's response to the box at each trial size."""
+    """Fill `trials` with the filter's response to the box at each trial size, and `trial_energies`."""
     motion, old = target.motion, read(target.motion.size)
     weights, cells, tried = target.model.filter[:], target.work.small[:], target.work.trials
-    mean = channel_means(weights)  # Taken out, so that only the pattern counts.
     for trial in range(TRIALS):
         size = old * simd.convert(simd.load(target.tables.trials, 2 * trial, 2), np.float64)
         compute_box_features(target, read(motion.center), size, np.int64(FILTER), cells)
-        total = simd.splat(np.float32(0), CHANNELS)
-        for i in range(0, WEIGHTS, CHANNELS):
-            total += simd.load(cells, i, CHANNELS) * (simd.load(weights, i, CHANNELS) - mean)
+        total = energy = simd.splat(np.float32(0), CHANNELS)
+        mean = channel_means(cells)  # Taken out, so that only the pattern counts.
+        for cell in range(FILTER * FILTER):
+            value = simd.load(cells, cell * CHANNELS, CHANNELS) - mean
+            total += value * simd.load(weights, cell * CHANNELS, CHANNELS)
+            energy += value * value * target.tables.focus[at(cell)]
         tried[at(trial)] = simd.total(total)
+        target.work.trial_energies[at(trial)] = simd.total(energy) + MIN_VARIANCE
 
 
 @fused_subroutine

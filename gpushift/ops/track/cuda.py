@@ -27,15 +27,25 @@ def start(pixels: Array, state: TrackerState, tables: Array, params: TrackerPara
     return state
 
 
+def compare(
+    pixels: Array, state: TrackerState, tables: Array, params: TrackerParams, detections: Array
+) -> Array:
+    found = empty((state.motion.shape[0], config.CANDIDATES, 3), detections.dtype, pixels)
+    _launch(
+        "compare_targets", pixels, state, tables, params, detections, np.int32(detections.shape[0]), found
+    )
+    return found
+
+
 def advance(
-    pixels: Array, state: TrackerState, tables: Array, params: TrackerParams
+    pixels: Array, state: TrackerState, tables: Array, params: TrackerParams, assigned: Array = None
 ) -> tuple[TrackerState, Array, Array, Array]:
     xp, count = namespace(pixels), state.motion.shape[0]
     boxes, scores = empty((count, 4), xp.float32, pixels), empty((count,), xp.float32, pixels)
     lost = empty((count,), xp.bool, pixels)
     # Blocks read each other's motion while they write their own. One alone needs no copy.
     before = xp.asarray(state.motion, copy=True) if count > 1 else state.motion
-    _launch("advance_targets", pixels, state, tables, params, before, boxes, scores, lost)
+    _launch("advance_targets", pixels, state, tables, params, before, assigned, boxes, scores, lost)
     return state, boxes, scores, lost
 
 

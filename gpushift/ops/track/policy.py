@@ -23,6 +23,7 @@ from gpushift.ops.track.config import (
     MAX_NEAR_RADIUS,
     MAX_SCAN,
     MEMORY_INTERVAL,
+    MIN_COLOR_CONTRAST,
     MIN_CONFIDENCE,
     MIN_SIDE,
     MISSED,
@@ -41,8 +42,11 @@ from gpushift.ops.track.config import (
     SIDES,
     SMALLER,
     TALLER,
+    UNFOUND_EVIDENCE,
     WIDER,
 )
+
+_MAX_EXPONENT = 80.0  # Python's exp raises where it overflows.
 
 
 def predict(motion: Any, axis: int) -> float:
@@ -57,7 +61,7 @@ def fit_parabola(before: float, middle: float, after: float, damping: float) -> 
 
 def compute_score(evidence: float, params: Any) -> float:
     """A logistic function, which is a half where a target is lost."""
-    return 1 / (1 + math.exp(min(params.score_slope * (params.min_evidence - evidence), 30.0)))
+    return 1 / (1 + math.exp(min(params.score_slope * (params.min_evidence - evidence), _MAX_EXPONENT)))
 
 
 def measure_distance(motion: Any, box: Any, params: Any) -> Any:
@@ -132,27 +136,30 @@ def begin_search(search: Any, motion: Any, verdict: float, box: Any, params: Any
 
 def is_cut_off(center: Any, size: Any, frame: Any) -> bool:
     """Whether a box reaches beyond the frame."""
-    room = min(min(center[0], frame[0] - center[0]) / size[0], min(center[1], frame[1] - center[1]) / size[1])
-    return room < 0.5
+    for axis in range(2):  # noqa: SIM110, as Numba has no generator expressions.
+        if 2 * min(center[axis], frame[axis] - center[axis]) < size[axis]:
+            return True
+    return False
 
 
 def judge_attempt(search: Any, motion: Any, cues: Any, frame: Any, params: Any) -> bool:
     """Whether the peak at `search.peak`, with these cues, is the best sighting so far."""
     reference = cues[REFERENCE] if motion.has_reference else cues[RESPONSE]
     recent = cues[RECENT] if motion.has_reference else cues[RESPONSE]
-    match = (cues[RESPONSE] + cues[COLOR] + reference + recent) / 4
+    continuity = (cues[RESPONSE] + cues[COLOR] + reference + recent) / 4
     # Each cue counts by how slowly it learns: one that learns fast soon agrees with a wrong box.
     likeness = (3 * reference + 2 * cues[COLOR] + cues[RESPONSE]) / 6
+    match = (continuity + likeness) / 2
     if search.attempt == 0:
-        search.match, search.likeness, needed = match, likeness, params.min_match
+        search.match, search.likeness, is_good = match, likeness, continuity >= params.min_continuity
     else:
         needed = params.jump_match if search.attempt == NEAR else params.far_match
-        needed = max(needed, search.match + params.jump_margin)
+        is_good = match >= max(needed, search.match + params.jump_margin)
     if motion.score == LOST and is_cut_off(motion.last_seen, motion.size, frame):  # It has left.
-        needed = max(needed, params.return_match)
+        is_good = is_good and match >= params.return_match
     if search.attempt == RESIZED and is_cut_off(search.peak, search.size, frame):  # It could be of any size.
         return False
-    if match < needed and search.verdict != MATCHED:
+    if not is_good and search.verdict != MATCHED:
         return False
     search.match, search.likeness, search.found, search.jumped = match, likeness, 1, search.attempt > 0
     weight = weigh_detection(motion, params.center_memory) if search.verdict == MATCHED else 0.0
@@ -165,13 +172,10 @@ def plan_scan(search: Any, motion: Any, frame: Any, params: Any) -> bool:
     """Set the `window`, `extent` and `size` of the next attempt's scan. False if there is none."""
     if search.jumped or search.verdict == MATCHED or search.attempt == RESIZED:
         return False
-    if motion.score == LOST and motion.misses > 0:  # A detector has looked everywhere.
-        return False
-    if (
-        search.found
-        and motion.score != LOST
-        and (search.attempt == NEAR or search.match >= params.jump_match)
-    ):
+    if motion.score == LOST:
+        if motion.misses > 0:  # A detector has looked everywhere.
+            return False
+    elif search.attempt == NEAR or (search.found and search.match >= params.search_match):
         return False
     search.attempt += 1
     age = int(motion.frames_lost)
@@ -204,7 +208,7 @@ def weigh_evidence(search: Any, motion: Any, params: Any) -> bool:
         motion.misses += 1
     evidence = motion.evidence - params.miss_penalty * motion.misses
     if not search.found:
-        evidence = min(evidence, params.min_evidence) * min(max(search.match / params.min_match, 0.0), 0.9)
+        evidence = min(min(evidence, search.likeness), UNFOUND_EVIDENCE * params.min_evidence)
     search.score = compute_score(evidence, params)
     return evidence >= params.min_evidence
 
@@ -245,12 +249,21 @@ def scale_side(motion: Any, axis: int, step: float, frame: Any) -> None:
     motion.size[axis] = min(max(old * math.exp(step), min(old, MIN_SIDE)), max(old, frame[axis]))
 
 
-def resize(motion: Any, responses: Any, frame: Any, params: Any) -> None:
-    """Step the box's scale and aspect ratio towards the best of the TRIALS, whose responses these are."""
-    scale = fit_parabola(responses[SMALLER], responses[SAME], responses[LARGER], params.size_damping)
-    aspect = fit_parabola(responses[TALLER], responses[SAME], responses[WIDER], params.size_damping)
-    scale *= params.size_step
-    aspect *= params.aspect_rate * params.size_step
+def fit_trials(responses: Any, energies: Any, before: int, after: int, params: Any) -> float:
+    """Where the response peaks between two opposite trials, from -1 to 1.
+
+    Raw responses favour a box that is a tenth too large, and normalized ones a tenth too small. This takes
+    their geometric mean.
+    """
+    low = responses[before] * (energies[SAME] / energies[before]) ** 0.25
+    high = responses[after] * (energies[SAME] / energies[after]) ** 0.25
+    return fit_parabola(low, responses[SAME], high, params.size_damping)
+
+
+def resize(motion: Any, responses: Any, energies: Any, frame: Any, params: Any) -> None:
+    """Step the box's scale and aspect ratio towards the best of the TRIALS."""
+    scale = params.size_step * fit_trials(responses, energies, SMALLER, LARGER, params)
+    aspect = params.aspect_rate * params.size_step * fit_trials(responses, energies, TALLER, WIDER, params)
     aspect -= params.aspect_pull * math.log(motion.size[0] / motion.size[1] / motion.reference_aspect)
     scale_side(motion, 0, scale + aspect, frame)
     scale_side(motion, 1, scale - aspect, frame)
@@ -275,7 +288,7 @@ def follow_outline(search: Any, motion: Any, means: Any, frame: Any, params: Any
     """Move a pair of edges out if more of the target's colours lie on them than did in the reference view."""
     contrast = max(means[INSIDE] - means[OUTSIDE], 0.0)
     for axis in range(2):
-        share = (means[SIDES + axis] - means[OUTSIDE]) / (contrast + 0.1)
+        share = (means[SIDES + axis] - means[OUTSIDE]) / (contrast + MIN_COLOR_CONTRAST)
         if motion.frames_learned == 1 or search.verdict == MATCHED:
             motion.reference_outline[axis] = share
         change = share - motion.reference_outline[axis]

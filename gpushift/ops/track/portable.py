@@ -164,10 +164,10 @@ def _learn(batch: TargetBatch, searches: list[Any], motions: list[Any], windows:
         (batch.motion.center - centers) / batch.cell_size(sizes),
         to_host(try_sizes(batch)),
     )  # synchronize
-    for (search, motion), responses in zip(targets, trials.tolist(), strict=True):
+    for (search, motion), (responses, energies) in zip(targets, trials.tolist(), strict=True):
         search.stored = -1
         if policy.should_resize(search, motion):
-            policy.resize(motion, responses, frame, params)
+            policy.resize(motion, responses, energies, frame, params)
     for i in learners:
         policy.plan_learning(*targets[i], params)
     _store(batch, motions)
@@ -177,9 +177,7 @@ def _learn(batch: TargetBatch, searches: list[Any], motions: list[Any], windows:
     remember(batch, searches, windows.cells, shifts)
     batch.filter += mask * compute_descent(batch, *recall(batch, searches))[0]
     rates = params.target_rate, params.surroundings_rate
-    outlines = to_host(
-        update_color_model(batch, rates, params.template_rate, learning)
-    ).tolist()  # synchronize
+    outlines = to_host(update_color_model(batch, rates, params.scan_rate, learning)).tolist()  # synchronize
     for i in learners:
         policy.follow_outline(*targets[i], outlines[i], frame, params)
     _store(batch, motions)

@@ -10,16 +10,18 @@ from gpushift.ops.track.config import (
     CELL,
     EDGE_CUTOFF,
     EDGE_GAIN,
-    EDGE_TAPS,
     FILTER,
     GRID,
     HEADROOM,
+    INNER_TAP,
     MIN_VARIANCE,
     MODEL,
     MOTION,
+    OUTER_TAP,
     RIM,
     SHIFTS,
     SIDE,
+    TAPS,
     TrackerParams,
     TrackerState,
 )
@@ -118,9 +120,9 @@ def compute_features(patches: Array, tables: Any, params: TrackerParams) -> Arra
     along -= EDGE_CUTOFF * xp.sqrt(dx * dx + dy * dy)
     edges, end = xp.clip(along, 0.0, None), patches.shape[-1] - 2 * RIM
     for _ in range(2):
-        a, b, c, d = (edges[..., first : first + end : CELL, :] for first in range(len(EDGE_TAPS)))
-        edges = xp.matrix_transpose((a + d) * EDGE_TAPS[0] + (b + c) * EDGE_TAPS[1])
-    edges = edges * (EDGE_GAIN / sum(EDGE_TAPS) ** 2)
+        a, b, c, d = (edges[..., first : first + end - 1 : CELL, :] for first in range(TAPS))
+        edges = xp.matrix_transpose((a + d) * OUTER_TAP + (b + c) * INNER_TAP)
+    edges = edges * EDGE_GAIN
     around = xp.sum(edges * edges, axis=1, keepdims=True)
     for _ in range(2):
         padded = xp.concat([around[..., :1, :], around, around[..., -1:, :]], axis=2)

@@ -34,7 +34,7 @@ class NeighborIndex:
     def find_best_allowed(
         self, row: int, search: Any, motion: Any, ranks: np.ndarray, pitch: np.ndarray
     ) -> tuple[int, int]:
-        """The column and row of the highest of `ranks`, a map around the window, that no neighbour excludes."""
+        """The place of the highest of `ranks`, a map around the window, that no neighbour excludes."""
         center = search.window
         shape, size, all_flags = np.array(ranks.shape[::-1]), self._sizes[row], 0
         horizon = abs(center - self._predicted[row]) + shape * pitch / 2 + size

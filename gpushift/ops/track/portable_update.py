@@ -9,6 +9,7 @@ from gpushift.ops.track.config import (
     CONTEXT_PER_BOX,
     DIRECTIONS,
     FILTER,
+    MIN_VARIANCE,
     POOL,
     RIM,
     SHIFTS,
@@ -29,15 +30,17 @@ from gpushift.ops.track.portable_response import WINDOW, TargetBatch, compute_fe
 
 
 def try_sizes(batch: TargetBatch) -> Array:
-    """(n, TRIALS): the filter's response to the box at each trial size."""
+    """(n, 2, TRIALS): the filter's response to the box at each trial size, and its cells' energy."""
     xp, params, motion, old = batch.xp, batch.params, batch.motion, batch.motion.size
     pitches = batch.cell_size(xp.reshape(old[:, None, :] * batch.tables.trials, (-1, 2))) / CELL
     centers = xp.reshape(xp.tile(motion.center, (1, TRIALS)), (-1, 2))
     cells = compute_features(
         batch.sample(centers, pitches, (FILTER * CELL + 2 * RIM,) * 2), batch.tables, params
     )
-    pattern = batch.filter - xp.mean(batch.filter, axis=(2, 3), keepdims=True)
-    return xp.sum(xp.reshape(cells, (-1, TRIALS, *cells.shape[1:])) * pattern[:, None, ...], axis=(2, 3, 4))
+    cells = xp.reshape(cells - xp.mean(cells, axis=(2, 3), keepdims=True), (-1, TRIALS, *cells.shape[1:]))
+    responses = xp.sum(cells * batch.filter[:, None, ...], axis=(2, 3, 4))
+    energies = xp.sum(cells * cells * batch.tables.focus, axis=(2, 3, 4)) + MIN_VARIANCE
+    return xp.stack([responses, energies], axis=1)
 
 
 def compute_descent(
