@@ -350,7 +350,13 @@ CALLS = [
         1e-3,
     ),
     Call(
-        "Tracker.update, 1080p, 100 detections", FULL_HD, _clip, _detecting(100), Counts(2, 3, 1, 3), None, 1e-3
+        "Tracker.update, 1080p, 100 detections",
+        FULL_HD,
+        _clip,
+        _detecting(100),
+        Counts(2, 3, 1, 3),
+        None,
+        1e-3,
     ),
     Call(
         "KernelTracker.update, 1080p",

@@ -1,6 +1,6 @@
 // The tracker of gpushift/ops/track/config.py. One block takes one target through a whole frame, with its
 // cells, filter and motion in shared memory. The threads share out samples, cells, shifts, bins and
-// neighbours. Thread 0 makes the decisions.
+// neighbours. Thread 0 makes the decisions. The blocks along y only help to scan for a lost target.
 #include "track_features.cuh"
 #include "track_policy.cuh"
 
@@ -10,6 +10,13 @@ __device__ __forceinline__ void write(float (&pair)[2], float2 value) {
 }
 
 __device__ __forceinline__ float4* quads(float* values) { return reinterpret_cast<float4*>(values); }
+
+// The best that one block found in a scan.
+struct Place {
+    float rank;
+    int tile;
+    float x, y;
+};
 
 template <typename T>
 struct TargetContext {
@@ -34,7 +41,7 @@ struct TargetContext {
     __device__ __forceinline__ void compute_response(float2 center, float2 size) const {
         Shared& s = shared();
         compute_features(frame, tables, params, model.histograms, center, cell_size(size), GRID, s.cells);
-        const int quad = threadIdx.x % QUADS, first = threadIdx.x < STRIDE ? threadIdx.x : WINDOW_QUADS;
+        const int own = thread_index(), quad = own % QUADS, first = own < STRIDE ? own : WINDOW_QUADS;
         float4 mean = {};
 #pragma unroll 2
         for (int i = first; i < WINDOW_QUADS; i += STRIDE) mean = mean + s.cells[i];
@@ -42,6 +49,7 @@ struct TargetContext {
 #pragma unroll 2
         for (int i = first; i < WINDOW_QUADS; i += STRIDE) s.cells[i] = s.cells[i] - mean;
         __syncthreads();
+        const float response = correlate_cells(s.filter);
         FOR_EACH(shift, SHIFTS * SHIFTS) {
             const float* corner = s.back_projection + shift / SHIFTS * GRID + shift % SHIFTS;
             float blurred = 0;
@@ -50,7 +58,7 @@ struct TargetContext {
 #pragma unroll 2
                 for (int x = 0; x < FILTER; x++)
                     blurred += tables.window[y] * tables.window[x] * corner[y * GRID + x];
-            s.response[shift] = response_at(shift, s.filter), s.blurred[shift] = blurred;
+            s.response[shift] = response, s.blurred[shift] = blurred;
         }
         __syncthreads();
     }
@@ -89,7 +97,7 @@ struct TargetContext {
     // This thread's quad of the cells under the filter at `shift`, weighted, with mean 0 and length 1.
     __device__ __forceinline__ float4 compute_pattern(float2 shift) const {
         Shared& s = shared();
-        const int own = min(int(threadIdx.x), FILTER_QUADS - 1), cell = own / QUADS;
+        const int own = min(thread_index(), FILTER_QUADS - 1), cell = own / QUADS;
         const float x = clamp(shift.x + SHIFTS / 2, 0, SHIFTS - 1),
                     y = clamp(shift.y + SHIFTS / 2, 0, SHIFTS - 1);
         const int left = min(int(x), SHIFTS - 2), top = min(int(y), SHIFTS - 2);
@@ -117,7 +125,7 @@ struct TargetContext {
         float2 shift = {};
         float cues[4] = {};
         if (best.rank != -infinity()) {
-            const int i = best.index, own = min(int(threadIdx.x), FILTER_QUADS - 1);
+            const int i = best.index, own = min(thread_index(), FILTER_QUADS - 1);
             shift = from_middle(i % SHIFTS, i / SHIFTS, SHIFTS, SHIFTS) +
                     float2{
                         policy::fit_parabola(fused(i - 1), fused(i), fused(i + 1), TINY),
@@ -140,7 +148,8 @@ struct TargetContext {
     }
 
     // The place in the search's area that best matches the template and the colours.
-    __device__ __forceinline__ float2 scan() {
+    // This block takes every `step`th tile from `first`.
+    __device__ __forceinline__ Place scan(int first, int step) {
         Shared& s = shared();
         const float2 pitch = read(s.search.size) * SCAN_PITCH;
         const float2 center = read(s.search.window), extent = read(s.search.extent);
@@ -156,38 +165,85 @@ struct TargetContext {
             moments.w - moments.x * moments.x - moments.y * moments.y - moments.z * moments.z;
         const float color_weight = params.scan_color_weight * (variance + MIN_VARIANCE);
         const int columns = extent.x / pitch.x + SCAN_ROUNDING, rows = extent.y / pitch.y + SCAN_ROUNDING;
-        float2 place = center;
-        float highest = -infinity();
-        for (int top = 0; top < rows; top += TILE)
-            for (int left = 0; left < columns; left += TILE) {
-                const int across = min(TILE, columns - left), down = min(TILE, rows - top);
-                const int wide = across + TEMPLATE - 1, tall = down + TEMPLATE - 1;
-                const float2 middle =
-                    center + pitch * float2{left + (across - columns) / 2.f, top + (down - rows) / 2.f};
-                FOR_EACH(i, wide * tall) {
-                    float4 color = frame.sample(middle, pitch, from_middle(i % wide, i / wide, wide, tall));
-                    color.w = 0;
-                    color.w =
-                        color_weight * back_projection(color, model.histograms, params) - dot(color, color);
-                    s.cells[i] = color;
-                }
-                __syncthreads();
-                FOR_EACH(i, across * down)
-                    s.ranks[i] =
-                        correlation<TEMPLATE, 1>(s.cells + i / across * wide + i % across, wide, s.small);
-                const Best best = find_best_allowed(middle, pitch, across, down);
-                if (best.rank > highest) {
-                    highest = best.rank;
-                    place =
-                        middle + pitch * from_middle(best.index % across, best.index / across, across, down);
-                }
+        const int tiles_across = (columns + TILE - 1) / TILE,
+                  tiles = tiles_across * ((rows + TILE - 1) / TILE);
+        Place place = {-infinity(), first, center.x, center.y};
+#pragma unroll 1
+        for (int tile = first; tile < tiles; tile += step) {
+            const int left = tile % tiles_across * TILE, top = tile / tiles_across * TILE;
+            const int across = min(TILE, columns - left), down = min(TILE, rows - top);
+            const int runs = (down + SCAN_RUN - 1) / SCAN_RUN, wide = across + TEMPLATE - 1,
+                      tall = down + TEMPLATE - 1;
+            const float2 middle =
+                center + pitch * float2{left + (across - columns) / 2.f, top + (down - rows) / 2.f};
+            FOR_EACH(i, wide * (runs * SCAN_RUN + TEMPLATE - 1)) {
+                float4 color = frame.sample(middle, pitch, from_middle(i % wide, i / wide, wide, tall));
+                color.w = 0;
+                color.w = color_weight * back_projection(color, model.histograms, params) - dot(color, color);
+                s.cells[i] = color;
             }
+            __syncthreads();
+            FOR_EACH(i, across * runs) {
+                const int x = i % across, y = i / across * SCAN_RUN;
+                float totals[SCAN_RUN] = {};
+#pragma unroll 1
+                for (int k = 0; k < TEMPLATE; k++)
+                    correlate_column<TEMPLATE>(
+                        s.cells + y * wide + x + k, wide, s.small + k, TEMPLATE, totals
+                    );
+                for (int k = 0; k < SCAN_RUN; k++) s.ranks[(y + k) * across + x] = totals[k];
+            }
+            const Best best = find_best_allowed(middle, pitch, across, down);
+            if (best.rank > place.rank) {
+                const float2 at =
+                    middle + pitch * from_middle(best.index % across, best.index / across, across, down);
+                place = {best.rank, tile, at.x, at.y};
+            }
+        }
         return place;
+    }
+
+    // A target's blocks share out its FAR and RESIZED scans, if it is lost. True in the last one to finish,
+    // which goes on alone. No block waits for another.
+    __device__ __forceinline__ bool share_scans(Place* places, const float* frame_size) {
+        Search& search = shared().search;
+        const bool leads = threadIdx.x == 0;
+        if (leads) search.attempt = NEAR;
+#pragma unroll 1
+        for (int turn = 0; __syncthreads_or(leads && policy::plan_scan(search, motion, frame_size, params));
+             turn++) {
+            const Place place = scan(blockIdx.y, gridDim.y);
+            if (leads) places[turn * gridDim.y + blockIdx.y] = place;
+            __syncthreads();
+        }
+        bool is_last = false;
+        if (leads) {
+            int* arrivals = reinterpret_cast<int*>(model.arrivals);
+            __threadfence();
+            is_last = atomicAdd(arrivals, 1) == gridDim.y - 1;
+            __threadfence();
+            if (is_last) *arrivals = 0;
+        }
+        return __syncthreads_or(is_last);
+    }
+
+    // The centre of this attempt's window.
+    __device__ __forceinline__ float2 find_window(const volatile Place* places) {
+        const int turn = shared().search.attempt - FAR;
+        if (turn < 0 || gridDim.y == 1) {
+            const Place place = scan(0, 1);
+            return {place.x, place.y};
+        }
+        places += turn * gridDim.y;
+        Best best = {-infinity(), 0};
+        FOR_EACH(i, gridDim.y) best.offer(places[i].rank, places[i].tile);
+        const int block = block_best(best).index % gridDim.y;
+        return {places[block].x, places[block].y};
     }
 
     __device__ __forceinline__ void try_sizes() {
         Shared& s = shared();
-        const int own = threadIdx.x;
+        const int own = thread_index();
 #pragma unroll 1
         for (int trial = 0; trial < TRIALS; trial++) {
             const float2 size = read(motion.size) * tables.trials[trial];
@@ -206,8 +262,8 @@ struct TargetContext {
     // Move the filter towards a response that peaks at `shift` and is 0 elsewhere.
     __device__ __forceinline__ void update_filter(float2 shift) const {
         Shared& s = shared();
-        const int own = threadIdx.x;
-        float slope = 0, change = 0;
+        const int own = thread_index();
+        float slope = 0;
         FOR_EACH(i, SHIFTS * SHIFTS) {
             const float2 off =
                 (from_middle(i % SHIFTS, i / SHIFTS, SHIFTS, SHIFTS) - shift) * (1 / params.peak_width);
@@ -226,7 +282,7 @@ struct TargetContext {
             slope = dot(gradient, s.small[own]);
         }
         __syncthreads();
-        if (own < SHIFTS * SHIFTS) change = response_at(own, s.small);
+        const float change = correlate_cells(s.small);
         const float4 totals = block_sum({slope, change * change});
         const float length = params.filter_rate * totals.x / (totals.y + params.damping * totals.x + TINY);
         if (own < FILTER_QUADS) s.filter[own] = s.filter[own] + s.small[own] * length;
@@ -266,7 +322,8 @@ struct TargetContext {
             s.cells[cell * QUADS + 2] = color;
         }
         __syncthreads();
-        FOR_EACH(shift, SHIFTS * SHIFTS) s.response[shift] = response_at(shift, s.filter);
+        const float response = correlate_cells(s.filter);
+        FOR_EACH(shift, SHIFTS * SHIFTS) s.response[shift] = response;
         return model.memory_shifts[slot] * float2{mirrored ? -1.f : 1.f, 1};
     }
 
@@ -382,8 +439,8 @@ __global__ void __launch_bounds__(THREADS, RESIDENT_BLOCKS) compare_targets(
 template <typename T>
 __global__ void __launch_bounds__(THREADS, RESIDENT_BLOCKS) advance_targets(
     const T* pixels, Shape shape, Motion* motions, Model* models, const Tables* tables,
-    const __grid_constant__ Params params, const Motion* before, const float* assigned, float4* boxes,
-    float* scores, bool* lost
+    const __grid_constant__ Params params, const Motion* before, const float* assigned, Place* places,
+    float4* boxes, float* scores, bool* lost
 ) {
     TargetContext<T> target = load_target<T>({shape, pixels}, before, models, *tables, params);
     Motion& motion = target.motion;
@@ -391,13 +448,19 @@ __global__ void __launch_bounds__(THREADS, RESIDENT_BLOCKS) advance_targets(
     const i64 row = blockIdx.x;
     const float frame[] = {float(shape.width), float(shape.height)},
                 *detection = assigned ? assigned + 5 * row : nullptr;
-    if (threadIdx.x == 0)
-        policy::begin_search(search, motion, assigned ? detection[4] : NO_DETECTOR, detection, params);
+    const float verdict = assigned ? detection[4] : NO_DETECTOR;
+    if (gridDim.y > 1) {
+        places += row * (RESIZED - NEAR) * gridDim.y;
+        if (threadIdx.x == 0) policy::begin_search(search, motion, verdict, detection, params);
+        if (!target.share_scans(places, frame)) return;
+    }
+    if (threadIdx.x == 0) policy::begin_search(search, motion, verdict, detection, params);
     __syncthreads();
     // The last turn may only bring back the best window's cells, so that their code is there once.
     bool has_ended = false;
 #pragma unroll 1
-    for (float2 window = read(search.window);; window = has_ended ? read(search.window) : target.scan()) {
+    for (float2 window = read(search.window);;
+         window = has_ended ? read(search.window) : target.find_window(places)) {
         target.compute_response(window, read(search.size));
         if (has_ended) break;
         target.judge_peak(window, frame);
@@ -406,12 +469,13 @@ __global__ void __launch_bounds__(THREADS, RESIDENT_BLOCKS) advance_targets(
             if (has_ended) policy::end_search(search, motion, frame, params);
         }
         has_ended = __syncthreads_or(has_ended);
-        if (has_ended && !(policy::should_learn(motion) && search.attempt > 0 && !search.jumped)) break;
+        if (has_ended && !(policy::should_learn(motion, frame) && search.attempt > 0 && !search.jumped))
+            break;
     }
-    if (policy::should_learn(motion)) {
+    if (policy::should_learn(motion, frame)) {
         const float2 pitch = target.cell_size(read(search.size)),
                      offset = read(motion.center) - read(search.window);
-        const bool resizes = policy::should_resize(search, motion);
+        const bool resizes = policy::should_resize(search, motion, frame);
         if (resizes) target.try_sizes();
         __syncthreads();
         if (threadIdx.x == 0) {

@@ -8,9 +8,22 @@ constexpr int QUADS = CHANNELS / 4, FILTER_QUADS = FILTER * FILTER * QUADS;
 constexpr int WINDOW_QUADS = GRID * GRID * QUADS;
 constexpr int STRIDE = THREADS / QUADS * QUADS;  // Keeps a thread on one quad of the channels.
 constexpr int TILE = 40;                         // Positions along a tile of a scan.
+constexpr int SCAN_RUN = 5;                      // Those of a column that one thread takes.
+static_assert(TILE % SCAN_RUN == 0);
+
+// threadIdx.x, read afresh. Else the compiler keeps all that follows from it, and runs out of registers.
+__device__ __forceinline__ int thread_index() {
+#ifdef __CUDA_ARCH__
+    int index;
+    asm volatile("mov.u32 %0, %%tid.x;" : "=r"(index));
+    return index;
+#else
+    return threadIdx.x;
+#endif
+}
 
 // Unrolling these would cost more registers than two blocks on a multiprocessor leave.
-#define FOR_EACH(i, count) _Pragma("unroll 1") for (int i = threadIdx.x; i < (count); i += THREADS)
+#define FOR_EACH(i, count) _Pragma("unroll 1") for (int i = thread_index(); i < (count); i += THREADS)
 
 struct Shared {
     float4 cells[WINDOW_QUADS];  // Also a scan's tile, and the middle of the context.
@@ -24,6 +37,7 @@ struct Shared {
     union {
         float brightness[SIDE * SIDE];
         float ranks[TILE * TILE];
+        float parts[2][SHIFTS * SHIFTS * QUADS];
         int votes[BINS * 2];
     };
 };
@@ -226,19 +240,48 @@ __device__ __forceinline__ void compute_features(
     __syncthreads();
 }
 
-// One output of a correlation with a SIZE x SIZE kernel, over an image whose rows are `stride` quads long.
-template <int SIZE, int DEPTH>
-__device__ __forceinline__ float correlation(const float4* corner, int stride, const float4* kernel) {
-    float total = 0;
-#pragma unroll 1
-    for (int y = 0; y < SIZE; y++)
-#pragma unroll 3
-        for (int x = 0; x < SIZE * DEPTH; x++)
-            total += dot(corner[y * stride + x], kernel[y * SIZE * DEPTH + x]);
-    return total;
+// Add one column of a kernel to RUN outputs that lie below each other, and so share their loads.
+template <int SIZE, int RUN>
+__device__ __forceinline__ void correlate_column(
+    const float4* image, int stride, const float4* kernel, int kernel_stride, float (&totals)[RUN]
+) {
+    float4 values[SIZE + RUN - 1];
+    for (int y = 0; y < RUN - 1; y++) values[y] = image[y * stride];
+#pragma unroll
+    for (int y = 0; y < SIZE; y++) {
+        const float4 weights = kernel[y * kernel_stride];
+        values[y + RUN - 1] = image[(y + RUN - 1) * stride];
+        for (int k = 0; k < RUN; k++) {
+            const float4 v = values[y + k];
+            totals[k] = totals[k] + v.x * weights.x + v.y * weights.y + v.z * weights.z + v.w * weights.w;
+        }
+    }
 }
 
-__device__ __forceinline__ float response_at(int shift, const float4* kernel) {
-    const float4* corner = shared().cells + (shift / SHIFTS * GRID + shift % SHIFTS) * QUADS;
-    return correlation<FILTER, QUADS>(corner, GRID * QUADS, kernel);
+// The correlation of `cells` with a kernel of the filter's shape, at shift threadIdx.x.
+// A thread sums one quad of half of the kernel's columns for a run of shifts, and then gathers its own.
+__device__ __forceinline__ float correlate_cells(const float4* kernel) {
+    constexpr int RUN = 6, RUNS = (SHIFTS + RUN - 1) / RUN, ROW = SHIFTS * QUADS, HALF = FILTER / 2;
+    static_assert(2 * RUNS * ROW <= THREADS);
+    Shared& s = shared();
+    const int own = thread_index(), column = own % ROW, first = own / ROW % RUNS * RUN,
+              half = own / (ROW * RUNS);
+    if (half < 2) {
+        const int top = min(first, SHIFTS - RUN);
+        float totals[RUN] = {};
+#pragma unroll 1
+        for (int x = half * HALF * QUADS; x < (half + 1) * HALF * QUADS; x += QUADS)
+            correlate_column<FILTER>(
+                s.cells + top * GRID * QUADS + column + x, GRID * QUADS, kernel + x + own % QUADS,
+                FILTER * QUADS, totals
+            );
+        for (int k = 0; k < RUN; k++)
+            if (top + k >= first) s.parts[half][(top + k) * ROW + column] = totals[k];
+    }
+    __syncthreads();
+    float total = 0;
+    if (own < SHIFTS * SHIFTS)
+        for (int k = 0; k < 2 * QUADS; k++) total += s.parts[k / QUADS][own * QUADS + k % QUADS];
+    __syncthreads();
+    return total;
 }

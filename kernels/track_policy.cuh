@@ -58,6 +58,7 @@ __device__ __forceinline__ int relate_neighbor(
 __device__ __forceinline__ void note_neighbors(Motion& motion, int flags) {
     if (!(flags & OVERLAPS)) motion.is_distinct = 1;
     motion.is_crossing = flags & CROSSES ? 1 : 0;
+    motion.has_crossed = fmaxf(motion.has_crossed, motion.is_crossing);
 }
 
 __device__ __forceinline__ bool is_excluded(const Search& search, int flags) {
@@ -85,9 +86,11 @@ __device__ __forceinline__ void begin_search(
     }
 }
 
-__device__ __forceinline__ bool is_cut_off(const float* center, const float* size, const float* frame) {
+__device__ __forceinline__ bool is_cut_off(
+    const float* center, const float* size, const float* frame, float shown
+) {
     for (int axis = 0; axis < 2; axis++)
-        if (2 * fminf(center[axis], frame[axis] - center[axis]) < size[axis]) return true;
+        if (fminf(center[axis], frame[axis] - center[axis]) < (shown - 0.5f) * size[axis]) return true;
     return false;
 }
 
@@ -106,9 +109,13 @@ __device__ __forceinline__ bool judge_attempt(
         const float needed = search.attempt == NEAR ? params.jump_match : params.far_match;
         is_good = match >= fmaxf(needed, search.match + params.jump_margin);
     }
-    if (motion.score == LOST && is_cut_off(motion.last_seen, motion.size, frame))
+    if (motion.score == LOST && is_cut_off(motion.last_seen, motion.size, frame, 1)) {
         is_good = is_good && match >= params.return_match;
-    if (search.attempt == RESIZED && is_cut_off(search.peak, search.size, frame)) return false;
+    } else if (motion.has_crossed) {
+        const float waited = motion.frames_lost / (motion.frames_lost + params.return_frames);
+        is_good = is_good && match >= params.return_match * waited;
+    }
+    if (search.attempt == RESIZED && is_cut_off(search.peak, search.size, frame, 1)) return false;
     if (!is_good && search.verdict != MATCHED) return false;
     search.match = match, search.likeness = likeness, search.found = 1, search.jumped = search.attempt > 0;
     const float weight = search.verdict == MATCHED ? weigh_detection(motion, params.center_memory) : 0;
@@ -193,12 +200,15 @@ __device__ __forceinline__ void end_search(
     motion.frames_unseen = is_seen ? 0 : motion.frames_unseen + 1;
 }
 
-__device__ __forceinline__ bool should_learn(const Motion& motion) {
-    return motion.score != LOST && !motion.is_crossing;
+__device__ __forceinline__ bool should_learn(const Motion& motion, const float* frame) {
+    const bool is_whole = !is_cut_off(motion.center, motion.size, frame, MIN_SHOWN);
+    return motion.score != LOST && is_whole && !motion.is_crossing;
 }
 
-__device__ __forceinline__ bool should_resize(const Search& search, const Motion& motion) {
-    return should_learn(motion) && search.verdict != MATCHED;
+__device__ __forceinline__ bool should_resize(
+    const Search& search, const Motion& motion, const float* frame
+) {
+    return should_learn(motion, frame) && search.verdict != MATCHED;
 }
 
 __device__ __forceinline__ void scale_side(Motion& motion, int axis, float step, const float* frame) {

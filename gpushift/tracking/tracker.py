@@ -185,8 +185,11 @@ class Tracker(BaseTracker):
 
     def _split_targets(self) -> dict[str, Array]:
         motion, model = self._targets
-        return vars(split_fields(motion, MOTION)) | vars(split_fields(model, MODEL))
+        fields = vars(split_fields(motion, MOTION)) | vars(split_fields(model, MODEL))
+        del fields["arrivals"]
+        return fields
 
     def _join_targets(self, fields: dict[str, np.ndarray]) -> TrackerState:
+        fields = fields | {"arrivals": np.zeros((len(fields["score"]), *MODEL["arrivals"]))}
         rows = (track.join_fields(fields, layout) for layout in (MOTION, MODEL))
         return TrackerState._make(move_like(array, self._state_like) for array in rows)

@@ -1,6 +1,9 @@
 import csv
 import signal
+import threading
 import tracemalloc
+from contextlib import contextmanager
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 
 import av
@@ -187,3 +190,175 @@ def test_a_disk_that_is_full_from_the_start(gpushift):
     with file_size_limit(0):
         outcome = gpushift("track clip.mp4 --box 10,20,16,16 -o out", 1)
     assert not Path("out").exists(), outcome.err
+
+
+def red(number):
+    return [10 + 2 * number, 20, 16, 16]
+
+
+def green(number):
+    return [90, 30 + number, 16, 16]
+
+
+def write_rows(name, lines, separator=","):
+    Path(name).write_text("".join(separator.join(map(str, line)) + "\n" for line in lines), encoding="utf-8")
+
+
+def write_mot(name="det.txt"):
+    """The detector runs on every third frame, and finds green from the second time on."""
+    found = [(n, place(n)) for n in (0, 3, 6, 9) for place in (green, red) if n or place is red]
+    write_rows(name, [(n + 1, -1, *place, 0.9, -1, -1, -1) for n, place in found])
+    return found
+
+
+def test_detections_start_targets_and_mot_output_counts_from_1(gpushift):
+    write_mot()
+    outcome = gpushift("track clip.mp4 --detections det.txt --mot -o out --json")
+    assert outcome.results[0]["found"] == {"frames": 10, "targets": 2}
+    table, mot = rows(), np.loadtxt("out/tracks.txt", delimiter=",")
+    assert [(row["frame"], row["id"], row["detection"]) for row in table[:6]] == [
+        *(("0", "0", "0"), ("1", "0", ""), ("2", "0", "")),
+        *(("3", "0", "2"), ("3", "1", "1"), ("4", "0", "")),
+    ]
+    np.testing.assert_allclose([box(row) for row in table[-4:-2]], [red(8), green(8)], atol=2)
+    wanted = [
+        [int(row["frame"]) + 1, int(row["id"]) + 1, *box(row), float(row["score"]), -1, -1, -1]
+        for row in table
+    ]
+    np.testing.assert_array_equal(mot, wanted)
+    assert len(frames("out/tracks.mp4")) == 10
+
+
+@pytest.mark.parametrize("layout", ["sizes", "corners", "MOTChallenge"])
+def test_a_table_of_detections_gives_the_same_tracks(gpushift, layout):
+    found = write_mot()[::-1]
+    lines = {
+        "sizes": [("Frame", "X", "Y", "W", "H", "Score"), *((n, *place, "0,9") for n, place in found)],
+        "corners": [
+            ("class", "xmin", "ymin", "xmax", "ymax", "width", "height", "frame"),
+            *(("toy", x, y, x + w, y + h, 121, 81, n) for n, (x, y, w, h) in found),
+        ],
+        "MOTChallenge": [
+            ("frame", "id", "bb_left", "bb_top", "bb_width", "bb_height", "conf"),
+            *((n + 1, -1, *place, -1) for n, place in found),
+        ],
+    }
+    write_rows("found.csv", lines[layout], ";")
+    gpushift("track clip.mp4 --detections det.txt --no-video -o wanted")
+    gpushift("track clip.mp4 --detections found.csv --no-video -o out")
+    assert [box(row) for row in rows()] == [box(row) for row in rows("wanted")]
+    assert rows()[-1]["name"] == ("toy 1" if layout == "corners" else "target 1")
+
+
+def test_a_given_target_takes_its_own_detection(gpushift):
+    write_mot()
+    gpushift("track clip.mp4 --box red=10,20,16,16 --detections det.txt --no-video -o out")
+    assert [(row["name"], row["detection"]) for row in (rows()[0], *rows()[-2:])] == [
+        ("red", "0"),
+        ("red", "6"),
+        ("target 1", "5"),
+    ]
+
+
+@pytest.mark.parametrize(
+    "lines",
+    [
+        [("name", "frame", "x", "y", "width", "height"), ("", 4, *green(4)), ("", 0, *red(0))],
+        [
+            (n + 1, key, *place(n), 1, -1, -1)
+            for key, place, first in ((7, red, 0), (3, green, 4))
+            for n in range(first, 9)
+        ],
+    ],
+    ids=["table", "MOTChallenge"],
+)
+def test_a_file_of_boxes_is_as_good_as_options(gpushift, lines):
+    write_rows("boxes.csv", lines)
+    gpushift("track clip.mp4 --box 10,20,16,16 --box 90,34,16,16@4 --no-video -o wanted")
+    gpushift("track clip.mp4 --boxes boxes.csv --no-video -o out")
+    assert rows() == rows("wanted")
+
+
+@pytest.mark.parametrize(
+    ("line", "message"),
+    [
+        ((2, -1, 10, 20, 0, 16, 0.9), "the box in line 3, (10, 20, 0, 16), has no area"),
+        ((2, -1, 500, 20, 16, 16, 0.9), "line 3, (500, 20, 16, 16), lies outside the 121x81 frame"),
+        ((2, -1, 10, 20, 16, 16, 90), "line 3, with confidence 90"),
+        ((0, -1, 10, 20, 16, 16, 0.9), "frame 0 in line 3 is not a whole number from 1"),
+        ((2, -1, 10, "", 16, 16, 0.9), "line 3 lacks a number"),
+        ((2, -1, 10, "far", 16, 16, 0.9), "line 3"),
+    ],
+)
+def test_a_malformed_detection_is_refused_by_its_line(gpushift, line, message):
+    good = (1, -1, *red(0), 0.9)
+    write_rows("det.txt", [good, good, line, *[good] * 9])
+    assert gpushift("track clip.mp4 --detections det.txt -o out", 1).refused("det.txt", message)
+    assert not Path("out").exists()
+
+
+def test_detections_that_do_not_fit_the_video_are_pointed_out(gpushift):
+    write_rows("det.txt", [(1, -1, *red(0), 0.4), (40, -1, *red(0), 0.4)])
+    assert "no detection started a target" in gpushift("track clip.mp4 --detections det.txt -o out").err
+    assert (
+        "go on to frame 39"
+        in gpushift("track clip.mp4 --detections det.txt --min-confidence 0.3 -o more").err
+    )
+    write_rows("six.txt", [(0, *red(0), 0.9)] * 2)
+    assert gpushift("track clip.mp4 --detections six.txt -o none", 1).refused("6 columns", "frame,x,y")
+
+
+@contextmanager
+def serve(body, stalls=False):
+    """The address of a server on loopback that sends this to any request, with no stated length."""
+    done = threading.Event()
+
+    class Handler(BaseHTTPRequestHandler):
+        def do_GET(self):
+            self.send_response(200 if body else 404)
+            self.end_headers()
+            self.wfile.write(body)
+            done.wait(10 * stalls)
+
+        def log_message(self, *_):
+            pass
+
+    with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
+        threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
+        yield f"127.0.0.1:{server.server_port}"
+        done.set()
+        server.shutdown()
+
+
+@pytest.fixture(autouse=True)
+def without_a_proxy(monkeypatch):
+    monkeypatch.delenv("http_proxy", raising=False)
+
+
+@pytest.mark.parametrize("name", ["clip.ts", "clip.mkv"])
+def test_a_stream_gives_the_files_tracks_and_keeps_its_password(gpushift, name):
+    body = write_clip(Path(name), [scene(number) for number in range(10)]).read_bytes()
+    gpushift(f"track {name} --box 10,20,16,16 -o wanted")
+    with serve(body) as address:
+        outcome = gpushift(f"track 'http://me:secret@{address}/live?key=secret' --box 10,20,16,16 -o out")
+        with pytest.raises(io.FileError, match="no such file"):
+            io.open_video(f"http://{address}/live")
+    assert rows() == rows("wanted")
+    assert f"http://{address}/live" in outcome.out
+    assert "secret" not in outcome.out + outcome.err
+
+
+def test_a_stream_that_stalls_keeps_the_tracks_so_far(gpushift, monkeypatch):
+    monkeypatch.setattr(video_module, "STREAM_TIMEOUT", 0.5)
+    body = write_clip(Path("long.ts"), [scene(0)] * 200).read_bytes()
+    with serve(body, stalls=True) as address:
+        outcome = gpushift(f"track http://{address}/live --box 10,20,16,16 --no-video -o out", 3)
+    assert outcome.refused("the stream stopped", "are kept")
+    assert len(rows()) > 190
+
+
+def test_a_stream_that_cannot_be_opened_is_named_without_its_password(gpushift):
+    with serve(b"") as address:
+        outcome = gpushift(f"track http://me:secret@{address}/live --box 10,20,16,16 -o out", 1)
+    assert outcome.refused(f"http://{address}/live: cannot open the stream", "404")
+    assert gpushift("track file://clip.mp4 --box 10,20,16,16 -o out", 1).refused("must begin with")

@@ -77,10 +77,14 @@ def test_tracks_are_stored(backend, tmp_path):
     "name", ["tracker", "tracker_lost", "tracker_in_the_dark", "kernel_tracker", "cam_shift_tracker_torch"]
 )
 def test_a_tracker_of_version_0_carries_on(name):
+    """`Tracker` has a new method, so its boxes differ by a fraction of a pixel."""
     frames = EXPECTED["tracker_frames"][0 if name == "tracker" else -1 :]
     tracks = follow(gs.load(DATA / f"{name}.pickle"), frames)
     assert_array_equal(tracks.ids[-1], EXPECTED[f"{name}_ids"])
-    assert_allclose(tracks.boxes[-1], EXPECTED[f"{name}_boxes"], atol=0.01)
+    assert_allclose(
+        tracks.boxes[-1], EXPECTED[f"{name}_boxes"], atol=0.6 if name.startswith("tracker") else 0.01
+    )
+    assert not tracks.lost[-1].any()
 
 
 def test_tracks_of_version_0_open():

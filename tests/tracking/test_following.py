@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from skimage import data
 
 import gpushift as gs
 from tests.tracking.scenes import BACKGROUND, BLUE, RED, WHITE, follow, overlap, path, scene, texture
@@ -78,7 +79,7 @@ def test_a_hidden_target_is_lost_and_frozen(gap):
     tracks = follow(tracker, [gap] * 40)
     assert tracks.lost.all()
     assert (tracks.boxes == last).all()
-    assert ((tracks.scores >= 0) & (tracks.scores < 0.6)).all()
+    assert ((tracks.scores >= 0) & (tracks.scores < 0.5)).all()
     np.testing.assert_array_equal(tracker._targets.model, model)
 
 
@@ -178,6 +179,31 @@ def test_a_target_that_leaves_the_frame_is_lost():
     tracks = track([scene((RED, box)) for box in truth], truth[0])
     assert tracks.lost[-10:].all()
     assert np.isfinite(tracks.boxes).all()
+
+
+@pytest.mark.parametrize("speed", [1, 2])
+@pytest.mark.parametrize("photo", ["coffee", "chelsea", "rocket"])
+def test_a_face_that_walks_out_of_a_photo_stays_lost_until_it_returns(photo, speed):
+    face, background = data.astronaut()[70:190, 165:285].astype(float), getattr(data, photo)()[:240, :320]
+    leaving = path((250, 90, 48, 48), (speed, 0), 70 // speed + 1)
+    empty = [background] * 40
+    frames = [scene((face, box), background=background.astype(float)) for box in leaving]
+    tracks = track(
+        [*frames, *empty, *[scene((face, (40, 150, 48, 48)), background=background * 1.0)] * 10], leaving[0]
+    )
+    assert not tracks.lost[: 30 // speed].any()
+    assert tracks.lost[len(frames) : -10].all()
+    assert not tracks.lost[-1, 0]
+    assert overlap(tracks.boxes[-1, 0], (40, 150, 48, 48)) > 0.8
+
+
+def test_the_score_falls_as_a_target_turns_into_something_else():
+    """However slowly: the recent frames always agree."""
+    other = texture(7, (64, 64), 4) * [0.5, 0.7, 0.4] + [0, 70, 150]
+    tracks = track([scene((RED + (other - RED) * share, BOX)) for share in np.linspace(0, 1, 150)], BOX)
+    assert tracks.scores[0, 0] > 0.99 > tracks.scores[-1, 0]
+    assert tracks.scores[-30:].mean() < tracks.scores[60:90].mean() < tracks.scores[:30].mean()
+    np.testing.assert_array_equal(tracks.lost, tracks.scores < 0.5)
 
 
 @pytest.mark.parametrize("sprite", [RED, WHITE], ids=["textured", "plain"])

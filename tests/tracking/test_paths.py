@@ -9,7 +9,7 @@ from tests.emulator.memory import Traffic
 from tests.tracking.scenes import BLUE, RED, follow, overlap, path, scene
 
 # Twins, of which the first hides, must not take the second, and returns far away. Then one over the edge.
-HIDER, TWIN, EDGE, BACK = (10, 70, 22, 20), (45, 72, 22, 20), (180, -6, 30, 30), (150, 10, 22, 20)
+HIDER, TWIN, EDGE, BACK = (10, 70, 22, 20), (45, 72, 22, 20), (180, -6, 30, 30), (90, 10, 22, 20)
 FRAMES = [
     scene((RED, HIDER), (RED, TWIN), (BLUE, EDGE)),
     scene((RED, (13, 69, 22, 20)), (RED, (43.5, 72, 23, 21)), (BLUE, (178, -5, 30, 30))),

@@ -49,6 +49,7 @@ def read_boxes(path: PathLike) -> BoxTable:
     rows, values = np.flatnonzero(table.complete), dict(zip(numeric, table.values.T, strict=True))
 
     def describe_row(index: int) -> str:
+        source.read([columns["x"]], [])  # It finds the lines as it reads, which only an error needs.
         return source.describe_row(rows[index])
 
     def get_text(field: str) -> list[str] | None:

@@ -1,5 +1,6 @@
 """Video files, streams and cameras, through FFmpeg."""
 
+import errno
 import os
 import warnings
 from collections.abc import Iterator
@@ -79,6 +80,9 @@ class DecodedVideo(Video):
             except StopIteration:
                 break
             except av.FFmpegError as error:
+                if self._is_url and error.errno == errno.EIO and container.size <= 0:
+                    packets = iter([None])  # Without a stated length, closing is how a server ends it.
+                    continue
                 cause = "no more data came" if isinstance(error, av.error.ExitError) else error.strerror
                 device = "stream" if self._is_url else "camera"
                 failure = f"{'is damaged' if self._is_file else f'the {device} stopped'} ({cause})"

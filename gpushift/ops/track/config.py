@@ -74,6 +74,7 @@ NO_DETECTOR, MISSED, MATCHED = range(3)  # What a frame's detections say of a ta
 UNFOUND_EVIDENCE = 0.9  # Of the threshold: the most that a target has in a frame with no sighting.
 HEADROOM = 1.0  # Values are clipped this far outside the first frame's range, which counts as 1.
 MIN_SIDE = 3.0  # In pixels: a smaller box has too few for a gradient.
+MIN_SHOWN = 0.7  # With less of its box in the frame, a target would learn the repeated edge.
 OVERHANG = 0.4  # How far outside the frame the centre may go: a tenth of the box still shows.
 MIN_VARIANCE = 1e-4  # Added to a template's, so that a blank one correlates with nothing.
 MIN_COLOR_CONTRAST = 0.1  # Added to the back-projection's, in and around a box, before dividing by it.
@@ -100,6 +101,7 @@ MOTION: RecordLayout = {
     "misses": (),  # The detector's runs since the last of them.
     "is_distinct": (),  # 1 once it has stood alone. Until then two boxes may share one object.
     "is_crossing": (),
+    "has_crossed": (),
     "has_reference": (),  # 0 for a target of format version 0, until it is next seen.
     "reference_aspect": (),
     "reference_outline": (2,),
@@ -130,6 +132,7 @@ MODEL: RecordLayout = {
     "recent": (FILTER, FILTER, CHANNELS),
     "memory": (2, GRID, GRID, CHANNELS),  # The reference window, and a recent one.
     "memory_shifts": (2, 2),  # Where the target is in each.
+    "arrivals": (4,),  # CUDA's count of the blocks that are done, padded to 16 bytes. 0 between frames.
     "histograms": (BINS, 2),  # The histograms of the target and of its surroundings.
     "scan_template": (TEMPLATE, TEMPLATE, 3),
 }
@@ -155,53 +158,67 @@ class TrackerState(NamedTuple):
 
 
 class TrackerParams(NamedTuple):
-    context: float = 0.06
-    padding: float = 1.0
-    min_contrast: float = 0.06
-    brightness_gain: float = 2.5
+    """Each comment says what its number trades. bench/accuracy/tracking_tune.py searched for most of them."""
+
+    # Features
+    context: float = 0.06  # The filter's margin, in mean sides. With more it follows the background...
+    padding: float = 1.0  # ...plus this many pixels, over which a small target's outline is blurred.
+    min_contrast: float = 0.065  # Weaker edges are mostly noise, and are not raised to full contrast.
+    brightness_gain: float = 2.5  # These two bring typical values to about the edges' spread.
     color_gain: float = 4.0
-    min_color_mass: float = 2e-5
-    color_weight: float = 0.33
-    move_penalty: float = 0.63
-    exclusion_radius: float = 0.35
-    max_size_ratio: float = 2.0
-    crossing_radius: float = 0.85
-    crossing_speed: float = 0.08
-    crossing_trust: float = 0.45
-    first_evidence: float = 0.7
-    evidence_rate: float = 0.25
-    min_evidence: float = 0.32
-    score_slope: float = 15.0
-    min_continuity: float = 0.29
-    jump_match: float = 0.53
-    far_match: float = 0.56
-    return_match: float = 0.68
-    search_match: float = 0.45
-    scan_rate: float = 0.05
-    jump_margin: float = 0.11
-    near_radius: float = 1.8
-    near_growth: float = 0.1
-    scan_color_weight: float = 3.0
-    velocity_rate: float = 0.2
-    coasting: float = 0.93
-    size_step: float = 0.06
-    size_damping: float = 0.03
-    aspect_rate: float = 0.25
-    aspect_pull: float = 0.02
-    outline_rate: float = 0.04
-    peak_width: float = 0.7
-    damping: float = 12.0
-    filter_rate: float = 0.57
-    target_rate: float = 0.012
-    surroundings_rate: float = 0.09
-    template_rate: float = 0.2
-    center_memory: float = 2.5
-    size_memory: float = 4.0
-    reference_rate: float = 0.25
-    miss_penalty: float = 0.12
-    distance_growth: float = 0.1
-    distance_cost: float = 0.26
-    match_bonus: float = 0.2
+    min_color_mass: float = 2e-5  # Far under one sample's vote: only an unseen colour counts as background.
+    # Position
+    color_weight: float = 0.4  # Colour bears deformation, and the filter is the more exact.
+    move_penalty: float = 0.63  # What a peak loses at the window's edge, where most are look-alikes.
+    velocity_rate: float = 0.2  # Higher rates follow the camera's shake.
+    coasting: float = 0.93  # A hidden target's speed halves in ten frames.
+    # Neighbours. Alike targets that cross learn nothing, and mostly keep to their courses.
+    max_size_ratio: float = 2.0  # Boxes that differ more are a part and a whole, which may share a place.
+    exclusion_radius: float = 0.35  # About the width of a peak, which is the neighbour's within this.
+    crossing_radius: float = 0.8  # Within this, each box holds part of the other target...
+    crossing_speed: float = 0.08  # ...and below this, a frame, the two travel together and must still learn.
+    crossing_trust: float = 0.4  # The share of a sighting against the course.
+    # Score. The likeness is about 0.7 at the start, 0.5 on a changed target, and 0.2 elsewhere.
+    first_evidence: float = 0.7  # Also after a detection.
+    evidence_rate: float = 0.25  # Outlasts a frame or two of blur.
+    min_evidence: float = 0.31  # About 1% of the frames that are on target fall below.
+    score_slope: float = 15.0  # Changes no decision. The score is then 0.95 at a likeness of 0.5.
+    # Losing and finding. The more places are tried, the better the best wrong one matches.
+    min_continuity: float = 0.29  # Where it was heading. A blank frame reaches 0.25, by colour alone.
+    search_match: float = 0.46  # A poorer match may be a drift, so the neighbourhood is scanned.
+    jump_match: float = 0.52  # Nearby.
+    far_match: float = 0.55  # Anywhere.
+    return_match: float = 0.68  # After it has left the frame: above what other people in a crowd reach.
+    return_frames: float = 8.0  # Among others like it, half of that is needed after so long lost.
+    jump_margin: float = 0.09  # Over the place in hand, so that twins do not take turns.
+    near_radius: float = 1.8  # Twice as far as the window sees...
+    near_growth: float = 0.1  # ...and a walker's pace more for each frame lost.
+    scan_color_weight: float = (
+        3.5  # Over the template's error in variances, as poses change and colours stay.
+    )
+    # Size
+    size_step: float = 0.058  # As a logarithm: a third of a cell at the box's edge, and the most in a frame.
+    size_damping: float = 0.037  # Added to the curvature, which a plain target hardly has.
+    aspect_rate: float = 0.23  # Shape is measured with more noise than scale.
+    aspect_pull: float = 0.024  # Towards the reference's shape, which stops a random walk.
+    outline_rate: float = 0.04  # Colour only nudges the edges, since it leaks into like backgrounds.
+    # Learning
+    peak_width: float = 0.7  # Of the wanted response, in cells. Narrower is more exact, and less tolerant.
+    damping: float = 11.0  # Shortens the step on a faint window, whose noise it would fit.
+    filter_rate: float = 0.58  # Falling short of each step's minimum keeps the descent from zigzagging.
+    target_rate: float = 0.012  # Slow, so that an occluder's colours do not become the target's...
+    surroundings_rate: float = 0.1  # ...while the surroundings change as it moves.
+    template_rate: float = 0.18  # The recent template spans about five frames: one pose.
+    scan_rate: float = 0.04  # The scan's must outlast the frames in which the target was being covered.
+    # Detections. Boxes are running means, as a detector's jitter more than the tracker's.
+    center_memory: float = 2.5  # After this many frames without one, a detection counts as half.
+    size_memory: float = 4.0  # Size changes more slowly.
+    reference_rate: float = 0.15  # One box around two people must not replace the reference.
+    miss_penalty: float = 0.12  # Off the evidence, for each run that missed it: a clear target bears three.
+    distance_cost: float = 0.26  # Off a detection's match, for each box of distance...
+    match_bonus: float = 0.2  # ...so that one within 0.8 is taken however it looks.
+    distance_growth: float = 0.1  # As `near_growth`.
+    duplicate_distance: float = 0.6  # Boxes this near overlap by over a quarter.
 
 
 PARAMS: RecordLayout = dict.fromkeys(TrackerParams._fields, ())

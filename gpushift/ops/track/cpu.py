@@ -127,7 +127,7 @@ def _run_targets(
             _compare(target, before, row, detections, found[row])
         else:
             _search(target, before, row, detections[row])
-            if policy.should_learn(motion):
+            if policy.should_learn(motion, floats(frame_size(target))):
                 _learn(target)
             size = simd.load(motion.size, 0, 2)
             simd.store(found, 5 * row, simd.load(motion.last_seen, 0, 2) - size / 2)
@@ -199,7 +199,7 @@ def _learn(target: TargetContext) -> None:
     shift = (read(motion.center) - window) / find_cell_size(target, size)
     if search.attempt > 0 and not search.jumped:  # A later attempt has overwritten the cells.
         compute_response(target, window, size)
-    if policy.should_resize(search, motion):
+    if policy.should_resize(search, motion, frame):
         try_sizes(target)
         policy.resize(motion, target.work.trials, target.work.trial_energies, frame, params)
     policy.plan_learning(search, motion, params)

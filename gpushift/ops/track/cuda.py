@@ -15,6 +15,8 @@ from gpushift.ops.track.records import declare_records
 
 _THREADS = 320
 _SHARED_BYTES = 64 * 1024  # Fits every card.
+_RESIDENT_BLOCKS = 128  # About what a card runs at once. Those that targets leave free help to scan...
+_MAX_BLOCKS_PER_TARGET = 16  # ...and a scan of a 1080p frame for 24 pixels has about this many tiles.
 # The channels are interleaved, or lie in planes.
 _SHAPE = Struct("Shape", height="i4", width="i4", channels="i4", pixel_step="i4", channel_step="i4")
 _MODULE = Module(
@@ -45,12 +47,23 @@ def advance(
     lost = empty((count,), xp.bool, pixels)
     # Blocks read each other's motion while they write their own. One alone needs no copy.
     before = xp.asarray(state.motion, copy=True) if count > 1 else state.motion
-    _launch("advance_targets", pixels, state, tables, params, before, assigned, boxes, scores, lost)
+    helpers = min(max(_RESIDENT_BLOCKS // max(count, 1), 1), _MAX_BLOCKS_PER_TARGET)
+    places = empty((count, config.RESIZED - config.NEAR, helpers, 4), xp.float32, pixels)
+    results = boxes, scores, lost
+    _launch(
+        "advance_targets", pixels, state, tables, params, before, assigned, places, *results, blocks=helpers
+    )
     return state, boxes, scores, lost
 
 
 def _launch(
-    name: str, pixels: Array, state: TrackerState, tables: Array, params: TrackerParams, *more: Any
+    name: str,
+    pixels: Array,
+    state: TrackerState,
+    tables: Array,
+    params: TrackerParams,
+    *more: Any,
+    blocks: int = 1,
 ) -> None:
     if dtype_name(pixels) == "float64":  # Reading doubles would spill registers.
         pixels = cast(pixels, state.motion.dtype)
@@ -58,7 +71,9 @@ def _launch(
     stored = contiguous(namespace(pixels).permute_dims(pixels, (2, 0, 1)) if planar else pixels)
     shape, settings = _pack_arguments(*pixels.shape, planar, params)
     arguments = stored, shape, *state, tables, settings, *more
-    _MODULE.kernel(name, c_type(pixels))(state.motion.shape[0], _THREADS, *arguments, shared=_SHARED_BYTES)
+    _MODULE.kernel(name, c_type(pixels))(
+        (state.motion.shape[0], blocks), _THREADS, *arguments, shared=_SHARED_BYTES
+    )
 
 
 @lru_cache(maxsize=16)

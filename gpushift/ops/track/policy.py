@@ -25,6 +25,7 @@ from gpushift.ops.track.config import (
     MEMORY_INTERVAL,
     MIN_COLOR_CONTRAST,
     MIN_CONFIDENCE,
+    MIN_SHOWN,
     MIN_SIDE,
     MISSED,
     NEAR,
@@ -108,6 +109,7 @@ def note_neighbors(motion: Any, flags: int) -> None:
     if not flags & OVERLAPS:
         motion.is_distinct = 1
     motion.is_crossing = 1 if flags & CROSSES else 0
+    motion.has_crossed = max(motion.has_crossed, motion.is_crossing)
 
 
 def is_excluded(search: Any, flags: int) -> bool:
@@ -134,10 +136,10 @@ def begin_search(search: Any, motion: Any, verdict: float, box: Any, params: Any
         search.center[axis] = search.window[axis]
 
 
-def is_cut_off(center: Any, size: Any, frame: Any) -> bool:
-    """Whether a box reaches beyond the frame."""
+def is_cut_off(center: Any, size: Any, frame: Any, shown: float) -> bool:
+    """Whether an edge of the frame leaves less than this fraction of a box inside."""
     for axis in range(2):  # noqa: SIM110, as Numba has no generator expressions.
-        if 2 * min(center[axis], frame[axis] - center[axis]) < size[axis]:
+        if min(center[axis], frame[axis] - center[axis]) < (shown - 0.5) * size[axis]:
             return True
     return False
 
@@ -155,9 +157,12 @@ def judge_attempt(search: Any, motion: Any, cues: Any, frame: Any, params: Any) 
     else:
         needed = params.jump_match if search.attempt == NEAR else params.far_match
         is_good = match >= max(needed, search.match + params.jump_margin)
-    if motion.score == LOST and is_cut_off(motion.last_seen, motion.size, frame):  # It has left.
+    if motion.score == LOST and is_cut_off(motion.last_seen, motion.size, frame, 1.0):  # It has left.
         is_good = is_good and match >= params.return_match
-    if search.attempt == RESIZED and is_cut_off(search.peak, search.size, frame):  # It could be of any size.
+    elif motion.has_crossed:  # It is among others like it, and with time more of them pass by.
+        waited = motion.frames_lost / (motion.frames_lost + params.return_frames)
+        is_good = is_good and match >= params.return_match * waited
+    if search.attempt == RESIZED and is_cut_off(search.peak, search.size, frame, 1.0):  # Its size is unknown.
         return False
     if not is_good and search.verdict != MATCHED:
         return False
@@ -235,12 +240,13 @@ def end_search(search: Any, motion: Any, frame: Any, params: Any) -> None:
     motion.frames_unseen = 0 if is_seen else motion.frames_unseen + 1
 
 
-def should_learn(motion: Any) -> bool:
-    return motion.score != LOST and not motion.is_crossing
+def should_learn(motion: Any, frame: Any) -> bool:
+    is_whole = not is_cut_off(motion.center, motion.size, frame, MIN_SHOWN)
+    return motion.score != LOST and is_whole and not motion.is_crossing
 
 
-def should_resize(search: Any, motion: Any) -> bool:
-    return should_learn(motion) and search.verdict != MATCHED
+def should_resize(search: Any, motion: Any, frame: Any) -> bool:
+    return should_learn(motion, frame) and search.verdict != MATCHED
 
 
 def scale_side(motion: Any, axis: int, step: float, frame: Any) -> None:

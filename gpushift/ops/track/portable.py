@@ -157,7 +157,7 @@ def _search(
 
 def _learn(batch: TargetBatch, searches: list[Any], motions: list[Any], windows: WindowResponse) -> None:
     params, frame, targets = batch.params, batch.frame_size, list(zip(searches, motions, strict=True))
-    if not (learners := [i for i, motion in enumerate(motions) if policy.should_learn(motion)]):
+    if not (learners := [i for i, motion in enumerate(motions) if policy.should_learn(motion, frame)]):
         return
     centers, sizes = (batch.upload([getattr(one, name) for one in searches]) for name in ("window", "size"))
     shifts, trials = (
@@ -166,7 +166,7 @@ def _learn(batch: TargetBatch, searches: list[Any], motions: list[Any], windows:
     )  # synchronize
     for (search, motion), (responses, energies) in zip(targets, trials.tolist(), strict=True):
         search.stored = -1
-        if policy.should_resize(search, motion):
+        if policy.should_resize(search, motion, frame):
             policy.resize(motion, responses, energies, frame, params)
     for i in learners:
         policy.plan_learning(*targets[i], params)

@@ -30,7 +30,7 @@ _MODEL: _Shapes = {
     "histograms": (1728, 2),
     "scan_template": (6, 6, 3),
 }
-_ADDED: _Shapes = dict.fromkeys(("frames_learned", "hits", "misses", "has_reference"), ()) | {
+_ADDED: _Shapes = dict.fromkeys(("frames_learned", "hits", "misses", "has_crossed", "has_reference"), ()) | {
     "reference_outline": (2,),
     "reference": (10, 10, 12),
     "recent": (10, 10, 12),
