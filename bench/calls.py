@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 import gpushift as gs
-from bench.images import mosaic, salted, wide_shape
+from bench.images import micrograph, mosaic, salted, wide_shape
 from bench.points import blobs, embeddings
 
 
@@ -43,6 +43,10 @@ def _noise(dtype, pixels, channels=()):
 
 def _photo(pixels):
     return mosaic(*wide_shape(pixels))
+
+
+def _micrograph(pixels):
+    return micrograph(wide_shape(pixels), 24)
 
 
 def _grey(pixels):
@@ -122,6 +126,15 @@ CALLS = [
     ),
     Call("blur, 1080p RGB uint8, σ = 5", FULL_HD, _photo, _calling(partial(gs.blur, sigma=5)), Counts(2)),
     Call(
+        "blur, 32 images of 224², a σ for each",
+        32 * 224 * 224,
+        lambda pixels: _noise("f4", pixels // 32, (32, 3)).transpose(2, 3, 0, 1).copy(),
+        _calling(lambda x: gs.blur(x, np.linspace(3, 10, 32), channel_axis=1)),
+        Counts(2, 0, 0, 2, 2304),
+        None,
+        1e-6,
+    ),
+    Call(
         "box_blur, 4K float32, radius 20",
         FOUR_K,
         _floats,
@@ -167,7 +180,7 @@ CALLS = [
         10 * MILLION,
         _plane,
         _calling(lambda x: gs.kde(x).values),
-        Counts(4, 8, 6, 3, 4_600_000),
+        Counts(4, 24, 6, 5, 120_000),
         4,
         1e-4,
     ),
@@ -179,6 +192,15 @@ CALLS = [
         Counts(2, 2, 4, 2, 2_200_000),
         None,
         1e-4,
+    ),
+    Call(
+        "kde with defaults, 10 million skewed 2-D points",
+        10 * MILLION,
+        lambda count: np.exp(_plane(count) / 2),
+        _calling(lambda x: gs.kde(x).values),
+        Counts(7, 30, 7, 8, 130_000),
+        None,
+        1e-3,
     ),
     Call(
         "kde_batch, 500 sets of 1,000 2-D points",
@@ -223,7 +245,7 @@ CALLS = [
         FULL_HD,
         _photo,
         _calling(lambda x: gs.segment(x).labels),
-        Counts(13, 41, 6, 4, 2_300_000),
+        Counts(15, 31, 6, 4, 2_300_000),
         6,
     ),
     Call(
@@ -231,14 +253,50 @@ CALLS = [
         FULL_HD,
         lambda n: salted(_photo(n)),
         _calling(lambda x: gs.segment(x).labels),
-        Counts(13, 2800, 7, 5, 2_600_000),
+        Counts(19, 37, 7, 6, 2_600_000),
+    ),
+    Call(
+        "segment, 1080p, 6 bands with salt and pepper",
+        FULL_HD,
+        lambda n: salted(np.dstack([_photo(n), _photo(n)[::-1]])).astype(np.uint16),
+        _calling(lambda x: gs.segment(x, channel_axis=-1).labels),
+        Counts(20, 36, 7, 5, 11_000_000),
+    ),
+    Call(
+        "segment, 1080p RGB, 2,000 regions",
+        FULL_HD,
+        _photo,
+        _calling(lambda x: gs.segment(x, n_regions=max(2, x.shape[0] * x.shape[1] // 1036)).labels),
+        Counts(15, 60, 6, 10, 8_700_000),
+    ),
+    Call(
+        "segment_objects, 1080p uint16",
+        FULL_HD,
+        _micrograph,
+        _calling(lambda x: gs.segment_objects(x).labels),
+        Counts(47, 53, 8, 3, 500_000),
+        4,
+    ),
+    Call(
+        "segment_objects, 1080p uint16, 5% salt and pepper",
+        FULL_HD,
+        lambda n: salted(_micrograph(n)[..., None]),
+        _calling(lambda x: gs.segment_objects(x).labels),
+        Counts(51, 60, 9, 5, 960_000),
+    ),
+    Call(
+        "Segmentation.at, 1080p RGB",
+        FULL_HD,
+        _photo,
+        _method(gs.segment, lambda s, _: s.at(scale=0.3).labels),
+        Counts(0, 1, 0, 1, 43_000),
     ),
     Call(
         "Segmentation.table, 1080p RGB",
         FULL_HD,
         _photo,
         _method(gs.segment, lambda s, _: s.table()["area"]),
-        Counts(1, 74, 9, 0, 14_000),
+        Counts(3, 10, 2, 0, 42_000),
     ),
     Call(
         "MeanShift, a million 3-D points, each a seed",
@@ -265,7 +323,7 @@ CALLS = [
         MILLION,
         _cloud,
         _calling(lambda x: gs.mean_shift(x).centers),
-        Counts(95, 1800, 180, 84, 2_700_000),
+        Counts(12, 270, 19, 5, 900_000),
         20,
         1e-3,
     ),
@@ -274,7 +332,7 @@ CALLS = [
         100_000,
         partial(embeddings, axes=32),
         _calling(lambda x: gs.mean_shift(x, metric="cosine").centers),
-        Counts(0, 5600, 290, 41, 1_800_000),
+        Counts(13, 300, 18, 5, 900_000),
         30,
         1e-3,
     ),
@@ -290,7 +348,7 @@ CALLS = [
         100_000,
         partial(_points, 2),
         _calling(lambda x: gs.mode_tree(x, [1.0, 2.0, 4.0]).labels(0)),
-        Counts(12, 1200, 75, 33, 190_000),
+        Counts(24, 1330, 83, 36, 1_050_000),
     ),
     Call(
         "mean_shift_steps, 10,000 3-D points",

@@ -1,7 +1,7 @@
 """`gpushift cluster`"""
 
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 import typer
 
@@ -11,7 +11,10 @@ from gpushift.cli import options
 from gpushift.cli.jobs import Batch, Job
 from gpushift.cli.options import option
 
-_EARTH_RADIUS_KM = 6371.0088
+if TYPE_CHECKING:
+    from gpushift.cli.inputs import AnyTable
+
+_SIGNIFICANCE = 0.05  # As in `mean_shift`, which takes too long to import for --help.
 
 
 def cluster(
@@ -20,13 +23,19 @@ def cluster(
     columns: options.Columns = None,
     weights: options.Weights = None,
     bandwidth: Annotated[
-        str, option("The window's radius in the data's units, or one a column.", "H")
+        str, option("A fixed window's radius in the data's units, or one a column.", "H")
     ] = "auto",
+    n_clusters: Annotated[
+        int | None, option("Keep this many clusters, the most persistent.", "N", "--clusters")
+    ] = None,
+    significance: Annotated[
+        float, option("About the chance of a false cluster. A higher level finds more.", "P")
+    ] = _SIGNIFICANCE,
     kernel: Annotated[
         Literal["epanechnikov", "gaussian", "biweight"], option("The density's kernel.")
     ] = "epanechnikov",
     standardize: Annotated[
-        bool, option("Scale each column to the same spread: for mixed units.", None, "--standardize")
+        bool, option("Always scale each column to the same spread.", None, "--standardize")
     ] = False,
     metric: Annotated[
         Literal["euclidean", "cosine", "haversine"],
@@ -43,6 +52,7 @@ def cluster(
     encoding: options.Encoding = None,
     sheet: options.Sheet = None,
     device: options.Device = "auto",
+    scheduler: options.Scheduler = None,
     overwrite: options.Overwrite = False,
     as_json: options.AsJson = False,
 ) -> None:
@@ -53,6 +63,7 @@ def cluster(
     \b
     Examples:
       gpushift cluster points.csv --columns x,y -o out
+      gpushift cluster points.csv --clusters 4 -o out
       gpushift cluster shops.csv --columns lat,lon --metric haversine --bandwidth 2 -o out
     """
     reading = {
@@ -64,6 +75,8 @@ def cluster(
         "sheet": sheet,
     }
     settings = {
+        "n_clusters": n_clusters,
+        "significance": significance,
         "kernel": kernel,
         "metric": metric,
         "min_size": min_size,
@@ -73,6 +86,12 @@ def cluster(
     width = options.parse_word_or_numbers(bandwidth, "--bandwidth")
     if standardize and (metric != "euclidean" or width != "auto"):
         raise typer.BadParameter("--standardize goes with neither --metric nor --bandwidth")
+    if not 0 < significance < 1:
+        raise typer.BadParameter(f"--significance must be above 0 and below 1, not {significance:g}")
+    if width != "auto" and (n_clusters is not None or significance != _SIGNIFICANCE):
+        raise typer.BadParameter("--bandwidth goes with neither --clusters nor --significance")
+    if n_clusters is not None and n_clusters < 1:
+        raise typer.BadParameter(f"--clusters must be at least 1, not {n_clusters}")
 
     def work(job: Job) -> None:
         from gpushift.cli.inputs import read_input_table
@@ -87,37 +106,37 @@ def cluster(
                 settings,
             )
 
-    Batch("cluster", tables, output, device, overwrite, as_json).run(work)
+    Batch("cluster", tables, output, device, overwrite, as_json, scheduler).run(work)
 
 
 def _cluster(
-    job: Job, table: "io.Table", stage: Path, bandwidth: Any, standardize: bool, settings: dict[str, Any]
+    job: Job, table: "AnyTable", stage: Path, bandwidth: Any, standardize: bool, settings: dict[str, Any]
 ) -> None:
     import numpy as np
 
+    from gpushift.cli.labels import write_labels
     from gpushift.cli.pictures import save_figure
     from gpushift.plotting.clusters import plot_clusters
     from gpushift.plotting.figures import new_figure
 
     job.progress.step("clustering")
     points, on_earth = table.values, settings["metric"] == "haversine"
+    sample: Any = getattr(table, "sample", points)  # It is in memory.
     # What a coordinate of 1 and a bandwidth of 1 are in the user's units.
     unit: Any = np.float64(1)
     length: Any = np.float64(1)
     if on_earth:
         if points.shape[1] != 2 or np.abs(points[:, 0]).max() > 90:
             raise ValueError("haversine needs --columns to be latitude, from -90 to 90, and then longitude")
-        unit, length = np.degrees(unit), length * _EARTH_RADIUS_KM
+        unit, length = np.degrees(unit), length * options.EARTH_RADIUS_KM
     elif standardize:
-        low, high = np.quantile(points, [0.1, 0.9], axis=0)  # Unlike a deviation, these ignore outliers.
-        spread = np.where(high > low, high - low, np.ptp(points, axis=0))
+        low, high = np.quantile(sample, [0.1, 0.9], axis=0)  # Unlike a deviation, these ignore outliers.
+        spread = np.where(high > low, high - low, np.ptp(sample, axis=0))
         unit = length = np.where(spread > 0, spread, 1)
-    points = job.to_device(points / unit if on_earth or standardize else points)
+    points = job.distribute(points / unit if on_earth or standardize else points)
     bandwidth = bandwidth if isinstance(bandwidth, str) else bandwidth / length
-    found = gs.mean_shift(points, bandwidth, weights=job.to_device(table.weights), **settings)
-    labels, centers, sizes = (
-        gs.to_device(part, "cpu") for part in (found.labels, found.centers, found.sizes)
-    )
+    found = gs.mean_shift(points, bandwidth, weights=job.distribute(table.weights), **settings)
+    labels, centers, sizes = map(job.to_host, (found.labels, found.centers, found.sizes))
     centers = centers * unit
     job.note("parameters", bandwidth=found.bandwidth * length, **settings)
     job.note(
@@ -127,14 +146,15 @@ def _cluster(
         unassigned=len(labels) - sizes.sum(),
         converged=found.converged,
     )
+    if found.persistence is not None:
+        least = np.min(gs.to_device(found.persistence, "cpu"), initial=np.inf)
+        job.note("found", threshold=found.threshold, least_persistence=least if least < np.inf else None)
 
     job.progress.step("writing")
-    by_row = np.full(len(table.complete), -1, np.int32)
-    by_row[table.complete] = labels
-    rows = np.arange(1, len(by_row) + 1)
-    io.write_table(stage / "labels.csv", [("row", rows), ("label", by_row), *(table.cells or ())])
+    write_labels(stage / "labels.csv", table, labels)
     named = zip(table.names, centers.T, strict=True)
     io.write_table(stage / "centers.csv", [("label", np.arange(len(sizes))), *named, ("size", sizes)])
     figure, order = new_figure(), slice(None, None, -1 if on_earth else 1)  # Longitude goes across.
-    plot_clusters(table.values[:, order], labels, centers[:, order], figure.add_subplot(), table.names[order])
+    shown = job.to_host(found.predict(job.to_device(sample / unit))) if hasattr(labels, "dask") else labels
+    plot_clusters(sample[:, order], shown, centers[:, order], figure.add_subplot(), table.names[order])
     save_figure(figure, stage / "clusters.png")

@@ -42,6 +42,7 @@ def parse_channel_axis(text: str) -> Any:
         ) from None
 
 
+EARTH_RADIUS_KM = 6371.0088  # The mean, for --metric haversine.
 RESULTS = Path("results")
 
 Images = Annotated[
@@ -49,7 +50,10 @@ Images = Annotated[
     typer.Argument(metavar="IMAGE...", help="Photos, TIFF stacks, GDAL rasters, NIfTI, Zarr or .npy."),
 ]
 Tables = Annotated[
-    list[str], typer.Argument(metavar="TABLE...", help="CSV, TSV, Parquet, Feather, .xlsx or .npy files.")
+    list[str],
+    typer.Argument(
+        metavar="TABLE...", help="CSV, TSV, Parquet, Feather, .xlsx or .npy files, Parquet folders or Zarr."
+    ),
 ]
 Folder = Annotated[Path, option("The folder for the results.", "DIR", "-o", "--output")]
 FolderOrFile = Annotated[

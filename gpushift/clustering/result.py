@@ -2,29 +2,31 @@
 
 import math
 import warnings
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 import numpy as np
 
 from gpushift.backend.arrays import as_numpy_view, cast, move_like, take_rows, to_host, working_float, zeros
-from gpushift.backend.dispatch import accepts_dask
+from gpushift.backend.entry import entry_point
 from gpushift.backend.libraries import Array
+from gpushift.clustering.default.labeler import NeighborLabeler, NeighborVote
 from gpushift.clustering.inputs import ParsedInput, parse_points
 from gpushift.clustering.model import ClusterModel, split_labels
 from gpushift.clustering.variants.soft import RandomWalk
 from gpushift.core.images import ChannelAxis
-from gpushift.core.source import ArraySource, numeric_context
+from gpushift.core.source import ArraySource, Transform, numeric_context
 from gpushift.storage.state import State, Stored
 
 if TYPE_CHECKING:
     from gpushift.plotting.clusters import Axes
 
+_MAX_LISTED_SIZES = 6
 _MAX_STORED_LAZY_LABELS = 1 << 27  # 1 GiB.
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False, repr=False)
 class Clustering(Stored):
     """Clusters found by mean shift. Arrays are in the library and on the device of the points.
 
@@ -38,21 +40,31 @@ class Clustering(Stored):
     sizes : array of shape (k,)
         The number of points in each cluster.
     bandwidth : float or numpy.ndarray
-        As given or chosen. With `adaptive`, the geometric mean of the points' bandwidths.
+        As given, which with `adaptive` is the geometric mean of the points' bandwidths. Without one, it is
+        a fixed bandwidth that suits the typical cluster: one for each axis if the columns were standardized.
+    persistence : array of shape (k,) or None
+        The logarithm of each mode's density over that at its saddle. It is inf for a mode with no path to a
+        higher one. None at a given bandwidth.
+    threshold : float or None
+        The persistence above which a mode is significant.
+    columns : list of str or None
+        The names of the points' columns, if they had any.
     converged : bool
         Whether every seed stopped.
     n_iter, unconverged : int
         The most steps that a seed took, and how many seeds were still moving.
     """
 
-    labels: Array = field(repr=False)
+    labels: Array
     centers: Array
     sizes: Array
     bandwidth: float | np.ndarray
     converged: bool
     n_iter: int
     unconverged: int
-    _model: ClusterModel = field(repr=False)
+    _model: ClusterModel
+
+    columns: ClassVar[list[str] | None] = None  # Not a field: a labelled result has its own.
 
     @classmethod
     def _from_model(
@@ -62,12 +74,40 @@ class Clustering(Stored):
         summary = model.bandwidth, not model.unconverged, model.n_iter, model.unconverged
         return cls(labels, centers, sizes, *summary, model)
 
+    @property
+    def persistence(self) -> Array | None:
+        found = self._model.persistence
+        return None if found is None else move_like(found.of_modes, self.sizes)
+
+    @property
+    def threshold(self) -> float | None:
+        return None if self._model.persistence is None else self._model.persistence.threshold
+
+    def __repr__(self) -> str:
+        sizes = to_host(self.sizes)  # synchronize
+        listed = ", ".join(f"{size:,}" for size in sizes[:_MAX_LISTED_SIZES]) + ", …" * (
+            len(sizes) > _MAX_LISTED_SIZES
+        )
+        parts = [
+            f"{len(sizes):,} cluster{'s' * (len(sizes) != 1)}" + f" of {listed} points" * bool(len(sizes))
+        ]
+        if self.threshold is None:
+            shown = np.array2string(
+                np.asarray(self.bandwidth), separator=", ", threshold=6, formatter={"all": "{:.3g}".format}
+            )
+            parts.append(f"{self._model.kernel} bandwidth {' '.join(shown.split())}")
+        else:
+            parts.append(f"persistence above {self.threshold:.3g} is significant")
+            parts += ["columns standardized"] * (self._model.space.whitening is not None)
+        return f"<Clustering: {'; '.join(parts + ['not converged'] * (not self.converged))}>"
+
     def predict(
         self, points: Array, *, mask: Array | None = None, channel_axis: ChannelAxis = "auto", ndim: int = 2
     ) -> Array:
         """Label points or an image by the rule that gave `labels`, which the fitted points get again.
 
-        Under ``labels="basin"`` a new point takes the basin of the nearest fitted point.
+        Under ``labels="basin"`` a new point gets the label of the mode that it climbs to. Without a given
+        bandwidth, its first step is to the nearest fitted point.
 
         Parameters
         ----------
@@ -98,8 +138,9 @@ class Clustering(Stored):
     ) -> Array:
         """How much each point belongs to each cluster.
 
-        A row holds the probabilities that a random walk over the data, from that point, reaches each
-        mode first (Chen, Genovese and Wasserman 2016).
+        A row holds each cluster's share of the point's neighborhood. At a given bandwidth, it holds the
+        probabilities that a random walk over the data reaches each mode first (Chen, Genovese and
+        Wasserman 2016).
 
         Parameters
         ----------
@@ -125,7 +166,7 @@ class Clustering(Stored):
         array([[1. , 0. ],
                [0.5, 0.5]])
         """
-        return predict_memberships(points, mask, channel_axis, ndim, self._model, self._walk)
+        return predict_memberships(points, mask, channel_axis, ndim, self._model, self._share)
 
     def plot(self, points: Array, ax: "Axes | None" = None) -> "Axes":
         """Draw points in their clusters' colours, with the centres.
@@ -152,10 +193,36 @@ class Clustering(Stored):
             labels = to_host(parsed.to_result(model.label(source))).ravel()
         return plot_clusters(host, labels, to_host(self.centers), ax=ax)
 
+    def plot_persistence(self, ax: "Axes | None" = None) -> "Axes":
+        """Draw each mode's persistence beside the threshold, for the clusters and the modes that were merged.
+
+        A wide gap between two bars suggests a value for `n_clusters`.
+
+        Parameters
+        ----------
+        ax : matplotlib Axes, optional
+            Where to draw. The default is a new figure.
+
+        Returns
+        -------
+        matplotlib Axes
+            Those that were drawn on.
+        """
+        from gpushift.plotting.clusters import plot_persistence
+
+        if (found := self._model.persistence) is None:
+            raise ValueError("modes have a persistence only where mean_shift ran without a bandwidth")
+        return plot_persistence(to_host(found.of_modes), found.of_merged, found.threshold, ax)
+
     @cached_property
-    def _walk(self) -> RandomWalk | None:
+    def _share(self) -> Transform | None:
+        labeler, count = self._model.labeler, self.centers.shape[0]
+        if not count:
+            return None
         with numeric_context():
-            return RandomWalk.from_model(self._model) if self.centers.shape[0] else None
+            if isinstance(labeler, NeighborLabeler):
+                return NeighborVote.from_labeler(labeler, count)
+            return RandomWalk.from_model(self._model)
 
     def _to_state(self) -> tuple[State, Array]:
         labels = self.labels
@@ -200,12 +267,20 @@ def label_and_rank(
     model: ClusterModel, parsed: ParsedInput, min_size: int
 ) -> tuple[ClusterModel, Array, Array]:
     """Label every row, and number the clusters by weight. Returns the new model, its labels and its sizes."""
-    labels, count = model.label(parsed.source), model.modes.shape[0]
+    labels = model.row_anchors
+    if labels is None or labels.shape[0] != parsed.source.count:
+        labels = model.label(parsed.source)
+    else:
+        _relabel(labels, model.labeler.anchor_labels)
     members = model.count_members(labels, parsed.valid, parsed.source.rescale_weights().weights)
     model, sizes, new_labels = model.rank(*members, min_size)
-    for span in split_labels(labels, count):
-        labels[span] = take_rows(new_labels, labels[span])
+    _relabel(labels, new_labels)
     return model, labels, sizes
+
+
+def _relabel(labels: Array, new_labels: Array) -> None:
+    for span in split_labels(labels, new_labels.shape[0]):
+        labels[span] = take_rows(new_labels, labels[span])
 
 
 def _parse_queries(
@@ -217,7 +292,7 @@ def _parse_queries(
     return parsed, parsed.source.with_arrays(move_like(parsed.source.points, model.modes), None)
 
 
-@accepts_dask
+@entry_point
 def predict_labels(
     points: Array, mask: Array | None, channel_axis: ChannelAxis, ndim: int, model: ClusterModel
 ) -> Array:
@@ -226,19 +301,19 @@ def predict_labels(
         return parsed.to_result(model.label(source))
 
 
-@accepts_dask
+@entry_point
 def predict_memberships(
     points: Array,
     mask: Array | None,
     channel_axis: ChannelAxis,
     ndim: int,
     model: ClusterModel,
-    walk: RandomWalk | None,
+    share: Transform | None,
 ) -> Array:
-    """`walk` is None where there are no clusters."""
+    """`share` maps coordinates to memberships, and is None where there are no clusters."""
     parsed, source = _parse_queries(points, mask, channel_axis, ndim, model)
     count, dtype = model.modes.shape[0], working_float(source.points)
-    if walk is None:
+    if share is None:
         return parsed.to_result(zeros((source.count, 0), dtype, source.points), 0)
     with numeric_context():
-        return parsed.to_result(model.space.embed_source(source).map_rows(walk, (count,), dtype), 0)
+        return parsed.to_result(model.space.embed_source(source).map_rows(share, (count,), dtype), 0)

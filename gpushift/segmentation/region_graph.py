@@ -7,11 +7,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gpushift.backend.arrays import cast, device, empty, namespace, reshape, to_host
+from gpushift.backend.arrays import empty, namespace, reshape, to_host
 from gpushift.backend.libraries import Array
 from gpushift.ops.components import label_components
+from gpushift.ops.labels import number_roots
 from gpushift.ops.region_sums import KEY, sum_borders, sum_regions
 from gpushift.segmentation.features import PixelFeatures, compute_features
+from gpushift.segmentation.markers import split_at_markers
 from gpushift.segmentation.params import SegmentParams
 
 
@@ -23,6 +25,7 @@ class RegionGraph(NamedTuple):
 
     sums: np.ndarray  # (3 + channels, fragments): area, edge strength, texture, quantized colors
     borders: np.ndarray  # As `sum_borders` gives them, but sorted, so that ties fall alike on every device.
+    markers: np.ndarray | None  # int32: each fragment's, or 0.
 
 
 class Fragments(NamedTuple):
@@ -30,7 +33,7 @@ class Fragments(NamedTuple):
 
     features: PixelFeatures
     labels: Array  # int32 (z, y, x): from 0 in the graph's order, and -1 for pixels that are left out
-    is_root: Array  # Flat: true at each fragment's first pixel.
+    first_pixels: Array  # Each fragment's, as a flat index.
     graph: RegionGraph
 
 
@@ -40,12 +43,20 @@ def find_fragments(
     params: SegmentParams,
     origin: tuple[int, ...],
     kept: Array | None,
+    markers: Array | None = None,
 ) -> Fragments:
     """For a block at `origin`. Only `kept` pixels are labeled: those that are present, and not in a halo."""
     features = compute_features(quantized, present, params, origin)
     labeling = params.labeling._replace(origin=origin)
-    labels, is_root, count = _number_roots(label_components(features.weights, labeling), kept)
-    return Fragments(features, labels, is_root, _build_graph(labels, count, features))
+    roots = label_components(features.weights, labeling)
+    roots = roots if markers is None else split_at_markers(roots, markers, labeling, params.axes)
+    labels, first = number_roots(roots, kept)
+    own = (
+        None if markers is None else to_host(namespace(first).take(reshape(markers, (-1,)), first))
+    )  # synchronize
+    return Fragments(
+        features, labels, first, RegionGraph(*_sum_fragments(labels, first.shape[0], features), own)
+    )
 
 
 def sort_borders(borders: Array) -> Array:
@@ -53,19 +64,7 @@ def sort_borders(borders: Array) -> Array:
     return xp.take(borders, xp.argsort(borders[:, KEY], stable=False), axis=0)
 
 
-def _number_roots(roots: Array, kept: Array | None) -> tuple[Array, Array, int]:
-    xp = namespace(roots)
-    flat = reshape(roots, (-1,))
-    is_root = flat == xp.arange(flat.shape[0], dtype=xp.int32, device=device(flat))
-    if kept is not None:
-        is_root = is_root & reshape(kept, (-1,))
-    running = xp.cumulative_sum(cast(is_root, xp.int32), dtype=xp.int32)
-    labels = reshape(xp.take(running, flat), tuple(roots.shape))
-    labels -= 1
-    return labels if kept is None else xp.where(kept, labels, -1), is_root, int(running[-1])  # synchronize
-
-
-def _build_graph(labels: Array, count: int, features: PixelFeatures) -> RegionGraph:
+def _sum_fragments(labels: Array, count: int, features: PixelFeatures) -> tuple[np.ndarray, np.ndarray]:
     planes = empty((2 + features.quantized.shape[0], *labels.shape), namespace(labels).int32, labels)
     planes[0, ...], planes[1, ...], planes[2:, ...] = (
         features.edge_strength,
@@ -73,5 +72,6 @@ def _build_graph(labels: Array, count: int, features: PixelFeatures) -> RegionGr
         features.quantized,
     )
     sums = sum_regions(labels, planes, count)
+    del planes
     borders = sort_borders(sum_borders(labels, features.edge_strength, features.weights, count))
-    return RegionGraph(to_host(sums).astype(float, copy=False), to_host(borders))  # synchronize
+    return to_host(sums).astype(float, copy=False), to_host(borders)  # synchronize

@@ -9,6 +9,8 @@ from matplotlib.backends.backend_agg import FigureCanvasAgg
 from matplotlib.path import Path as Outline
 from scipy import stats
 
+import gpushift as gs
+
 CENTERS = np.array([[500_000.0, 5_400_000], [500_400, 5_400_900]])
 
 
@@ -82,6 +84,29 @@ def test_density_of_one_column(gpushift):
     )
 
 
+def test_density_on_the_globe(gpushift, rng):
+    places = rng.normal([60, 179.9], [0.1, 0.2], (2000, 2))
+    np.save("places.npy", np.c_[places[:, 0], (places[:, 1] + 180) % 360 - 180])
+    result = gpushift("density places.npy --metric haversine --bandwidth 10 -o out --json").results[0]
+    assert result["parameters"]["bandwidth"] == pytest.approx(10)
+    ((latitude, longitude, height),) = table("out/modes.csv").reshape(-1, 3)
+    assert (latitude, longitude % 360) == pytest.approx((60, 179.9), abs=0.03)
+    assert height == pytest.approx(1 / (2 * np.pi * (11.12**2 + 10**2)), rel=0.05)  # Per km².
+    with rasterio.open("out/grid.tif") as grid:
+        assert grid.crs.to_epsg() == 4326
+        assert grid.read(1)[grid.index(longitude, latitude)] == pytest.approx(height, rel=0.01)
+
+
+def test_a_raster_of_skewed_columns_has_even_pixels(gpushift, rng):
+    np.save("skewed.npy", points := rng.lognormal(0, 0.7, (2000, 2)))
+    result = gpushift("density skewed.npy --transform log,none -o out --json").results[0]
+    assert result["parameters"]["transform"] == ["log", "none"]
+    with rasterio.open("out/grid.tif") as grid:
+        row, column = grid.index(1, 1)
+        expected = gs.kde(points, transform=["log", None])(grid.xy(row, column))
+        assert grid.read(1)[row, column] == pytest.approx(expected, rel=0.01)
+
+
 def test_density_of_three_columns(gpushift, rng):
     np.save("cloud.npy", rng.normal([1, 2, 3], 1, (500, 3)))
     gpushift("density cloud.npy --bandwidth 1 --shape 20,21,22 -o out")
@@ -97,6 +122,8 @@ def test_density_of_three_columns(gpushift, rng):
         ("density sites.csv --columns 2,3 --crs EPSG:1", "--crs"),
         ("density sites.csv --columns 2 --grid tif", "two --columns"),
         ("density sites.csv --levels 95", "--levels"),
+        ("density sites.csv --transform sqrt", "--transform"),
+        ("density sites.csv --columns 2,3 --metric haversine", "latitude"),
         ("density sites.csv --columns name", "'site 0'"),
         ("cluster sites.csv --columns x", "its columns are 'Name'"),
         ("cluster sites.csv --columns 2,3 --metric haversine", "latitude"),
@@ -136,14 +163,25 @@ def test_cluster_on_the_globe_across_the_date_line(gpushift):
     np.testing.assert_allclose(table("out/centers.csv")[0, 1:3], [10.033, 179.983], atol=0.002)
 
 
-def test_cluster_columns_in_different_units(gpushift, rng):
+@pytest.mark.parametrize("flag", ["", "--standardize"])
+def test_cluster_columns_in_different_units(gpushift, rng, flag):
     np.save(
         "mixed.npy",
         np.c_[rng.normal(5e4, 1e4, 300), np.repeat([1, 2], [200, 100]) + rng.normal(0, 0.02, 300)],
     )
-    result = gpushift("cluster mixed.npy --standardize -o out --json").results[0]
+    result = gpushift(f"cluster mixed.npy -o out --json {flag}").results[0]
     assert result["found"]["sizes"][:2] == pytest.approx([200, 100], abs=5)
     np.testing.assert_allclose(table("out/centers.csv")[:2, 1:3], [[5e4, 1], [5e4, 2]], rtol=0.1)
+
+
+def test_cluster_takes_a_count_or_a_level(gpushift, rng):
+    np.save("three.npy", np.repeat([0, 6, 40], 100) + rng.normal(size=300))
+    found = gpushift("cluster three.npy --significance 0.01 -o a --json").results[0]["found"]
+    assert found["clusters"] == 3
+    assert found["least_persistence"] > found["threshold"] > 0
+    assert gpushift("cluster three.npy --clusters 2 -o b --json").results[0]["found"]["sizes"] == [200, 100]
+    for flags in ("--clusters 2 --bandwidth 1", "--clusters 0", "--significance 5"):
+        gpushift(f"cluster three.npy {flags} -o c", 2)
 
 
 def test_a_row_with_only_a_name_gets_its_label(gpushift):

@@ -138,7 +138,7 @@ def begin_search(search: Any, motion: Any, verdict: float, box: Any, params: Any
 
 def is_cut_off(center: Any, size: Any, frame: Any, shown: float) -> bool:
     """Whether an edge of the frame leaves less than this fraction of a box inside."""
-    for axis in range(2):  # noqa: SIM110, as Numba has no generator expressions.
+    for axis in range(2):
         if min(center[axis], frame[axis] - center[axis]) < (shown - 0.5) * size[axis]:
             return True
     return False
