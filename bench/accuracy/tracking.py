@@ -24,7 +24,7 @@ NEWER = (
     *("biker", "bolt2", "car4", "davis_bear", "davis_camel", "davis_rhino", "davis_swan", "fish", "girl"),
     *("man", "soccer", "surfer", "tiger1", "tir_birds", "tlp_bike", "tlp_motorcyclechase"),
 )
-FOLDS = results.FOLDER / "tracking-folds.json"  # The settings from `tracking_tune --fold`, for 0 and 1.
+FOLDS = Path(__file__).with_name("tracking_folds.json")  # The settings from `tracking_tune --fold` 0 and 1.
 _STARTS = 5  # The true box, and jittered ones.
 
 Row = dict[str, float]

@@ -74,6 +74,6 @@ def _read_table(path: Path, shape: tuple[int, ...], has_confidences: bool) -> "B
 
     table = read_boxes(path)
     confidences = table.confidences if has_confidences else None
-    if bad := find_bad_box(table.boxes, *shape[:2], confidences):
+    if bad := find_bad_box(table.boxes, shape[0], shape[1], confidences):
         raise FileError(path, f"the box in {table.describe_row(bad[0])}, {bad[1]}")
     return table

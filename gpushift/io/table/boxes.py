@@ -6,9 +6,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gpushift.io.files import FileError, PathLike
+from gpushift.io.files import FileError, PathLike, list_names
 from gpushift.io.table.read import open_source, read_table
-from gpushift.io.table.source import Source, list_names
+from gpushift.io.table.source import Source
 
 # Each field's usual names, in lower case and with only letters and digits. The first that is there counts.
 _NAMES = {
@@ -44,7 +44,7 @@ def read_boxes(path: PathLike) -> BoxTable:
     columns, first_frame = _find_columns(source)
     numeric = [field for field in columns if field not in ("id", "name")]
     table = read_table(path, [columns[field] + 1 for field in numeric], keep_cells=True)
-    if len(missing := table.left_out_rows.get("missing value", ())):
+    if (missing := table.left_out_rows.get("missing value", np.empty(0))).size:
         raise FileError(path, f"{source.unit} {missing[0]} lacks a number, or has one that is not finite")
     rows, values = np.flatnonzero(table.complete), dict(zip(numeric, table.values.T, strict=True))
 

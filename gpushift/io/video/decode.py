@@ -80,7 +80,7 @@ class DecodedVideo(Video):
             except StopIteration:
                 break
             except av.FFmpegError as error:
-                if self._is_url and error.errno == errno.EIO and container.size <= 0:
+                if self._is_url and error.errno == errno.EIO and (container.size or 0) <= 0:
                     packets = iter([None])  # Without a stated length, closing is how a server ends it.
                     continue
                 cause = "no more data came" if isinstance(error, av.error.ExitError) else error.strerror

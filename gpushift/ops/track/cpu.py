@@ -1,6 +1,7 @@
 """The tracker in Numba: a thread takes each of its targets through the whole frame."""
 
 import inspect
+from typing import Any
 
 import numpy as np
 from numba.extending import register_jitable
@@ -161,6 +162,7 @@ def _compare(
 ) -> None:
     compute_color_odds(target)
     last, last_distance = -1, -1.0
+    verdict: Any = np.float32(MATCHED)  # In the type that `_search` passes, to compile once.
     for place in range(0, 3 * CANDIDATES, 3):
         nearest, least = -1, MAX_DISTANCE
         for index in range(len(detections)):
@@ -172,9 +174,7 @@ def _compare(
         last, last_distance = nearest, least
         out[place], out[place + 1], out[place + 2] = nearest, least, 0
         if nearest >= 0:
-            policy.begin_search(
-                target.search, target.motion, np.float32(MATCHED), detections[nearest], target.params
-            )
+            policy.begin_search(target.search, target.motion, verdict, detections[nearest], target.params)
             _attempt(target, before, row)
             out[place + 2] = target.search.match
 
