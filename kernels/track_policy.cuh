@@ -106,7 +106,8 @@ __device__ __forceinline__ bool judge_attempt(
     if (search.attempt == 0) {
         search.match = match, search.likeness = likeness, is_good = continuity >= params.min_continuity;
     } else {
-        is_good = match >= fmaxf(params.jump_match, search.match + params.jump_margin);
+        const float needed = search.attempt == NEAR ? params.jump_match : params.far_match;
+        is_good = match >= fmaxf(needed, search.match + params.jump_margin);
     }
     if (motion.score == LOST && is_cut_off(motion.last_seen, motion.size, frame, 1)) {
         is_good = is_good && match >= params.return_match;

@@ -30,7 +30,7 @@ from bench.accuracy.tracking_metrics import (
 
 # The logarithm of the factor by which each setting is varied.
 SPREADS = {
-    **dict.fromkeys(("min_continuity", "search_match", "jump_match", "return_match"), 0.1),
+    **dict.fromkeys(("min_continuity", "search_match", "jump_match", "far_match", "return_match"), 0.1),
     **dict.fromkeys(("color_weight", "move_penalty", "size_step", "peak_width", "filter_rate"), 0.2),
     **dict.fromkeys(("min_contrast", "jump_margin", "aspect_rate", "evidence_rate", "size_damping"), 0.4),
     **dict.fromkeys(("context", "scan_color_weight", "aspect_pull", "outline_rate", "damping"), 0.5),

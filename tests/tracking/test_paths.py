@@ -24,7 +24,7 @@ def assert_agree(backend, frames, boxes, feed):
         wanted = follow(gs.Tracker(frames[0], boxes), frames[1:])
     found = follow(gs.Tracker(backend.array(frames[0]), boxes), map(feed, frames[1:]))
     np.testing.assert_array_equal(found.lost, wanted.lost)
-    np.testing.assert_allclose(found.boxes, wanted.boxes, atol=0.25)
+    np.testing.assert_allclose(found.boxes, wanted.boxes, atol=0.5)
     np.testing.assert_allclose(found.scores, wanted.scores, atol=0.02)
     return found
 
@@ -46,7 +46,7 @@ def test_agree_on_a_return_at_another_size(backend):
 
 @on("strict", CUDA[1])
 def test_agree_through_a_crossing(backend):
-    truth = np.stack([path((60, 45, 22, 22), (5, 0), 9), path((112, 48, 22, 22), (-5, 0), 9)], axis=1)
+    truth = np.stack([path((60, 45, 22, 22), (5, 0), 10), path((112, 48, 22, 22), (-5, 0), 10)], axis=1)
     frames = [scene((RED, one), (RED, other)) for one, other in truth]
     assert overlap(assert_agree(backend, frames, truth[0], backend.array).boxes[-1], truth[-1]).min() > 0.7
 

@@ -155,7 +155,8 @@ def judge_attempt(search: Any, motion: Any, cues: Any, frame: Any, params: Any) 
     if search.attempt == 0:
         search.match, search.likeness, is_good = match, likeness, continuity >= params.min_continuity
     else:
-        is_good = match >= max(params.jump_match, search.match + params.jump_margin)
+        needed = params.jump_match if search.attempt == NEAR else params.far_match
+        is_good = match >= max(needed, search.match + params.jump_margin)
     if motion.score == LOST and is_cut_off(motion.last_seen, motion.size, frame, 1.0):  # It has left.
         is_good = is_good and match >= params.return_match
     elif motion.has_crossed:  # It is among others like it, and with time more of them pass by.
