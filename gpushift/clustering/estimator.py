@@ -19,6 +19,7 @@ from gpushift.backend.arrays import (
     widest_float,
     zeros,
 )
+from gpushift.backend.entry import entry_point
 from gpushift.backend.libraries import Array
 from gpushift.backend.settings import config
 from gpushift.clustering.cluster import mean_shift
@@ -320,6 +321,7 @@ class AdaptiveMeanShift(_StoredEstimator, ClusterMixin, BaseEstimator):
         return super()._from_state(state | {"clustering_": found}, like)
 
 
+@entry_point
 def estimate_bandwidth(
     X: Array,
     *,

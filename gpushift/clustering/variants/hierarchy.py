@@ -16,6 +16,7 @@ from gpushift.backend.arrays import (
     working_float,
     zeros,
 )
+from gpushift.backend.entry import entry_point
 from gpushift.backend.libraries import Array
 from gpushift.clustering.default.fit import fit_default_model
 from gpushift.clustering.fit import fit_model
@@ -145,6 +146,7 @@ class ModeTree(Stored):
         return cls(state["bandwidths"], centers, sizes, parents, lifetimes, state["stable_level"], labels)
 
 
+@entry_point
 def mode_tree(
     points: Array,
     bandwidths: Sequence[float] | Array | Literal["auto"] = "auto",
