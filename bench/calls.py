@@ -412,7 +412,7 @@ CALLS = [
         FULL_HD,
         _clip,
         _detecting(100),
-        Counts(2, 3, 1, 3),
+        Counts(2, 3, 1, 3, 22_000),
         None,
         1e-3,
     ),

@@ -193,7 +193,7 @@ class TrackerParams(NamedTuple):
     jump_margin: float = 0.09  # Over the place in hand, so that twins do not take turns.
     near_radius: float = 1.8  # Twice as far as the window sees...
     near_growth: float = 0.1  # ...and a walker's pace more for each frame lost.
-    scan_color_weight: float = 2.0  # Over the template's error in variances. With more, plain patches win.
+    scan_color_weight: float = 2.5  # Over the template's error in variances. With more, plain patches win.
     # Size
     size_step: float = 0.058  # As a logarithm: a third of a cell at the box's edge, and the most in a frame.
     size_damping: float = 0.037  # Added to the curvature, which a plain target hardly has.
