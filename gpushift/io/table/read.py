@@ -128,7 +128,7 @@ def read_table(
     wanted = [
         name for name in (*(columns or ()), weights) if isinstance(name, str) and not _is_position(name)
     ]
-    source = _open_source(path, separator, decimal, header, encoding, sheet, wanted)
+    source = open_source(path, separator, decimal, header, encoding, sheet, wanted)
     first, last = choose_columns(source, columns, weights)
     others = sorted(set(range(source.width)) - {*first, *last})
     cells = source.read(first + last, others if keep_cells else [])
@@ -162,8 +162,14 @@ def read_table(
     )
 
 
-def _open_source(
-    path: PathLike, separator: Any, decimal: Any, header: Any, encoding: Any, sheet: Any, wanted: list[str]
+def open_source(
+    path: PathLike,
+    separator: Any = None,
+    decimal: Any = None,
+    header: Any = None,
+    encoding: Any = None,
+    sheet: Any = None,
+    wanted: Sequence[str] = (),
 ) -> Source:
     if (kind := identify(path)).name in ("npy", "parquet", "feather"):
         return open_typed(path, kind.name)
@@ -177,7 +183,7 @@ def _open_source(
     data, origin = (
         load_sheet(path, sheet, decimal) if kind.name == "workbook" else load_text(path, kind, encoding)
     )
-    return TextTable(data, Layout(path, data, mark, decimal, header, wanted), decimal, origin)
+    return TextTable(data, Layout(path, data, mark, decimal, header, list(wanted)), decimal, origin)
 
 
 def choose_columns(
