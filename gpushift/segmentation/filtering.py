@@ -112,7 +112,7 @@ def mean_shift_filter(
     >>> gs.mean_shift_filter(np.uint8([10, 14, 12, 200, 204, 202]), 3, 20)
     array([ 12,  12,  12, 202, 202, 202], dtype=uint8)
     """
-    original, layout, valid = parse_image(image, mask, ndim, channel_axis, pixel_bytes=6)
+    original, layout, valid = parse_image(image, mask, ndim, channel_axis, pixel_bytes=6, max_pixels=math.inf)
     array, axes = as_numpy_view(original), len(layout.spatial_axes)
     xp, is_integer = namespace(array), not is_floating(array)
     squared = parse_color_radius(color_radius) ** 2

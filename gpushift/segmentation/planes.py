@@ -23,15 +23,23 @@ _Value = TypeVar("_Value")
 
 
 def parse_image(
-    given: Array, mask: Array | None, ndim: int, channel_axis: ChannelAxis, pixel_bytes: int = 0
+    given: Array,
+    mask: Array | None,
+    ndim: int,
+    channel_axis: ChannelAxis,
+    pixel_bytes: int = 0,
+    max_pixels: float = 2**31 - 1,
 ) -> tuple[Array, Layout, Array | None]:
     """The user's image as an array, its layout, and its unmasked pixels as (batch, z, y, x), or None.
 
-    `pixel_bytes` is the least memory that the job takes for each pixel of one image.
+    `pixel_bytes` is the least memory that the job takes for each pixel of one image. The default
+    `max_pixels` lets a pixel's index be int32.
     """
     array = detach(as_array(given, "image"))
     layout = image_layout(array.shape, ndim, channel_axis)
-    require_memory(pixel_bytes * math.prod(layout.spatial_shape), array, f"an image of shape {layout.shape}")
+    if (pixels := math.prod(layout.spatial_shape)) > max_pixels:
+        raise ValueError(f"an image of shape {layout.spatial_shape} has more than {max_pixels:,} pixels")
+    require_memory(pixel_bytes * pixels, array, f"an image of shape {layout.shape}")
     valid = valid_values(given, mask, layout, array)
     if valid is not None:
         valid = as_numpy_view(valid)

@@ -34,8 +34,6 @@ from gpushift.segmentation.quantize import quantize
 from gpushift.segmentation.region_graph import RegionGraph, find_fragments
 from gpushift.segmentation.stats import ImageStats, measure_image
 
-_MAX_PIXELS = 2**31 - 1  # A pixel's index is int32.
-
 
 class ArrayScene:
     """It takes (channels, z, y, x) planes, and gives (z, y, x) labels."""
@@ -89,8 +87,6 @@ def iter_scenes(
     image: Array, layout: Layout, valid: Array | None, markers: Array | None = None
 ) -> Iterator[ArrayScene]:
     """A batch's images one at a time, to hold only one's temporaries. The others are (batch, z, y, x)."""
-    if math.prod(layout.spatial_shape) > _MAX_PIXELS:
-        raise ValueError(f"an image of shape {layout.spatial_shape} has more than {_MAX_PIXELS:,} pixels")
     planes = to_planes(as_numpy_view(image), layout)
     for k in range(layout.batch_size):
         yield ArrayScene(

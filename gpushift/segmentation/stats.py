@@ -60,16 +60,18 @@ def measure_image(planes: Array, present: Array | None) -> ImageStats:
     values, pixels = reshape(planes, (channels, -1)), move_like(choose_sample(shape), planes)
     present = None if present is None else reshape(present, (-1,))
     first_present = None if present is None else xp.argmax(cast(present, xp.uint8), keepdims=True)
-    parts = []
-    for some in iter_slices(channels, max(1, chunk_size(_VALUES_PER_CHUNK, planes) // values.shape[1])):
+
+    def measure(some: slice) -> np.ndarray:
         bands = as_comparable(values[some, :])
         sample = xp.take(bands, pixels, axis=1)
         bands = bands if present is None else xp.where(present, bands, xp.take(bands, first_present, axis=1))
         # In two steps, since a GPU is slow to reduce along an axis to a few values.
         lines = reshape(bands, (bands.shape[0], -1, shape[-1] if shape[-1] >= _MIN_LINE else bands.shape[1]))
         extremes = [reduce(reduce(lines, axis=2), axis=1, keepdims=True) for reduce in (xp.min, xp.max)]
-        parts.append(to_host(xp.concat([*extremes, sample], axis=1)))  # synchronize
-    on_host = np.concatenate(parts, dtype=float)
+        return to_host(xp.concat([*extremes, sample], axis=1))  # synchronize
+
+    chunks = iter_slices(channels, max(1, chunk_size(_VALUES_PER_CHUNK, planes) // values.shape[1]))
+    on_host = np.concatenate(list(map(measure, chunks)), dtype=float)
     sample = on_host[:, 2:]
     if present is not None:
         sample[:, ~to_host(xp.take(present, pixels))] = np.nan  # synchronize

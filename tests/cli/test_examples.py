@@ -31,6 +31,7 @@ def inputs(tmp_path_factory):
     with io.VideoWriter(folder / "clip.mp4") as clip:
         for number in range(3):
             clip.write(frame, number / 25)
+    (folder / "det.txt").write_text("1,-1,120,80,60,40,0.9,-1,-1,-1\n")
     x, y = rng.normal(size=(2, 200))
     columns = {"x": x, "y": y, "lat": 48 + x / 100, "lon": y / 100, "price": 20 + 5 * x, "units": 1 + y**2}
     for name in ("sightings", "points", "shops", "sales", "quakes"):
