@@ -34,9 +34,8 @@ def associate(
     weak = _assign(rows, gains * (is_weak & (in_sight & (taken < 0))[:, None]))
     taken = np.maximum(taken, weak)
     is_confident[taken[taken >= 0]] = False
-    is_confident[rows[(distances < params.duplicate_distance) & in_sight[:, None]]] = (
-        False  # Second boxes on one object.
-    )
+    second_boxes = rows[(distances < params.duplicate_distance) & in_sight[:, None]]
+    is_confident[second_boxes] = False
     return Association((taken >= 0) | (motion.frames_unseen < patience), taken, np.flatnonzero(is_confident))
 
 

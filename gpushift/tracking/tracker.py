@@ -88,7 +88,8 @@ class Tracker(BaseTracker):
             With the first frame's size, channels and kind of type.
         detections : array_like, optional
             (m, 5) of x, y, width, height and a confidence from 0 to 1, or (m, 4) for a confidence of 1,
-            on any device. None means that no detector ran, and no rows that it saw nothing.
+            on any device. None means that no detector ran, and no rows that it saw nothing. A data frame's
+            columns are found by their usual names, which may be those of corners, as ``xmin`` to ``ymax``.
 
         Returns
         -------

@@ -4,6 +4,7 @@ import itertools
 import pickle
 
 import numpy as np
+import pandas as pd
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -110,6 +111,7 @@ def test_a_given_target_that_the_detector_does_not_know_stays_while_in_sight():
         ((500, 20, 24, 30, 1), "detection 1, .* lies outside the 200x120 frame"),
         ((20, 20, 24, 30, 87), "detection 1, with confidence 87, needs one from 0 to 1"),
         ((20, 20, 24, 30, np.nan), "detection 1, with confidence nan"),
+        ((20, 20, 24, 30, 1.0000001), "detection 1, with confidence 1.0000001,"),
     ],
 )
 def test_a_malformed_detection_is_named_and_changes_nothing(backend, row, message):
@@ -119,6 +121,52 @@ def test_a_malformed_detection_is_named_and_changes_nothing(backend, row, messag
         tracker.update(backend.array(FRAMES[1]), backend.array(np.array([(100, 5, 20, 20, 1), row])))
     for name, array in tracker._split_targets().items():
         np.testing.assert_array_equal(backend.host(array), before[name])
+
+
+@pytest.mark.parametrize(
+    ("rows", "message"),
+    [
+        ([(20, 20, 44, 50), (160, 80, 184, 110)], "detection 1, .* seems to be two corners"),
+        ([(0.1, 0.2, 0.12, 0.25), (0.8, 0, 0.1, 1)], "detection 0, .* fractions of the frame"),
+        ([(20, 20, 24, 30, 1), (20, 20, 24, 30)], "row 1 of detections has 4 numbers, but row 0 has 5"),
+        ([(20, 20, 24, 30), (20, "far", 24, 30)], "row 1 of detections, .*far.* only numbers"),
+        (pd.DataFrame([REDS[1], (1, None, 3, 4)], dtype="Float64"), "row 1 of detections"),
+        (np.ma.masked_equal([REDS[1], (20, 7, 24, 30)], 7), "detection 1, .* is not finite"),
+    ],
+)
+def test_rows_of_another_form_are_named(rows, message):
+    with pytest.raises(ValueError, match=message):
+        start().update(FRAMES[1], rows)
+
+
+@pytest.mark.parametrize(
+    "box", [(10, 5, 150, 110), (60, 40, 190, 115), (190, 110, 30, 40), (-20, -20, 30, 40)]
+)
+def test_large_and_overhanging_boxes_are_not_taken_for_corners(box):
+    assert gs.Tracker(FRAMES[0]).update(FRAMES[0], box).boxes.tolist() == [list(box)]
+
+
+@pytest.mark.parametrize(
+    "columns",
+    [
+        {"Score": [0.3, 0.9], "h": 30, "w": 24, "y": [80, 20], "x": [160, 20], "name": "toy"},
+        {"xmin": [160, 20], "ymin": [80, 20], "xmax": [184, 44], "ymax": [110, 50], "p": [0.3, 0.9]},
+        {"a": [160, 20], "b": [80, 20], "c": 24, "d": 30, "e": [0.3, 0.9]},
+    ],
+)
+def test_a_data_frames_columns_count_by_name_or_else_by_place(columns):
+    tracks = gs.Tracker(FRAMES[0]).update(FRAMES[0], pd.DataFrame(columns))
+    assert (tracks.boxes.tolist(), tracks.detections.tolist()) == ([[20, 20, 24, 30]], [1])
+
+
+def test_a_data_frame_of_corners_starts_targets():
+    tracker = gs.Tracker(FRAMES[0], pd.DataFrame({"x1": [20], "y1": 20, "x2": 44, "y2": 50, "score": 0.1}))
+    assert overlap(tracker.update(FRAMES[1]).boxes[0], REDS[1]) > 0.85
+
+
+@pytest.mark.parametrize("nothing", [pd.DataFrame(), np.empty((0, 6)), [[]]])
+def test_no_rows_of_any_width_are_a_run_that_saw_nothing(nothing):
+    assert not len(start(patience=0).update(FRAMES[1], nothing).ids)
 
 
 def test_wrong_shapes_and_too_many_are_refused(monkeypatch):
