@@ -65,8 +65,12 @@ def get_url_scheme(source: PathLike) -> str | None:
 
 
 def hide_secrets(source: str) -> str:
-    """A URL without its user, password and query, for messages. A path stays as it is."""
-    return re.sub(r"\?.*", "", re.sub(r"://.*@", "://", source)) if get_url_scheme(source) else source
+    """A URL without its user, password and parameters, for messages. A path stays as it is."""
+    if not (scheme := get_url_scheme(source)):
+        return source
+    address = re.split(r"[?#;&=]", source)[0]  # Some cameras take user=…&password=… in the path.
+    # A later @ may end a password or be in a parameter, so nothing is safe to show.
+    return f"{scheme}://..." if "@" in source[len(address) :] else re.sub(r"://.*@", "://", address)
 
 
 def map_array(path: PathLike) -> "np.ndarray":

@@ -4,7 +4,9 @@ import os
 import re
 import ssl
 import sys
+import warnings
 from contextlib import ExitStack
+from typing import Any
 
 import av
 
@@ -105,27 +107,34 @@ def _open_stream(url: str, fps: float | None, full_depth: bool) -> Video:
     name, scheme = hide_secrets(url), get_url_scheme(url)
     if scheme not in _SCHEMES:
         raise FileError(name, f"a stream's URL must begin with one of {', '.join(_SCHEMES)}")
+    with ExitStack() as stack:
+        container = stack.enter_context(_connect(scheme + url[len(scheme) :], name))
+        stream: Any = container.streams.best("video")
+        if stream is None or container.format.name in _STILL_DEMUXERS:
+            raise FileError(name, "holds no video")
+        video = DecodedVideo(name, container, stream, fps, full_depth, live=not container.duration)
+        if stream.frames and not stream.format:  # FFmpeg has read the index, but no frame.
+            raise FileError(name, "has its index at its end, and the server cannot seek: download it first")
+        if container.format.name == "mpjpeg" and not fps:
+            warnings.warn(
+                f"has no times, so {video.rate:g} frames a second are assumed: pass `fps=`", stacklevel=3
+            )
+        stack.pop_all()
+    return video
+
+
+def _connect(url: str, name: str) -> av.container.InputContainer:
     # Without "file", nothing that the server sends can lead FFmpeg to a local file.
     options = {"protocol_whitelist": ",".join([*_SCHEMES, "tls", "crypto", "httpproxy"]), "tls_verify": "1"}
     if certificates := ssl.get_default_verify_paths().cafile:
         options["ca_file"] = certificates
-    with ExitStack() as stack:
-        with translate_errors(name, "cannot open the stream", av.FFmpegError):
-            try:
-                opened = av.open(
-                    scheme + url[len(scheme) :],
-                    container_options=options,
-                    metadata_errors="replace",
-                    timeout=STREAM_TIMEOUT,
-                )
-            except av.error.ExitError as error:
-                raise FileError(name, f"sent no video in {STREAM_TIMEOUT:g} seconds") from error
-        container = stack.enter_context(opened)
-        if (stream := container.streams.best("video")) is None or container.format.name in _STILL_DEMUXERS:
-            raise FileError(name, "holds no video")
-        video = DecodedVideo(name, container, stream, fps, full_depth, live=not container.duration)
-        stack.pop_all()
-    return video
+    try:
+        return av.open(url, container_options=options, metadata_errors="replace", timeout=STREAM_TIMEOUT)
+    except av.error.ExitError:
+        cause = f"sent no video in {STREAM_TIMEOUT:g} seconds"
+    except av.FFmpegError as error:
+        cause = f"cannot open the stream ({error.strerror})"
+    raise FileError(name, cause)  # Not from FFmpeg's error, which holds the password.
 
 
 def _open_camera(source: PathLike, name: str, fps: float | None) -> av.container.InputContainer:
