@@ -2,18 +2,18 @@
 
 import csv
 from collections import deque
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager
-from io import TextIOWrapper
+from io import FileIO, StringIO
 from pathlib import Path
 from typing import Any, NamedTuple, TypeAlias
 
 from gpushift import io
-from gpushift.io.files import escape_formula, open_output
+from gpushift.cli.track_frames import FRAMES_IN_FLIGHT
+from gpushift.io.files import escape_formula, translate_errors
 from gpushift.plotting.frames import Annotator
 
-FRAMES_IN_FLIGHT = 4
 _COLUMNS = ("frame", "time", "id", "name", "x", "y", "width", "height", "score", "lost")
 _TIME_LAPSE_RATE = 10.0  # Frames a second, for a recording that would be too slow to watch.
 
@@ -33,9 +33,24 @@ Writer: TypeAlias = Callable[["io.Frame", list[Row]], None]
 
 
 @contextmanager
-def _open_csv(path: Path) -> Iterator[Any]:
-    with open_output(path) as output, TextIOWrapper(output, "utf-8", "replace", newline="") as file:
-        yield csv.writer(file, lineterminator="\n")
+def _open_csv(path: Path) -> Iterator[Callable[[Iterable[Iterable[Any]]], None]]:
+    """Yields a function that writes some lines: all of them or, on a full disk, none."""
+
+    def write(lines: Iterable[Iterable[Any]]) -> None:
+        csv.writer(text := StringIO(), lineterminator="\n").writerows(lines)
+        data, size = text.getvalue().encode(errors="replace"), file.tell()
+        with translate_errors(path, "cannot be written", OSError):
+            try:
+                while data:
+                    data = data[file.write(data) :]
+            except OSError:
+                file.truncate(size)
+                raise
+
+    with translate_errors(path, "cannot be written", OSError):
+        file = FileIO(path, "w")
+    with file:
+        yield write
 
 
 def _format_place(row: Row) -> list[str]:
@@ -44,21 +59,20 @@ def _format_place(row: Row) -> list[str]:
 
 @contextmanager
 def open_table_writer(path: Path, has_detections: bool) -> Iterator[Writer]:
-    def write(frame: "io.Frame", rows: list[Row]) -> None:
-        for row in rows:
-            start = frame.number, f"{frame.time:.6f}", row.id, escape_formula(row.name)
-            table.writerow([*start, *_format_place(row), int(row.lost), *[row.detection] * has_detections])
+    def format_row(frame: "io.Frame", row: Row) -> list[Any]:
+        start = frame.number, f"{frame.time:.6f}", row.id, escape_formula(row.name)
+        return [*start, *_format_place(row), int(row.lost), *[row.detection] * has_detections]
 
-    with _open_csv(path) as table:
-        table.writerow([*_COLUMNS, *["detection"] * has_detections])
-        yield write
+    with _open_csv(path) as write:
+        write([[*_COLUMNS, *["detection"] * has_detections]])
+        yield lambda frame, rows: write(format_row(frame, row) for row in rows)
 
 
 @contextmanager
 def open_mot_writer(path: Path) -> Iterator[Writer]:
     """MOTChallenge's results: the targets in sight, with frames and ids from 1."""
-    with _open_csv(path) as table:
-        yield lambda frame, rows: table.writerows(
+    with _open_csv(path) as write:
+        yield lambda frame, rows: write(
             [frame.number + 1, row.id + 1, *_format_place(row), -1, -1, -1] for row in rows if not row.lost
         )
 

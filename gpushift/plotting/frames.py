@@ -38,7 +38,8 @@ class Annotator:
             frame = frame.astype(np.uint8)
         frame = np.atleast_3d(frame)
         frame = frame[..., :3] if frame.shape[-1] >= 3 else np.dstack([frame[..., 0]] * 3)
-        for number, name, (x, y, width, height), gone in targets:
+        # The lost come first, so that they hide none that is in sight.
+        for number, name, (x, y, width, height), gone in sorted(targets, key=lambda target: not target[3]):
             color = _LOST_COLOR if gone else _COLORS[number % len(_COLORS)]
             left, top, right, bottom = (round(edge) for edge in (x, y, x + width, y + height))
             outer_left, outer_top = left - self._line, top - self._line

@@ -1,6 +1,8 @@
 import csv
 import signal
 import threading
+import time
+import traceback
 import tracemalloc
 from contextlib import contextmanager
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
@@ -13,7 +15,9 @@ import tifffile
 
 import gpushift as gs
 from gpushift import io
+from gpushift.io.files import hide_secrets
 from gpushift.io.video import read as video_module
+from gpushift.plotting.frames import Annotator
 from tests.io.clips import write_clip
 from tests.io.samples import DATA, cut, file_size_limit
 
@@ -192,6 +196,25 @@ def test_a_disk_that_is_full_from_the_start(gpushift):
     assert not Path("out").exists(), outcome.err
 
 
+@pytest.mark.parametrize(("options", "culprit"), [("", "tracks.mp4"), ("--no-video", "tracks.csv")])
+def test_a_disk_that_fills_up_keeps_the_tables(gpushift, options, culprit):
+    write_clip(Path("long.mp4"), [scene(number % 10) for number in range(200)])
+    command = "track long.mp4 --box 10,20,16,16 --box 90,30,16,16 --mot"
+    gpushift(f"{command} --no-video -o wanted")
+    with file_size_limit(Path("wanted/tracks.csv").stat().st_size // 2 if options else 30_000):
+        outcome = gpushift(f"{command} {options} -o out --json", 3)
+    last = int(rows()[-1]["frame"])
+    assert outcome.refused(f"out/{culprit}: cannot be written", f"up to frame {last} are kept")
+    assert rows() == rows("wanted")[: 2 * last + 2]
+    kept = ["out/tracks.csv", "out/tracks.txt"]
+    assert sorted(map(str, Path("out").iterdir())) == outcome.results[0]["outputs"] == kept
+
+
+def test_a_lost_target_hides_none_in_sight():
+    seen, lost = (0, "seen", [30, 30, 40, 30], False), (1, "lost", [30, 30, 40, 30], True)
+    assert Annotator(scene(0)).draw(scene(0), [seen, lost])[60, 50].tolist() == [255, 214, 0]
+
+
 def red(number):
     return [10 + 2 * number, 20, 16, 16]
 
@@ -229,7 +252,7 @@ def test_detections_start_targets_and_mot_output_counts_from_1(gpushift):
     assert len(frames("out/tracks.mp4")) == 10
 
 
-@pytest.mark.parametrize("layout", ["sizes", "corners", "MOTChallenge"])
+@pytest.mark.parametrize("layout", ["sizes", "corners", "centres", "MOTChallenge"])
 def test_a_table_of_detections_gives_the_same_tracks(gpushift, layout):
     found = write_mot()[::-1]
     lines = {
@@ -238,9 +261,13 @@ def test_a_table_of_detections_gives_the_same_tracks(gpushift, layout):
             ("class", "xmin", "ymin", "xmax", "ymax", "width", "height", "frame"),
             *(("toy", x, y, x + w, y + h, 121, 81, n) for n, (x, y, w, h) in found),
         ],
+        "centres": [
+            ("frame", "x", "y", "x0", "y0", "x1", "y1"),
+            *((n, x + w / 2, y + h / 2, x, y, x + w, y + h) for n, (x, y, w, h) in found),
+        ],
         "MOTChallenge": [
-            ("frame", "id", "bb_left", "bb_top", "bb_width", "bb_height", "conf"),
-            *((n + 1, -1, *place, -1) for n, place in found),
+            ("frame", "id", "bb_left", "bb_top", "bb_width", "bb_height", "conf", "x", "y", "z"),
+            *((n + 1, -1, *place, -1, -1, -1, -1) for n, place in found),
         ],
     }
     write_rows("found.csv", lines[layout], ";")
@@ -248,6 +275,29 @@ def test_a_table_of_detections_gives_the_same_tracks(gpushift, layout):
     gpushift("track clip.mp4 --detections found.csv --no-video -o out")
     assert [box(row) for row in rows()] == [box(row) for row in rows("wanted")]
     assert rows()[-1]["name"] == ("toy 1" if layout == "corners" else "target 1")
+
+
+def test_columns_that_are_not_understood_are_reported(gpushift):
+    write_rows("det.csv", [("frame", "x", "y", "w", "h", "certainty"), (0, *red(0), 0.2)])
+    (result,) = gpushift("track clip.mp4 --detections det.csv --no-video -o out --json").results
+    assert result["left_out"] == {"columns": {"certainty": "not used"}}
+
+
+@pytest.mark.parametrize("step", [1, 3])
+def test_a_target_retires_while_the_detector_sees_nothing(gpushift, step):
+    """A second red square comes to the place of the first, long after that has gone."""
+    seen = [*range(0, 12, step), *range(48, 60, step)]
+    write_clip(Path("door.mp4"), [scene(0) // (1 if n < 12 or n >= 48 else 255) for n in range(60)])
+    write_rows("det.txt", [(n + 1, -1, *red(0), 0.9) for n in seen])
+    gpushift("track door.mp4 --detections det.txt --patience 10 --no-video -o out")
+    ids = {int(row["frame"]): row["id"] for row in rows()}
+    assert (ids[11], ids.get(30), ids[59]) == ("0", None, "1")
+
+
+def test_a_detector_that_runs_unevenly_or_stops_misses_nothing(gpushift):
+    write_rows("det.txt", [(n + 1, -1, *red(n), 0.9) for n in (0, 2, 4, 7)])
+    gpushift("track clip.mp4 --detections det.txt --patience 0 --no-video -o out")
+    assert [row["id"] for row in rows()] == ["0"] * 10
 
 
 def test_a_given_target_takes_its_own_detection(gpushift):
@@ -261,20 +311,31 @@ def test_a_given_target_takes_its_own_detection(gpushift):
 
 
 @pytest.mark.parametrize(
-    "lines",
+    ("lines", "options"),
     [
-        [("name", "frame", "x", "y", "width", "height"), ("", 4, *green(4)), ("", 0, *red(0))],
-        [
-            (n + 1, key, *place(n), 1, -1, -1)
-            for key, place, first in ((7, red, 0), (3, green, 4))
-            for n in range(first, 9)
-        ],
+        (
+            [("name", "frame", "x", "y", "width", "height"), ("", 4, *green(4)), ("", 0, *red(0))],
+            "--box 10,20,16,16 --box 90,34,16,16@4",
+        ),
+        (
+            [
+                (n + 1, key, *place(n), 1, -1, -1)
+                for key, place, first in ((7, red, 0), (3, green, 4))
+                for n in range(first, 60)  # Green ends outside the frame.
+            ],
+            "--box 'id 7=10,20,16,16' --box 'id 3=90,34,16,16@4'",
+        ),
+        (
+            [[f"{value:.18e}" for value in (1, -1, *place(0), 1)] for place in (red, green)],
+            "--box 10,20,16,16 --box 90,30,16,16",
+        ),
+        ([(*red(0), ""), (*green(0), "")], "--box 10,20,16,16 --box 90,30,16,16"),
     ],
-    ids=["table", "MOTChallenge"],
+    ids=["table", "MOTChallenge", "savetxt", "last separator"],
 )
-def test_a_file_of_boxes_is_as_good_as_options(gpushift, lines):
+def test_a_file_of_boxes_is_as_good_as_options(gpushift, lines, options):
     write_rows("boxes.csv", lines)
-    gpushift("track clip.mp4 --box 10,20,16,16 --box 90,34,16,16@4 --no-video -o wanted")
+    gpushift(f"track clip.mp4 {options} --no-video -o wanted")
     gpushift("track clip.mp4 --boxes boxes.csv --no-video -o out")
     assert rows() == rows("wanted")
 
@@ -297,6 +358,32 @@ def test_a_malformed_detection_is_refused_by_its_line(gpushift, line, message):
     assert not Path("out").exists()
 
 
+@pytest.mark.parametrize(
+    ("option", "lines", "message"),
+    [
+        ("--boxes", [red(n) for n in range(10)], "seems to follow one target"),
+        ("--boxes", [("cx", "cy", "w", "h"), red(0)], "needs the columns x, y, width and height, or"),
+        (
+            "--detections",
+            [(1, -1, 10, 20, 26, 36, 1), (1, -1, 90, 30, 106, 46, 1)],
+            "line 2, (90, 30, 106, 46), seems to be two corners",
+        ),
+        ("--detections", [(1, -1, 0.1, 0.2, 0.1, 0.2, 1)] * 2, "fractions of the frame"),
+        ("--detections", [(1, 10.5, 20, 16, 16, 0.9, 1)] * 2, "10.5 in line 1 is no id"),
+    ],
+)
+def test_a_file_of_another_layout_is_refused(gpushift, option, lines, message):
+    write_rows("given.txt", lines)
+    assert gpushift(f"track clip.mp4 {option} given.txt -o out", 1).refused(message)
+
+
+def test_an_error_advises_no_option_that_the_command_lacks(gpushift):
+    write_rows("boxes.txt", [red(0), green(0), (10, "far", 16, 16), red(1)])
+    outcome = gpushift("track clip.mp4 --boxes boxes.txt -o out", 1)
+    assert outcome.refused("line 3, is not a number")
+    assert "--" not in outcome.err
+
+
 def test_detections_that_do_not_fit_the_video_are_pointed_out(gpushift):
     write_rows("det.txt", [(1, -1, *red(0), 0.4), (40, -1, *red(0), 0.4)])
     assert "no detection started a target" in gpushift("track clip.mp4 --detections det.txt -o out").err
@@ -309,13 +396,14 @@ def test_detections_that_do_not_fit_the_video_are_pointed_out(gpushift):
 
 
 @contextmanager
-def serve(body, stalls=False):
+def serve(body, stalls=False, kind="video/any"):
     """The address of a server on loopback that sends this to any request, with no stated length."""
     done = threading.Event()
 
     class Handler(BaseHTTPRequestHandler):
         def do_GET(self):
             self.send_response(200 if body else 404)
+            self.send_header("Content-Type", kind)
             self.end_headers()
             self.wfile.write(body)
             done.wait(10 * stalls)
@@ -357,8 +445,54 @@ def test_a_stream_that_stalls_keeps_the_tracks_so_far(gpushift, monkeypatch):
     assert len(rows()) > 190
 
 
+@pytest.mark.parametrize(("length", "status"), [(None, 0), (1, 130)], ids=["stalled", "opening"])
+def test_a_signal_does_not_wait_for_a_silent_stream(gpushift, length, status):
+    body = write_clip(Path("long.ts"), [scene(0)] * 200).read_bytes()[:length]
+    gpushift("track clip.mp4 --box 10,20,16,16 --no-video -o warm")
+    timer = threading.Timer(2, signal.pthread_kill, [threading.get_ident(), signal.SIGINT])
+    with serve(body, stalls=True) as address:
+        began = time.monotonic()
+        timer.start()
+        gpushift(f"track http://{address}/live --box 10,20,16,16 --no-video -o out", status)
+        assert time.monotonic() - began < 8
+    assert status or rows()
+
+
+def test_a_stream_without_times_says_so(gpushift):
+    io.write_image("frame.jpg", scene(0))
+    body = (b"--next\r\nContent-Type: image/jpeg\r\n\r\n" + Path("frame.jpg").read_bytes() + b"\r\n") * 5
+    with serve(body, kind="multipart/x-mixed-replace; boundary=next") as address:
+        command = f"track http://{address}/live --box 10,20,16,16 --no-video -o out --overwrite"
+        assert "25 frames a second are assumed: pass --fps" in gpushift(command).err
+        assert not gpushift(f"{command} --fps 5").err
+    assert float(rows()[1]["time"]) == 0.2
+
+
+def test_a_server_that_cannot_seek_in_an_mp4_is_named_as_the_cause(gpushift):
+    noise = np.random.default_rng(0).integers(0, 255, (40, 120, 160, 3), np.uint8)
+    with serve(write_clip(Path("large.mp4"), list(noise)).read_bytes()) as address:
+        outcome = gpushift(f"track http://{address}/large.mp4 --box 10,20,16,16 -o out", 1)
+    assert outcome.refused("the server cannot seek: download it first")
+
+
+@pytest.mark.parametrize(
+    ("url", "shown"),
+    [
+        ("rtsp://me:se@c/ret@camera:554/live", "rtsp://camera:554/live"),
+        ("rtsp://camera/user=me&password=secret&channel=1", "rtsp://camera/user"),
+        ("http://camera/live?user=me@home&key=secret", "http://..."),
+        ("http://me:secret?@camera/live", "http://..."),
+    ],
+)
+def test_a_password_is_hidden_wherever_it_stands(url, shown):
+    assert hide_secrets(url) == shown
+
+
 def test_a_stream_that_cannot_be_opened_is_named_without_its_password(gpushift):
     with serve(b"") as address:
         outcome = gpushift(f"track http://me:secret@{address}/live --box 10,20,16,16 -o out", 1)
+        with pytest.raises(io.FileError) as caught:
+            io.open_video(url := f"http://me:secret@{address}/live", allow_url=True)
+    assert url not in "".join(traceback.format_exception(caught.value))
     assert outcome.refused(f"http://{address}/live: cannot open the stream", "404")
     assert gpushift("track file://clip.mp4 --box 10,20,16,16 -o out", 1).refused("must begin with")
