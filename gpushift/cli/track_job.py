@@ -80,11 +80,11 @@ def track(job: Job, request: Request) -> None:
             failure, videos = error, []
             if isinstance(error, io.FileError):  # It names a draft.
                 failure = io.FileError(job.folder / Path(error.args[0]).name, error.args[1])
-    job.report["outputs"] += [str(job.folder / name) for name in videos]
-    if detections:
-        job.note("found", frames=count, targets=follower.count)
-    else:
-        job.note("found", frames=count, lost_frames=[lost_frames[key] for key in range(len(targets))])
+        if detections:
+            job.note("found", frames=count, targets=follower.count)
+        else:
+            job.note("found", frames=count, lost_frames=[lost_frames[key] for key in range(len(targets))])
+    job.report["outputs"] = job.report.pop("outputs") + [str(job.folder / name) for name in videos]
     kept = f"the tracks up to frame {last} are kept"
     if failure := failure or reader.failure:
         job.end_early(f"{explain(failure, job.source)}: {kept}", PARTIAL)

@@ -362,6 +362,7 @@ def test_a_malformed_detection_is_refused_by_its_line(gpushift, line, message):
     ("option", "lines", "message"),
     [
         ("--boxes", [red(n) for n in range(10)], "seems to follow one target"),
+        ("--boxes", [(10, 20, 30, 40), (10.5, 20, 16, 16)], "may be names or data: name the columns"),
         ("--boxes", [("cx", "cy", "w", "h"), red(0)], "needs the columns x, y, width and height, or"),
         (
             "--detections",

@@ -34,7 +34,8 @@ def read_boxes(path: PathLike) -> BoxTable:
     try:
         return _read_boxes(open_source(path))
     except FileError as error:  # This reader has none of `read_table`'s options.
-        raise FileError(path, _OPTION_ADVICE.sub("", error.args[1])) from error
+        advice = f": {_ADD_HEADER}" * ("`header=0`" in error.args[1])
+        raise FileError(path, _OPTION_ADVICE.sub(advice, error.args[1])) from error
 
 
 def _read_boxes(source: Source) -> BoxTable:
