@@ -65,6 +65,14 @@ def test_defaults_find_every_cluster(sizes, centres, spreads):
     assert agreement(found.labels, truth) > 0.998
 
 
+@pytest.mark.parametrize("axes", [4, 8])
+def test_the_arms_of_heavy_tails_are_no_clusters_in_a_sample(rng, axes):
+    points = rng.standard_cauchy((150_000, axes))
+    assert len(gs.mean_shift(points).sizes) == 1
+    points[:60] = rng.normal(200, 1, (60, axes))
+    assert gs.mean_shift(points).sizes[1:] == pytest.approx([60], abs=10)
+
+
 def test_defaults_survive_rounding_clutter_and_outliers(rng):
     points, truth = blobs([600, 400], [[0, 0], [14, 0]], 1.5)
     cluttered = np.r_[points, rng.uniform(-40, 50, (250, 2))]
@@ -184,6 +192,15 @@ def test_columns_in_different_units(decimals, rng):
 def test_a_sample_grows_until_it_shows_small_clusters(rng):
     points, truth = blobs([20] * 900, rng.normal(0, 3, (900, 16)))
     assert adjusted_rand_score(truth, gs.mean_shift(points).labels) > 0.99
+
+
+@on(*ONE_PER_PATH, "strict", CUDA[-1])
+def test_every_backend_discounts_a_finer_sample(backend, monkeypatch):
+    monkeypatch.setattr("gpushift.clustering.default.fit._SAMPLE_SIZES", (400,))
+    points = blobs([600, 500], [[0, 0], [6, 0]])[0]
+    found, expected = gs.mean_shift(backend.array(points)), gs.mean_shift(points)
+    assert np.isfinite(expected.persistence).sum() == 1
+    np.testing.assert_allclose(backend.host(found.persistence), expected.persistence, atol=1e-4)
 
 
 @on(*ONE_PER_PATH, "strict", CUDA[-1])

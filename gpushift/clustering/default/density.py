@@ -55,7 +55,7 @@ def measure_neighborhoods(index: InvertedFile) -> Neighborhoods:
     logs = np.log(logs).mean(axis=0, dtype=np.float64)
 
     def estimate(near: int, far: int) -> float:
-        expected, found = sum(1 / rank for rank in range(near, far)), float(logs[far] - logs[near])
+        expected, found = _expect_log_ratio(near, far), float(logs[far] - logs[near])
         return expected / found if expected < most * found else float(most)
 
     if k <= _MIN_K:
@@ -97,6 +97,28 @@ def estimate_density(index: InvertedFile, weights: Array) -> NeighborDensity:
         excess > 0.5,
         is_clumped,
     )
+
+
+def measure_sampling_bias(
+    graph: DensityGraph, weights: Array, points: np.ndarray, rows_per_point: float
+) -> np.ndarray:
+    """How much of the log density at these points of a sample may be owed to its being finer there.
+
+    Sampling m times as finely shrinks distances by m^(1/d), in the local dimension d. The weights make up for
+    that only if d is D. In the arms of heavy tails it is less, and log f gains (D/d − 1) log m.
+    """
+    xp, k, near = namespace(weights), graph.k, max(graph.k // 4, 1)
+    ratios = cast(graph.distances[:, k], weights.dtype) / graph.distances[:, near]
+    table = xp.stack([ratios, weights / xp.mean(weights)], axis=1)
+    close = xp.reshape(take_rows(graph.neighbors, points)[:, : k + 1], (-1,))
+    ratios, shares = to_host(take_rows(table, close)).T.reshape(2, -1, k + 1)  # synchronize
+    excess = graph.dimension * np.log(ratios).mean(axis=1) / _expect_log_ratio(near, k) - 1
+    return -np.maximum(excess, 0) * np.log(shares.mean(axis=1).clip(1 / rows_per_point, 1))
+
+
+def _expect_log_ratio(near: int, far: int) -> float:
+    """The mean log(distance to neighbor `far` / distance to neighbor `near`), on a line."""
+    return sum(1 / rank for rank in range(near, far))
 
 
 def _measure_overlap(neighbors: Array, k: int) -> float:

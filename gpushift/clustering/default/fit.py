@@ -96,7 +96,10 @@ def _try(
     anchors = weigh_anchors(source, space, add_sparse_rows(source, space, rows) if is_sample else rows)
     index = anchors.places if columns is None else columns.dither(anchors, space)
     density = estimate_density(index, anchors.weights)
-    clusters = find_clusters(index, anchors.weights, density, options.significance, n_clusters)
+    rows_per_anchor = source.count / anchors.weights.shape[0] if is_sample else 1.0
+    clusters = find_clusters(
+        index, anchors.weights, density, options.significance, n_clusters, rows_per_anchor
+    )
     return _Trial(space, anchors, density, clusters)
 
 

@@ -7,7 +7,7 @@ import numpy as np
 
 from gpushift.backend.arrays import cast, move_like, namespace, scatter, take_rows, to_host
 from gpushift.backend.libraries import Array
-from gpushift.clustering.default.density import NeighborDensity
+from gpushift.clustering.default.density import NeighborDensity, measure_sampling_bias
 from gpushift.clustering.groups import sum_by_group
 from gpushift.core.saddle_test import critical_score
 from gpushift.ops.inverted_file import MAX_NEIGHBORS, InvertedFile, build_inverted_file, k_nearest_neighbors
@@ -56,8 +56,12 @@ def find_clusters(
     density: NeighborDensity,
     significance: float,
     n_clusters: int | None,
+    rows_per_point: float,
 ) -> Clusters:
-    """The significant modes of at least k / 2 points, or the `n_clusters` that persist the most."""
+    """The significant modes of at least k / 2 points, or the `n_clusters` that persist the most.
+
+    `rows_per_point` is above 1 where the points are a sample.
+    """
     xp, graph = namespace(weights), density.graph
     reach = max(graph.k // 3, 1) + 1
     basins = _find_basins(density, weights, cast(~density.outweighs_neighbors, xp.int64) * reach)
@@ -70,6 +74,12 @@ def find_clusters(
     threshold = critical = max(critical_score(candidates, significance), _MIN_SCORE) * _estimate_error(
         density
     )
+    doubtful = np.flatnonzero(
+        is_large & (persistence > _NEARLY_SIGNIFICANT * critical) & (persistence < math.inf)
+    )
+    if rows_per_point > 1 and len(doubtful):
+        biases = measure_sampling_bias(graph, weights, basins.peaks[doubtful], rows_per_point)
+        persistence[doubtful] = np.maximum(persistence[doubtful] - biases, 0)
     if n_clusters is None:
         threshold = _move_to_gap(threshold, persistence[is_large])
         modes = merge_modes(tree, is_large & (persistence > threshold))
