@@ -105,6 +105,20 @@ def test_a_sum_or_a_grade_is_no_total(read):
     assert read("grade,x\n" + "Average,1.5\nGood,2.5\nPoor,4.5\n" * 3).missing_rows == 0
 
 
+@pytest.mark.parametrize("rows", ["x,y\n0.5,1.5\n2.5,3.5\n", "site,y\nA,1.5\nB,3.5\n"])
+@pytest.mark.parametrize("note", ["Source: survey, 2026", "\nFrom the survey, 2026\nContact: Ann, 5550123\n"])
+def test_a_footnote_with_a_comma_is_no_row(read, rows, note):
+    with pytest.warns(UserWarning, match="notes from line .* survey, 2026"):
+        assert read(rows + note).values[:, -1].tolist() == [1.5, 3.5]
+
+
+@pytest.mark.parametrize(
+    "rows", ["Up,2009\nAlien: Covenant,2017", "Up, 2009\nAlien: Covenant, 2017", "Up,2009\nThe Post, 2017"]
+)
+def test_a_last_row_with_a_long_name_is_no_footnote(read, rows):
+    assert read("film,year\n" + rows).values.tolist() == [[2009], [2017]]
+
+
 def test_a_footnote_is_reported(read):
     with pytest.warns(UserWarning, match="Source: survey of 2026"):
         assert len(read(CLEAN + "Source: survey of 2026\n").values) == len(ROWS)

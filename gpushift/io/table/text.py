@@ -17,7 +17,14 @@ from gpushift.io.table.arrays import get_cell, match_cells, to_arrow
 from gpushift.io.table.blocks import Block, cut_blocks
 from gpushift.io.table.layout import SEPARATORS, Layout, count_filled, split_records
 from gpushift.io.table.load import Bytes
-from gpushift.io.table.numbers import NumberFormat, choose_formats, explain_text, is_mostly_numbers, is_number
+from gpushift.io.table.numbers import (
+    NumberFormat,
+    choose_formats,
+    explain_text,
+    is_mostly_numbers,
+    is_number,
+    is_text,
+)
 from gpushift.io.table.source import Cells, Source
 from gpushift.io.table.unused import SUMMARY, find_totals
 
@@ -47,17 +54,28 @@ class TextTable(Source):
             warnings.warn(f"left out the notes from line {at:,} on, such as {notes[at][:60]!r}", stacklevel=4)
 
     def _find_notes(self, data: Bytes, start: int) -> int:
-        """Where the rows end. Below them may be lines without numbers, set apart by a blank or by text."""
+        """Where the rows end. Below them may be prose, or lines without numbers after a blank or text."""
         end = stop = len(data)
+        first_row = bytes(data[start : data.find(b"\n", start) + 1 or end])
         for _ in range(_MAX_NOTE_LINES):
             begin = max(data.rfind(b"\n", start, stop - 1) + 1, start)
             line = data[begin:stop].decode(errors="replace")
             cells = next(split_records([line], self._layout.separator))[1]
             numbers, texts = self._layout.count_kinds(cells)
-            if begin == start or numbers or line.count('"') % 2 or is_mostly_numbers(line):
+            if self._is_prose(line, first_row, bytes(data[max(begin - 3, start) : begin])):
+                texts = 1
+            elif begin == start or numbers or line.count('"') % 2 or is_mostly_numbers(line):
                 break
             end, stop = begin if texts or not count_filled(cells) else end, begin
         return end
+
+    def _is_prose(self, line: str, first_row: bytes, before: bytes) -> bool:
+        """Whether a line such as "Source: survey, 2026" has words, then a space that the rows do not have."""
+        mark = self._layout.separator
+        words, _, rest = line.partition(mark)
+        is_spaced = rest.startswith(" ") and f"{mark} ".encode() not in first_row and '"' not in words
+        is_set_apart = ": " in words or before.endswith((b"\n\n", b"\n\r\n"))
+        return is_spaced and is_set_apart and is_text(words.strip())
 
     def locate(self, rows: np.ndarray) -> np.ndarray:
         parts = np.split(rows, np.searchsorted(rows, self._starts[1:]))
