@@ -119,6 +119,11 @@ def test_a_last_row_with_a_long_name_is_no_footnote(read, rows):
     assert read("film,year\n" + rows).values.tolist() == [[2009], [2017]]
 
 
+def test_a_first_row_of_wide_digits_is_no_header(read):
+    with pytest.raises(io.FileError, match="column 'price', line 2"):
+        read("site,price\nA,\uff19\uff0e\uff12\nB,1.5\nC,2.5\nD,3.5\n")
+
+
 def test_a_footnote_is_reported(read):
     with pytest.warns(UserWarning, match="Source: survey of 2026"):
         assert len(read(CLEAN + "Source: survey of 2026\n").values) == len(ROWS)

@@ -196,7 +196,8 @@ class Layout:
         numbers, texts = self.count_kinds(row.cells)
         if not is_below_header:
             return row.is_comment or texts > numbers or self._is_title(row.cells)
-        has_value = any(_LOOSE_NUMBER.search(self.fit_row(row.cells)[column]) for column in self.numeric)
+        cells = self.fit_row(row.cells)
+        has_value = any(_LOOSE_NUMBER.search(normalize_name(cells[column])) for column in self.numeric)
         return row.is_comment or (texts > numbers and not has_value)
 
     def _find_header(self, rows: list[Row], wanted: set[str]) -> Row | None:
