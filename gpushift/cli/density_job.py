@@ -16,7 +16,7 @@ from gpushift.cli.options import EARTH_RADIUS_KM
 from gpushift.cli.pictures import save_figure
 from gpushift.density.picture import make_picture
 from gpushift.io.files import open_output
-from gpushift.plotting.density import choose_figure_size, draw
+from gpushift.plotting.density import DensityPicture, choose_figure_size, draw
 from gpushift.plotting.figures import new_figure
 
 _GRID_FORMATS = {1: "csv", 2: "tif", 3: "npz"}
@@ -74,13 +74,19 @@ def map_density(
             _write_grid(stage / "grid.tif", names[::-1], axes[::-1], values.T, system)
         else:
             _write_grid(stage / f"grid.{grid}", names, axes, values, system)
+        picture = make_picture(found, fractions, None) if len(names) == 2 else None
         if len(names) == 1:
             lines = [_find_intervals(axes[0], values, level) for level in levels]
             _write_contours(stage / "contours.csv", names, fractions, levels, lines)
-        elif len(names) == 2:
-            lines = [[line * unit for line in each] for each in found.contours(fractions)]
+        elif picture:
+            lines = [[line * unit for line in each] for each in picture.lines]
             _write_contours(stage / "contours.csv", names, fractions, levels, lines)
-        save_figure(_draw(found, names, fractions, height), stage / "density.png")
+        figure = new_figure()
+        if picture:
+            _draw_map(figure, picture, names, height)
+        else:
+            found.plot(figure, labels=names, probabilities=fractions)
+        save_figure(figure, stage / "density.png")
 
 
 def _to_radians(points: np.ndarray, settings: dict[str, Any]) -> tuple[np.ndarray, dict[str, Any]]:
@@ -106,16 +112,13 @@ def _space_evenly(found: gs.Density) -> gs.Density:
     return found.regrid(np.minimum(lengths, _MAX_RASTER_LENGTH).tolist())
 
 
-def _draw(found: gs.Density, names: list[str], fractions: list[float], height: float) -> Figure:
-    if found.metric != "haversine":
-        found.plot(figure := new_figure(), labels=names, probabilities=fractions)
-        return figure
-    picture = make_picture(found, fractions, None)
-    picture = picture._replace(
-        values=picture.values * height, levels=picture.levels * height, unit="share per km²"
-    )
-    draw(figure := new_figure(*1.25 * np.array(choose_figure_size(picture))), picture, names)
-    return figure
+def _draw_map(figure: Figure, picture: DensityPicture, names: list[str], height: float) -> None:
+    if picture.is_on_sphere:
+        picture = picture._replace(
+            values=picture.values * height, levels=picture.levels * height, unit="share per km²"
+        )
+        figure.set_size_inches(*1.25 * np.array(choose_figure_size(picture)))
+    draw(figure, picture, names)
 
 
 def _parse_crs(code: str) -> Any:

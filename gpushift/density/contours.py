@@ -19,17 +19,21 @@ def remove_chance_regions(
     """
     from scipy import ndimage
 
-    differs = is_significant(abs(np.sqrt(values) - np.sqrt(level)), 0, errors, errors, _CANDIDATES)
-    values = values.copy()
+    original, values = values, values.copy()
     for is_island in (False, True):
         labels, count = ndimage.label((values >= level) == is_island, np.ones((3, 3)) if is_island else None)
-        sizes = np.bincount(labels.ravel(), masses.ravel(), count + 1)
         fixed = (
             labels[tuple(modes.T)]
             if is_island
             else np.r_[labels[[0, -1]].ravel(), labels[:, [0, -1]].ravel()]
         )
-        sizes[np.r_[0, fixed, labels[differs]]] = np.inf
+        is_free = np.isin(np.arange(count + 1), np.r_[0, fixed], invert=True)
+        if not is_free.any():
+            continue
+        nodes = np.nonzero(is_free[labels])
+        rises, error = abs(np.sqrt(original[nodes]) - np.sqrt(level)), errors[nodes]
+        is_free[labels[nodes][is_significant(rises, 0, error, error, _CANDIDATES)]] = False
+        sizes = np.where(is_free, np.bincount(labels[nodes], masses[nodes], count + 1), np.inf)
         order = np.argsort(sizes)
         is_moved = np.zeros(count + 1, bool)
         is_moved[order] = sizes[order].cumsum() < _MAX_MOVED_MASS

@@ -24,6 +24,7 @@ _STYLES = ("-", "--", ":", "-.")
 _MIN_LINEAR_FRACTION, _MIN_LINEAR_LEVEL = 0.03, 0.02
 _LOG_DEPTH = 0.3  # A logarithmic scale ends at this fraction of the lowest level.
 _MAX_DRAWN_NODES = 1200  # Along an axis.
+_LEGEND_SIZE = (0.35, 0.2)  # As fractions of the axes.
 _WORLD_WIDTH = 11.0  # In inches, of a map of over half the longitudes.
 
 
@@ -85,9 +86,21 @@ def draw(given: Any, picture: DensityPicture, names: list[str], *, with_legend: 
     ax.set_xlabel(names[0], parse_math=False)
     ax.set_ylabel([*names, picture.unit][1], parse_math=False)
     if with_legend:
-        place = {"loc": "lower left", "ncols": 3} if size[0] == _WORLD_WIDTH else {"loc": "best"}
-        ax.legend(fontsize="small", **place)
+        if size[0] == _WORLD_WIDTH:
+            ax.legend(fontsize="small", loc="lower left", ncols=3)
+        else:
+            ax.legend(fontsize="small", loc=_find_empty_corner(ax) if picture.values.ndim == 2 else "best")
     return ax
+
+
+def _find_empty_corner(ax: Any) -> str:
+    """The one with the fewest outlines and modes. Matplotlib's "best" would make a path of every cell."""
+    points = np.concatenate([line.get_xydata() for line in ax.lines])
+    x, y = (ax.transScale + ax.transLimits).transform(points).T
+    rows = {"upper": y > 1 - _LEGEND_SIZE[1], "lower": y < _LEGEND_SIZE[1]}
+    columns = {"right": x > 1 - _LEGEND_SIZE[0], "left": x < _LEGEND_SIZE[0]}
+    counts = {f"{row} {column}": (rows[row] & columns[column]).sum() for row in rows for column in columns}
+    return min(counts, key=counts.__getitem__)
 
 
 def choose_figure_size(picture: DensityPicture) -> tuple[float, float]:

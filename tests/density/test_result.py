@@ -246,3 +246,11 @@ def test_a_plot_crops_long_tails_but_not_given_bounds(rng):
     points = rng.standard_cauchy(5000)
     assert 25 < np.ptp(gs.kde(points).plot(Figure()).get_xlim()) < 100
     assert gs.kde(points, bounds=(-300, 200)).plot(Figure()).get_xlim() == (-300, 200)
+
+
+def test_a_maps_legend_finds_the_empty_corner_without_tracing_each_cell(rng, monkeypatch):
+    monkeypatch.setattr("matplotlib.collections.QuadMesh.get_paths", lambda _: pytest.fail("slow"))
+    points = rng.normal(size=(900, 2)) + np.repeat([[0, 20], [20, 20], [20, 0]], 300, axis=0)
+    ax = gs.kde(points).plot(figure := Figure(layout="constrained"))
+    figure.draw_without_rendering()
+    assert (ax.transAxes.inverted().transform(ax.get_legend().get_window_extent()) < 0.5).all()
