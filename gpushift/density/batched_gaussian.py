@@ -12,6 +12,7 @@ from gpushift.backend.arrays import (
     move_like,
     namespace,
     running_sum,
+    take_rows,
     to_host,
 )
 from gpushift.backend.chunks import chunk_size, iter_slices
@@ -62,7 +63,7 @@ def batched_gaussian_kde(
     widths = to_host(bandwidth)  # synchronize
     if not is_bounded:
         low, high = domain.fit_around(*_inlier_extent(ordered, cumulative), _MARGIN * widths)
-    shape = shape or _choose_lengths(high - low, widths / LOW_RESOLUTION)
+    shape = shape or _choose_lengths(high - low, widths / LOW_RESOLUTION, _MIN_LENGTH[dimensions])
     check_size((count, *shape))
     steps = (high - low) / (np.array(shape) - 1)
     if (coarse := np.flatnonzero((widths < MIN_RESOLUTION * steps).any(axis=1))).size:
@@ -81,8 +82,11 @@ def batched_gaussian_kde(
     )
     cells *= np.maximum(np.ceil((most - least) / cells / (_MAX_LENGTH[dimensions] - 2)), 1)
     least = low + np.floor((least - low) / cells - 1e-9) * cells
-    lengths = _choose_lengths(most - least, cells)
-    numbers = math.prod(map(max, lengths, shape)) + max(lengths) * max(shape) + sets.shape[1]
+    lengths = _choose_lengths(most - least, cells, 1)
+    # On a line each weight of a matrix would be used once, so only those within a node's reach are made.
+    band = 2 * int(max((reach / cells).max(), KERNELS["gaussian"].cutoff)) + 3
+    taps = band if dimensions == 1 else max(lengths)
+    numbers = math.prod(map(max, lengths, shape)) + taps * max(shape) + sets.shape[1]
     size = max(chunk_size(_NUMBERS_PER_CHUNK, sets) // numbers, 1)
     parts = []
     for part in iter_slices(count, size):
@@ -90,17 +94,14 @@ def batched_gaussian_kde(
         for axis, length in enumerate(shape):
             nodes = (low - least)[part, axis, None] + steps[part, axis, None] * np.arange(length)
             values = _convolve_axis(
-                values, nodes, cells[part, axis], bandwidth[part, axis], steps[part, axis]
+                values, nodes, cells[part, axis], bandwidth[part, axis], steps[part, axis], taps
             )
         parts.append(values)
     return xp.concat(parts), (low, high), widths
 
 
-def _choose_lengths(extents: np.ndarray, steps: np.ndarray) -> tuple[int, ...]:
-    dimensions = extents.shape[1]
-    lengths = np.clip(
-        np.ceil((extents / steps).max(axis=0)) + 1, _MIN_LENGTH[dimensions], _MAX_LENGTH[dimensions]
-    )
+def _choose_lengths(extents: np.ndarray, steps: np.ndarray, least: int) -> tuple[int, ...]:
+    lengths = np.clip(np.ceil((extents / steps).max(axis=0)) + 1, least, _MAX_LENGTH[extents.shape[1]])
     return tuple(map(int, lengths))
 
 
@@ -162,20 +163,31 @@ def _bin_sets(
 
 
 def _convolve_axis(
-    values: Array, nodes: np.ndarray, cells: np.ndarray, widths: Array, steps: np.ndarray
+    values: Array, nodes: np.ndarray, cells: np.ndarray, widths: Array, steps: np.ndarray, taps: int
 ) -> Array:
-    """Take each set's first axis from its lattice to its grid's `nodes`, and put that axis last."""
+    """Take each set's first axis from its lattice to its grid's `nodes`, and put that axis last.
+
+    With fewer `taps` than cells, each node of a line reads so many cells around it.
+    """
     xp, (count, length, *others) = namespace(values), values.shape
     # Binning has done a little of the smoothing.
     floor = move_like((_MIN_STEPS_PER_WIDTH * np.maximum(steps, cells)) ** 2, values)
     variances = xp.maximum(widths**2 - move_like(cells**2 / 6, values), floor)[:, None, None]
+    taps = length if others else min(taps, length)
+    firsts = np.clip(np.rint(nodes / cells[:, None]) - taps // 2, 0, length - taps)
     offsets = (
-        move_like(cells[:, None] * np.arange(length), values)[:, :, None]
-        - move_like(nodes, values)[:, None, :]
+        move_like(cells[:, None] * np.arange(taps), values)[:, :, None]
+        - move_like(nodes - firsts * cells[:, None], values)[:, None, :]
     )
     matrices = KERNELS["gaussian"].profile(xp.clip(offsets**2 / variances, None, _MAX_SQUARED)) / xp.sqrt(
         2 * math.pi * variances
     )
+    if taps < length:
+        starts = move_like(firsts.astype(np.int64) + length * np.arange(count)[:, None], values)
+        near = xp.reshape(starts[:, None, :] + arange(taps, values)[:, None], (-1,))
+        return xp.sum(
+            xp.reshape(take_rows(xp.reshape(values, (-1,)), near), matrices.shape) * matrices, axis=1
+        )
     return xp.reshape(
         xp.matrix_transpose(xp.reshape(values, (count, length, -1))) @ matrices, (count, *others, -1)
     )

@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 
 import gpushift as gs
+from gpushift.core.kernels import RadialKernel
 from tests.density import oracle
 from tests.density.oracle import assert_near_peak
 
@@ -28,6 +29,16 @@ def test_indexing_gives_the_sets_density(rng, options, bandwidth):
     sets[:] = 0
     assert len(batch) == 2
     assert_near_peak(batch.values[1], batch[-1].values, 0.01)
+
+
+def test_a_long_line_costs_only_the_kernels_within_reach(rng, monkeypatch):
+    sets, counted, profile = rng.lognormal(size=(20, 100)), [], RadialKernel.profile
+    monkeypatch.setattr(RadialKernel, "profile", lambda self, u: counted.append(u.size) or profile(self, u))
+    batch = gs.kde_batch(sets, 0.05)
+    assert 0 < sum(counted) < 110 * batch.values.size
+    for index, points in enumerate(sets):
+        expected = oracle.on_grid([batch.axes[0][index]], points[:, None], np.array([0.05]), np.ones(100))
+        assert_near_peak(batch.values[index], expected, 0.01)
 
 
 def test_the_mode_of_a_particle_filter_is_on_a_hypothesis_where_the_mean_is_not(rng):

@@ -249,6 +249,8 @@ def test_a_plot_crops_long_tails_but_not_given_bounds(rng):
 
 
 def test_a_maps_legend_finds_the_empty_corner_without_tracing_each_cell(rng, monkeypatch):
+    from matplotlib.figure import Figure
+
     monkeypatch.setattr("matplotlib.collections.QuadMesh.get_paths", lambda _: pytest.fail("slow"))
     points = rng.normal(size=(900, 2)) + np.repeat([[0, 20], [20, 20], [20, 0]], 300, axis=0)
     ax = gs.kde(points).plot(figure := Figure(layout="constrained"))
