@@ -61,8 +61,9 @@ class ArrayScene:
         return itertools.starmap(cls._oversegment, jobs)
 
     def measure_blobs(self, gray: GrayParams, levels: Sequence[Level]) -> np.ndarray:
-        self._planes = image = make_gray(self._planes, self._present, gray)
-        sums = []
+        if not self._is_quantized:
+            self._planes, self._is_quantized = make_gray(self._planes, self._present, gray), True
+        image, sums = self._planes, []
         for level in levels:
             image = halve(image, level.halved)
             sums.append(measure_blobs(image, level.ring_axes, level.margin, WHOLE))

@@ -25,6 +25,22 @@ def test_touching_objects_are_split(rng, radius, polarity):
     assert_well_formed(found.labels, found.count)
 
 
+@pytest.mark.parametrize("smoothing", [0.6, 0.8, 1.5])
+def test_smoothed_noise_makes_no_objects(rng, smoothing):
+    noise = ndimage.gaussian_filter(rng.normal(size=(400, 400)), smoothing)
+    noise /= noise.std()
+    assert gs.segment_objects(noise).count == 0
+    truth = balls(noise.shape, [(60, 80), (200, 300), (330, 150)], 9)
+    assert_matches(gs.segment_objects(noise + 5 * (truth >= 0)).labels, truth, 0.6)
+
+
+def test_packed_objects_are_not_taken_for_smoothed_noise(rng):
+    rows, columns = np.mgrid[:20, :20].reshape(2, -1)
+    centers = np.c_[10.4 * rows, 12 * columns + 6 * (rows % 2)] + rng.normal(0, 0.4, (400, 2))
+    image = ndimage.gaussian_filter(1.0 * (balls((200, 235), centers, 4.5) >= 0), 1)
+    assert gs.segment_objects(image + rng.normal(0, 0.1, image.shape), polarity="bright").count > 350
+
+
 @pytest.mark.parametrize("step", [1, 3])
 def test_a_stack(rng, step):
     image, truth = cells(rng, (36, 70, 70), 8)

@@ -9,7 +9,7 @@ from gpushift.segmentation.hierarchy import label_pixels
 from gpushift.segmentation.objects.basins import select_objects
 from gpushift.segmentation.objects.gray import fit_gray
 from gpushift.segmentation.objects.height import choose_height_params
-from gpushift.segmentation.objects.scale import MAX_LEVEL, choose_blobs, plan_levels
+from gpushift.segmentation.objects.scale import MAX_LEVEL, choose_blobs, measure_smooth_noise, plan_levels
 from gpushift.segmentation.options import Spacing, compute_aspect, is_auto, parse_spacing
 from gpushift.segmentation.planes import pad_to_zyx
 from gpushift.segmentation.protocol import Scene, SceneLabels, measure_scenes
@@ -70,7 +70,11 @@ def _find_in_scene(scene: Scene, stats: ImageStats | None, options: ObjectOption
     axes, shape, gray = len(options.shape), pad_to_zyx(options.shape, 1), fit_gray(stats, options.channels)
     aspect = compute_aspect(options.spacing, axes)
     levels = plan_levels(shape, aspect, axes, gray.noise)
-    blobs = choose_blobs(scene.measure_blobs(gray, levels), levels, axes, options.radius, options.polarity)
+    sums = scene.measure_blobs(gray, levels)
+    if (noise := measure_smooth_noise(sums, levels)) > gray.noise:
+        gray, levels = gray._replace(noise=noise), plan_levels(shape, aspect, axes, noise)
+        sums = scene.measure_blobs(gray, levels)
+    blobs = choose_blobs(sums, levels, axes, options.radius, options.polarity)
     params = choose_height_params(gray, blobs, shape, aspect, axes)
     graph, relabel = scene.find_basins(params)
     diameter = 2 * blobs.radius * min(options.spacing or [1])

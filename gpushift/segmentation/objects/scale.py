@@ -4,6 +4,7 @@ This is scale selection as in Lindeberg (1998), with a response that edges and r
 """
 
 import math
+from statistics import NormalDist
 from typing import NamedTuple
 
 import numpy as np
@@ -16,6 +17,9 @@ _MARGIN_PER_NOISE = 4  # A blob must exceed its ring by this many times the nois
 _SMOOTHING_LEVELS = 0.7  # The taps of `halve` average as many pixels as this many more levels of plain means.
 _FINE_PREFERENCE = 0.75  # Energy is divided by size to this power, or a clump would outweigh its objects.
 _RING_PER_RADIUS = {1: 1.68, 2: 1.68, 3: 1.3}  # By axes. Where discs and balls respond most, as measured.
+_MIN_SYMMETRY = 0.9  # Noise gives bright and dark blobs of about one strength.
+_NOISE_RESPONSE = NormalDist(-1.03, 1.22)  # A unit normal, less the greatest of four others.
+_MARGINS = np.geomspace(6, 0.01, 64)  # In deviations of the noise.
 
 
 class Level(NamedTuple):
@@ -23,6 +27,7 @@ class Level(NamedTuple):
     ring_axes: tuple[bool, ...]
     margin: int
     pixels: int
+    noise_gain: float  # The fraction of white noise that is left.
 
 
 class Blobs(NamedTuple):
@@ -58,9 +63,34 @@ def plan_levels(shape: tuple[int, ...], aspect: tuple[float, ...], axes: int, no
         if min(shape[axis] for axis in plane) <= RING_RADIUS:
             break
         halvings = sum(n + _SMOOTHING_LEVELS for n in count_halvings(len(levels) + 1, aspect, axes) if n)
-        margin = math.ceil(_MARGIN_PER_NOISE * noise / 2 ** (halvings / 2))
-        levels.append(Level(halved, tuple(axis in plane for axis in range(3)), margin, math.prod(shape)))
+        gain = 2 ** (-halvings / 2)
+        margin = math.ceil(_MARGIN_PER_NOISE * noise * gain)
+        levels.append(
+            Level(halved, tuple(axis in plane for axis in range(3)), margin, math.prod(shape), gain)
+        )
     return levels
+
+
+def measure_smooth_noise(sums: np.ndarray, levels: list[Level]) -> float:
+    """The white noise that would respond as the two finest levels do, or 0 if they show more than noise.
+
+    Noise that compression or resampling has smoothed is far stronger than neighbors' differences show.
+    """
+    if len(levels) < 2 or not levels[1].margin:
+        return 0.0
+    fine, coarse = (_infer_deviations(sums[k, :, 0] / levels[k].pixels, levels[k].margin) for k in (0, 1))
+    # Averaging weakens noise, but brings out a pattern of packed objects.
+    if fine.min() < _MIN_SYMMETRY * fine.max() or coarse.min() > fine.min():
+        return 0.0
+    is_noise = coarse.min() >= _MIN_SYMMETRY * coarse.max()
+    return float(max(fine.min() / levels[0].noise_gain, is_noise * coarse.min() / levels[1].noise_gain))
+
+
+def _infer_deviations(responses: np.ndarray, margin: int) -> np.ndarray:
+    """Those of the normal noises that have these mean responses."""
+    normal = _NOISE_RESPONSE
+    means = [normal.variance * normal.pdf(t) + (normal.mean - t) * (1 - normal.cdf(t)) for t in _MARGINS]
+    return np.interp(responses / margin, means / _MARGINS, margin / _MARGINS)
 
 
 def choose_blobs(
