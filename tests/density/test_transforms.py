@@ -168,3 +168,10 @@ def test_the_op(backend, rng, dtype, count, tolerance):
 
 def test_old_faithful_keeps_its_two_modes():
     assert [len(gs.kde(points).modes()) for points in (FAITHFUL, *FAITHFUL.T)] == [2, 2, 2]
+
+
+def test_probabilities_that_pile_up_at_both_ends_are_no_field_of_needles(rng):
+    known, new = np.split(1 / (1 + np.exp(rng.normal(0, 5, 3500))), [500])
+    density = gs.kde(known)
+    assert np.mean(density(new) >= density.levels(0.95)) > 0.88
+    assert density.log(new).mean() > 0.5

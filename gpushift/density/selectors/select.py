@@ -160,7 +160,7 @@ def select(data: Dataset, method: str, domain: Domain) -> Selection:
 def select_default(data: Dataset, domain: Domain) -> Selection:
     """The bandwidth of a default estimate, for data in its final coordinates."""
     found = select(data, "isj", domain)
-    if 1 < data.dimensions <= MAX_GRID_AXES:
+    if data.dimensions <= MAX_GRID_AXES:
         return found._replace(value=widen_for_sparse_points(found.value, data.subsample))
     return found
 
