@@ -154,7 +154,9 @@ def _cluster(
     write_labels(stage / "labels.csv", table, labels)
     named = zip(table.names, centers.T, strict=True)
     io.write_table(stage / "centers.csv", [("label", np.arange(len(sizes))), *named, ("size", sizes)])
-    figure, order = new_figure(), slice(None, None, -1 if on_earth else 1)  # Longitude goes across.
+    ax = (figure := new_figure()).add_subplot()
     shown = job.to_host(found.predict(job.to_device(sample / unit))) if hasattr(labels, "dask") else labels
-    plot_clusters(sample[:, order], shown, centers[:, order], figure.add_subplot(), table.names[order])
+    plot_clusters(
+        sample, shown, centers, ax, table.names, bandwidth=found.bandwidth * length, is_on_sphere=on_earth
+    )
     save_figure(figure, stage / "clusters.png")

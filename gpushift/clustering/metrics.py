@@ -10,6 +10,7 @@ import numpy as np
 from gpushift.backend.arrays import cast, detach, move_like, namespace, take_rows, to_host, widest_float
 from gpushift.backend.libraries import Array
 from gpushift.core.bandwidth import Bandwidth, as_bandwidth
+from gpushift.core.longitudes import ANGLE_SLACK
 from gpushift.core.source import ArraySource, PointSource, add_all
 from gpushift.core.values import as_positive
 from gpushift.ops.spatial_index import MEDIAN_ROWS, approximate_median, squared_norms, take_evenly
@@ -19,7 +20,6 @@ _Source = TypeVar("_Source", bound=PointSource)
 
 CURVATURES = {"euclidean": 0, "cosine": 1, "haversine": 1, "poincare": -1}
 MAX_HYPERBOLIC = 100  # More than the distance between any two points that floats can place in the ball.
-_ANGLE_SLACK = 1e-3  # Lets a half-precision π/2 through.
 _MAX_OFFSET = 1e3  # In spreads. Nearer data keeps its digits, so ties at a window's edge fall as written.
 _MAX_UNSCALED_SPREAD = 1e6  # Within this factor of 1, squared distances fit float32.
 MAX_RADIUS = 1e100  # Within this factor of 1, its square fits float64.
@@ -87,8 +87,8 @@ class MetricSpace:
             bad = xp.all(points == 0, axis=1)
             why = "has no direction under the cosine metric: drop or mask it"
         elif self.metric == "haversine":
-            bad = (xp.abs(points[:, 0]) > math.pi / 2 + _ANGLE_SLACK) | (
-                xp.abs(points[:, 1]) > 2 * math.pi + _ANGLE_SLACK
+            bad = (xp.abs(points[:, 0]) > math.pi / 2 + ANGLE_SLACK) | (
+                xp.abs(points[:, 1]) > 2 * math.pi + ANGLE_SLACK
             )
             why = "is not (latitude, longitude) in radians: convert degrees with numpy.radians"
         else:

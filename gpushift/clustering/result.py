@@ -191,7 +191,14 @@ class Clustering(Stored):
             host = model.space.embed(host)
         with numeric_context():
             labels = to_host(parsed.to_result(model.label(source))).ravel()
-        return plot_clusters(host, labels, to_host(self.centers), ax=ax)
+        if model.space.metric == "haversine":
+            places, centers, names = (
+                np.degrees(host),
+                np.degrees(to_host(self.centers)),
+                ["latitude (°)", "longitude (°)"],
+            )
+            return plot_clusters(places, labels, centers, ax, names, is_on_sphere=True)
+        return plot_clusters(host, labels, to_host(self.centers), ax, bandwidth=model.bandwidth)
 
     def plot_persistence(self, ax: "Axes | None" = None) -> "Axes":
         """Draw each mode's persistence beside the threshold, for the clusters and the modes that were merged.

@@ -15,6 +15,7 @@ from gpushift.backend.arrays import cast, detach, move_like, namespace, needs_gr
 from gpushift.backend.chunks import chunk_size, iter_slices
 from gpushift.backend.libraries import Array, library
 from gpushift.core.bandwidth import Bandwidth
+from gpushift.core.longitudes import ANGLE_SLACK, MAX_REGION, fit_longitudes
 from gpushift.density.convolution import FFT_NOISE, find_targets, interpolate_axes
 from gpushift.density.dataset import Bins, Dataset
 from gpushift.density.domain import Domain, finite_or
@@ -28,8 +29,6 @@ from gpushift.ops import kernel_sum
 from gpushift.ops.binning import Lattice
 
 _POLE = math.pi / 2
-_ANGLE_SLACK = 1e-3  # Lets a half-precision π/2 through.
-_MAX_REGION = 1.5 * math.pi  # Data that spans more longitude gets the whole circle.
 _KINKED_RESOLUTION = 6.0  # Of the lattice, for kernels other than the Gaussian.
 _TAPS_PER_CHUNK = 1 << 18
 _RADII = (np.arange(4096) + 0.5) / 4096  # Of a quadrature rule.
@@ -223,7 +222,7 @@ def place_on_sphere(data: Dataset, bounds: Domain) -> tuple[Dataset, Domain]:
     if data.dimensions != 2:
         raise ValueError(f"haversine points are (latitude, longitude), not {data.dimensions} columns")
     data.source.check()
-    limits = np.array([_POLE, math.tau]) + _ANGLE_SLACK
+    limits = np.array([_POLE, math.tau]) + ANGLE_SLACK
     for name, ends in (
         ("points", np.array(data.span)),
         ("bounds", np.nan_to_num([bounds.low, bounds.high], posinf=0, neginf=0)),
@@ -234,14 +233,10 @@ def place_on_sphere(data: Dataset, bounds: Domain) -> tuple[Dataset, Domain]:
                 "longitude) in radians: convert degrees with numpy.radians"
             )
     first, last = bounds.low[1], bounds.high[1]
-    if last - first > math.tau + _ANGLE_SLACK and math.isfinite(last - first):
+    if last - first > math.tau + ANGLE_SLACK and math.isfinite(last - first):
         raise ValueError(f"the bounds of the longitude must be within one turn, not ({first}, {last})")
     if not math.isfinite(last - first):
-        start = 0.0 if data.span[1][1] > math.pi + _ANGLE_SLACK else -math.pi  # The user's own convention.
-        turn = np.sort((data.subsample.rows[:, 1] - start) % math.tau) + start
-        gaps = np.diff(turn, prepend=turn[-1] - math.tau)
-        width, after = math.tau - gaps.max(), turn[gaps.argmax()]
-        fitted = (start, start + math.tau) if width > _MAX_REGION else (after, after + width)
+        fitted = fit_longitudes(data.subsample.rows[:, 1], data.span[1][1])
         first, last = finite_or(np.array([first, last]), np.array(fitted))
     middle = (first + last) / 2
     domain = Domain(
@@ -278,7 +273,7 @@ def choose_sphere_grid(mixture: Mixture, bounds: Domain, shape: tuple[int, ...] 
     domain, (first, last), margin = mixture.domain, mixture.data.box, float(mixture.margins[0])
     margins = np.array([margin, _reach_in_longitude(min(margin, math.pi), first[0], last[0])])
     low, high = bounds.fit_around(first, last, margins)
-    if high[1] - low[1] > _MAX_REGION:
+    if last[1] - first[1] > MAX_REGION or low[1] < domain.low[1] or high[1] > domain.high[1]:
         low[1], high[1] = finite_or(bounds.low, domain.low)[1], finite_or(bounds.high, domain.high)[1]
     low, high = np.maximum(low, domain.low), np.minimum(high, domain.high)
     return Grid(low, high, shape or choose_lengths((low, high), mixture.widths, MEDIUM_RESOLUTION))

@@ -140,7 +140,7 @@ class TransformedDensity:
                 u, cumulative_trapezoid(masses, u, axis=axis, initial=0), 1, axis=axis
             )
             masses = np.diff(running(self.transform.axes[axis].forward(x).clip(u[0], u[-1])), axis=axis)
-        return masses
+        return np.maximum(masses, 0)  # Rounding can take an empty cell below it.
 
     @cached_property
     def mass_outside(self) -> float:
@@ -280,6 +280,15 @@ class TransformedDensity:
         mixture = Mixture(data, mixture.domain, mixture.kernel, self.bandwidth, mixture.factors).marginal(
             axes
         )
+        if nodes and self.find_coarsest_axis()[1] < MIN_RESOLUTION:  # Fewer axes can afford finer steps.
+            low, high = np.transpose([self._mapped_axes[axis][[0, -1]] for axis in axes])
+            if np.isfinite(low).all():
+                spans = zip(
+                    transform.axes, low, high, choose_lengths((low, high), mixture.widths), strict=True
+                )
+                nodes = [
+                    axis.inverse(np.linspace(a, b, n)).clip(axis.low, axis.high) for axis, a, b, n in spans
+                ]
         return TransformedDensity(
             GridDensity(mixture, choose_grid(mixture, None), "auto"), transform, nodes, bounds
         )

@@ -10,6 +10,9 @@ from matplotlib.cm import ScalarMappable
 from matplotlib.collections import LineCollection
 from matplotlib.colors import ListedColormap, Normalize
 
+from gpushift.core.longitudes import fit_longitudes
+from gpushift.plotting.density import set_map_aspect
+
 _MAX_DRAWN_POINTS = 30_000
 _MIN_DRAWN_PER_CLUSTER = 200
 _MAX_NUMBERED_CENTERS = 30
@@ -26,10 +29,14 @@ def plot_clusters(
     centers: np.ndarray,
     ax: Any = None,
     names: Sequence[str] | None = None,
+    *,
+    bandwidth: float | np.ndarray = 1.0,
+    is_on_sphere: bool = False,
 ) -> Any:
     """Draw points by cluster, and return the axes. `names` are those of the columns.
 
-    One column gives a histogram. More than two are projected on their two principal axes.
+    One column gives a histogram. More than two are projected on their two principal axes, at the scales of
+    the `bandwidth` if it has one for each. On the sphere they are latitude and longitude, in degrees.
     """
     ax = _given_or_new_axes(ax)
     points = points.reshape(len(labels), -1)
@@ -37,11 +44,23 @@ def plot_clusters(
     rows, weights = _choose_rows(labels)
     shown, labels = points[rows].astype(np.float64), labels[rows]
     names = list(names) if names is not None else [f"axis {axis}" for axis in range(points.shape[1])]
+    if is_on_sphere:
+        longitudes = np.radians(shown[:, 1])
+        middle = np.degrees(np.mean(fit_longitudes(longitudes, longitudes.max())))
+        shown, centers = (
+            np.c_[(each[:, 1] - middle + 180) % 360 + middle - 180, each[:, 0]] for each in (shown, centers)
+        )
+        names.reverse()
+        ax.set_adjustable("datalim")
+        set_map_aspect(ax, (shown[:, 1].min() + shown[:, 1].max()) / 2)
     if shown.shape[1] == 1:
         _draw_histogram(ax, shown[:, 0], labels, weights)
         centers, names = np.c_[centers, np.zeros(len(centers))], [names[0], "points"]
     else:
         if shown.shape[1] > 2:
+            if np.ndim(bandwidth):
+                scales = bandwidth if np.ndim(bandwidth) == 1 else np.sqrt(np.diag(bandwidth))
+                shown, centers = shown / scales, centers / scales
             mean = shown.mean(axis=0)
             axes = np.linalg.eigh((shown - mean).T @ (shown - mean))[1][:, :-3:-1]
             shown, centers = (shown - mean) @ axes, (centers - mean) @ axes

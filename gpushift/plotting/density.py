@@ -190,9 +190,14 @@ def _draw_map(ax: Any, picture: DensityPicture) -> None:
         **marker,
     )
     ax.set_ylim(picture.view[1])
-    if picture.is_on_sphere:  # Distances are true along the middle parallel.
-        ax.set_aspect(1 / max(np.cos(np.radians(np.mean(picture.view[1]))), 0.2))
+    if picture.is_on_sphere:
+        set_map_aspect(ax, float(np.mean(picture.view[1])))
     ax.figure.colorbar(image, ax=ax, label=picture.unit, shrink=0.8 if picture.is_on_sphere else 1)
+
+
+def set_map_aspect(ax: Any, latitude: float) -> None:
+    """Make distances true along this parallel, in degrees."""
+    ax.set_aspect(1 / max(np.cos(np.radians(latitude)), 0.2))
 
 
 def draw_pairs(given: Any, picture_of: Callable[[list[int]], DensityPicture], names: list[str]) -> np.ndarray:

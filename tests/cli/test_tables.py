@@ -97,6 +97,30 @@ def test_density_on_the_globe(gpushift, rng):
         assert grid.read(1)[grid.index(longitude, latitude)] == pytest.approx(height, rel=0.01)
 
 
+def test_a_map_keeps_most_longitudes_as_they_came(gpushift, rng):
+    places = np.r_[rng.normal([40, -100], 3, (500, 2)), rng.normal([52, 174], 1, (20, 2))]
+    np.save("places.npy", places)
+    gpushift("density places.npy --metric haversine --bandwidth 100 -o out")
+    with rasterio.open("out/grid.tif") as grid:
+        assert -200 < grid.bounds.left < -100 < grid.bounds.right < -70
+        assert os.path.getsize("out/grid.tif") < 2 * grid.width * grid.height  # Most of it is empty.
+
+
+def test_centres_are_drawn_on_their_clusters_across_the_date_line(gpushift, rng, figures):
+    np.save("quakes.npy", rng.normal([[-20, 176], [-25, 184]], 0.5, (100, 2, 2)).reshape(-1, 2))
+    gpushift("cluster quakes.npy --metric haversine -o out")
+    centers = figures[0].axes[0].collections[-1].get_offsets()
+    np.testing.assert_allclose(sorted(centers.tolist()), [[176, -20], [184, -25]], atol=0.5)
+
+
+def test_the_picture_shows_clusters_that_a_narrow_column_makes(gpushift, rng, figures):
+    narrow = np.repeat([1, 2], 150)[:, None] + rng.normal(0, 0.02, (300, 1))
+    np.save("mixed.npy", np.c_[rng.normal(0, 1e4, (300, 2)), narrow, 2 * narrow])
+    assert gpushift("cluster mixed.npy -o out --json").results[0]["found"]["sizes"] == [150, 150]
+    first, second = np.split(figures[0].axes[0].collections[0].get_offsets(), 2)
+    assert np.linalg.norm(first.mean(axis=0) - second.mean(axis=0)) > first.std(axis=0).max()
+
+
 def test_a_raster_of_skewed_columns_has_even_pixels(gpushift, rng):
     np.save("skewed.npy", points := rng.lognormal(0, 0.7, (2000, 2)))
     result = gpushift("density skewed.npy --transform log,none -o out --json").results[0]

@@ -27,8 +27,13 @@ def make_creation_options(image: Image, stack: Array, driver: str) -> dict[str, 
     is_color = count - image.has_alpha == 3 and stack.dtype.kind == "u"
     options |= {"photometric": "RGB" if is_color else "MINISBLACK", "bigtiff": "IF_SAFER", **image.geo}
     options |= {"nodata": image.nodata, "tiled": min(height, width) >= _MIN_TILED_SIDE}
-    if stack.dtype.kind != "f":  # Floats shrink too little to be worth the time.
+    if stack.dtype.kind != "f":
         options |= {"compress": "deflate", "zlevel": 1, "predictor": 2}
+    elif isinstance(stack, np.ndarray) and (stack[:, ::16] == 0).mean() > 0.5:
+        options |= {
+            "compress": "deflate",
+            "zlevel": 1,
+        }  # Other floats shrink too little to be worth the time.
     if image.icc_profile:
         options["source_icc_profile"] = base64.b64encode(image.icc_profile).decode()
     return options
