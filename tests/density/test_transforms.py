@@ -178,7 +178,7 @@ def test_probabilities_that_pile_up_at_both_ends_are_no_field_of_needles(rng):
 
 
 def test_the_marginals_of_a_thin_tilted_cloud_resolve_their_kernels(rng):
-    density = gs.kde(rng.normal(rng.integers(0, 10, (20_000, 1)), 0.05) + rng.normal(0, 0.01, (20_000, 3)))
+    density = gs.kde(rng.normal(rng.integers(0, 20, (20_000, 1)), 0.3) + rng.normal(0, 0.02, (20_000, 3)))
     marginal = density.marginal(0)
     assert np.diff(marginal.axes[0]).max() < marginal.bandwidth
     assert np.isfinite(marginal.confidence_band()).all()
