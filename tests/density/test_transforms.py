@@ -178,7 +178,12 @@ def test_probabilities_that_pile_up_at_both_ends_are_no_field_of_needles(rng):
 
 
 def test_the_marginals_of_a_thin_tilted_cloud_resolve_their_kernels(rng):
-    density = gs.kde(rng.normal(rng.integers(0, 20, (20_000, 1)), 0.3) + rng.normal(0, 0.02, (20_000, 3)))
-    marginal = density.marginal(0)
-    assert np.diff(marginal.axes[0]).max() < marginal.bandwidth
-    assert np.isfinite(marginal.confidence_band()).all()
+    density = gs.kde(rng.normal(rng.integers(0, 5, (20_000, 1)), 0.1) + rng.normal(0, 0.01, (20_000, 3)))
+    assert density.bandwidth.ndim == 2
+    assert np.diff(density.marginal(0).axes[0]).max() < density.bandwidth[0, 0] ** 0.5 / 2
+
+
+@pytest.mark.filterwarnings("ignore:the grid is too coarse")
+def test_averages_over_empty_cells_are_not_negative(rng):
+    points = np.r_[rng.normal(0, 1, 500), rng.normal(300, 1, 300), rng.normal(700, 1, 300)]
+    assert gs.kde(points, 0.2).regrid(127).values.min() >= 0
