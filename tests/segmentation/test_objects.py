@@ -34,6 +34,14 @@ def test_smoothed_noise_makes_no_objects(rng, smoothing):
     assert_matches(gs.segment_objects(noise + 5 * (truth >= 0)).labels, truth, 0.6)
 
 
+@pytest.mark.filterwarnings("error")
+def test_masked_nodata_in_several_bands_does_not_overflow(rng):
+    image, truth = cells(rng)
+    bands = np.dstack([image, image]).astype(np.float32)
+    bands[:2] = np.finfo(np.float32).min
+    assert_matches(gs.segment_objects(bands, mask=bands[..., 0] > 0, channel_axis=-1).labels, truth)
+
+
 def test_packed_objects_are_not_taken_for_smoothed_noise(rng):
     rows, columns = np.mgrid[:20, :20].reshape(2, -1)
     centers = np.c_[10.4 * rows, 12 * columns + 6 * (rows % 2)] + rng.normal(0, 0.4, (400, 2))

@@ -42,7 +42,8 @@ def make_gray(planes: Array, present: Array | None, params: GrayParams) -> Array
     """From (channels, z, y, x) planes to int16 (z, y, x)."""
     planes = planes[params.channels, ...]
     xp, total = namespace(planes), planes[:1, ...]
-    for k in range(1, planes.shape[0]):
-        total = cast(total, working_float(planes)) + cast(planes[k : k + 1, ...], working_float(planes))
+    with np.errstate(over="ignore", invalid="ignore"):  # Missing pixels may hold the greatest float.
+        for k in range(1, planes.shape[0]):
+            total = cast(total, working_float(planes)) + cast(planes[k : k + 1, ...], working_float(planes))
     gray = apply_bands(total, [params.band])[0, ...]
     return gray if present is None else xp.where(present, gray, params.median)
