@@ -30,6 +30,10 @@ def widen_for_sparse_points(widths: np.ndarray, subsample: Subsample) -> np.ndar
     )
     if limit <= 1:
         return widths
+    # Points in one cell are within reach of each other, so few cells leave room for few sparse points.
+    cells = np.ptp(subsample.inliers.rows, axis=0) / widths * (dimensions**0.5 / _SPARSE_REACH) + 1
+    if _SPARSE_NEIGHBORS * cells.prod() < (1 - _COVERED_FRACTION) * size:
+        return widths
     from scipy.spatial import KDTree
 
     rows = subsample.inliers.draw_rows(len(subsample.rows)) / widths
