@@ -168,3 +168,22 @@ def test_the_op(backend, rng, dtype, count, tolerance):
 
 def test_old_faithful_keeps_its_two_modes():
     assert [len(gs.kde(points).modes()) for points in (FAITHFUL, *FAITHFUL.T)] == [2, 2, 2]
+
+
+def test_probabilities_that_pile_up_at_both_ends_are_no_field_of_needles(rng):
+    known, new = np.split(1 / (1 + np.exp(rng.normal(0, 5, 3500))), [500])
+    density = gs.kde(known)
+    assert np.mean(density(new) >= density.levels(0.95)) > 0.88
+    assert density.log(new).mean() > 0.5
+
+
+def test_the_marginals_of_a_thin_tilted_cloud_resolve_their_kernels(rng):
+    density = gs.kde(rng.normal(rng.integers(0, 5, (20_000, 1)), 0.1) + rng.normal(0, 0.01, (20_000, 3)))
+    assert density.bandwidth.ndim == 2
+    assert np.diff(density.marginal(0).axes[0]).max() < density.bandwidth[0, 0] ** 0.5 / 2
+
+
+@pytest.mark.filterwarnings("ignore:the grid is too coarse")
+def test_averages_over_empty_cells_are_not_negative(rng):
+    points = np.r_[rng.normal(0, 1, 500), rng.normal(300, 1, 300), rng.normal(700, 1, 300)]
+    assert gs.kde(points, 0.2).regrid(127).values.min() >= 0
