@@ -189,7 +189,7 @@ CALLS = [
         MILLION,
         _plane,
         _calling(gs.select_bandwidth),
-        Counts(2, 2, 4, 2, 2_200_000),
+        Counts(2, 16, 4, 4, 100_000),
         None,
         1e-4,
     ),

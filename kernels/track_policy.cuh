@@ -107,7 +107,7 @@ __device__ __forceinline__ bool judge_attempt(
         search.match = match, search.likeness = likeness, is_good = continuity >= params.min_continuity;
     } else {
         const float needed = search.attempt == NEAR ? params.jump_match : params.far_match;
-        is_good = match >= fmaxf(needed, search.match + params.jump_margin);
+        is_good = match >= needed && likeness >= search.likeness + params.jump_margin;
     }
     if (motion.score == LOST && is_cut_off(motion.last_seen, motion.size, frame, 1)) {
         is_good = is_good && match >= params.return_match;
@@ -137,8 +137,9 @@ __device__ __forceinline__ bool plan_scan(
     const int age = motion.frames_lost;
     if (search.attempt == NEAR) {
         const float radius = fminf(params.near_radius + params.near_growth * age, MAX_NEAR_RADIUS);
+        const float side = 2 * radius * sqrtf(motion.size[0] * motion.size[1]);
         for (int axis = 0; axis < 2; axis++)
-            search.window[axis] = predict(motion, axis), search.extent[axis] = 2 * radius * motion.size[axis];
+            search.window[axis] = predict(motion, axis), search.extent[axis] = side;
         return true;
     }
     float factor = 1;

@@ -69,6 +69,7 @@ def rate_tracker(sequences: dict[str, Clip]) -> Iterator[tuple[str, Row]]:
     changes = {"Tracker": lambda clip: clip, "in grey": clips.make_gray}
     changes["backwards"] = partial(clips.cut, frames=np.s_[::-1])
     changes["every third frame"] = partial(clips.cut, frames=np.s_[::3])
+    changes["occluded"] = partial(clips.occlude, rng=np.random.default_rng(0))
     for label, change in changes.items():
         yield label, rate([(name, follow, change(clip)) for name, clip in sequences.items()])
     yield "covered", rate_recovery(sequences)

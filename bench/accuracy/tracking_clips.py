@@ -7,6 +7,7 @@ import numpy as np
 
 SEEN, COVERED, ALLOWED = 30, 15, 10  # The frames of a covered clip.
 BEFORE_EXIT, AFTER_EXIT = 40, 60
+_OCCLUDED_FRAMES = 100
 _JITTER = 0.015  # Of a box's sides: about how well people repeat a box.
 
 
@@ -97,6 +98,29 @@ def cover(clip: Clip, rng: np.random.Generator) -> Clip:
     truth[back:, :2] += jump
     truth[SEEN:back] = np.nan
     return Clip(frames, truth, truth[0])
+
+
+def occlude(clip: Clip, rng: np.random.Generator) -> Clip:
+    """A patch of other scenery, about as wide as the target and taller, slides across it."""
+    first = rng.integers(max(len(clip.frames) - _OCCLUDED_FRAMES, 1))
+    clip = cut(clip, np.s_[first : first + _OCCLUDED_FRAMES])
+    frames, limit = list(clip.frames), np.array(clip.frames[0].shape[1::-1])
+    size = (
+        np.minimum(clip.first_box[2:] * rng.uniform((0.7, 1.2), (1.4, 2)), limit // (2, 1) - 1).astype(int)
+        + 1
+    )
+    corner = (clip.first_box[:2] + limit / 2).astype(int)  # Half a frame from the target.
+    patch = np.roll(frames[0], -corner[::-1], axis=(0, 1))[: size[1], : size[0]]
+    speed = rng.choice([-1, 1]) * rng.uniform(0.06, 0.16)  # In widths a frame.
+    for index, box in enumerate(clip.truth):
+        offset = (index - _OCCLUDED_FRAMES // 3) * speed
+        start = (box[:2] + box[2:] * (0.5 + offset, 0.5) - size / 2).astype(int)
+        (left, top), (right, bottom) = np.clip([start, start + size], 0, limit)
+        if index and abs(offset) < 2 and left < right and top < bottom:
+            frames[index] = frames[index].copy()
+            shown = patch[top - start[1] : bottom - start[1], left - start[0] : right - start[0]]
+            frames[index][top:bottom, left:right] = shown
+    return clip._replace(frames=frames)
 
 
 def list_exits(crowd: Crowd) -> list[Clip]:

@@ -84,7 +84,9 @@ def choose_clip(sequences: list[clips.Clip], exits: list[clips.Clip], rng: np.ra
         return clips.jitter(exits[rng.integers(len(exits))], rng)
     if draw < 0.2 and len(sequence.frames) >= clips.SEEN + clips.COVERED + clips.ALLOWED:
         return clips.cover(sequence, rng)
-    return clips.jitter(sequence, rng) if draw < 0.55 else clips.vary(sequence, rng)
+    if draw > 0.85:
+        return clips.occlude(sequence, rng)
+    return clips.jitter(sequence, rng) if draw < 0.5 else clips.vary(sequence, rng)
 
 
 def main() -> None:

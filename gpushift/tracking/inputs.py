@@ -17,6 +17,7 @@ from gpushift.tracking.columns import find_box_columns
 MAX_TARGETS = 20_000  # Their models then take about 1.9 GB.
 _MAX_BOX = 16  # In frames' widths or heights. A larger box is a mistake, and its corners lose digits.
 _OVERHANG = 1.1  # In the same unit: how far a detector's corners may reach.
+_MIN_SHOWN = 0.25  # Of a box's area. Even a detector that guesses the hidden part sees more.
 
 
 def as_image(image: Array, name: str) -> Array:
@@ -145,7 +146,7 @@ def find_wrong_layout(rows: np.ndarray, height: int, width: int) -> tuple[int, s
         return 0, f"{_format_box(rows[0])}, seems to be in fractions of the frame: {advice}"
     if all(x < right <= _OVERHANG * width and y < low <= _OVERHANG * height for x, y, right, low in boxes):
         for row, (x, y, wide, tall) in enumerate(boxes):
-            if x + wide / 2 > width or y + tall / 2 > height:  # No detector sees so little of so large a box.
+            if min(wide, width - x) * min(tall, height - y) < _MIN_SHOWN * wide * tall:
                 return row, f"{_format_box(rows[row])}, seems to be two corners: {advice}"
     return None
 

@@ -185,15 +185,15 @@ class TrackerParams(NamedTuple):
     score_slope: float = 15.0  # Changes no decision. The score is then 0.95 at a likeness of 0.5.
     # Losing and finding. The more places are tried, the better the best wrong one matches.
     min_continuity: float = 0.29  # Where it was heading. A blank frame reaches 0.25, by colour alone.
-    search_match: float = 0.46  # A poorer match may be a drift, so the neighbourhood is scanned.
+    search_match: float = 0.56  # A poorer match may be a drift, so the neighbourhood is scanned.
     jump_match: float = 0.52  # Nearby. Lower finds more targets again, and more look-alikes.
     far_match: float = 0.55  # Anywhere.
     return_match: float = 0.68  # After it has left the frame: above what other people in a crowd reach.
     return_frames: float = 8.0  # Among others like it, half of that is needed after so long lost.
-    jump_margin: float = 0.09  # Over the place in hand, so that twins do not take turns.
-    near_radius: float = 1.8  # Twice as far as the window sees...
+    jump_margin: float = 0.11  # In likeness, over the place in hand, so that twins do not take turns.
+    near_radius: float = 1.8  # In mean sides: twice as far as the window sees...
     near_growth: float = 0.1  # ...and a walker's pace more for each frame lost.
-    scan_color_weight: float = 2.5  # Over the template's error in variances. With more, plain patches win.
+    scan_color_weight: float = 1.5  # Over the template's error in variances. With more, plain patches win.
     # Size
     size_step: float = 0.058  # As a logarithm: a third of a cell at the box's edge, and the most in a frame.
     size_damping: float = 0.037  # Added to the curvature, which a plain target hardly has.
@@ -207,7 +207,7 @@ class TrackerParams(NamedTuple):
     target_rate: float = 0.012  # Slow, so that an occluder's colours do not become the target's...
     surroundings_rate: float = 0.1  # ...while the surroundings change as it moves.
     template_rate: float = 0.18  # The recent template spans about five frames: one pose.
-    scan_rate: float = 0.04  # The scan's must outlast the frames in which the target was being covered.
+    scan_rate: float = 0.015  # The scan's must outlast the frames in which the target was being covered.
     # Detections. Boxes are running means, as a detector's jitter more than the tracker's.
     center_memory: float = 2.5  # After this many frames without one, a detection counts as half.
     size_memory: float = 4.0  # Size changes more slowly.

@@ -156,7 +156,8 @@ def judge_attempt(search: Any, motion: Any, cues: Any, frame: Any, params: Any) 
         search.match, search.likeness, is_good = match, likeness, continuity >= params.min_continuity
     else:
         needed = params.jump_match if search.attempt == NEAR else params.far_match
-        is_good = match >= max(needed, search.match + params.jump_margin)
+        # Likeness decides, since the cues that learn fast favour the place in hand, even an occluder's.
+        is_good = match >= needed and likeness >= search.likeness + params.jump_margin
     if motion.score == LOST and is_cut_off(motion.last_seen, motion.size, frame, 1.0):  # It has left.
         is_good = is_good and match >= params.return_match
     elif motion.has_crossed:  # It is among others like it, and with time more of them pass by.
@@ -186,8 +187,9 @@ def plan_scan(search: Any, motion: Any, frame: Any, params: Any) -> bool:
     age = int(motion.frames_lost)
     if search.attempt == NEAR:
         radius = min(params.near_radius + params.near_growth * age, MAX_NEAR_RADIUS)
+        side = 2 * radius * math.sqrt(motion.size[0] * motion.size[1])  # Thin targets move as far sideways.
         for axis in range(2):
-            search.window[axis], search.extent[axis] = predict(motion, axis), 2 * radius * motion.size[axis]
+            search.window[axis], search.extent[axis] = predict(motion, axis), side
         return True
     factor, part = 1.0, age
     if search.attempt != FAR:
