@@ -17,7 +17,7 @@ from gpushift.tracking.columns import find_box_columns
 MAX_TARGETS = 20_000  # Their models then take about 1.9 GB.
 _MAX_BOX = 16  # In frames' widths or heights. A larger box is a mistake, and its corners lose digits.
 _OVERHANG = 1.1  # In the same unit: how far a detector's corners may reach.
-_MIN_SHOWN = 0.25  # Of a box's area. Even a detector that guesses the hidden part sees more.
+_MIN_SHOWN = 1 / 3  # Of a box's area. Even a detector that guesses the hidden part sees more.
 
 
 def as_image(image: Array, name: str) -> Array:

@@ -177,7 +177,10 @@ def test_the_shape_of_pixels_is_kept_and_a_given_rate_wins(gpushift):
     gpushift(f"track '{DATA}/oblong_pixels.mp4' --box 10,20,16,16 --fps 10 -o out")
     with av.open("out/tracks.mp4") as container:
         stream = container.streams.video[0]
-        assert stream.width * stream.sample_aspect_ratio / stream.height == pytest.approx(16 / 9)
+        assert (
+            stream.codec_context.width * stream.sample_aspect_ratio / stream.codec_context.height
+            == pytest.approx(16 / 9)
+        )
     assert float(rows()[-1]["time"]) == frames("out/tracks.mp4")[-1].time == 2.9
 
 

@@ -18,8 +18,8 @@ def write_clip(
 ):
     with av.open(f"file:{path}", "w", container_options=options) as container:
         stream = container.add_stream(codec, 25, {"crf": "5", "preset": "veryfast"} if "264" in codec else {})
-        stream.height, stream.width = frames[0].shape[:2]
-        stream.pix_fmt = pix_fmt
+        stream.codec_context.height, stream.codec_context.width = frames[0].shape[:2]
+        stream.codec_context.pix_fmt = pix_fmt
         if milliseconds:
             stream.codec_context.time_base = Fraction(1, 1000)
         stream.codec_context.gop_size = keyframe_interval

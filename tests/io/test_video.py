@@ -26,6 +26,13 @@ def assert_alike(found, expected):
     assert np.abs(found.astype(float) - expected).mean() < 3
 
 
+def test_a_tag_that_is_not_utf8_does_no_harm(tmp_path, picture):
+    path = write_clip(tmp_path / "in.mkv", [picture] * 2)
+    assert b"Lavf" in path.read_bytes()  # The tag that names the encoder.
+    path.write_bytes(path.read_bytes().replace(b"Lavf", b"L\xe9vf"))
+    assert len(read_all(path)) == 2
+
+
 def test_uneven_times_and_odd_sizes_survive_reading_and_writing(tmp_path, picture):
     frames = read_all(write_clip(tmp_path / "in.mp4", [picture] * 5, [0, 33, 66, 400, 410]))
     with io.VideoWriter(tmp_path / "out.mp4") as out:

@@ -53,7 +53,7 @@ def test_agree_through_a_crossing(backend):
 
 @on("torch-portable", CUDA[1])
 def test_agree_on_grey_host_frames_and_a_scan_of_many_tiles(backend):
-    frames = [scene((RED, (x, 50, 7, 6)))[..., 0] for x in (100, 117)]
+    frames = [scene((RED, (x, 50, 7, 6)))[..., 0] for x in (100, 115)]
     frames.insert(1, scene()[..., 0])
     tracks = assert_agree(backend, frames, (100, 50, 7, 6), lambda frame: frame)
     assert tracks.lost[:, 0].tolist() == [True, False]

@@ -24,16 +24,16 @@ class DecodedVideo(Video):
     def __init__(
         self, source: PathLike, container: Any, stream: Any, fps: float | None, full_depth: bool, live: bool
     ) -> None:
-        if stream.codec_context is None:
+        if (codec := stream.codec_context) is None:
             raise FileError(source, "holds video in a coding that FFmpeg cannot read")
-        check_size(source, (stream.height, stream.width), 3)
+        check_size(source, (codec.height, codec.width), 3)
         self._source, self._container, self._stream = source, container, stream
         self._fps, self._full_depth, self.live = fps, full_depth, live
         self._is_url = get_url_scheme(source) is not None
         self._is_file = not (live or self._is_url)
-        stream.thread_type = "SLICE" if live else "AUTO"  # Frame threads would delay a camera.
+        codec.thread_type = "SLICE" if live else "AUTO"  # Frame threads would delay a camera.
         is_bare = container.format.flags & av.format.Flags.no_timestamps.value  # Its average is always 25.
-        stated_rate = stream.codec_context.framerate if is_bare else None
+        stated_rate = codec.framerate if is_bare else None
         self._own_rate = float(stated_rate or stream.average_rate or stream.guessed_rate or DEFAULT_RATE)
         self.rate = self._fps or self._own_rate
         from_duration = round((container.duration or 0) / av.time_base * self._own_rate)

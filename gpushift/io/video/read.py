@@ -23,6 +23,10 @@ STREAM_TIMEOUT = 15.0  # Seconds of silence after which a stream counts as stopp
 _SCHEMES = ("http", "https", "rtsp", "rtsps", "rtmp", "rtmps", "srt", "rtp", "udp", "tcp")
 _STILL_DEMUXERS = ("tty", "image2", "jpeg_pipe", "png_pipe", "webp_pipe", "bmp_pipe")
 _ADVICE = "give a video file, a folder of frames, a TIFF stack or a camera"
+# PyAV 18 must be told to accept tags that are not UTF-8. Later releases do so, and lack the option.
+_ANY_TAGS: dict[str, Any] = (
+    {"metadata_errors": "replace"} if hasattr(av.container.Container, "metadata_errors") else {}
+)
 
 
 def open_video(
@@ -94,7 +98,7 @@ def _open_file(path: PathLike) -> av.container.InputContainer:
     try:
         # Neither the name nor a playlist inside the file may lead FFmpeg to the network.
         local = {"protocol_whitelist": "file"}
-        return av.open(f"file:{os.path.abspath(path)}", container_options=local, metadata_errors="replace")
+        return av.open(f"file:{os.path.abspath(path)}", container_options=local, **_ANY_TAGS)
     except av.FFmpegError as error:
         if (kind := identify(path)).name not in ("video", "gif"):
             raise refuse_format(path, kind, "a video", _ADVICE) from error
@@ -113,7 +117,7 @@ def _open_stream(url: str, fps: float | None, full_depth: bool) -> Video:
         if stream is None or container.format.name in _STILL_DEMUXERS:
             raise FileError(name, "holds no video")
         video = DecodedVideo(name, container, stream, fps, full_depth, live=not container.duration)
-        if stream.frames and not stream.format:  # FFmpeg has read the index, but no frame.
+        if stream.frames and not stream.codec_context.format:  # FFmpeg has read the index, but no frame.
             raise FileError(name, "has its index at its end, and the server cannot seek: download it first")
         if container.format.name == "mpjpeg" and not fps:
             warnings.warn(
@@ -128,8 +132,10 @@ def _connect(url: str, name: str) -> av.container.InputContainer:
     options = {"protocol_whitelist": ",".join([*_SCHEMES, "tls", "crypto", "httpproxy"]), "tls_verify": "1"}
     if certificates := ssl.get_default_verify_paths().cafile:
         options["ca_file"] = certificates
+    # A plain URL leaves these unused, unless it leads to an encrypted one.
+    warnings.filterwarnings("ignore", "The demuxer did not use these options: .*tls_verify")
     try:
-        return av.open(url, container_options=options, metadata_errors="replace", timeout=STREAM_TIMEOUT)
+        return av.open(url, container_options=options, timeout=STREAM_TIMEOUT, **_ANY_TAGS)
     except av.error.ExitError:
         cause = f"sent no video in {STREAM_TIMEOUT:g} seconds"
     except av.FFmpegError as error:

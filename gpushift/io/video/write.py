@@ -74,7 +74,7 @@ class VideoWriter:
         stream = self._stream = self._stream or self._add_stream(*pixels.shape[:2])
         frame = self._reformatter.reformat(
             av.VideoFrame.from_numpy_buffer(np.ascontiguousarray(pixels), "rgb24"),
-            format=stream.pix_fmt,
+            format=stream.codec_context.pix_fmt,
             dst_colorspace=Colorspace.ITU709,
             dst_color_range=ColorRange.MPEG,
             interpolation="POINT",
@@ -98,9 +98,9 @@ class VideoWriter:
         # Encoding is most of the time of a tracking job, and slower presets only make the file smaller.
         options = {"preset": "ultrafast", "crf": "23"}
         stream = self._container.add_stream("libx264", self._rate, options, time_base=_TICK)
-        stream.width, stream.height = width, height
-        stream.pix_fmt = "yuv444p" if width % 2 or height % 2 else "yuv420p"  # 4:2:0 needs even sides.
         codec = stream.codec_context
+        codec.width, codec.height = width, height
+        codec.pix_fmt = "yuv444p" if width % 2 or height % 2 else "yuv420p"  # 4:2:0 needs even sides.
         codec.time_base, codec.thread_type = _TICK, "FRAME"
         codec.colorspace, codec.color_range = _BT709, ColorRange.MPEG
         codec.sample_aspect_ratio = self._pixel_aspect
