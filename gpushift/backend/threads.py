@@ -83,14 +83,15 @@ def parallel(
     if pieces == 1 and not report:
         return [task(0, count)]
     next_piece = itertools.count()
-    results: list[Any] = [None] * pieces
+    tasks = [task]  # This and `results` are emptied, or a job that is still queued would keep their arrays.
+    results: dict[int, Result] = {}
     errors: list[BaseException] = []
 
     def run_pieces(report: Reporter | None = None) -> None:
         while not errors and (piece := next(next_piece)) < pieces:
             if report:
                 report(piece / pieces)
-            results[piece] = task(count * piece // pieces, count * (piece + 1) // pieces)
+            results[piece] = tasks[0](count * piece // pieces, count * (piece + 1) // pieces)
 
     def run_worker(claim: Lock) -> None:
         if claim.acquire(blocking=False):
@@ -113,11 +114,12 @@ def parallel(
     finally:
         for claim in claims:  # Waits for a worker that is running, and cancels one that is still queued.
             claim.acquire()
+        tasks.clear()
     if errors:
         raise errors[0]
     if report:
         report(1.0)
-    return results
+    return [results.pop(piece) for piece in range(pieces)]
 
 
 _blas_lock = Lock()

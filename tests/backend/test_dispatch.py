@@ -3,6 +3,7 @@ import subprocess
 import sys
 import threading
 import time
+import weakref
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from types import SimpleNamespace
@@ -12,7 +13,7 @@ import numpy as np
 import pytest
 
 import gpushift as gs
-from gpushift.backend import dispatch, launcher, libraries
+from gpushift.backend import dispatch, launcher, libraries, threads
 from gpushift.backend.threads import parallel
 from tests import backends
 from tests.backends import on
@@ -146,3 +147,14 @@ def test_calls_work_in_dataloader_workers():
     expected = [blurred_sum(1), blurred_sum(2)]
     options = {"num_workers": 2, "multiprocessing_context": "fork", "timeout": 60}
     assert list(DataLoader([1, 2], batch_size=None, collate_fn=blurred_sum, **options)) == expected
+
+
+def test_a_job_that_is_still_queued_holds_no_arrays(monkeypatch):
+    queued, given = [], np.zeros(4)
+    monkeypatch.setattr(threads._Pool, "run", lambda self, jobs: queued.extend(jobs))
+    with gs.config(workers=2):
+        pieces = parallel(lambda start, stop, given=given: given[start:stop] + 1, 4, 1e7)
+    references = [weakref.ref(array) for array in (given, *pieces)]
+    del given, pieces
+    assert queued
+    assert all(reference() is None for reference in references)
