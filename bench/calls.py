@@ -120,7 +120,7 @@ CALLS = [
             _calling(partial(gs.blur, sigma=s)),
             Counts(1 + (s > 2)),
             0.12,
-            1e-6,
+            2e-6,  # At σ = 50 each side is up to 1e-6 from the exact result.
         )
         for s in (1, 2, 5, 20, 50)
     ),

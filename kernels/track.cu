@@ -260,7 +260,7 @@ struct TargetContext {
     }
 
     // Move the filter towards a response that peaks at `shift` and is 0 elsewhere.
-    __device__ __forceinline__ void update_filter(float2 shift) const {
+    __device__ __forceinline__ void update_filter(float2 shift, float rate) const {
         Shared& s = shared();
         const int own = thread_index();
         float slope = 0;
@@ -284,7 +284,7 @@ struct TargetContext {
         __syncthreads();
         const float change = correlate_cells(s.small);
         const float4 totals = block_sum({slope, change * change});
-        const float length = params.filter_rate * totals.x / (totals.y + params.damping * totals.x + TINY);
+        const float length = rate * totals.x / (totals.y + params.damping * totals.x + TINY);
         if (own < FILTER_QUADS) s.filter[own] = s.filter[own] + s.small[own] * length;
         if (own < SHIFTS * SHIFTS) s.response[own] += length * change;
         __syncthreads();
@@ -397,7 +397,7 @@ __global__ void __launch_bounds__(THREADS, RESIDENT_BLOCKS) start_targets(
     target.update_color_model({1, 1}, 1);
     target.compute_response(read(target.motion.center), read(target.motion.size));
 #pragma unroll 1
-    for (int step = 0; step < FIRST_STEPS; step++) target.update_filter({});
+    for (int step = 0; step < FIRST_STEPS; step++) target.update_filter({}, FIRST_RATE);
     target.remember({});
     FOR_EACH(i, FILTER_QUADS) quads(target.model.filter)[i] = shared().filter[i];
 }
@@ -485,7 +485,7 @@ __global__ void __launch_bounds__(THREADS, RESIDENT_BLOCKS) advance_targets(
         float2 shift = {offset.x / pitch.x, offset.y / pitch.y};
 #pragma unroll 1
         for (bool is_replay = false;; is_replay = true) {
-            target.update_filter(shift);
+            target.update_filter(shift, params.filter_rate);
             if (is_replay) break;
             target.remember(shift);
             shift = target.recall();

@@ -16,6 +16,15 @@ def track(frames, boxes):
     return follow(gs.Tracker(frames[0], boxes), frames)
 
 
+def test_rounding_is_not_magnified():
+    """A hair's change of the boxes stands for another device's rounding."""
+    photo, rng = data.astronaut(), np.random.default_rng(0)
+    boxes = np.hstack([rng.uniform(0, 440, (100, 2)), rng.uniform(30, 70, (100, 2))])
+    moved = np.roll(photo, (1, 2), axis=(0, 1))
+    first, second = (gs.Tracker(photo, boxes + hair).update(moved).boxes for hair in (0, 1e-4))
+    assert np.quantile(abs(first - second).max(axis=1), 0.9) < 0.01
+
+
 def test_a_still_target_stays():
     tracks = track([scene((RED, BOX))] * 200, BOX)
     assert overlap(tracks.boxes, BOX).min() > 0.85

@@ -58,6 +58,7 @@ SAME, SMALLER, LARGER, TALLER, WIDER, TRIALS = range(6)  # The boxes that resizi
 SIDES, ENDS, INSIDE, OUTSIDE = range(4)
 RESPONSE, COLOR, REFERENCE, RECENT = range(4)  # The cues.
 FIRST_STEPS = 20  # Of descent on a new filter. More gain nothing.
+FIRST_RATE = 1.0  # Each goes to its minimum. Shorter ones on one window are chaotic, and magnify rounding.
 MEMORY_INTERVAL = 7  # Frames between remembered windows, so that one differs from the current window.
 # A frame's attempts to find a target: where it was heading, NEAR there, in one FAR part of the frame, and
 # in a part RESIZED to each of the OTHER_SIZES in turn.
@@ -203,7 +204,7 @@ class TrackerParams(NamedTuple):
     # Learning
     peak_width: float = 0.7  # Of the wanted response, in cells. Narrower is more exact, and less tolerant.
     damping: float = 11.0  # Shortens the step on a faint window, whose noise it would fit.
-    filter_rate: float = 0.58  # Falling short of each step's minimum keeps the descent from zigzagging.
+    filter_rate: float = 0.58  # The share of the way to each step's minimum, so that no one window rules.
     target_rate: float = 0.012  # Slow, so that an occluder's colours do not become the target's...
     surroundings_rate: float = 0.1  # ...while the surroundings change as it moves.
     template_rate: float = 0.18  # The recent template spans about five frames: one pose.

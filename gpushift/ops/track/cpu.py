@@ -12,6 +12,7 @@ from gpushift.backend.threads import parallel
 from gpushift.ops.track import policy
 from gpushift.ops.track.config import (
     CANDIDATES,
+    FIRST_RATE,
     FIRST_STEPS,
     LOST,
     MATCHED,
@@ -142,7 +143,7 @@ def _start(target: TargetContext) -> None:
     compute_color_odds(target)
     compute_response(target, read(target.motion.center), read(target.motion.size))
     for _ in range(FIRST_STEPS):
-        update_filter(target, pair(0, 0))
+        update_filter(target, pair(0, 0), FIRST_RATE)
     policy.start_target(target.search, target.motion, target.params)
     remember(target, pair(0, 0))
 
@@ -203,9 +204,9 @@ def _learn(target: TargetContext) -> None:
         try_sizes(target)
         policy.resize(motion, target.work.trials, target.work.trial_energies, frame, params)
     policy.plan_learning(search, motion, params)
-    update_filter(target, shift)
+    update_filter(target, shift, target.params.filter_rate)
     remember(target, shift)
-    update_filter(target, recall(target))
+    update_filter(target, recall(target), target.params.filter_rate)
     update_color_model(target, pair(params.target_rate, params.surroundings_rate), params.scan_rate)
     measure_outline(target)
     policy.follow_outline(search, motion, target.work.outline, frame, params)

@@ -65,7 +65,7 @@ def try_sizes(target: TargetContext) -> None:
 
 
 @fused_subroutine
-def update_filter(target: TargetContext, shift: Pair) -> None:
+def update_filter(target: TargetContext, shift: Pair, rate: float) -> None:
     """Move the filter towards a response that peaks at `shift` and is 0 elsewhere."""
     work, params = target.work, target.params
     response, change, direction = work.response, work.ranks[:], work.small[:]
@@ -86,7 +86,7 @@ def update_filter(target: TargetContext, shift: Pair) -> None:
     respond(work.cells[:], direction, change)
     for i in range(MAP):
         curvature += change[at(i)] * change[at(i)]
-    length = np.float32(params.filter_rate * slope / (curvature + params.damping * slope + TINY))
+    length = np.float32(rate * slope / (curvature + params.damping * slope + TINY))
     for i in range(WEIGHTS):
         target.model.filter[at(i)] += length * direction[at(i)]
     for i in range(MAP):

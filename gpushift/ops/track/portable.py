@@ -11,6 +11,7 @@ from gpushift.backend.libraries import Array
 from gpushift.ops.track import policy
 from gpushift.ops.track.config import (
     CANDIDATES,
+    FIRST_RATE,
     FIRST_STEPS,
     LOST,
     MATCHED,
@@ -103,7 +104,7 @@ def _start(batch: TargetBatch) -> None:
     cells, spectrum, response, _ = batch.compute_response(motion.center, batch.cell_size(motion.size))
     shifts = xp.zeros_like(motion.center)
     for _ in range(FIRST_STEPS):
-        step, change = compute_descent(batch, spectrum, response, shifts)
+        step, change = compute_descent(batch, spectrum, response, shifts, FIRST_RATE)
         batch.filter += step
         response = response + change
     motions, searches = _read_targets(to_host(batch.state.motion[batch.rows, :]))  # synchronize
@@ -173,9 +174,10 @@ def _learn(batch: TargetBatch, searches: list[Any], motions: list[Any], windows:
     _store(batch, motions)
     learning = batch.upload(np.isin(range(len(motions)), learners))
     mask = learning[:, None, None, None]
-    batch.filter += mask * compute_descent(batch, windows.spectrum, windows.response, shifts)[0]
+    rate = batch.params.filter_rate
+    batch.filter += mask * compute_descent(batch, windows.spectrum, windows.response, shifts, rate)[0]
     remember(batch, searches, windows.cells, shifts)
-    batch.filter += mask * compute_descent(batch, *recall(batch, searches))[0]
+    batch.filter += mask * compute_descent(batch, *recall(batch, searches), rate)[0]
     rates = params.target_rate, params.surroundings_rate
     outlines = to_host(update_color_model(batch, rates, params.scan_rate, learning)).tolist()  # synchronize
     for i in learners:

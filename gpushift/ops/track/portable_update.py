@@ -44,7 +44,7 @@ def try_sizes(batch: TargetBatch) -> Array:
 
 
 def compute_descent(
-    batch: TargetBatch, spectrum: Array, response: Array, shift: Array
+    batch: TargetBatch, spectrum: Array, response: Array, shift: Array, rate: float
 ) -> tuple[Array, Array]:
     """A step of the filter towards a response that peaks at `shift`, and its effect."""
     xp, params = batch.xp, batch.params
@@ -55,9 +55,7 @@ def compute_descent(
     direction = gradient * batch.tables.focus
     change = correlate(spectrum, WINDOW, direction)
     slope = xp.sum(gradient * direction, axis=(1, 2, 3))
-    length = (
-        params.filter_rate * slope / (xp.sum(change * change, axis=(1, 2)) + params.damping * slope + TINY)
-    )
+    length = rate * slope / (xp.sum(change * change, axis=(1, 2)) + params.damping * slope + TINY)
     return length[:, None, None, None] * direction, length[:, None, None] * change
 
 
