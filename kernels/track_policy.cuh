@@ -115,7 +115,10 @@ __device__ __forceinline__ bool judge_attempt(
         const float waited = motion.frames_lost / (motion.frames_lost + params.return_frames);
         is_good = is_good && match >= params.return_match * waited;
     }
-    if (search.attempt == RESIZED && is_cut_off(search.peak, search.size, frame, 1)) return false;
+    if (search.attempt == RESIZED) {
+        const bool is_whole = !is_cut_off(search.peak, search.size, frame, 1);
+        is_good = is_good && is_whole && match >= params.return_match;
+    }
     if (!is_good && search.verdict != MATCHED) return false;
     search.match = match, search.likeness = likeness, search.found = 1, search.jumped = search.attempt > 0;
     const float weight = search.verdict == MATCHED ? weigh_detection(motion, params.center_memory) : 0;
@@ -150,10 +153,10 @@ __device__ __forceinline__ bool plan_scan(
     }
     for (int axis = 0; axis < 2; axis++) {
         search.size[axis] = motion.size[axis] * factor;
-        const int parts =
-            fmaxf(FRAME_PARTS, ceilf(frame[axis] / (MAX_SCAN * SCAN_PITCH * search.size[axis])));
-        search.extent[axis] = frame[axis] / parts;
-        search.window[axis] = (part % parts + 0.5f) * search.extent[axis];
+        const float span = fmaxf(frame[axis] - search.size[axis], 0);
+        const int parts = fmaxf(FRAME_PARTS, ceilf(span / (MAX_SCAN * SCAN_PITCH * search.size[axis])));
+        search.extent[axis] = span / parts;
+        search.window[axis] = (frame[axis] - span) / 2 + (part % parts + 0.5f) * search.extent[axis];
         part /= parts;
     }
     return true;

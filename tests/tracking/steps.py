@@ -35,6 +35,7 @@ def lost(frames, **more):
 
 
 SMALL, WORN, EDGE = moved(0, 0, 0.59, FAR), 0.6 * RED + 0.4 * RED[::-1], np.array([186.0, 50, 24, 30])
+TWINS, BLACK = [(WORN, A), (RED, moved(38.4))], np.zeros_like(BACKGROUND)
 MEETING = {"is_distinct": 1, "velocity": ((3, 0), (-3, 0))}
 DETECTED = {"hits": 9, "misses": 1, "frames_unseen": 2, "frames_learned": 3, "evidence": 0.4}
 STEPS = {
@@ -44,11 +45,11 @@ STEPS = {
     "has no reference": Step([(WORN, moved(2))], {"has_reference": 0, "reference": 0, "recent": 0}),
     "poor, and nothing better near": Step([(WORN, moved(2))], settings={"search_match": 1}),
     "poor, and a twin is better": Step(
-        [(WORN, A), (RED, moved(38.4))], settings={"search_match": 1, "jump_margin": 0}
+        TWINS, background=BLACK, settings={"search_match": 1, "jump_margin": 0}
     ),
-    "good, so no twin is sought": Step([(WORN, A), (RED, moved(38.4))], settings={"jump_margin": 0}),
+    "good, so no twin is sought": Step(TWINS, background=BLACK, settings={"jump_margin": 0}),
     "a twin is not enough better": Step(
-        [(WORN, A), (RED, moved(38.4))], settings={"search_match": 1, "jump_margin": 0.5}
+        TWINS, background=BLACK, settings={"search_match": 1, "jump_margin": 0.5}
     ),
     "followed, but not believed": Step([(RED, moved(3))], settings={"min_evidence": 0.95}),
     "believed, but not followed": Step(
@@ -87,7 +88,7 @@ STEPS = {
     "too small for nine frames": Step(
         [(RED, (1000, 12, 2, 2))], lost(1), ((150, 9, 2, 2),), np.tile(BACKGROUND[:48], (1, 18, 1))
     ),
-    "blank": Step([], boxes=((0, 0, 3200, 1900),)),
+    "blank": Step([], boxes=((0, 0, 3200, 1900),), background=BLACK),
     "detected": Step([(RED, moved(2))], DETECTED, detections=[moved(4, 1, (1.2, 1))]),
     "detected for the first time": Step([(RED, moved(2))], detections=[moved(4, 1, 1.1)]),
     "detected while lost": Step([(RED, moved(40))], DETECTED | lost(9), detections=[moved(41, 1, 1.1)]),

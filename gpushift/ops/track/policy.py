@@ -163,8 +163,9 @@ def judge_attempt(search: Any, motion: Any, cues: Any, frame: Any, params: Any) 
     elif motion.has_crossed:  # It is among others like it, and with time more of them pass by.
         waited = motion.frames_lost / (motion.frames_lost + params.return_frames)
         is_good = is_good and match >= params.return_match * waited
-    if search.attempt == RESIZED and is_cut_off(search.peak, search.size, frame, 1.0):  # Its size is unknown.
-        return False
+    if search.attempt == RESIZED:  # A part of the target fits a smaller box, and a cut one has no known size.
+        is_whole = not is_cut_off(search.peak, search.size, frame, 1.0)
+        is_good = is_good and is_whole and match >= params.return_match
     if not is_good and search.verdict != MATCHED:
         return False
     search.match, search.likeness, search.found, search.jumped = match, likeness, 1, search.attempt > 0
@@ -197,9 +198,10 @@ def plan_scan(search: Any, motion: Any, frame: Any, params: Any) -> bool:
         factor, part = OTHER_SIZE_STEP ** ((turn // 2 + 1) * (turn % 2 * 2 - 1)), age // OTHER_SIZES
     for axis in range(2):
         search.size[axis] = motion.size[axis] * factor
-        parts = max(FRAME_PARTS, math.ceil(frame[axis] / (MAX_SCAN * SCAN_PITCH * search.size[axis])))
-        search.extent[axis] = frame[axis] / parts
-        search.window[axis] = (part % parts + 0.5) * search.extent[axis]
+        span = max(frame[axis] - search.size[axis], 0.0)  # Further out, the repeated edge would win.
+        parts = max(FRAME_PARTS, math.ceil(span / (MAX_SCAN * SCAN_PITCH * search.size[axis])))
+        search.extent[axis] = span / parts
+        search.window[axis] = (frame[axis] - span) / 2 + (part % parts + 0.5) * search.extent[axis]
         part //= parts
     return True
 
