@@ -26,6 +26,8 @@ from gpushift.backend.launcher import source_folder
 
 ROOT = Path(__file__).parents[1]
 KERNEL_TESTS = [f"tests/{name}" for name in ("filters", "density", "clustering", "segmentation", "tracking")]
+PYTEST = [sys.executable, "-m", "pytest", "-q", "--tb=short", "-p", "no:cacheprovider"]
+PYTEST += ["--continue-on-collection-errors"]  # Extras may be absent.
 GRACE_SECONDS = 5
 # The most seconds for each step, in order. One check and one timing of every call take the first two minutes.
 STEPS = {"agreement": 75, "calls": 45, "prices": 20, "tests": 150, "memcheck": 300, "racecheck": 300}
@@ -81,24 +83,33 @@ def check_agreement(seconds, log, rehearsal, workers):
             command + ["--rehearse"] * rehearsal, deadline - time.monotonic(), log, OMP_NUM_THREADS="2"
         )
 
+    return run_side_by_side(check, range(min(workers, len(jobs))), workers)
+
+
+def run_side_by_side(check, items, workers):
     with ThreadPoolExecutor(workers) as pool:
-        outcomes = set(pool.map(check, range(min(workers, len(jobs)))))
-    return min(outcomes)  # In alphabetical order, the worst.
+        return min(pool.map(check, items))  # In alphabetical order, the worst outcome.
 
 
-def run_suite(step, seconds, log, rehearsal, workers):
-    """The tests on the card, by themselves or under a sanitizer."""
-    command = [sys.executable, "-m", "pytest", "-q", "--tb=short", "-p", "no:cacheprovider"]
-    command += ["--continue-on-collection-errors", "-n", str(workers), *KERNEL_TESTS]  # Extras may be absent.
-    if step == "tests":
-        kinds = "emulated" if rehearsal else "(cupy or torch-cuda) and not emulated"
-        command += ["tests/backend", "tests/nn", "tests/cli", "tests/test_on_card.py", "-k", kinds]
-    elif rehearsal:  # The emulator makes both checks itself.
-        command += ["-k", "emulated-cupy", "--collect-only"]
-    else:
-        command = [*sanitizer(step), *command, "-k", "cupy and not emulated"]
-    pooled = str(int(step != "memcheck"))  # A memory pool would hide an overrun inside one of its blocks.
-    return run(command, seconds, log, GPUSHIFT_TEST_POOL=pooled, OMP_NUM_THREADS="2")
+def run_tests(seconds, log, rehearsal, workers):
+    kinds = "emulated" if rehearsal else "(cupy or torch-cuda) and not emulated"
+    folders = [*KERNEL_TESTS, "tests/backend", "tests/nn", "tests/cli", "tests/test_on_card.py"]
+    command = [*PYTEST, "-n", str(workers), *folders, "-k", kinds]
+    return run(command, seconds, log, GPUSHIFT_TEST_POOL="1", OMP_NUM_THREADS="2")
+
+
+def sanitize(tool, seconds, log, rehearsal, workers):
+    """A sanitizer for each folder of tests. Under a single one, xdist's workers take minutes to start."""
+    deadline = time.monotonic() + seconds
+    pooled = str(int(tool != "memcheck"))  # A memory pool would hide an overrun inside one of its blocks.
+
+    def check(folder):
+        command = [*sanitizer(tool), *PYTEST, folder, "-k", "cupy and not emulated"]
+        if rehearsal:  # The emulator makes both checks itself.
+            command = [*PYTEST, folder, "-k", "emulated-cupy", "--collect-only"]
+        return run(command, deadline - time.monotonic(), log, GPUSHIFT_TEST_POOL=pooled, OMP_NUM_THREADS="1")
+
+    return run_side_by_side(check, KERNEL_TESTS, workers)
 
 
 def run_step(step, seconds, log, rehearsal):
@@ -112,8 +123,10 @@ def run_step(step, seconds, log, rehearsal):
     workers = gs.info()["workers"]
     if step == "agreement":
         return check_agreement(seconds, log, rehearsal, workers)
-    if step in ("tests", "memcheck", "racecheck"):
-        return run_suite(step, seconds, log, rehearsal, workers)
+    if step == "tests":
+        return run_tests(seconds, log, rehearsal, workers)
+    if step in ("memcheck", "racecheck"):
+        return sanitize(step, seconds, log, rehearsal, workers)
     if step in ("prices", "instructions"):
         command = ["-m", f"bench.{step}"]
     else:

@@ -101,7 +101,8 @@ def render_page(text: str, folder: Path = FOLDER) -> str:
         names = [line.split("|")[1].strip() for line in match[2].splitlines()[2:]]
         if missing := [name for name in names if name not in by_name]:
             raise ValueError(f"{PAGE.name} has rows that {match[1]}.json lacks: {missing}")
-        rows = [{key: cell for key, cell in by_name[name].items() if key != "Target"} for name in names]
+        filled = {key for name in names for key, cell in by_name[name].items() if cell != ""} - {"Target"}
+        rows = [{key: cell for key, cell in by_name[name].items() if key in filled} for name in names]
         return "\n".join([f"<!-- {match[1]} -->", *markdown(rows), "<!-- end -->"])
 
     return re.sub(r"<!-- (\S+) -->\n(.*?)<!-- end -->", update, text, flags=re.DOTALL)

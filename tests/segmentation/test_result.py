@@ -3,7 +3,6 @@
 import numpy as np
 import pandas as pd
 import pytest
-import shapely
 from numpy.testing import assert_allclose, assert_array_equal
 from rasterio import Affine
 from skimage import measure
@@ -55,6 +54,8 @@ def test_the_neighbors_are_those_of_the_labels():
 
 @pytest.mark.parametrize("seed", range(4))
 def test_polygons_are_valid_exact_and_share_their_borders(seed):
+    import shapely  # Here, so that the other tests run on a GPU machine without it.
+
     rng = np.random.default_rng(seed)
     image, mask = rng.random((30, 40)), rng.random((30, 40)) > 0.1 * seed
     found = gs.segment(
