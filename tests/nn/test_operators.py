@@ -80,9 +80,10 @@ RECORDERS = {
 
 @pytest.mark.filterwarnings("ignore::DeprecationWarning")
 @pytest.mark.parametrize("record", RECORDERS.values(), ids=RECORDERS)
+@pytest.mark.parametrize("device", ["cpu", *[pytest.param("cuda", id="torch-cuda")] * bool(ON_GPU)])
 @each_call
-def test_a_recorded_call_follows_new_input(record, call, shape, has_gradient):
-    recorded, x = record(call, rand(*shape)), rand(*shape)
+def test_a_recorded_call_follows_new_input(record, device, call, shape, has_gradient):
+    recorded, x = record(call, rand(*shape).to(device)), rand(*shape).to(device)
     expected = with_gradient(call, x)
     assert (expected[1] is not None) == has_gradient
     assert_close(with_gradient(recorded, x), expected)

@@ -189,7 +189,7 @@ class TrackerParams(NamedTuple):
     search_match: float = 0.56  # A poorer match may be a drift, so the neighbourhood is scanned.
     jump_match: float = 0.52  # Nearby. Lower finds more targets again, and more look-alikes.
     far_match: float = 0.55  # Anywhere.
-    return_match: float = 0.68  # After it has left, or at another size: above what others in a crowd reach.
+    return_match: float = 0.72  # After it has left, or at another size: above what others in a crowd reach.
     return_frames: float = 8.0  # Among others like it, half of that is needed after so long lost.
     jump_margin: float = 0.11  # In likeness, over the place in hand, so that twins do not take turns.
     near_radius: float = 1.8  # In mean sides: twice as far as the window sees...
