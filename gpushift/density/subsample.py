@@ -373,5 +373,7 @@ def _priority_sample(items: np.ndarray, weights: np.ndarray) -> tuple[np.ndarray
     seed = [len(weights), int(weights.min().view(np.uint64)), int(weights.max().view(np.uint64))]
     priority = weights / (1 - np.random.default_rng(seed).random(len(weights)))
     order = np.argpartition(-priority, _SUBSAMPLE_ROWS)
-    kept = order[:_SUBSAMPLE_ROWS]
+    kept = np.sort(
+        order[:_SUBSAMPLE_ROWS]
+    )  # A partition's order depends on the CPU, and decides the next draw.
     return items[kept], np.maximum(weights[kept], priority[order[_SUBSAMPLE_ROWS]])

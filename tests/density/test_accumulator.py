@@ -36,9 +36,21 @@ def test_selectors_work_on_a_stream(rng, method, dimensions):
     points, stream = rng.gamma(5, size=(40_000, dimensions)), gs.DensityAccumulator([(0, 25)] * dimensions)
     for chunk in np.split(points, 8):
         stream = pickle.loads(pickle.dumps(stream.add(chunk)))
-    np.testing.assert_allclose(
-        stream.density(method).bandwidth, gs.select_bandwidth(points, method), rtol=0.03, atol=1e-3
-    )
+    found = stream.density(method, transform=None).bandwidth  # `select_bandwidth` never transforms.
+    np.testing.assert_allclose(found, gs.select_bandwidth(points, method), rtol=0.03, atol=1e-3)
+
+
+def test_a_stream_does_not_depend_on_how_the_cpu_partitions(rng, monkeypatch):
+    def estimate():
+        stream = gs.DensityAccumulator([(0, 25)])
+        for chunk in chunks:
+            stream.add(chunk)
+        return stream.density().values
+
+    chunks = rng.lognormal(size=(8, 5000))
+    wanted = estimate()
+    monkeypatch.setattr(np, "argpartition", lambda values, rank: np.argsort(values))
+    np.testing.assert_array_equal(estimate(), wanted)
 
 
 def test_memory_stays_bounded_when_most_points_are_outside(rng):
