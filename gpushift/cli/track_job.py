@@ -79,7 +79,14 @@ def track(job: Job, request: Request) -> None:
                 raise
             failure, videos = error, []
             if isinstance(error, io.FileError):  # It names a draft.
-                failure = io.FileError(job.folder / Path(error.args[0]).name, error.args[1])
+                path, cause = job.folder / Path(error.args[0]).name, error.args[1]
+                if (job.folder / tables[0]).exists():  # A cut table must not replace a whole one.
+                    beside = job.folder / f"tracks-{request.start}-{last}.csv"
+                    for name in tables:
+                        (stage / name).replace(beside.with_suffix(Path(name).suffix))
+                    outcome = f"the old files stay, and the tracks up to frame {last} are in {beside}"
+                    raise io.FileError(path, f"{cause}: {outcome}") from error
+                failure = io.FileError(path, cause)
         if detections:
             job.note("found", frames=count, targets=follower.count)
         else:

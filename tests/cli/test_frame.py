@@ -181,7 +181,12 @@ def test_a_full_disk_names_the_output_and_leaves_the_old_ones(gpushift, photo, r
     with file_size_limit(max(map(len, before.values())) - 1):
         outcome = gpushift(f"{line} -o out --overwrite", 1)
     assert outcome.refused("error: out/", "cannot be written")
-    assert {path: path.read_bytes() for path in Path("out").iterdir()} == before
+    after = {path: path.read_bytes() for path in Path("out").iterdir()}
+    if line.startswith("track"):  # All but the last frame fit.
+        assert outcome.refused("up to frame 28 are in out/tracks-0-28.csv")
+        whole = before[Path("out/tracks.csv")].splitlines()
+        assert after.pop(Path("out/tracks-0-28.csv")).splitlines() == whole[:-1]
+    assert after == before
 
 
 def test_info_warm_runs_each_job(gpushift, monkeypatch):
