@@ -22,6 +22,8 @@ Result = TypeVar("Result")
 _MIN_NANOSECONDS_PER_THREAD = 100_000  # About five times the cost of waking one.
 # Python sees Ctrl-C only between pieces. This leaves room for a cost that is twenty times its estimate.
 _MAX_NANOSECONDS_PER_PIECE = 50_000_000
+# Held around `warnings.catch_warnings`, which swaps the whole process's filters.
+WARNING_FILTERS_LOCK = Lock()
 
 
 class _Pool:

@@ -5,6 +5,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from gpushift.backend.threads import WARNING_FILTERS_LOCK
+
 try:
     import shapely
     from rasterio import features
@@ -22,7 +24,8 @@ class Pieces(NamedTuple):
 def trace_pieces(labels: np.ndarray, core: tuple[slice, ...], origin: tuple[int, ...]) -> Pieces:
     """For the `core` of a (y, x) block at `origin`, which has a pixel around it wherever the image does."""
     own, (top, left) = np.ascontiguousarray(labels[core]), (part.start or 0 for part in core)
-    traced = list(features.shapes(own, own >= 0, connectivity=4))
+    with WARNING_FILTERS_LOCK:  # rasterio catches warnings as it wraps an array.
+        traced = list(features.shapes(own, own >= 0, connectivity=4))
     if not traced:
         return Pieces(np.empty(0, np.intp), np.empty(0, object))
     rings = [ring for shape, _ in traced for ring in shape["coordinates"]]

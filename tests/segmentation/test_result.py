@@ -1,5 +1,8 @@
 """The table and the pictures."""
 
+import warnings
+from concurrent.futures import ThreadPoolExecutor
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -9,6 +12,7 @@ from skimage import measure
 
 import gpushift as gs
 from gpushift.segmentation.display import draw_borders
+from gpushift.segmentation.polygons import trace_pieces
 from tests.segmentation.scenes import disc, photo
 
 
@@ -116,3 +120,12 @@ def test_the_overlay_fills_the_range_despite_wild_values(rng, channels):
     assert shown.dtype == np.uint8
     assert shown[0, :3].tolist() == [[0] * 3, [255] * 3, [0] * 3]
     assert_allclose(shown[1:, :, 0], (image[1:, :, 0] - 30_000) * 2.55, atol=4)
+
+
+def test_tracing_on_many_threads_leaves_the_warning_filters_alone():
+    labels = np.arange(16, dtype=np.int32).reshape(4, 4)
+    with warnings.catch_warnings(record=True, action="always") as caught:
+        before = list(warnings.filters)
+        with ThreadPoolExecutor(8) as pool:
+            list(pool.map(lambda _: trace_pieces(labels, np.s_[:, :], (0, 0)), range(1000)))
+        assert (caught, warnings.filters) == ([], before)

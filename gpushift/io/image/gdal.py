@@ -6,7 +6,6 @@ local data are tried, and whatever a file refers to must pass the same test befo
 
 import os
 import re
-import threading
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -20,6 +19,7 @@ from rasterio.errors import NotGeoreferencedWarning, RasterioError
 from rasterio.io import DatasetReader
 
 from gpushift.backend.settings import worker_limit
+from gpushift.backend.threads import WARNING_FILTERS_LOCK
 from gpushift.io.files import FileError, PathLike, read_head, translate_errors
 from gpushift.io.formats import identify, refuse_format
 
@@ -52,7 +52,6 @@ _OPTIONS = {
     "GDAL_PNG_WHOLE_IMAGE_OPTIM": False,
     "GDAL_ONE_BIG_READ": False,
 }
-_warning_filters = threading.Lock()  # They belong to the whole process.
 
 
 @contextmanager
@@ -74,7 +73,7 @@ def gdal_context(path: PathLike, failure: str = "is cut short or damaged", **opt
 
 @contextmanager
 def ignore_missing_coordinates() -> Iterator[None]:
-    with _warning_filters, warnings.catch_warnings(action="ignore", category=NotGeoreferencedWarning):
+    with WARNING_FILTERS_LOCK, warnings.catch_warnings(action="ignore", category=NotGeoreferencedWarning):
         yield
 
 
