@@ -1,3 +1,5 @@
+import signal
+
 import numpy as np
 import pytest
 from hypothesis import HealthCheck, settings
@@ -49,3 +51,13 @@ def backend(request):
 @pytest.fixture
 def rng():
     return np.random.default_rng(0)
+
+
+@pytest.fixture
+def default_signals():
+    """Signals as at a terminal: a run in the background or under nohup inherits them ignored."""
+    handlers = {signal.SIGINT: signal.default_int_handler, signal.SIGHUP: signal.SIG_DFL}
+    inherited = {kind: signal.signal(kind, handler) for kind, handler in handlers.items()}
+    yield
+    for kind, handler in inherited.items():
+        signal.signal(kind, handler)

@@ -25,6 +25,7 @@ JOBS = {
 
 
 @pytest.mark.parametrize("workers", [1, 2])
+@pytest.mark.usefixtures("default_signals")
 def test_ctrl_c_stops_a_long_job_and_the_pool_goes_on(workers):
     done, pressed = [], threading.Event()
 

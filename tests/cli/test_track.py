@@ -105,6 +105,7 @@ def test_preview_needs_no_box(gpushift):
         ("SIGHUP", "camera", 129),
     ],
 )
+@pytest.mark.usefixtures("default_signals")
 def test_a_signal_keeps_all_that_was_tracked(gpushift, monkeypatch, name, source, status):
     kind = getattr(signal, name)
     update, calls = gs.Tracker.update, iter(range(100))
@@ -450,6 +451,7 @@ def test_a_stream_that_stalls_keeps_the_tracks_so_far(gpushift, monkeypatch):
 
 
 @pytest.mark.parametrize(("length", "status"), [(None, 0), (1, 130)], ids=["stalled", "opening"])
+@pytest.mark.usefixtures("default_signals")
 def test_a_signal_does_not_wait_for_a_silent_stream(gpushift, length, status):
     body = write_clip(Path("long.ts"), [scene(0)] * 200).read_bytes()[:length]
     gpushift("track clip.mp4 --box 10,20,16,16 --no-video -o warm")
