@@ -30,6 +30,9 @@ def on(*names):
     return pytest.mark.parametrize("backend", names, indirect=True)
 
 
+every_path = on(*ONE_PER_PATH, "strict", "torch")
+
+
 @dataclass
 class Backend:
     name: str

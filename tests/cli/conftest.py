@@ -40,3 +40,11 @@ def gpushift(tmp_path, monkeypatch, capfd):
         return outcome
 
     return command
+
+
+@pytest.fixture
+def clip(tmp_path):
+    from tests.cli.tracks import MILLISECONDS, scene
+    from tests.io.clips import write_clip
+
+    return write_clip(tmp_path / "clip.mp4", [scene(number) for number in range(10)], MILLISECONDS)
