@@ -44,6 +44,7 @@ def gpushift(tmp_path, monkeypatch, capfd):
 
 @pytest.fixture
 def clip(tmp_path):
+    # Imported here, as this file must load without PyAV.
     from tests.cli.tracks import MILLISECONDS, scene
     from tests.io.clips import write_clip
 

@@ -10,7 +10,8 @@ from tests import backends
 from tests.backends import CUDA, ONE_PER_PATH
 from tests.clustering import oracles
 
-every_path = pytest.mark.parametrize("name", [*ONE_PER_PATH, "torch"])
+# Hypothesis does not reset a fixture between examples, so these tests open the backend themselves.
+every_backend_name = pytest.mark.parametrize("name", [*ONE_PER_PATH, "torch"])
 LAYOUTS = {
     "plain": lambda backend, host: backend.array(host),
     "columns first": lambda backend, host: backend.array(host.T).T,
@@ -29,7 +30,7 @@ def random_points(count, axes, dtype, seed):
     return points.clip(0, 255).astype(dtype)
 
 
-@every_path
+@every_backend_name
 @settings(max_examples=12)
 @given(
     count=st.integers(1, 90),
@@ -56,7 +57,7 @@ def test_mean_shift_is_the_plain_algorithm(name, count, axes, width, dtype, layo
     np.testing.assert_allclose(centers[labels[mask]], expected, atol=1e-4)
 
 
-@every_path
+@every_backend_name
 @settings(max_examples=6)
 @given(
     count=st.integers(1, 80),
@@ -84,7 +85,7 @@ FAMILY = {
 }
 
 
-@every_path
+@every_backend_name
 @pytest.mark.parametrize("member", FAMILY)
 @settings(max_examples=3)
 @given(count=st.integers(20, 50), dtype=dtypes, layout=layouts, seed=seeds)

@@ -85,11 +85,11 @@ def test_modal_regression_with_two_predictors_padding_and_masks(rng):
 @pytest.mark.parametrize(("count", "noise"), [(400, 0.1), (3000, 0.02)])
 def test_ridges_and_modal_regression_choose_their_bandwidths(rng, count, noise):
     angles, scales = rng.uniform(0, 2 * np.pi, count), np.array([1, 1000])
-    ring = np.c_[np.cos(angles), np.sin(angles)] + rng.normal(0, noise, (count, 2))
-    radii = np.hypot(*(gs.ridges(ring * scales, seeds=ring[:200] * scales) / scales).T)
+    points = np.c_[np.cos(angles), np.sin(angles)] + rng.normal(0, noise, (count, 2))
+    radii = np.hypot(*(gs.ridges(points * scales, seeds=points[:200] * scales) / scales).T)
     assert np.sqrt(np.mean((radii - 1) ** 2)) < noise / 2
     y, at = np.sin(angles) + rng.choice([-2, 2], count) + rng.normal(0, noise, count), np.linspace(1, 5, 9)
-    branches = np.sort(gs.modal_regression(angles, y, at), axis=1)
-    np.testing.assert_allclose(branches, np.sin(at)[:, None] + [-2, 2], atol=2.5 * noise)
+    modes = np.sort(gs.modal_regression(angles, y, at), axis=1)
+    np.testing.assert_allclose(modes, np.sin(at)[:, None] + [-2, 2], atol=2.5 * noise)
     with pytest.raises(ValueError, match="'auto'"):
-        gs.ridges(ring, "scott")
+        gs.ridges(points, "scott")
